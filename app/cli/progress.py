@@ -1,0 +1,58 @@
+"""Progress bars for a terminal. They vanish when the job ends, and never appear in a pipe."""
+
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from ...engine.events import BytesDone, Event, PartsPlanned, PartStarted, PointMeasured, Status
+from ...engine.units import format_size
+from ..text import printable
+
+
+class _Amount(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        if task.total is None:
+            return Text()
+        if not task.fields.get("in_bytes"):
+            return Text(f"{task.completed:.0f} of {task.total:.0f}")
+        rate = f", {format_size(task.speed)}/s" if task.speed else ""
+        return Text(f"{format_size(task.completed)} of {format_size(task.total)}{rate}")
+
+
+class ProgressBars:
+    """One bar overall, and one for the part in hand."""
+
+    def __init__(self, console: Console) -> None:
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), _Amount(), TimeRemainingColumn())
+        self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._overall = self._bars.add_task("Starting", total=None)
+        self._part = self._bars.add_task("", visible=False)
+        self._plan: PartsPlanned | None = None
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def show(self, event: Event) -> None:
+        bars = self._bars
+        match event:
+            case Status(text):
+                bars.update(self._overall, description=printable(text))
+            case PartsPlanned(activity, parts):
+                self._plan = event
+                bars.reset(self._overall, description=activity, total=sum(p.size_bytes for p in parts), in_bytes=True)
+            case PartStarted(index, count, file) if self._plan and count > 1:
+                description, total = f"{index + 1}/{count} {printable(file)}", self._plan.parts[index].size_bytes
+                bars.reset(self._part, description=description, total=total, visible=True, in_bytes=True)
+            case BytesDone(_, part_bytes, overall_bytes):
+                bars.update(self._part, completed=part_bytes)
+                bars.update(self._overall, completed=overall_bytes)
+            case PointMeasured(_, step, steps):
+                bars.update(self._part, visible=False)
+                bars.update(self._overall, completed=step, total=steps, in_bytes=False)

@@ -1,0 +1,64 @@
+"""Words that the window and the command line share."""
+
+from ..engine.results import AdapterSettings, CheckReport, Inspection, NonFinite, SweepPoint, SweepSetup
+from ..engine.units import format_count, format_shape, format_size, plural
+
+_FORMATS = {"pytorch": "PyTorch"}
+
+
+def printable(text: str) -> str:
+    """Show control characters and undecodable bytes from a user's file as escapes, so that they stay text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def summary(inspection: Inspection) -> list[tuple[str, str]]:
+    """Labels and values, without those that are unknown."""
+    model, adapter = inspection.hyperparameters, inspection.adapter or AdapterSettings()
+    sizes = ", ".join(f"{format_size(size)} {dtype}" for dtype, size in inspection.bytes_by_dtype.items())
+    facts = {
+        "Architecture": model.architecture,
+        "Method": {"LORA": "LoRA"}.get(adapter.method or "", adapter.method),
+        "Rank": adapter.rank,
+        "Alpha": adapter.alpha and f"{adapter.alpha:g}",
+        "Parameters": format_count(inspection.parameters),
+        "Tensors": f"{inspection.tensor_count:,}",
+        "Layers": model.layers,
+        "MLP": model.hidden and model.intermediate and f"{model.hidden:,} → {model.intermediate:,}",
+        "Vocabulary": model.vocabulary and f"{model.vocabulary:,}",
+        "Format": f"{_FORMATS.get(inspection.format, inspection.format)}, {plural(len(inspection.parts), 'part')}",
+        "Size": sizes,
+        "Base model": adapter.base_model,
+    }
+    return [(label, printable(str(value))) for label, value in facts.items() if value]
+
+
+def bad_values(bad: NonFinite) -> str:
+    kinds = (("NaN", bad.nan_count, bad.first_nan), ("Inf", bad.inf_count, bad.first_inf))
+    return "; ".join(f"{count:,} {kind}, first at {format_shape(at)}" for kind, count, at in kinds if at is not None)
+
+
+def all_clear(report: CheckReport) -> str:
+    tensors, scanned = plural(report.tensor_count, "tensor"), format_size(report.scanned_bytes)
+    return f"No errors in {tensors}, and no NaN or Inf in {scanned} of values."
+
+
+def sweep_title(setup: SweepSetup) -> str:
+    weights = "trained" if setup.trained else "frozen"
+    return (
+        f"MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}, {setup.dtype}, {weights}, "
+        f"{plural(setup.tokens, 'token')}, on {setup.device.id} ({setup.device.name})"
+    )
+
+
+def nothing_fits(budget_bytes: int | None) -> str:
+    room = "memory" if budget_bytes is None else format_size(budget_bytes)
+    return f"No chunk size fits in {room}. Use fewer tokens, or allow more memory."
+
+
+def against_untiled(point: SweepPoint, baseline: SweepPoint) -> str:
+    if not (point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds):
+        return "untiled, it runs out of memory"
+    memory, speed = point.peak_bytes / baseline.peak_bytes, baseline.seconds / point.seconds
+    return f"{memory:.2f}× the untiled memory, at {speed:.2f}× the speed"

@@ -1,0 +1,147 @@
+"""The engine thread, and the Qt signals that its events become."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from PySide6.QtCore import QObject, QThread, Signal
+
+from ...engine import events
+from ...engine.events import BytesDone, Ending, Event, Status
+from ...engine.requests import Request
+from ..supervisor import Supervisor
+from ..worker_process import WORKER_COMMAND
+
+_BATCH_SECONDS = 1 / 30
+
+
+class JobHandle(QObject):
+    """One job's signals. Each carries its event whole, because `Signal(int)` would cut a byte count to 32 bits."""
+
+    status = Signal(object)
+    hyperparameters_read = Signal(object)
+    parts_planned = Signal(object)
+    part_started = Signal(object)
+    bytes_done = Signal(object)
+    part_finished = Signal(object)
+    tensors_listed = Signal(object)
+    sweep_planned = Signal(object)
+    point_measured = Signal(object)
+    ended = Signal()
+    """Comes just before one of the next three, whichever it is."""
+    done = Signal(object)
+    failed = Signal(object)
+    cancelled = Signal()
+
+    def __init__(self, supervisor: Supervisor, job: int) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+        self._job = job
+
+    def cancel(self) -> None:
+        self._supervisor.cancel(self._job)
+
+    def abandon(self) -> None:
+        """Cancel and fall silent, so that nothing late lands in the view of the job that replaces this one."""
+        self.blockSignals(True)
+        self.cancel()
+
+    def deliver(self, event: Event) -> None:
+        if isinstance(event, Ending):
+            self.ended.emit()
+        match event:
+            case events.Done(result):
+                self.done.emit(result)
+            case events.Failed(finding):
+                self.failed.emit(finding)
+            case events.Cancelled():
+                self.cancelled.emit()
+            case _:
+                getattr(self, _SIGNALS[type(event)]).emit(event)
+
+
+_SIGNALS: dict[type, str] = {
+    events.Status: "status",
+    events.HyperparametersRead: "hyperparameters_read",
+    events.PartsPlanned: "parts_planned",
+    events.PartStarted: "part_started",
+    events.BytesDone: "bytes_done",
+    events.PartFinished: "part_finished",
+    events.TensorsListed: "tensors_listed",
+    events.SweepPlanned: "sweep_planned",
+    events.PointMeasured: "point_measured",
+}
+
+
+class _EngineThread(QThread):
+    batch = Signal(object)
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+
+    def run(self) -> None:
+        self._supervisor.start()
+        while not self.isInterruptionRequested():
+            batch: list[tuple[int, Event]] = []
+            due = time.monotonic() + _BATCH_SECONDS
+            while (left := due - time.monotonic()) > 0:
+                for job, event in self._supervisor.poll(left):
+                    if batch and _supersedes((job, event), batch[-1]):
+                        batch.pop()
+                    batch.append((job, event))
+            if batch:
+                self.batch.emit(batch)
+        self._supervisor.close()
+
+
+def _supersedes(new: tuple[int, Event], old: tuple[int, Event]) -> bool:
+    return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | Status)
+
+
+class Engine(QObject):
+    """What the panels talk to. It lives in the GUI thread."""
+
+    memory_sampled = Signal(object)
+    phase_marked = Signal(object)
+    peak_measured = Signal(object)
+    worker_lost = Signal(object)
+
+    def __init__(self, command: Sequence[str] = WORKER_COMMAND) -> None:
+        super().__init__()
+        self._supervisor = Supervisor(command)
+        self._handles: dict[int, JobHandle] = {}
+        self._thread = _EngineThread(self._supervisor)
+        self._thread.batch.connect(self._deliver)
+
+    @property
+    def worker_pid(self) -> int | None:
+        return self._supervisor.worker_pid
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._handles.clear()
+        self._thread.requestInterruption()
+        self._thread.wait()
+
+    def submit(self, request: Request[Any], *, background: bool = False) -> JobHandle:
+        job = self._supervisor.submit(request, background=background)
+        self._handles[job] = JobHandle(self._supervisor, job)
+        return self._handles[job]
+
+    def _deliver(self, batch: list[tuple[int, Event]]) -> None:
+        for job, event in batch:
+            match event:
+                case events.MemorySample():
+                    self.memory_sampled.emit(event)
+                case events.Phase():
+                    self.phase_marked.emit(event)
+                case events.Peak():
+                    self.peak_measured.emit(event)
+                case events.WorkerLost():
+                    self.worker_lost.emit(event)
+                case _ if job in self._handles:
+                    handle = self._handles.pop(job) if isinstance(event, Ending) else self._handles[job]
+                    handle.deliver(event)

@@ -1,0 +1,46 @@
+"""The choice of device. Listing the devices imports torch in the worker, so it waits until it is wanted."""
+
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QComboBox
+
+from ...engine.requests import ListDevices
+from ...engine.results import DeviceList
+from .bridge import Engine, JobHandle
+
+
+class DeviceBox(QComboBox):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self._job: JobHandle | None = None
+        self.setAccessibleName("Device")
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(12)
+        self.addItem("Best device", "auto")
+
+    @property
+    def device(self) -> str:
+        return str(self.currentData())
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if self._job is None:
+            # After the scan that opening a model is about to queue.
+            QTimer.singleShot(0, self, lambda: self._ask(background=True))
+
+    def showPopup(self) -> None:
+        self._ask(background=False)
+        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 30)
+        super().showPopup()
+
+    def _ask(self, *, background: bool) -> None:
+        if self.device == "auto":
+            self._job = self._engine.submit(ListDevices(), background=background)
+            self._job.done.connect(self._fill)
+
+    def _fill(self, listed: DeviceList) -> None:
+        if self.device == "auto":
+            self.clear()
+            for device in listed.devices:
+                self.addItem(f"{device.id} · {device.name}", device.id)

@@ -1,0 +1,18 @@
+"""What a panel shows before anything is open in it."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton, QWidget
+
+from . import theme
+from .widgets import column, label, row
+
+
+class EmptyPage(QWidget):
+    def __init__(self, title: str, explanation: str, *buttons: QPushButton) -> None:
+        super().__init__()
+        picture = label()
+        picture.setPixmap(theme.icon().pixmap(64, 64))
+        lines = (picture, label(title, "title"), label(explanation, "muted"))
+        for line in lines:
+            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setLayout(column(None, *lines, row(None, *buttons, None), None, spacing=14))

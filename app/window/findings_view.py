@@ -1,0 +1,91 @@
+"""Findings, as a user should read them."""
+
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import QSize, QUrl, Signal
+from PySide6.QtWidgets import QSizePolicy, QTextBrowser
+
+from ...engine.findings import Finding
+from ...engine.results import NonFinite
+from .. import text
+from . import theme
+from .widgets import Card, as_html, button, column, row
+
+_MOST_SHOWN = 30
+_MOST_CHARACTERS = 2000
+
+
+class FindingsView(QTextBrowser):
+    bad_clicked = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__(openLinks=False)
+        self.setAccessibleName("Findings")
+        self.document().setDocumentMargin(0)
+        self._linked: Sequence[NonFinite] = ()
+        self.anchorClicked.connect(self._follow)
+
+    def show_findings(
+        self, findings: Sequence[Finding], *, verdict: tuple[str, str] | None = None, bad: Sequence[NonFinite] = ()
+    ) -> None:
+        """`verdict` is a severity and a sentence, to stand first."""
+        self._linked = bad[:_MOST_SHOWN]
+        blocks = [_heading(*verdict)] if verdict else []
+        blocks += map(_finding, findings[:_MOST_SHOWN])
+        if len(findings) > _MOST_SHOWN:
+            blocks.append(f"And {len(findings) - _MOST_SHOWN:,} more: <code>weighbridge check</code> lists them all.")
+        blocks += (
+            f"<a href='#{number}' style='text-decoration:none'>{as_html(each.tensor[:_MOST_CHARACTERS])}</a>"
+            f"<br>{text.bad_values(each)}"
+            for number, each in enumerate(self._linked)
+        )
+        if len(bad) > _MOST_SHOWN:
+            blocks.append(f"And {len(bad) - _MOST_SHOWN:,} more: tick “Only NaN and Inf” to see them all.")
+        self.setHtml("".join(f"<p style='margin:0 0 9px 0'>{block}</p>" for block in blocks))
+
+    def _follow(self, link: QUrl) -> None:
+        self.bad_clicked.emit(self._linked[int(link.fragment())])
+
+
+def _heading(severity: str, words: str) -> str:
+    return f"<b style='color:{theme.colours().of(severity)}'>{theme.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
+
+
+def _finding(finding: Finding) -> str:
+    where = " · ".join(filter(None, (finding.code, finding.file)))
+    return (
+        f"{_heading(finding.severity, finding.severity.capitalize())}&nbsp;&nbsp;"
+        f"<span style='color:{theme.colours().muted}'>{as_html(where)}</span><br>"
+        f"{as_html(finding.message[:_MOST_CHARACTERS])}<br><b>{as_html(finding.remedy)}</b>"
+    )
+
+
+class _Fitted(FindingsView):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.document().documentLayout().documentSizeChanged.connect(self.updateGeometry)
+
+    def sizeHint(self) -> QSize:
+        return QSize(200, min(120, int(self.document().size().height()) + 2))
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
+
+
+class Notice(Card):
+    """A failure that belongs to no panel's results. It stays until dismissed, and blocks nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.view = _Fitted()
+        self.fill(row((self.view, 1), column(button("Dismiss", self.hide), None)))
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+        self.hide()
+
+    def tell(self, finding: Finding) -> None:
+        self.view.show_findings([finding])
+        self.show()
+
+
+Tell = Callable[[Finding], None]

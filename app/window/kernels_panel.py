@@ -1,0 +1,116 @@
+"""The Kernels panel: which chunk size should I use?"""
+
+from contextlib import suppress
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QScrollArea, QWidget
+
+from ...engine.events import PointMeasured, SweepPlanned
+from ...engine.recommend import IMPORT_LINE, recommend
+from ...engine.results import Recommendation, SweepPoint
+from ...engine.units import format_size, parse_size, plural
+from .. import text
+from .bridge import Engine
+from .findings_view import Tell
+from .progress_view import ProgressView
+from .sweep_charts import SweepCharts
+from .sweep_form import SweepForm
+from .widgets import Card, ElidedLabel, QuantityEdit, button, column, holder, label, row
+
+
+class KernelsPanel(QWidget):
+    def __init__(self, engine: Engine, tell: Tell) -> None:
+        super().__init__()
+        self._engine, self._tell = engine, tell
+        self.baseline: SweepPoint | None = None
+        self.points: dict[int, SweepPoint] = {}
+        self.advice: Recommendation | None = None
+        self._plan: SweepPlanned | None = None
+
+        self.form, self.charts, self.progress = SweepForm(engine), SweepCharts(), ProgressView(parts=False)
+        self.run_button, self.problem = button("Run sweep", self._run, "primary"), label(role="error", wrap=True)
+        self.budget = QuantityEdit(parse_size)
+        self.budget.setPlaceholderText("none")
+        self.budget.setAccessibleName("Memory budget")
+        self.budget.setFixedWidth(100)
+        self.verdict, self.reason, self.measured = ElidedLabel("heading"), ElidedLabel(), ElidedLabel("muted")
+        self.verdict.setText("Run a sweep to find your chunk size")
+        self.reason.setText("It measures a forward and backward pass, untiled and in chunks of each size.")
+        self.code = label(role="code")
+        self.code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.copy_button = button("Copy", self._copy)
+        self._lay_out()
+
+        self.form.submitted.connect(self.run_button.click)
+        self.budget.textChanged.connect(self._advise)
+        self.charts.budget_dragged.connect(lambda size_bytes: self.budget.setText(format_size(size_bytes)))
+
+    def _lay_out(self) -> None:
+        scroller = QScrollArea(widgetResizable=True)
+        scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroller.setWidget(holder(column(self.form, self.problem, None)))
+        side = Card(column(label("Tiled MLP", "heading"), (scroller, 1), self.progress, self.run_button, spacing=6))
+        side.setFixedWidth(self.form.sizeHint().width() + 40)
+        self._snippet = holder(row((self.code, 1), self.copy_button))
+        top = row((column(self.verdict, self.reason, spacing=2), 1), label("Budget"), self.budget)
+        results = column(self.measured, (self.charts, 1), Card(column(top, self._snippet, spacing=6)), spacing=8)
+        self.setLayout(row(side, (results, 1), spacing=10))
+        for widget in (self.progress, self._snippet, self.measured):
+            widget.hide()
+
+    def _run(self) -> None:
+        try:
+            request = self.form.request()
+        except ValueError as error:
+            self.problem.setText(text.printable(str(error)))
+            return
+        self.problem.clear()
+        job = self._engine.submit(request)
+        self.progress.follow(job, "Sweeping")
+        self.progress.show()
+        self.run_button.setEnabled(False)
+        job.sweep_planned.connect(self._on_plan)
+        job.point_measured.connect(self._on_point)
+        job.ended.connect(lambda: self.run_button.setEnabled(True))
+        job.failed.connect(self._tell)
+
+    def _on_plan(self, plan: SweepPlanned) -> None:
+        """The last sweep's results stay until this one has something to put in their place."""
+        self._plan = plan
+
+    def _on_point(self, event: PointMeasured) -> None:
+        if self._plan:
+            self.baseline, self.points = None, {}
+            self.charts.plan(self._plan)
+            self.measured.setText(text.sweep_title(self._plan.setup))
+            self.measured.show()
+            self._plan = None
+        if event.point.chunk_tokens is None:
+            self.baseline = event.point
+        else:
+            self.points[event.point.chunk_tokens] = event.point
+        self.charts.show_points(self.baseline, list(self.points.values()))
+        self._advise()
+
+    def _advise(self) -> None:
+        if self.baseline is None:
+            return
+        budget_bytes = None
+        with suppress(ValueError):
+            budget_bytes = self.budget.value()
+        self.advice = advice = recommend(self.points.values(), budget_bytes)
+        self.charts.show_choice(budget_bytes, advice.chunk_tokens if advice else None)
+        self._snippet.show()
+        self.copy_button.setEnabled(advice is not None)
+        self.code.setText(advice.python if advice else "")
+        if advice:
+            comparison = text.against_untiled(self.points[advice.chunk_tokens], self.baseline)
+            self.verdict.setText(f"Use chunks of {plural(advice.chunk_tokens, 'token')}: {comparison}")
+            self.reason.setText(advice.reason)
+        else:
+            self.verdict.setText("No chunk size fits" if self.points else "Measuring…")
+            self.reason.setText(text.nothing_fits(budget_bytes) if self.points else "")
+
+    def _copy(self) -> None:
+        QGuiApplication.clipboard().setText(f"{IMPORT_LINE}\n\n{self.code.text()}\n")

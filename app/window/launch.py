@@ -1,0 +1,75 @@
+"""Starts the window, or says plainly why it cannot."""
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PySide6.QtWidgets import QApplication
+
+    from .main_window import MainWindow
+
+_WITHOUT_WINDOW = "Every other command works without it: see `weighbridge --help`."
+
+
+def launch(paths: Sequence[str]) -> int:
+    if obstacle := _obstacle():
+        print(f"The window cannot open: {obstacle}\n{_WITHOUT_WINDOW}", file=sys.stderr)
+        return 1
+    from PySide6.QtWidgets import QApplication
+
+    app = QApplication(["weighbridge"])
+    window = show_window(app)
+    window.open(paths)
+    signal.signal(signal.SIGINT, lambda *_: window.close())
+    return app.exec()
+
+
+def show_window(app: "QApplication") -> "MainWindow":
+    from . import theme
+    from .bridge import Engine
+    from .main_window import MainWindow
+
+    theme.apply(app)
+    engine = Engine()
+    window = MainWindow(engine)
+    window.show()
+    engine.start()
+    # The GUI thread waits this long for the interpreter each time that Qt calls into Python while events are
+    # being decoded; and a full collection should not walk everything that Qt and pyqtgraph have defined.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    return window
+
+
+def _obstacle() -> str | None:
+    """Qt aborts the process on these, with a message that misleads."""
+    uses_x11 = (
+        sys.platform == "linux" and not os.environ.get("QT_QPA_PLATFORM") and not os.environ.get("WAYLAND_DISPLAY")
+    )
+    if uses_x11 and not os.environ.get("DISPLAY"):
+        return "there is no display."
+    try:
+        from PySide6 import QtWidgets  # noqa: F401 - it needs libEGL and more
+        from PySide6.QtCore import QLibraryInfo
+
+        if uses_x11:
+            ctypes.CDLL(str(Path(QLibraryInfo.path(QLibraryInfo.LibraryPath.PluginsPath), "platforms", "libqxcb.so")))
+    except (ImportError, OSError) as error:
+        return f"{error}.\nInstall Qt's system libraries: in a clone, scripts/system-libraries.sh does that."
+    if uses_x11 and not _display_answers():
+        return f"the display {os.environ['DISPLAY']} does not answer."
+    return None
+
+
+def _display_answers() -> bool:
+    xcb = ctypes.CDLL("libxcb.so.1")
+    xcb.xcb_connect.restype = ctypes.c_void_p
+    connection = ctypes.c_void_p(xcb.xcb_connect(None, None))
+    # Left open: an X server with no other client resets itself when its last one leaves, just as Qt connects.
+    return not xcb.xcb_connection_has_error(connection)

@@ -1,0 +1,81 @@
+"""The Model panel: will this checkpoint load?"""
+
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from ...engine.requests import Load, Unload
+from ...engine.results import Inspection, Resident
+from ...engine.units import format_size
+from ..tensor_index import TensorTable
+from .bridge import Engine
+from .checkpoint_panel import CheckpointPanel
+from .device_box import DeviceBox
+from .findings_view import Tell
+from .progress_view import ProgressView
+from .widgets import Card, button, column, holder, label, row
+
+
+class ModelPanel(CheckpointPanel):
+    def __init__(self, engine: Engine, empty: QWidget, tell: Tell) -> None:
+        super().__init__(engine, empty)
+        self._tell = tell
+        self.resident = Resident()
+        self.residence = label(role="muted")
+        self.device_box = DeviceBox(engine)
+        self.load_button, self.unload_button = button("Load", self._load, "primary"), button("Unload", self._unload)
+        self.load_progress = ProgressView(parts=True)
+        self._progress = QStackedWidget()
+        self._progress.addWidget(self.scan_progress)
+        self._progress.addWidget(self.load_progress)
+        side = column((Card(column(self.findings)), 2), (Card(column(self._progress)), 3), spacing=10)
+        self.arrange(
+            row(self.residence, self.device_box, self.load_button, self.unload_button), self.browser, holder(side)
+        )
+        engine.worker_lost.connect(self._on_worker_lost)
+        self.rescan_button.clicked.connect(self._show_current_progress)
+
+    def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
+        if self.resident.device or self.load_progress.job:
+            self.load_progress.abandon()
+            self.engine.submit(Unload())
+        super().show_checkpoint(inspection, table)
+        self._show_resident(Resident())
+        self._show_current_progress()
+
+    def _load(self) -> None:
+        assert self.inspection
+        job = self.engine.submit(Load(self.inspection.path, self.device_box.device))
+        self.load_progress.follow(job, "Loading")
+        self._progress.setCurrentWidget(self.load_progress)
+        self._show_resident(Resident())
+        job.ended.connect(self._on_load_ended)
+        job.done.connect(self._show_resident)
+        job.failed.connect(self._tell)
+
+    def _on_load_ended(self) -> None:
+        self._show_resident(Resident())
+        if self.scan_progress.job:  # The scan that Load paused goes on now.
+            self._show_current_progress()
+
+    def _unload(self) -> None:
+        self.unload_button.setEnabled(False)
+        self.residence.setText("Unloading…")
+        job = self.engine.submit(Unload())
+        job.ended.connect(lambda: self._show_resident(Resident()))
+        job.ended.connect(self._show_current_progress)
+
+    def _on_worker_lost(self) -> None:
+        if self.resident.device:
+            self._show_resident(Resident())
+            self._show_current_progress()
+            self.residence.setText("Unloaded, as the engine was restarted")
+
+    def _show_current_progress(self) -> None:
+        self._progress.setCurrentWidget(self.load_progress if self.load_progress.job else self.scan_progress)
+
+    def _show_resident(self, resident: Resident) -> None:
+        self.resident = resident
+        readable = self.inspection is not None and not any(part.fault for part in self.inspection.parts)
+        state = f"{format_size(resident.size_bytes)} on {resident.device}" if resident.device else "Not loaded"
+        self.residence.setText("Loading…" if self.load_progress.job else state if readable else "Cannot be loaded")
+        self.load_button.setEnabled(readable and not resident.device and not self.load_progress.job)
+        self.unload_button.setEnabled(bool(resident.device))

@@ -1,0 +1,97 @@
+"""Colours, and the style sheet that uses them."""
+
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from string import Template
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QIcon, QPalette
+from PySide6.QtWidgets import QApplication
+
+_RESOURCES = files("weighbridge.resources")
+SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
+"""Severity is never shown by colour alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Colours:
+    window: str
+    surface: str
+    border: str
+    text: str
+    muted: str
+    accent: str
+    on_accent: str
+    selection: str
+    ok: str
+    warning: str
+    error: str
+    second: str
+
+    def of(self, severity: str) -> str:
+        return {"error": self.error, "warning": self.warning, "ok": self.ok}.get(severity, self.accent)
+
+
+_LIGHT = Colours(
+    window="#f3f4f7",
+    surface="#ffffff",
+    border="#d9dde5",
+    text="#1b2230",
+    muted="#626c7e",
+    accent="#2563d9",
+    on_accent="#ffffff",
+    selection="#dbe7fd",
+    ok="#15803d",
+    warning="#b45f06",
+    error="#cf2434",
+    second="#8347d9",
+)
+_DARK = Colours(
+    window="#16191f",
+    surface="#1f242c",
+    border="#363d49",
+    text="#e5e8ee",
+    muted="#98a2b3",
+    accent="#6aa1ff",
+    on_accent="#10151d",
+    selection="#2a3f63",
+    ok="#4cc47c",
+    warning="#f0a840",
+    error="#ff6f7a",
+    second="#b590f5",
+)
+
+
+def colours() -> Colours:
+    """Those that `apply` chose."""
+    return _DARK if QApplication.palette().window().color().lightness() < 128 else _LIGHT
+
+
+def tint(colour: str, alpha: float) -> QColor:
+    tinted = QColor(colour)
+    tinted.setAlphaF(alpha)
+    return tinted
+
+
+def icon() -> QIcon:
+    return QIcon(str(_RESOURCES / "icon.svg"))
+
+
+def apply(app: QApplication) -> None:
+    chosen = _DARK if app.styleHints().colorScheme() == Qt.ColorScheme.Dark else _LIGHT
+    palette = QPalette(QColor(chosen.surface), QColor(chosen.window))
+    role = QPalette.ColorRole
+    for colour, roles in (
+        (chosen.surface, (role.Base, role.ToolTipBase)),
+        (chosen.text, (role.Text, role.WindowText, role.ButtonText, role.HighlightedText, role.ToolTipText)),
+        (chosen.muted, (role.PlaceholderText,)),
+        (chosen.selection, (role.Highlight,)),
+        (chosen.accent, (role.Link, role.Accent)),
+    ):
+        for each in roles:
+            palette.setColor(each, QColor(colour))
+    app.setStyle("Fusion")
+    app.setPalette(palette)
+    sheet = Template((_RESOURCES / "style.qss").read_text(encoding="utf-8"))
+    app.setStyleSheet(sheet.substitute(asdict(chosen), resources=str(_RESOURCES).replace("\\", "/")))
+    app.setWindowIcon(icon())

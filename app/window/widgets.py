@@ -1,0 +1,130 @@
+"""Small building blocks. Labels made here never read their text as HTML."""
+
+import html
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QLineEdit,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from ..text import printable
+
+_Box = TypeVar("_Box", bound=QBoxLayout)
+Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
+"""Something to lay out, with its stretch if it has one. None is a gap that stretches."""
+
+
+def as_html(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def tooltip(text: str) -> str:
+    """Qt guesses whether a tooltip is HTML, so make it so."""
+    return f"<p style='white-space:pre'>{as_html(text)}</p>"
+
+
+def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
+    made = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    made.setProperty("role", role)
+    return made
+
+
+def button(text: str, on_click: Callable[[], object], role: str = "") -> QPushButton:
+    made = QPushButton(text)
+    made.setProperty("role", role)
+    made.clicked.connect(lambda: on_click())
+    return made
+
+
+def row(*items: Item, spacing: int = 8) -> QHBoxLayout:
+    return _filled(QHBoxLayout(), items, spacing)
+
+
+def column(*items: Item, spacing: int = 8) -> QVBoxLayout:
+    return _filled(QVBoxLayout(), items, spacing)
+
+
+def _filled(box: _Box, items: tuple[Item, ...], spacing: int) -> _Box:
+    box.setContentsMargins(0, 0, 0, 0)
+    box.setSpacing(spacing)
+    for item in items:
+        content, stretch = item if isinstance(item, tuple) else (item, 0)
+        if content is None:
+            box.addStretch(1)
+        elif isinstance(content, QWidget):
+            box.addWidget(content, stretch)
+        else:
+            box.addLayout(content, stretch)
+    return box
+
+
+def holder(layout: QLayout) -> QWidget:
+    made = QWidget()
+    made.setLayout(layout)
+    return made
+
+
+class Card(QFrame):
+    def __init__(self, layout: QLayout | None = None) -> None:
+        super().__init__()
+        self.setProperty("role", "card")
+        if layout is not None:
+            self.fill(layout)
+
+    def fill(self, layout: QLayout) -> None:
+        layout.setContentsMargins(12, 10, 12, 10)
+        self.setLayout(layout)
+
+
+class ElidedLabel(QLabel):
+    """One line that gives way in the middle, so that a long path never widens the window."""
+
+    def __init__(self, role: str = "") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setProperty("role", role)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+    def setText(self, text: str) -> None:
+        super().setText(printable(text))
+        self.setToolTip(tooltip(text) if text else "")
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideMiddle, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), shown)
+
+
+class QuantityEdit(QLineEdit):
+    """A field for `16k` or `24 GB`, which turns red while its text is neither."""
+
+    def __init__(self, parse: Callable[[str], int], text: str = "") -> None:
+        super().__init__(text)
+        self._parse = parse
+        self.textChanged.connect(self._validate)
+
+    def value(self) -> int:
+        """Raises a ValueError that is fit to show."""
+        return self._parse(self.text())
+
+    def _validate(self) -> None:
+        problem = ""
+        try:
+            if self.text().strip():
+                self.value()
+        except ValueError as error:
+            problem = tooltip(str(error))
+        self.setToolTip(problem)
+        self.setProperty("invalid", bool(problem))
+        self.style().polish(self)

@@ -1,0 +1,1 @@
+"""Everything that touches files and tensors. Only `engine.kernels` is a public API."""

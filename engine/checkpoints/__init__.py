@@ -1,0 +1,1 @@
+"""Lazy checkpoints: opening reads headers, and values are streamed on demand."""

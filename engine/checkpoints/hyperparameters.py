@@ -1,0 +1,66 @@
+"""A model's main sizes, under the various names that configs give them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..results import Activation, Hyperparameters
+from ..units import parse_dtype
+from .stored import Checkpoint
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
+
+
+def from_config(config: dict[str, Any]) -> Hyperparameters:
+    nested = config.get("text_config")
+    fields = config | nested if isinstance(nested, dict) else config
+
+    def size(*keys: str) -> int | None:
+        return next((fields[key] for key in keys if type(fields.get(key)) is int and 0 < fields[key] < 2**31), None)
+
+    def text(*keys: str) -> str:
+        return next((fields[key] for key in keys if isinstance(fields.get(key), str)), "")
+
+    architectures = config.get("architectures")
+    architecture = str(architectures[0]) if isinstance(architectures, list) and architectures else text("model_type")
+    dtype = None
+    with suppress(ValueError):
+        dtype = parse_dtype(text("dtype", "torch_dtype"))
+    return Hyperparameters(
+        architecture=architecture or None,
+        layers=size("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+        hidden=size("hidden_size", "n_embd", "d_model", "dim"),
+        intermediate=size("intermediate_size", "n_inner", "d_ff", "ffn_dim", "ffn_hidden_size", "hidden_dim"),
+        heads=size("num_attention_heads", "n_head", "n_heads", "num_heads"),
+        vocabulary=size("vocab_size"),
+        activation=_ACTIVATIONS.get(text("hidden_activation", "hidden_act", "activation_function", "dense_act_fn")),
+        dtype=dtype,
+    )
+
+
+def from_checkpoint(checkpoint: Checkpoint) -> Hyperparameters:
+    """The config's figures. Where it is silent on the MLP, the first MLP weight speaks."""
+    known = from_config(checkpoint.config) if checkpoint.kind == "model" else Hyperparameters()
+    weights = (
+        tensor
+        for part in checkpoint.parts
+        for tensor in part.tensors
+        if tensor.name.endswith(("gate_proj.weight", "mlp.c_fc.weight")) and len(tensor.shape) == 2
+    )
+    for weight in weights:
+        with suppress(ValueError):  # A quantised weight's stored shape is not the layer's.
+            intermediate, hidden = weight.shape[::-1] if "c_fc" in weight.name else weight.shape  # Conv1D is [in, out].
+            return replace(
+                known,
+                dtype=known.dtype or parse_dtype(weight.dtype.name),
+                hidden=known.hidden or hidden,
+                intermediate=known.intermediate or intermediate,
+            )
+    return known

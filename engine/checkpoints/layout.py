@@ -1,0 +1,100 @@
+"""Which files of a Hugging Face folder make up one set. Works on names alone, so it serves the Hub too."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from ..errors import BadJson
+
+MODEL_CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+
+# The order in which PEFT and transformers look.
+_PRECEDENCE = (
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_INDEX = re.compile(r"(?P<stem>.+)(?P<suffix>\.safetensors|\.bin)\.index(?P<variant>\.[^.]+)?\.json")
+_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>\d{1,6})-of-(?P<count>\d{1,6})(?P<tail>(\.[^.]+)?\.(safetensors|bin))")
+# What a Trainer checkpoint holds besides the weights.
+_TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)\b.*|rng_state_\d+\.pth")
+
+
+@dataclass(frozen=True, slots=True)
+class WeightSet:
+    """With an `index`, that decides which files belong; `files` are then only those that are named like it."""
+
+    files: tuple[str, ...]
+    index: str | None = None
+    numbered: bool = False
+
+    @property
+    def entry(self) -> str:
+        return self.index or self.files[0]
+
+
+def find_sets(names: Collection[str]) -> list[WeightSet]:
+    """The separate sets among a folder's files. The one that a loader would take comes first."""
+    visible = sorted(name for name in names if not name.startswith("."))
+    shards: dict[tuple[str, str], list[re.Match[str]]] = {}
+    singles = []
+    for name in visible:
+        if shard := _SHARD.fullmatch(name):
+            shards.setdefault((shard["stem"], shard["tail"]), []).append(shard)
+        elif name.endswith(WEIGHT_SUFFIXES) and not _TRAINING_STATE.fullmatch(name):
+            singles.append(name)
+
+    sets = []
+    for index in filter(None, map(_INDEX.fullmatch, visible)):
+        stem, variant, suffix = index["stem"], index["variant"] or "", index["suffix"]
+        own = shards.pop((stem + variant, suffix), None) or shards.pop((stem, variant + suffix), [])
+        sets.append(WeightSet(tuple(shard[0] for shard in own), index[0]))
+    for group in shards.values():
+        for count in sorted({shard["count"] for shard in group}):
+            sets.append(_numbered([shard for shard in group if shard["count"] == count]))
+    sets += [WeightSet((name,)) for name in singles]
+
+    def precedence(found: WeightSet) -> tuple[int, bool]:
+        rank = _PRECEDENCE.index(found.entry) if found.entry in _PRECEDENCE else len(_PRECEDENCE)
+        return rank, ".safetensors" not in found.entry
+
+    return sorted(sets, key=precedence)
+
+
+def default_set(sets: list[WeightSet]) -> WeightSet:
+    """What opening the folder means. Where no loader has a preference, loose files of one type are bare shards."""
+    first = sets[0]
+    if first.index or first.numbered or first.entry in _PRECEDENCE:
+        return first
+    suffix = PurePath(first.entry).suffix
+    return WeightSet(tuple(found.entry for found in sets if not found.numbered and found.entry.endswith(suffix)))
+
+
+def _numbered(shards: list[re.Match[str]]) -> WeightSet:
+    """All the files that the names promise, present or not."""
+    first = shards[0]
+    present = {int(shard["number"]): shard[0] for shard in shards}
+    start = 0 if 0 in present else 1
+    numbers = sorted({*present, *range(start, start + int(first["count"]))})
+    pattern = "{stem}-{0:0{width}}-of-{count}{tail}"
+    files = (present.get(n) or pattern.format(n, width=len(first["number"]), **first.groupdict()) for n in numbers)
+    return WeightSet(tuple(files), numbered=True)
+
+
+def weight_map(index_name: str, index: dict[str, Any]) -> dict[str, str]:
+    """An index's map from tensor to file."""
+    mapping = index.get("weight_map")
+    if not (isinstance(mapping, dict) and mapping and all(isinstance(file, str) for file in mapping.values())):
+        raise BadJson(f"{index_name} has no weight_map from tensor names to file names.", file=index_name)
+    for file in set(mapping.values()):
+        path = PurePath(file)
+        if not path.name or path.anchor or ".." in path.parts or "\0" in file:
+            raise BadJson(f"{index_name} names {file!r}, which is not a file inside its folder.", file=index_name)
+    return mapping

@@ -1,0 +1,180 @@
+"""Finds every NaN and Inf from the bit patterns, in cache-sized blocks, on a few threads."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import WeighbridgeError
+from ..events import Job
+from ..findings import Finding
+from ..progress import PartProgress
+from ..results import NonFinite
+from .dtypes import DType
+from .stored import Part, StoredTensor, ValueReader, read_values
+
+_BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
+_TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
+_TASK_SLICES = 1024
+_THREADS = min(4, os.cpu_count() or 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    scanned_bytes: int
+    non_finite: tuple[NonFinite, ...]
+    findings: tuple[Finding, ...]
+
+
+class _Slice(NamedTuple):
+    tensor: StoredTensor
+    start_bytes: int
+    size_bytes: int
+
+
+class _Hit(NamedTuple):
+    """The bad values of one kind in one block. `first` is a row-major position in the tensor."""
+
+    tensor: StoredTensor
+    is_nan: bool
+    values: int
+    first: int
+
+
+def scan(parts: Sequence[Part]) -> Job[Scan]:
+    names = {tensor.name for part in parts for tensor in part.tensors}
+    chosen = [[tensor for tensor in part.tensors if _holds_floats(tensor, names)] for part in parts]
+    sizes = [sum(tensor.size_bytes for tensor in tensors) for tensors in chosen]
+    progress = PartProgress("Scanning", [(part.path.name, size) for part, size in zip(parts, sizes, strict=True)])
+    yield progress.plan
+
+    non_finite: list[NonFinite] = []
+    findings = []
+    scanned_bytes = 0
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for part, tensors, size_bytes in zip(parts, chosen, sizes, strict=True):
+            yield progress.start()
+            try:
+                hits = yield from _scan_part(pool, part.path, tensors, progress)
+            except WeighbridgeError as error:
+                findings.append(error.finding)
+                yield from progress.finish(ok=False)
+            else:
+                non_finite += _tally(part.path.name, hits)
+                scanned_bytes += size_bytes
+                yield from progress.finish(ok=not hits and not part.fault)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return Scan(scanned_bytes, tuple(non_finite), tuple(findings))
+
+
+def _holds_floats(tensor: StoredTensor, names: set[str]) -> bool:
+    # bitsandbytes can label packed 4-bit weights as floats.
+    packed = any(f"{tensor.name}.quant_state.bitsandbytes__{kind}" in names for kind in ("nf4", "fp4"))
+    # GPT-J and GPT-NeoX store their attention mask's fill value, which in float16 is rightly −Inf.
+    mask = tensor.name.endswith(".masked_bias") and tensor.elements == 1
+    return tensor.dtype.can_be_non_finite and not packed and not mask
+
+
+def _scan_part(
+    pool: ThreadPoolExecutor, path: Path, tensors: list[StoredTensor], progress: PartProgress
+) -> Job[list[_Hit]]:
+    # Only a few tasks are in flight, so that a paused scan leaves the machine to the job that paused it.
+    tasks = _tasks(tensors)
+    in_flight: deque[tuple[Future[list[_Hit]], int]] = deque()
+    hits: list[_Hit] = []
+    while True:
+        while len(in_flight) < 2 * _THREADS and (task := next(tasks, None)):
+            in_flight.append((pool.submit(_scan_slices, path, task), sum(piece.size_bytes for piece in task)))
+        if not in_flight:
+            return hits
+        future, size_bytes = in_flight.popleft()
+        hits += future.result()
+        yield progress.advance(size_bytes)
+
+
+def _tasks(tensors: list[StoredTensor]) -> Iterator[list[_Slice]]:
+    """Even portions of work: large tensors are cut up, and small ones are gathered."""
+    task: list[_Slice] = []
+    task_bytes = 0
+    for tensor in tensors:
+        step = tensor.size_bytes if tensor.strides else _TASK_BYTES
+        for start in range(0, tensor.size_bytes, step):
+            task.append(_Slice(tensor, start, min(step, tensor.size_bytes - start)))
+            task_bytes += task[-1].size_bytes
+            if task_bytes >= _TASK_BYTES or len(task) >= _TASK_SLICES:
+                yield task
+                task, task_bytes = [], 0
+    if task:
+        yield task
+
+
+def _scan_slices(path: Path, slices: list[_Slice]) -> list[_Hit]:
+    buffer = np.empty(_BLOCK_BYTES, np.uint8)
+    hits = []
+    with read_values(path) as reader:
+        for piece in slices:
+            dtype = piece.tensor.dtype
+            position = piece.start_bytes * 8 // dtype.bits
+            for block in _blocks(reader, piece, buffer):
+                for is_nan, mask in _bad_values(block, dtype):
+                    if count := int(np.count_nonzero(mask)):
+                        hits.append(_Hit(piece.tensor, is_nan, count, position + int(mask.argmax())))
+                position += block.size * 8 // dtype.bits
+    return hits
+
+
+def _blocks(reader: ValueReader, piece: _Slice, buffer: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
+    """The slice's bytes, in row-major order."""
+    tensor = piece.tensor
+    if tensor.strides is None:
+        for start in range(0, piece.size_bytes, buffer.size):
+            block = buffer[: piece.size_bytes - start]
+            reader.fill(block.data, tensor.offset_bytes + piece.start_bytes + start)
+            yield block
+        return
+    span = np.empty(tensor.span_bytes, np.uint8)
+    reader.fill(span.data, tensor.offset_bytes)
+    width = tensor.dtype.bits // 8
+    view: NDArray[Any] = np.ndarray(tensor.shape, f"V{width}", span, strides=[n * width for n in tensor.strides])
+    for start in range(0, tensor.elements, buffer.size // width):
+        yield view.flat[start : start + buffer.size // width].view(np.uint8)
+
+
+def _bad_values(block: NDArray[np.uint8], dtype: DType) -> list[tuple[bool, NDArray[np.bool_]]]:
+    """Masks of the block's NaN (True) and Inf (False) elements; none for a block that is plainly sound."""
+    if dtype.inf_bits is None:
+        return [(True, (block == dtype.nan_bytes[0]) | (block == dtype.nan_bytes[-1]))]
+    width = dtype.bits // dtype.lanes // 8
+    sign = 1 << (8 * width - 1)
+    unsigned = block.view(f"<u{width}")
+    # The largest signed pattern is the worst positive value, and the largest unsigned one the worst negative.
+    if int(block.view(f"<i{width}").max()) < dtype.inf_bits and int(unsigned.max()) < sign + dtype.inf_bits:
+        return []
+    magnitude = unsigned & (sign - 1)
+    if dtype.lanes > 1:
+        magnitude = magnitude.reshape(-1, dtype.lanes).max(axis=1)
+    return [(True, magnitude > dtype.inf_bits), (False, magnitude == dtype.inf_bits)]
+
+
+def _tally(file: str, hits: list[_Hit]) -> Iterator[NonFinite]:
+    by_tensor: dict[StoredTensor, list[_Hit]] = {}
+    for hit in hits:
+        by_tensor.setdefault(hit.tensor, []).append(hit)
+    for tensor, own in by_tensor.items():
+        nan_count, first_nan = _total([hit for hit in own if hit.is_nan])
+        inf_count, first_inf = _total([hit for hit in own if not hit.is_nan])
+        yield NonFinite(tensor.name, file, nan_count, inf_count, first_nan, first_inf)
+
+
+def _total(hits: list[_Hit]) -> tuple[int, tuple[int, ...] | None]:
+    if not hits:
+        return 0, None
+    return sum(hit.values for hit in hits), tuple(map(int, np.unravel_index(hits[0].first, hits[0].tensor.shape)))

@@ -1,0 +1,84 @@
+"""Measures one point of a sweep, a round at a time."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from ..events import Job, Peak, Phase
+from ..memory import devices
+from ..memory.peaks import track_peak
+from ..results import SweepPoint
+from .sweep_mlp import MlpSubject
+
+_LEAST_ROUND_SECONDS = 0.05  # Shorter passes are repeated, and their median stands for the round.
+
+
+class Meter:
+    def __init__(self, subject: MlpSubject, device: torch.device, chunk_tokens: int | None) -> None:
+        self._subject = subject
+        self._device = device
+        self._timings: list[float] = []
+        self.point = SweepPoint(chunk_tokens, subject.predicted_bytes(chunk_tokens))
+
+    def measure(self) -> Job[SweepPoint]:
+        """One more timing. The first round takes the peak too, in a pass that doubles as the warm-up."""
+        point = self.point
+        self.point = SweepPoint(point.chunk_tokens, point.predicted_bytes, out_of_memory=True)
+        if not point.out_of_memory and self._worth_trying():
+            with devices.unless_out_of_memory():
+                forward = self._subject.forward(point.chunk_tokens)
+                if point.peak_bytes is None:
+                    point = replace(point, peak_bytes=(yield from self._peak_bytes(forward)))
+                timings = self._timings
+                timings.append((yield from self._seconds(forward)))
+                self.point = replace(
+                    point, seconds=statistics.median(timings), seconds_min=min(timings), seconds_max=max(timings)
+                )
+        if self.point.out_of_memory:
+            devices.release()
+        return self.point
+
+    def _worth_trying(self) -> bool:
+        """CUDA refuses memory that it lacks. An operating system grants it, and kills the process later."""
+        return self._device.type == "cuda" or self.point.predicted_bytes < devices.free_bytes(self._device)
+
+    def _peak_bytes(self, forward: Callable[[], torch.Tensor]) -> Job[int]:
+        devices.release()
+        if self._device.type == "cuda":  # The first product allocates cuBLAS's workspace, which then stays.
+            yield from self._pass(forward)
+        with track_peak(self._device) as reading:
+            phases = yield from self._pass(forward)
+        yield from phases
+        yield Peak(str(self._device), phases[1].end_seconds, reading.resident_bytes, reading.peak_bytes)
+        return reading.peak_bytes
+
+    def _seconds(self, forward: Callable[[], torch.Tensor]) -> Job[float]:
+        timings: list[float] = []
+        while sum(timings) < _LEAST_ROUND_SECONDS:
+            phases = yield from self._pass(forward)
+            if not timings:
+                yield from phases
+            timings.append(sum(phase.end_seconds - phase.start_seconds for phase in phases))
+        return statistics.median(timings)
+
+    def _pass(self, forward: Callable[[], torch.Tensor]) -> Job[tuple[Phase, Phase]]:
+        """One forward and backward, with a chance to cancel before each."""
+        try:
+            yield None
+            start = self._now()
+            output = forward()
+            forward_phase = Phase("forward", str(self._device), start, self._now())
+            yield None
+            start = self._now()
+            output.backward(self._subject.upstream)
+            return forward_phase, Phase("backward", str(self._device), start, self._now())
+        finally:
+            for leaf in self._subject.leaves:
+                leaf.grad = None
+
+    def _now(self) -> float:
+        devices.synchronize(self._device)
+        return time.perf_counter()

@@ -1,0 +1,58 @@
+"""Decides whether a module really computes down(act(gate(x)) · up(x)). Having those attributes does not prove it."""
+
+import copy
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+
+PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+
+
+@dataclass(frozen=True, slots=True)
+class _Term:
+    """A symbol that can be multiplied by another and no more, so that any further step in `forward` raises."""
+
+    name: str
+    arguments: frozenset["_Term"] = frozenset()
+
+    def __mul__(self, other: "_Term") -> "_Term":
+        return _call("*", self, other)
+
+
+def _call(name: str, *arguments: _Term) -> _Term:
+    return _Term(name, frozenset(arguments))
+
+
+_X = _Term("x")
+_GATED = _call("down_proj", _call("act_fn", _call("gate_proj", _X)) * _call("up_proj", _X))
+
+
+def has_gated_forward(mlp: nn.Module) -> bool:
+    """Run the class's `forward` on symbols, in both modes. This turns away dropout, clamps and multipliers."""
+    stand_in = copy.copy(mlp)
+    stand_in.__dict__.update({name: partial(_call, name) for name in (*PROJECTIONS, "act_fn")})
+    for training in (True, False):
+        stand_in.__dict__["training"] = training
+        try:
+            if type(mlp).forward(stand_in, _X) != _GATED:
+                return False
+        except Exception:
+            return False
+    return True
+
+
+def is_intercepted(module: object) -> bool:
+    """Whether calling the module does more than its class's `forward`, which bypassing it would skip."""
+    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return isinstance(module, nn.Module) and ("forward" in vars(module) or any(getattr(module, name) for name in hooks))
+
+
+def is_plain_linear(module: nn.Module) -> bool:
+    return (
+        isinstance(module, nn.Linear)
+        and type(module).forward is nn.Linear.forward
+        and type(module.weight) in (nn.Parameter, torch.Tensor)
+        and not is_intercepted(module)
+    )

@@ -1,0 +1,1 @@
+"""Live memory readings, and peaks from the allocator."""

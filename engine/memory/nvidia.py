@@ -1,0 +1,70 @@
+"""NVIDIA GPUs: the driver's figures from NVML, joined to torch's allocator counters."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..events import DeviceMemory, ProcessMemory
+
+
+class Nvml:
+    """Every GPU in the machine, whatever `CUDA_VISIBLE_DEVICES` says and whether or not torch has CUDA."""
+
+    def __init__(self, process_name: Callable[[int], str]) -> None:
+        self._process_name = process_name
+        self._gpus: list[tuple[str, str, str, Any]] = []
+        try:
+            import pynvml
+        except ImportError:
+            return
+        self._nvml = pynvml
+        with suppress(pynvml.NVMLError):  # No library, no driver, or the two out of step.
+            pynvml.nvmlInit()
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                with suppress(pynvml.NVMLError):  # The count includes GPUs that we may not talk to.
+                    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+                    self._gpus.append((uuid.removeprefix("GPU-"), f"GPU {index}", name, handle))
+
+    def read(self) -> dict[str, DeviceMemory]:
+        """By UUID. A figure that the driver withholds is None."""
+        readings = {}
+        for uuid, label, name, handle in self._gpus:
+            used_bytes = total_bytes = None
+            with suppress(self._nvml.NVMLError):
+                memory = self._nvml.nvmlDeviceGetMemoryInfo(handle)
+                used_bytes, total_bytes = memory.used, memory.total
+            readings[uuid] = DeviceMemory(label, name, None, used_bytes, total_bytes, processes=self._processes(handle))
+        return readings
+
+    def _processes(self, handle: Any) -> tuple[ProcessMemory, ...]:
+        used: dict[int, int | None] = {}
+        for query in (
+            self._nvml.nvmlDeviceGetGraphicsRunningProcesses,
+            self._nvml.nvmlDeviceGetComputeRunningProcesses,
+        ):
+            with suppress(self._nvml.NVMLError):
+                used |= {process.pid: process.usedGpuMemory for process in query(handle)}
+        largest_first = sorted(used, key=lambda pid: -(used[pid] or 0))
+        return tuple(ProcessMemory(pid, self._process_name(pid), used[pid]) for pid in largest_first)
+
+
+def with_allocator(readings: dict[str, DeviceMemory], cuda: Any) -> list[DeviceMemory]:
+    """Add the counters of `torch.cuda`.
+
+    The two number their GPUs differently (CUDA puts the fastest first, and obeys `CUDA_VISIBLE_DEVICES`), so they
+    are matched by UUID. Nothing here creates a CUDA context, which would itself take memory on every GPU.
+    """
+    joined = dict(readings)
+    for index in range(cuda.device_count() if cuda.is_initialized() else 0):
+        properties, device = cuda.get_device_properties(index), f"cuda:{index}"
+        uuid = str(properties.uuid)
+        unlisted = DeviceMemory(device, properties.name, device, None, properties.total_memory)
+        joined[uuid] = replace(
+            readings.get(uuid, unlisted),
+            device=device,
+            allocated_bytes=cuda.memory_allocated(index),
+            reserved_bytes=cuda.memory_reserved(index),
+        )
+    return list(joined.values())

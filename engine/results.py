@@ -1,0 +1,168 @@
+"""What jobs end in. The command line's `--json` prints these field for field."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .findings import Finding
+
+Kind = Literal["model", "adapter"]
+Activation = Literal["silu", "gelu", "gelu_tanh"]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """`layer` and `module` place an adapter's tensor on the map. `tied_to` names the tensor whose bytes it shares."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    file: str
+    parameters: int
+    size_bytes: int
+    tied_to: str | None = None
+    layer: int | None = None
+    module: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PartInfo:
+    """`fault` is the code of the finding that keeps this part from being read."""
+
+    file: str
+    size_bytes: int
+    tensor_count: int = 0
+    fault: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hyperparameters:
+    architecture: str | None = None
+    layers: int | None = None
+    hidden: int | None = None
+    intermediate: int | None = None
+    heads: int | None = None
+    vocabulary: int | None = None
+    activation: Activation | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AdapterSettings:
+    method: str | None = None
+    rank: int | None = None
+    alpha: float | None = None
+    base_model: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """What the headers say. The tensors arrive before it, in `TensorsListed` events."""
+
+    name: str
+    path: str
+    kind: Kind
+    format: str
+    hyperparameters: Hyperparameters
+    adapter: AdapterSettings | None
+    parts: tuple[PartInfo, ...]
+    tensor_count: int
+    parameters: int
+    bytes_by_dtype: dict[str, int]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NonFinite:
+    """A tensor that holds NaN or Inf, with the index of the first of each."""
+
+    tensor: str
+    file: str
+    nan_count: int
+    inf_count: int
+    first_nan: tuple[int, ...] | None
+    first_inf: tuple[int, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class CheckReport:
+    name: str
+    path: str
+    kind: Kind
+    tensor_count: int
+    scanned_bytes: int
+    non_finite: tuple[NonFinite, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Resident:
+    """The weights that the worker now holds. After Unload there are none."""
+
+    device: str | None = None
+    tensor_count: int = 0
+    size_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceList:
+    """The best device comes first."""
+
+    devices: tuple[Device, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SamplePaths:
+    model: str
+    sound_adapter: str
+    broken_adapter: str
+
+
+@dataclass(frozen=True, slots=True)
+class SweepSetup:
+    kernel: str
+    tokens: int
+    hidden: int
+    intermediate: int
+    activation: Activation
+    dtype: str
+    trained: bool
+    device: Device
+    auto_chunk_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class SweepPoint:
+    """One forward and backward pass. The untiled baseline has no chunk; a point out of memory has no measurements."""
+
+    chunk_tokens: int | None
+    predicted_bytes: int
+    peak_bytes: int | None = None
+    seconds: float | None = None
+    seconds_min: float | None = None
+    seconds_max: float | None = None
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Recommendation:
+    chunk_tokens: int
+    reason: str
+    python: str
+
+
+@dataclass(frozen=True, slots=True)
+class SweepReport:
+    setup: SweepSetup
+    baseline: SweepPoint
+    points: tuple[SweepPoint, ...]
+    budget_bytes: int | None
+    recommended: Recommendation | None
+
+
+Result = Inspection | CheckReport | Resident | DeviceList | SamplePaths | SweepReport

@@ -1,0 +1,74 @@
+"""Turns what a user typed or pasted into a path on this machine."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from .checkpoints.layout import WEIGHT_SUFFIXES
+from .errors import CannotOpen, reading
+from .events import Job
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+_HUB_ID = re.compile(rf"{_NAME}(/{_NAME})?")
+_HUB_URL = re.compile(
+    rf"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/)(?P<id>{_NAME}(/{_NAME})?)"
+    r"(/(?:tree|blob|resolve)/(?P<revision>[^/?#]+)[^?#]*)?/?([?#].*)?"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    path: Path
+
+
+def local_path(text: str) -> Path:
+    """Undo what shells and file managers add: spaces, quotes, `~` and `file://`. A name that exists is kept as is."""
+    if not os.path.lexists(text):
+        text = text.strip()
+        if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”"):
+            text = text[1:-1]
+        text = url2pathname(urlparse(text).path) if text.startswith("file://") else text
+        text = os.path.expanduser(text)  # noqa: PTH111 - Path's version raises on an unknown user.
+    if not text or "\0" in text:
+        raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
+    path = Path(text).absolute()
+    return path.resolve() if path.name == ".." else path
+
+
+def locate(text: str, *, config_only: bool = False) -> Job[Source]:
+    """The local path, after any download."""
+    path = local_path(text)
+    if os.path.lexists(path):
+        with reading(path):
+            path.is_dir()
+        return Source(_display_name(path), path)
+
+    typed = text.strip().strip("\"'").rstrip("/")
+    if url := _HUB_URL.fullmatch(typed):
+        repo_id, revision = url["id"], url["revision"]
+    elif _looks_like_hub_id(typed):
+        repo_id, revision = typed, None
+    else:
+        with reading(path):
+            path.stat()
+    from . import hub  # Importing the Hub's client takes longer than checking a small model.
+
+    return Source(repo_id, (yield from hub.download(repo_id, revision, config_only=config_only)))
+
+
+def _looks_like_hub_id(text: str) -> bool:
+    """`runs/final` is a mistyped path if `runs` is a folder here, and should not be sent to the Hub."""
+    is_file_name = text.endswith((*WEIGHT_SUFFIXES, ".json", ".gguf"))
+    return bool(_HUB_ID.fullmatch(text)) and not is_file_name and not os.path.lexists(text.partition("/")[0])
+
+
+def _display_name(path: Path) -> str:
+    folder = path if path.is_dir() else path.parent
+    if folder.parent.name == "snapshots" and (repo := folder.parent.parent.name).startswith("models--"):
+        return repo.removeprefix("models--").replace("--", "/")
+    standard = path.name.startswith(("model", "pytorch_model", "adapter_", "config."))
+    return (folder.name if standard and folder != path else path.name) or str(path)
