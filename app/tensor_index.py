@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 import numpy as np
 
-from ..engine.results import NonFinite, TensorInfo
+from ..engine.results import CheckReport, NonFinite, TensorInfo
 
 MOST_CHILDREN = 128
 _BUCKETS = 32
@@ -21,6 +21,7 @@ class TensorTable:
     def __init__(self) -> None:
         self.tensors: list[TensorInfo] = []
         self.bad: dict[int, NonFinite] = {}
+        self.scanned = False
         self._rows: dict[tuple[str, str], int] = {}
         self._folded: list[str] = []
         self._figures = array("d")  # Parameters and bytes in turn, in a form that numpy takes at once.
@@ -32,8 +33,9 @@ class TensorTable:
             self._folded.append(tensor.name.casefold())
             self._figures.extend((0, 0) if tensor.tied_to else (tensor.parameters, tensor.size_bytes))
 
-    def mark(self, non_finite: Iterable[NonFinite]) -> None:
-        rows = ((self._rows.get((bad.tensor, bad.file)), bad) for bad in non_finite)
+    def mark(self, report: CheckReport) -> None:
+        self.scanned = report.scan_complete and report.tensor_count == len(self.tensors)
+        rows = ((self.row_of(bad), bad) for bad in report.non_finite)
         self.bad = {row: bad for row, bad in rows if row is not None}
 
     def row_of(self, bad: NonFinite) -> int | None:

@@ -47,7 +47,7 @@ def all_clear(report: CheckReport) -> str:
 def sweep_title(setup: SweepSetup) -> str:
     weights = "trained" if setup.trained else "frozen"
     return (
-        f"MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}, {setup.dtype}, {weights}, "
+        f"Gated MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}, {setup.dtype}, {weights}, "
         f"{plural(setup.tokens, 'token')}, on {setup.device.id} ({setup.device.name})"
     )
 

@@ -85,11 +85,14 @@ class NonFinite:
 
 @dataclass(frozen=True, slots=True)
 class CheckReport:
+    """`scan_complete` is false if a part whose header was sound could not be read to its end."""
+
     name: str
     path: str
     kind: Kind
     tensor_count: int
     scanned_bytes: int
+    scan_complete: bool
     non_finite: tuple[NonFinite, ...]
     findings: tuple[Finding, ...]
 

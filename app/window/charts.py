@@ -59,6 +59,6 @@ def nice_ceiling(value: float) -> float:
 
 def set_y_axis(widget: Any, top: float, unit: str = "", *, steps: int = 4) -> None:
     """From zero to `top`, in even steps."""
-    ticks = [(top * step / steps, f"{top * step / steps:,g} {unit}".rstrip()) for step in range(steps + 1)]
+    ticks = [(top * step / steps, f"{top * step / steps:,.10g} {unit}".rstrip()) for step in range(steps + 1)]
     widget.getAxis("left").setTicks([ticks])
-    widget.setYRange(-0.04 * top, top * (1 + 0.24 / steps), padding=0)
+    widget.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps), padding=0)

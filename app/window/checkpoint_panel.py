@@ -99,7 +99,7 @@ class CheckpointPanel(QStackedWidget):
         self.report = report
         verdict = None if has_error(report.findings) else ("ok", text.all_clear(report))
         self.findings.show_findings(report.findings, verdict=verdict, bad=report.non_finite)
-        self.browser.table.mark(report.non_finite)
+        self.browser.table.mark(report)
         self.browser.show_marks()
         if report.non_finite and self.browser.selected_row is None and not self.browser.search.text():
             self._select_bad(report.non_finite[0])

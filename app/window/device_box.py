@@ -15,8 +15,7 @@ class DeviceBox(QComboBox):
         self._engine = engine
         self._job: JobHandle | None = None
         self.setAccessibleName("Device")
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.setMinimumContentsLength(12)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.addItem("Best device", "auto")
 
     @property
@@ -31,7 +30,6 @@ class DeviceBox(QComboBox):
 
     def showPopup(self) -> None:
         self._ask(background=False)
-        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 30)
         super().showPopup()
 
     def _ask(self, *, background: bool) -> None:
@@ -43,4 +41,5 @@ class DeviceBox(QComboBox):
         if self.device == "auto":
             self.clear()
             for device in listed.devices:
-                self.addItem(f"{device.id} · {device.name}", device.id)
+                name = device.name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+                self.addItem("CPU" if device.id == "cpu" else f"{device.id} · {name}", device.id)

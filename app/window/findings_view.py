@@ -18,8 +18,11 @@ _MOST_CHARACTERS = 2000
 class FindingsView(QTextBrowser):
     bad_clicked = Signal(object)
 
-    def __init__(self) -> None:
+    def __init__(self, most_height: int = 260) -> None:
         super().__init__(openLinks=False)
+        self._most_height = most_height
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.document().documentLayout().documentSizeChanged.connect(self.updateGeometry)
         self.setAccessibleName("Findings")
         self.document().setDocumentMargin(0)
         self._linked: Sequence[NonFinite] = ()
@@ -41,7 +44,14 @@ class FindingsView(QTextBrowser):
         )
         if len(bad) > _MOST_SHOWN:
             blocks.append(f"And {len(bad) - _MOST_SHOWN:,} more: tick “Only NaN and Inf” to see them all.")
-        self.setHtml("".join(f"<p style='margin:0 0 9px 0'>{block}</p>" for block in blocks))
+        self.setHtml("".join(f"<p style='margin:0 0 9px 0; line-height:112%'>{block}</p>" for block in blocks))
+
+    def sizeHint(self) -> QSize:
+        """As tall as its text."""
+        return QSize(200, min(self._most_height, int(self.document().size().height()) + 2))
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(200, min(self.sizeHint().height(), 70))
 
     def _follow(self, link: QUrl) -> None:
         self.bad_clicked.emit(self._linked[int(link.fragment())])
@@ -56,21 +66,8 @@ def _finding(finding: Finding) -> str:
     return (
         f"{_heading(finding.severity, finding.severity.capitalize())}&nbsp;&nbsp;"
         f"<span style='color:{theme.colours().muted}'>{as_html(where)}</span><br>"
-        f"{as_html(finding.message[:_MOST_CHARACTERS])}<br><b>{as_html(finding.remedy)}</b>"
+        f"{as_html(finding.message[:_MOST_CHARACTERS])}<br>→ {as_html(finding.remedy)}"
     )
-
-
-class _Fitted(FindingsView):
-    def __init__(self) -> None:
-        super().__init__()
-        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-        self.document().documentLayout().documentSizeChanged.connect(self.updateGeometry)
-
-    def sizeHint(self) -> QSize:
-        return QSize(200, min(120, int(self.document().size().height()) + 2))
-
-    def minimumSizeHint(self) -> QSize:
-        return self.sizeHint()
 
 
 class Notice(Card):
@@ -78,7 +75,7 @@ class Notice(Card):
 
     def __init__(self) -> None:
         super().__init__()
-        self.view = _Fitted()
+        self.view = FindingsView(most_height=120)
         self.fill(row((self.view, 1), column(button("Dismiss", self.hide), None)))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self.hide()

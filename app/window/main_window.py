@@ -35,6 +35,7 @@ class MainWindow(QMainWindow):
         self.address = QLineEdit(placeholderText="A path, or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct")
         self.address.setAccessibleName("Path or Hub id")
         self.address.setAcceptDrops(False)
+        self.open_file_button = button("Open file…", self._choose_file)
         self.sample_button = button("Try the sample", self._try_sample, "primary")
         self.model = ModelPanel(engine, self._welcome(), self.notice.tell)
         self.adapter = AdapterPanel(engine, self._no_adapter())
@@ -58,7 +59,7 @@ class MainWindow(QMainWindow):
         QShortcut(QKeySequence("Ctrl+Q"), self, self.close)
 
     def _lay_out(self) -> None:
-        choosers = (button("Open folder…", self._choose_folder), button("Open file…", self._choose_file))
+        choosers = (button("Open folder…", self._choose_folder), self.open_file_button)
         top = row(*choosers, (self.address, 1), button("Open", self._open_address))
         body = column(top, self.notice, self.opener, (self.tabs, 1), self.memory)
         body.setContentsMargins(12, 10, 12, 12)

@@ -33,7 +33,7 @@ class MemoryStrip(Card):
         self._line_colours = dict(zip(_LINES, (colours.accent, colours.second, colours.ok), strict=True))
         self._phase_colours = {"load": colours.muted, "forward": colours.ok, "backward": colours.warning}
         self.bands = {
-            name: pg.BarGraphItem(x0=[], x1=[], height=1, pen=pg.mkPen(None), brush=theme.tint(colour, 0.22))
+            name: pg.BarGraphItem(x0=[], x1=[], height=1, pen=pg.mkPen(None), brush=theme.tint(colour, 0.6))
             for name, colour in self._phase_colours.items()
         }
         self.lines = {name: pg.PlotCurveItem(pen=charts.pen(colour)) for name, colour in self._line_colours.items()}
@@ -48,7 +48,7 @@ class MemoryStrip(Card):
         self.fill(column(row((self.title, 1), self.legend), (body, 1), spacing=2))
         self.devices.hide()
         self.processes.hide()
-        self.setFixedHeight(8 * self.fontMetrics().height() + 12)
+        self.setFixedHeight(10 * self.fontMetrics().height() + 12)
         engine.memory_sampled.connect(self._on_sample)
         engine.phase_marked.connect(self._on_phase)
         engine.peak_measured.connect(lambda peak: self.history.peaks.append(peak))
@@ -93,7 +93,7 @@ class MemoryStrip(Card):
             if getattr(device, line) is not None
         )
         phases = (
-            (theme.tint(colour, 0.45).name(QColor.NameFormat.HexArgb), "■", name)
+            (theme.tint(colour, 0.6).name(QColor.NameFormat.HexArgb), "■", name)
             for name, colour in self._phase_colours.items()
         )
         self.legend.setText(charts.legend(*lines, (theme.colours().error, "▲", "peak"), *phases))
@@ -121,7 +121,7 @@ class MemoryStrip(Card):
             own = [phase for phase in self.history.phases if (phase.name, phase.device) == (name, device.device)]
             starts = [phase.start_seconds - now for phase in own]
             ends = [max(phase.end_seconds, phase.start_seconds + 0.08) - now for phase in own]  # At least a pixel.
-            band.setOpts(x0=starts, x1=ends, height=top)
+            band.setOpts(x0=starts, x1=ends, y0=-0.08 * top, height=0.16 * top)
 
 
 def _size(size_bytes: int | None) -> str:

@@ -26,7 +26,7 @@ class ModelPanel(CheckpointPanel):
         self._progress = QStackedWidget()
         self._progress.addWidget(self.scan_progress)
         self._progress.addWidget(self.load_progress)
-        side = column((Card(column(self.findings)), 2), (Card(column(self._progress)), 3), spacing=10)
+        side = column(Card(column(self.findings)), (Card(column(self._progress)), 1), spacing=10)
         self.arrange(
             row(self.residence, self.device_box, self.load_button, self.unload_button), self.browser, holder(side)
         )

@@ -29,7 +29,7 @@ class ModuleMap(QWidget):
         self.show_table(TensorTable())
 
     def show_table(self, table: TensorTable) -> None:
-        self._table, self._scanned = table, False
+        self._table = table
         self._selected: int | None = None
         self._clicked = -1
         self._cells: dict[Cell, list[int]] = {}
@@ -46,7 +46,7 @@ class ModuleMap(QWidget):
         self.update()
 
     def show_marks(self) -> None:
-        self._scanned, self._symbols = True, {}
+        self._symbols = {}
         for table_row, bad in self._table.bad.items():
             cell = self._cell_of(table_row)
             self._symbols[cell] = "N" if bad.nan_count else self._symbols.get(cell, "∞")
@@ -95,7 +95,7 @@ class ModuleMap(QWidget):
         if not self._cells:
             return
         colours = theme.colours()
-        plain = theme.tint(colours.ok, 0.22) if self._scanned else QColor(colours.border)
+        plain = theme.tint(colours.ok, 0.22) if self._table.scanned else QColor(colours.border)
         fills = {"N": QColor(colours.error), "∞": QColor(colours.warning)}
         with QPainter(self) as painter:
             self._paint_labels(painter)

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QFormLayout, QWidget
+from PySide6.QtWidgets import QComboBox, QFormLayout, QSizePolicy, QWidget
 
 from ...engine.requests import DEFAULT_HIDDEN, DEFAULT_INTERMEDIATE, Sweep
 from ...engine.results import Activation, Inspection
@@ -34,6 +34,7 @@ class SweepForm(QWidget):
         self.dtype = _choice(*((name, name) for name in DTYPES))
         self.weights = _choice(("Frozen", False), ("Trained", True))
         self.device_box = DeviceBox(engine)
+        self.device_box.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self._counts = {"Tokens": self.tokens, "Hidden": self.hidden, "Intermediate": self.intermediate}
         choices = {"Activation": self.activation, "Type": self.dtype, "Weights": self.weights}
 

@@ -140,6 +140,8 @@ class TensorBrowser(Card):
 
     def _mark(self, item: _Item) -> None:
         if not (count := self._index.bad_count(item.node)):
+            item.setText(_VALUES_COLUMN, theme.SYMBOLS["ok"] if self.table.scanned else "")
+            item.setForeground(_VALUES_COLUMN, QColor(theme.colours().ok))
             return
         words = f"{count:,} bad"
         if item.node.count == 1:

@@ -107,7 +107,7 @@ def _read_parts(paths: list[Path], findings: list[Finding]) -> Job[tuple[Part, .
             parts.append(Part(path, size_bytes, format_name, contents.tensors))
             findings += contents.findings
         except WeighbridgeError as error:
-            parts.append(Part(path, size_bytes, fault=error.finding))
+            parts.append(Part(path, size_bytes, fault=error))
             findings.append(error.finding)
         yield from progress.finish(ok=not parts[-1].fault)
     return tuple(parts)

@@ -105,7 +105,7 @@ def _tasks(tensors: list[StoredTensor]) -> Iterator[list[_Slice]]:
     task: list[_Slice] = []
     task_bytes = 0
     for tensor in tensors:
-        step = tensor.size_bytes if tensor.strides else _TASK_BYTES
+        step = tensor.size_bytes if tensor.strides else _TASK_BYTES  # A strided tensor is never empty.
         for start in range(0, tensor.size_bytes, step):
             task.append(_Slice(tensor, start, min(step, tensor.size_bytes - start)))
             task_bytes += task[-1].size_bytes

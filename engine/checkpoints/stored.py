@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import PartTruncated, reading
+from ..errors import PartTruncated, WeighbridgeError, reading
 from ..findings import Finding
 from ..results import Kind
 from .dtypes import DType
@@ -60,7 +60,7 @@ class Part:
     size_bytes: int
     format: str | None = None
     tensors: tuple[StoredTensor, ...] = ()
-    fault: Finding | None = None
+    fault: WeighbridgeError | None = None
 
     def ties(self) -> dict[str, str]:
         """Each tensor that is the very same bytes as an earlier one, and that one's name."""

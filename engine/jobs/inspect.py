@@ -60,6 +60,7 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
         kind=checkpoint.kind,
         tensor_count=checkpoint.tensor_count,
         scanned_bytes=scanned.scanned_bytes,
+        scan_complete=not scanned.findings,
         non_finite=non_finite,
         findings=worst_first((*checkpoint.findings, *scanned.findings, *in_values)),
     )

@@ -7,7 +7,7 @@ import torch
 
 from ..checkpoints.folder import open_checkpoint
 from ..checkpoints.stored import Part, StoredTensor, ValueReader, read_values
-from ..errors import BadRequest, OutOfMemory
+from ..errors import OutOfMemory
 from ..events import Job, Peak, Phase
 from ..memory import devices
 from ..memory.peaks import track_peak
@@ -40,7 +40,7 @@ def load(request: Load, workspace: Workspace) -> Job[Resident]:
     source = yield from locate(request.path)
     parts = (yield from open_checkpoint(source.path)).parts
     if fault := next((part.fault for part in parts if part.fault), None):
-        raise BadRequest(f"The model cannot be loaded. {fault.message}", file=fault.file, remedy=fault.remedy)
+        raise fault
 
     sizes = [_bytes_to_read(part) for part in parts]
     if sum(sizes) > (free_bytes := devices.free_bytes(device)):

@@ -65,7 +65,7 @@ class _Linear:
         if weight_sum is not None:
             self._products.add_weight_grad(grad, x, weight_sum)
         if bias_sum is not None:
-            bias_sum.add_(grad.sum(0))
+            self._products.add_bias_grad(grad, bias_sum)
 
 
 def _linears(products: Products, parameters: tuple[Any, ...], trained: tuple[bool, ...]) -> list[_Linear]:

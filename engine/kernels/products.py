@@ -98,6 +98,12 @@ class Products:
         for rows, columns, tile in self._tiles(total):
             total[rows, columns].add_(torch.mm(grad[:, rows].T, x[:, columns], out=tile))
 
+    def add_bias_grad(self, grad: Tensor, total: Tensor) -> None:
+        """total += grad's rows. To sum in a wider dtype the CPU makes a copy, so it takes a few at a time."""
+        copies = grad.is_cpu and grad.dtype != total.dtype
+        for rows in grad.split(16) if copies else (grad,):
+            total.add_(rows.sum(0, dtype=total.dtype))
+
     def _tiles(self, weight: Tensor) -> list[tuple[slice, slice, Tensor]]:
         """The blocks that cover `weight`, each with a piece of scratch of its shape."""
         height, width = weight.shape

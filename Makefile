@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SAMPLE := build/sample
+# Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
+TORCH ?= torch==2.13.0
+
+.PHONY: run test test-gpu lint bench bench-window screenshot
+
+run: $(VENV)/.run
+ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
+	@echo "There is no display, so here is the sample on the command line."
+	$(BIN)/weighbridge sample $(SAMPLE) --force
+	$(BIN)/weighbridge inspect $(SAMPLE)/model
+	$(BIN)/weighbridge check $(SAMPLE)/model
+	$(BIN)/weighbridge check $(SAMPLE)/adapter-broken; test $$? -eq 1  # It is broken on purpose.
+	$(BIN)/weighbridge sweep $(SAMPLE)/model --kernel mlp --tokens 2048
+else
+	@sh scripts/system-libraries.sh
+	$(BIN)/weighbridge
+endif
+
+test: $(VENV)/.dev
+	@sh scripts/system-libraries.sh --xvfb
+	$(BIN)/pytest
+
+# Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
+test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
+	$(BIN)/python -m pytest -p no:pytest-qt -m gpu tests/engine
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
+	$(BIN)/weighbridge sweep --kernel mlp --hidden 576 --intermediate 1536 --tokens 4096
+
+bench-window: $(VENV)/.dev
+	@sh scripts/system-libraries.sh --xvfb
+	xvfb-run -a -s "-screen 0 1400x900x24" $(BIN)/python tests/benchmarks/window.py
+
+screenshot: $(VENV)/.dev
+	xvfb-run -a -s "-screen 0 1400x900x24" $(BIN)/python scripts/screenshot.py docs/images
+
+$(VENV)/.torch:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@PYTHON=$(PYTHON) sh scripts/system-libraries.sh --venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)'
+	@touch $@
+
+$(VENV)/.run: $(VENV)/.torch pyproject.toml
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.torch pyproject.toml
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.run

@@ -1,0 +1,43 @@
+"""Takes the documentation's pictures from the real window. Run it with `make screenshot`."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QEventLoop, QTimer
+from PySide6.QtWidgets import QApplication
+
+from weighbridge.app.window.launch import show_window
+
+
+def wait(condition: Callable[[], object]) -> None:
+    loop, timer = QEventLoop(), QTimer(interval=500)
+    timer.timeout.connect(lambda: condition() and loop.quit())
+    timer.start()
+    loop.exec()
+
+
+def main(folder: Path) -> None:
+    window = show_window(QApplication([]))
+    window.sample_button.click()
+    wait(lambda: window.model.report and window.adapter.report)
+    window.model.load_button.click()
+    wait(lambda: window.model.resident.device)
+    window.kernels.run_button.click()
+    wait(lambda: not window.kernels.progress.job)
+    window.kernels.budget.setText("24 MiB")
+    for panel in (window.model, window.adapter):  # Where the sample lies on this machine is of no interest.
+        panel.path.setText(f"sample/{panel.title.text()}")
+    window.adapter.facts.show_facts(list((window.adapter.facts.values | {"Base model": "sample/model"}).items()))
+    for name in ("adapter", "kernels"):
+        window.tabs.setCurrentWidget(getattr(window, name))
+        wait(lambda: True)
+        window.grab().save(str(folder / f"{name}.png"))
+    window.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        main(Path(sys.argv[1]))

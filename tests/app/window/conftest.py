@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from weighbridge.app.window import theme
+from weighbridge.app.window.bridge import Engine
+from weighbridge.app.window.main_window import MainWindow
+
+
+@pytest.fixture(scope="session")
+def qapp_args():
+    """A real X window on a virtual display: Qt's offscreen platform would hide missing system libraries."""
+    if sys.platform != "linux":
+        yield ["weighbridge"]
+        return
+    assert shutil.which("Xvfb"), "These tests need Xvfb, which `make test` installs."
+    arguments = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp", "-terminate"]
+    server = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    os.environ["DISPLAY"] = f":{server.stdout.readline().strip()}"
+    yield ["weighbridge", "-platform", "xcb"]  # The server ends when Qt disconnects.
+
+
+@pytest.fixture
+def window(qapp, qtbot, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    theme.apply(qapp)
+    made = MainWindow(Engine())
+    qtbot.addWidget(made)
+    with qtbot.waitExposed(made):
+        made.show()
+    made.engine.start()
+    yield made
+    made.close()
+    assert not [child for child in psutil.Process().children() if "weighbridge.engine.worker" in child.cmdline()]

@@ -1,0 +1,224 @@
+import os
+import signal
+
+import pytest
+import torch
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
+from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
+from safetensors.torch import save_file
+
+from support.fake_gpus import GIB, install_cuda, install_nvml
+from support.files import cut, shard, write_sparse
+from weighbridge.engine.events import Peak, Phase
+from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.requests import Inspect
+
+LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+
+
+@pytest.fixture
+def wait(qtbot):
+    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=90_000)
+
+
+@pytest.fixture
+def click(qtbot):
+    def press(button):
+        assert button.isVisible()
+        assert button.isEnabled()
+        qtbot.mouseClick(button, LEFT)
+
+    return press
+
+
+def selected_name(panel):
+    return panel.browser.table.tensors[panel.browser.selected_row].name
+
+
+def ram_bytes(window):
+    return window.memory.history.samples[-1].devices[-1].used_bytes
+
+
+def drag_budget_to(qtbot, charts, size_bytes):
+    plot = charts.memory.plot
+
+    def pixel(mebibytes):
+        return plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(7.5, mebibytes)))
+
+    start, end = pixel(charts.budget.value()), pixel(size_bytes / 2**20)
+    qtbot.mouseMove(plot.viewport(), start)
+    qtbot.wait(50)
+    qtbot.mousePress(plot.viewport(), LEFT, pos=start)
+    for point in ((start + end) / 2, end):
+        qtbot.wait(50)
+        qtbot.mouseMove(plot.viewport(), point)
+    qtbot.mouseRelease(plot.viewport(), LEFT, pos=end)
+
+
+def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, click):
+    model, adapter, kernels = window.model, window.adapter, window.kernels
+    click(window.sample_button)
+    wait(lambda: model.report and adapter.report)
+
+    assert model.facts.values["Architecture"] == "LlamaForCausalLM"
+    assert model.facts.values["Size"] == "36.0 MiB bfloat16"
+    assert "No errors in 75 tensors" in model.findings.toPlainText()
+    assert model.scan_progress.part_bars.outcomes == dict.fromkeys(range(4), True)
+    qtbot.keyClicks(model.browser.search, "gate")
+    wait(lambda: model.browser.total.text() == "8 of 75 tensors · 4.7M parameters · 9.00 MiB")
+
+    wait(lambda: model.device_box.device != "auto")
+    model.device_box.setCurrentText("CPU")
+    click(model.load_button)
+    wait(lambda: model.residence.text() == "36.0 MiB on cpu")
+    assert model.load_progress.heading.text() == "Loaded 4 parts"
+    qtbot.wait(300)
+    loaded_bytes = ram_bytes(window)
+    click(model.unload_button)
+    wait(lambda: model.residence.text() == "Not loaded" and ram_bytes(window) < loaded_bytes - (30 << 20))
+
+    window.tabs.setCurrentWidget(adapter)
+    assert window.tabs.tabText(1).endswith("errors")
+    assert "layers.5.mlp.down_proj.lora_B.weight (12 NaN, first at [0, 5])" in adapter.findings.toPlainText()
+    cell = adapter.module_map.cell_rect((6, "self_attn.v_proj")).center().toPoint()
+    qtbot.mouseClick(adapter.module_map, LEFT, pos=cell)
+    assert selected_name(adapter) == "base_model.model.model.layers.6.self_attn.v_proj.lora_A.weight"
+    assert adapter.browser.detail.text().startswith("1 Inf, first at [3, 17]")
+
+    window.tabs.setCurrentWidget(kernels)
+    assert (kernels.form.hidden.text(), kernels.form.intermediate.text()) == ("384", "1536")
+    wait(lambda: kernels.form.device_box.device != "auto")
+    kernels.form.device_box.setCurrentText("CPU")
+    kernels.form.tokens.setText("1k")
+    click(kernels.run_button)
+    wait(lambda: kernels.progress.heading.text() == "Done")
+    peaks = [point.peak_bytes for point in kernels.points.values()]
+    assert list(kernels.points) == [32, 64, 128, 256, 512, 1024]
+    assert kernels.charts.memory.dots.getData()[1].tolist() == [peak / 2**20 for peak in peaks]
+    assert kernels.charts.memory.baseline.value() == kernels.baseline.peak_bytes / 2**20 > 2 * peaks[0] / 2**20
+
+    drag_budget_to(qtbot, kernels.charts, (peaks[2] + peaks[3]) / 2)
+    assert peaks[2] < kernels.budget.value() < peaks[3]
+    assert kernels.advice.chunk_tokens <= 128
+    click(kernels.copy_button)
+    assert f"tile_mlp(mlp, chunk_tokens={kernels.advice.chunk_tokens})" in QGuiApplication.clipboard().text()
+
+    assert window.memory.title.text().startswith("RAM")
+    assert {"forward", "backward"} <= {phase.name for phase in window.memory.history.phases}
+    assert len(window.memory.peaks.data) >= len(peaks)
+    assert not window.notice.isVisible()
+
+
+def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sample, wait, click):
+    model, kernels = window.model, window.kernels
+    window.open([str(sample / "model")])
+    wait(lambda: model.report)
+    click(model.load_button)
+    wait(lambda: model.resident.device)
+    window.tabs.setCurrentWidget(kernels)
+    click(kernels.run_button)
+    wait(lambda: kernels.points)
+    killed = window.engine.worker_pid
+    os.kill(killed, signal.SIGKILL)
+
+    wait(window.notice.isVisible)
+    assert "memory ran out" in window.notice.view.toPlainText()
+    assert kernels.points
+    assert kernels.run_button.isEnabled()
+    assert len(model.browser.table.tensors) == 75
+    wait(lambda: "restarted" in model.residence.text())
+    window.tabs.setCurrentWidget(model)
+    click(model.load_button)
+    wait(lambda: model.resident.device)
+    assert window.engine.worker_pid != killed
+
+
+def test_progress_arrives_as_signals_in_order(window, sample, qtbot):
+    job, seen = window.engine.submit(Inspect(str(sample / "model"))), []
+    for name in ("hyperparameters_read", "part_started", "bytes_done", "part_finished", "done"):
+        getattr(job, name).connect(lambda _, name=name: seen.append(name))
+    qtbot.waitUntil(lambda: "done" in seen, timeout=30_000)
+    assert seen == ["hyperparameters_read", *["part_started", "bytes_done", "part_finished"] * 4, "done"]
+
+
+def test_a_long_scan_shows_rate_and_time_left_and_can_be_cancelled(window, tmp_path, wait, click):
+    window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))])
+    progress = window.model.scan_progress
+    wait(lambda: "of 1.00 TiB" in progress.detail.text() and "/s" in progress.detail.text())
+    assert progress.detail.text().endswith("left")
+    click(progress.cancel_button)
+    wait(lambda: "values are unchecked" in window.model.findings.toPlainText())
+    assert window.model.rescan_button.isVisible()
+
+
+def test_a_replaced_scan_never_lands_in_the_next_models_view(window, tmp_path, sample, wait):
+    window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40)), str(sample / "model")])
+    wait(lambda: window.model.report)
+    assert "No errors in 75 tensors" in window.model.findings.toPlainText()
+    assert window.model.scan_progress.heading.text() == "Scanned 4 parts"
+
+
+def test_dropping_one_part_opens_the_set_and_names_the_broken_one(window, model, wait):
+    cut(model / shard(2), 100)
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(model / shard(4))])
+    for event in (QDragEnterEvent, QDropEvent):
+        QApplication.sendEvent(window, event(QPointF(300, 300), Qt.DropAction.CopyAction, data, LEFT, PLAIN))
+    wait(lambda: window.model.report)
+    assert f"{shard(2)} is cut short by 100 bytes" in window.model.findings.toPlainText()
+    assert window.model.scan_progress.part_bars.outcomes == {0: True, 1: False, 2: True, 3: True}
+    assert not window.model.load_button.isEnabled()
+
+
+def test_the_file_dialog_opens_an_adapter_in_its_panel(window, sample, wait, click):
+    click(window.open_file_button)
+    dialog = window.findChild(QFileDialog)
+    dialog.findChild(QLineEdit).setText(str(sample / "adapter-sound" / "adapter_model.safetensors"))
+    dialog.accept()
+    wait(lambda: window.adapter.report)
+    assert window.tabs.currentWidget() is window.adapter
+
+
+def test_a_bad_path_is_told_and_what_was_open_stays(window, sample, qtbot, wait):
+    window.open([str(sample / "model")])
+    wait(lambda: window.model.report)
+    qtbot.keyClicks(window.address, "/no/<b>such</b>")
+    qtbot.keyClick(window.address, Qt.Key.Key_Return)
+    wait(window.notice.isVisible)
+    assert "/no/<b>such</b> cannot be read" in window.notice.view.toPlainText()
+    assert window.model.title.text() == "model"
+
+
+def test_names_from_a_file_stay_text(window, tmp_path, wait):
+    save_file({"<h1>big</h1>": torch.tensor([float("nan")])}, tmp_path / "x.safetensors")
+    window.open([str(tmp_path)])
+    wait(lambda: window.model.report)
+    assert "<h1>big</h1>" in window.model.findings.toPlainText()
+    assert "&lt;h1&gt;" in window.model.browser.tree.currentItem().toolTip(0)
+
+
+def test_a_mistyped_shape_is_explained_and_starts_nothing(window, click):
+    window.tabs.setCurrentWidget(window.kernels)
+    window.kernels.form.hidden.setText("wide")
+    click(window.kernels.run_button)
+    assert window.kernels.problem.text().startswith("Hidden: 'wide' is not a whole number")
+    assert window.kernels.progress.job is None
+
+
+def test_the_strip_shows_each_gpu_and_follows_the_work(window, monkeypatch):
+    engine, strip = window.engine, window.memory
+    engine.stop()
+    QApplication.processEvents()
+    install_nvml(monkeypatch)
+    install_cuda(monkeypatch, "GPU-2222")
+    engine.memory_sampled.emit(sample := Monitor().sample())
+    engine.phase_marked.emit(Phase("forward", "cuda:0", sample.at_seconds - 1, sample.at_seconds))
+    engine.peak_measured.emit(Peak("cuda:0", sample.at_seconds, 12 * GIB, 8 * GIB))
+    engine.memory_sampled.emit(Monitor().sample())
+    assert strip.devices.item(0).text() == "GPU 0   1.00 GiB of 16.0 GiB"
+    assert strip.title.text() == "GPU 1 (cuda:0) · NVIDIA H100 · 50.0 GiB of 80.0 GiB"
+    latest = {name: line.getData()[1][-1] for name, line in strip.lines.items()}
+    assert latest == {"used_bytes": 50, "reserved_bytes": 25, "allocated_bytes": 12.5}
+    assert strip.peaks.getData()[1].tolist() == [20]
+    assert strip.processes.item(0).text().startswith("40.0 GiB")

@@ -1,0 +1,92 @@
+"""How soon the window is up, and the longest stall of its event loop. Run it with `make bench-window`."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PySide6.QtCore import QEventLoop, Qt, QTimer
+from PySide6.QtWidgets import QApplication
+
+from weighbridge.app.window.launch import show_window
+
+# The real entry point, told to speak up when the event loop first comes to rest with the window painted.
+START = """
+import os, sys
+from PySide6.QtCore import QTimer
+from weighbridge.app.main import main
+from weighbridge.app.window.main_window import MainWindow
+MainWindow.paintEvent = lambda *_: QTimer.singleShot(0, lambda: (print(flush=True), os._exit(0)))
+main()
+"""
+PREPARE = """
+import sys
+import numpy as np
+from safetensors.numpy import save_file
+from transformers import AutoModelForCausalLM
+model = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+model.save_pretrained(sys.argv[1], max_shard_size="60MB")
+names = (f"model.layers.{n // 2000}.mlp.experts.{n % 2000 // 4}.w{n % 4}.weight" for n in range(100_000))
+save_file(dict.fromkeys(names, np.zeros((4, 4), np.float16)), sys.argv[2])
+"""
+
+
+def start_seconds():
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-c", START], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        return time.perf_counter() - started
+
+
+def longest_stall_seconds(act, finished):
+    """The longest gap between the ticks of a 1 ms timer, from the action until it has finished and been drawn."""
+    loop, ticks = QEventLoop(), [time.perf_counter()]
+
+    def tick():
+        ticks.append(time.perf_counter())
+        if len(ticks) == 2:
+            act()
+        elif not finished():
+            end.start()
+
+    timer, end = QTimer(interval=1, timerType=Qt.TimerType.PreciseTimer), QTimer(interval=300)
+    timer.timeout.connect(tick)
+    end.timeout.connect(loop.quit)
+    timer.start()
+    end.start()
+    loop.exec()
+    return max(later - earlier for earlier, later in itertools.pairwise(ticks))
+
+
+def main(folder):
+    smollm2, many = str(folder / "smollm2"), str(folder / "many.safetensors")
+    subprocess.run([sys.executable, "-c", PREPARE, smollm2, many], check=True, capture_output=True)
+    starts = [start_seconds() for _ in range(9)]
+    print(f"window up: median {statistics.median(starts):.2f} s, slowest of {len(starts)} {max(starts):.2f} s")
+
+    window = show_window(QApplication([]))
+    model, kernels, browser = window.model, window.kernels, window.model.browser
+    steps = {
+        "first paint": (lambda: None, lambda: window.memory.history.samples),
+        "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.report),
+        "load": (model.load_button.click, lambda: model.resident.device),
+        "show the Kernels panel": (lambda: window.tabs.setCurrentWidget(kernels), lambda: True),
+        "sweep, 4,096 tokens": (kernels.run_button.click, lambda: not kernels.progress.job),
+        "open and scan 100,000 tensors": (
+            lambda: window.open([many]),
+            lambda: model.report and model.report.tensor_count == 100_000,
+        ),
+        "search them, 25,000 matches": (lambda: browser.search.setText("w1"), lambda: " of " in browser.total.text()),
+        "reveal the last one": (lambda: browser.select_row(99_999), lambda: True),
+    }
+    for name, step in steps.items():
+        print(f"longest stall, {name}: {1000 * longest_stall_seconds(*step):.0f} ms", flush=True)
+    window.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

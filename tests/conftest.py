@@ -1,0 +1,37 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from support.jobs import result_of
+from weighbridge.engine.requests import WriteSample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """Shared, so not to be changed."""
+    folder = tmp_path_factory.mktemp("sample")
+    result_of(WriteSample(str(folder)))
+    return folder
+
+
+@pytest.fixture
+def model(sample, tmp_path):
+    """A copy of the sample's model, to damage."""
+    return shutil.copytree(sample / "model", tmp_path / "model")

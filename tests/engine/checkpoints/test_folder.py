@@ -1,0 +1,147 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from support.files import INDEX, cut, edit_header, shard, shared_sample
+from support.jobs import check, events_of, failure_of, faults, listed, result_of
+from weighbridge.engine.events import BytesDone, HyperparametersRead, Status
+from weighbridge.engine.requests import Check, Inspect
+
+SHARDS = [shard(number) for number in (1, 2, 3, 4)]
+
+
+def parts_of(path):
+    return [part.file for part in result_of(Inspect(str(path))).parts]
+
+
+@pytest.mark.parametrize("entry", ["", shard(1), shard(4), INDEX, "config.json"])
+def test_the_whole_set_opens_from_the_folder_or_any_of_its_files(entry, sample):
+    assert parts_of(sample / "model" / entry) == SHARDS
+
+
+def test_the_summary_agrees_with_transformers(sample):
+    from transformers import AutoModelForCausalLM
+
+    loaded, report = AutoModelForCausalLM.from_pretrained(sample / "model", output_loading_info=True)
+    inspection = result_of(Inspect(str(sample / "model")))
+    assert not any(report.values())
+    assert inspection.hyperparameters.architecture == type(loaded).__name__
+    assert inspection.parameters == loaded.num_parameters()
+    assert inspection.bytes_by_dtype == {"bfloat16": 2 * loaded.num_parameters()}
+    shapes = {name: tuple(tensor.shape) for name, tensor in loaded.state_dict().items()}
+    assert {name: tensor.shape for name, tensor in listed(sample / "model").items()} == shapes
+
+
+def test_progress_comes_in_order_and_counts_every_byte(sample):
+    events = [event for event in events_of(Inspect(str(sample / "model"))) if not isinstance(event, Status)]
+    each_part = ["PartStarted", "BytesDone", "PartFinished"]
+    assert [type(e).__name__ for e in events] == [
+        "HyperparametersRead",
+        "PartsPlanned",
+        *each_part * 4,
+        "TensorsListed",
+        "Done",
+    ]
+    assert isinstance(events[0], HyperparametersRead)
+    assert events[0].hyperparameters.hidden == 384
+    last = [event for event in events if isinstance(event, BytesDone)][-1]
+    assert last.overall_bytes == sum((sample / "model" / name).stat().st_size for name in SHARDS)
+
+
+def test_sharded_bin_files_open_like_safetensors(model):
+    expected = {name: tensor.shape for name, tensor in listed(model).items()}
+    weight_map = {}
+    for number, name in enumerate(SHARDS, start=1):
+        tensors, file = load_file(model / name), f"pytorch_model-{number:05}-of-00004.bin"
+        torch.save(tensors, model / file)
+        weight_map |= dict.fromkeys(tensors, file)
+        (model / name).unlink()
+    (model / INDEX).unlink()
+    (model / "pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+    assert {name: tensor.shape for name, tensor in listed(model / file).items()} == expected
+    assert check(model).findings == ()
+
+
+def test_one_run_reports_every_broken_part(model):
+    (model / shard(1)).unlink()
+    cut(model / shard(2), 5)
+    (model / shard(3)).write_bytes(b"something else entirely")
+    edit_header(model / shard(4), lambda header: header["model.norm.weight"].update(shape=[3]))
+    assert faults(model) == list(
+        zip(["part-missing", "file-truncated", "wrong-magic", "wrong-tensor-size"], SHARDS, strict=True)
+    )
+
+
+def test_sound_parts_are_still_scanned_beside_a_broken_one(model):
+    (model / shard(1)).unlink()
+    tensors = load_file(model / shard(4))
+    tensors["lm_head.weight"][3, 4] = float("inf")
+    save_file(tensors, model / shard(4))
+    assert faults(model) == [("part-missing", shard(1)), ("inf-values", shard(4))]
+
+
+def test_bare_shards_are_sound_and_their_names_reveal_a_missing_one(model):
+    (model / INDEX).unlink()
+    (model / "config.json").unlink()
+    assert check(model).findings == ()
+    (model / shard(4)).unlink()
+    assert faults(model) == [("part-missing", shard(4))]
+
+
+def test_look_alikes_and_training_state_are_not_parts(model):
+    for name in (f"._{shard(1)}", f"{shard(1)}.tmp", "training_args.bin", "optimizer.pt", "rng_state_0.pth"):
+        (model / name).write_bytes(b"not weights")
+    assert (parts_of(model), check(model).findings) == (SHARDS, ())
+
+
+def test_a_second_copy_is_a_separate_set(model):
+    save_file({"w": torch.ones(2)}, model / "consolidated.safetensors")
+    assert [(finding.severity, finding.code) for finding in check(model).findings] == [("note", "other-weights")]
+    assert parts_of(model) == SHARDS
+    assert parts_of(model / "consolidated.safetensors") == ["consolidated.safetensors"]
+
+
+def test_siblings_are_found_beside_a_link_and_a_dangling_link_is_a_missing_part(model, tmp_path):
+    for number, name in enumerate(SHARDS):
+        (model / name).symlink_to((model / name).rename(tmp_path / f"blob{number}"))
+    (tmp_path / "blob2").unlink()
+    assert faults(model / shard(1)) == [("part-missing", shard(3))]
+
+
+def test_a_part_from_another_save_makes_the_index_stale(model):
+    shutil.copy(model / shard(2), model / shard(3))
+    assert faults(model) == [("stale-index", INDEX)]
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"weight_map": 3}', '{"weight_map": {"w": "../outside.safetensors"}}'])
+def test_a_bad_index_is_named_and_the_parts_are_listed_all_the_same(text, model):
+    (model / INDEX).write_text(text)
+    assert (faults(model), parts_of(model)) == ([("bad-json", INDEX)], SHARDS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_transformers_cannot_decode_is_read_and_reported(encoding, model):
+    from transformers import AutoConfig
+
+    config = model / "config.json"
+    config.write_text(config.read_text(), encoding=encoding, newline="\r\n")
+    with pytest.raises(OSError, match="not a valid JSON"):
+        AutoConfig.from_pretrained(model)
+    assert faults(model) == [("config-encoding", "config.json")]
+    assert result_of(Inspect(str(model))).hyperparameters.hidden == 384
+
+
+def test_a_clone_without_git_lfs_shows_its_three_pointers():
+    expected = [("lfs-pointer", f"model-0000{number}-of-00002.safetensors") for number in range(3)]
+    assert faults(shared_sample("gpt-oss-20b-pointers")) == expected
+
+
+def test_a_folder_with_no_weights_points_to_those_inside_it(sample):
+    finding = failure_of(Check(str(sample)))
+    assert (finding.code, finding.remedy) == (
+        "cannot-open",
+        "Open a folder inside it: adapter-broken, adapter-sound, model.",
+    )

@@ -1,0 +1,162 @@
+import copy
+import logging
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from support.mlps import Mlp, exact_step, relative_errors, saved_bytes, step
+from weighbridge.engine.kernels import tile_mlp
+from weighbridge.engine.memory.peaks import track_peak
+
+
+def assert_tiled_and_exact(mlp, x, **policy):
+    upstream = torch.randn_like(mlp(x))
+    expected = step(mlp, x, upstream)
+    tiled = tile_mlp(copy.deepcopy(mlp), **policy)
+    torch.testing.assert_close(step(tiled, x, upstream), expected, rtol=1e-11, atol=1e-11)
+    assert saved_bytes(tiled, x.contiguous()) == 0
+
+
+@pytest.mark.parametrize("act_fn", [nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.functional.silu], ids=str)
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    "policy", [{}, {"chunk_tokens": 7}, {"chunk_tokens": "arctic"}, {"budget_bytes": 9000}], ids=str
+)
+def test_output_and_all_gradients_match_float64_autograd(act_fn, bias, policy, device):
+    mlp = Mlp(act_fn=act_fn, bias=bias).to(device, torch.float64)
+    assert_tiled_and_exact(mlp, torch.randn(3, 17, 16).to(device, torch.float64), **policy)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.randn(0, 16),
+        lambda: torch.randn(2, 0, 16),
+        lambda: torch.randn(16),
+        lambda: torch.randn(9, 4, 16).transpose(0, 1),
+        lambda: torch.randn(16, 9).T,
+        lambda: torch.randn(1, 16).expand(9, 16),
+    ],
+)
+def test_any_token_count_and_layout(make):
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_tiled_and_exact(Mlp(bias=True), make(), chunk_tokens=4)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("trained", ["nothing", "gate_proj", "up_proj.bias", "down_proj.weight", "down_proj.bias"])
+def test_any_subset_of_the_weights_may_be_trained(trained):
+    mlp = Mlp(bias=True).double()
+    for name, parameter in mlp.named_parameters():
+        parameter.requires_grad_(name.startswith(trained))
+    assert_tiled_and_exact(mlp, torch.randn(10, 16).double(), chunk_tokens=4)
+
+
+@pytest.mark.usefixtures("either_product")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
+    mlp, x, upstream = Mlp(48, 128, bias=True), torch.randn(1024, 48), torch.randn(1024, 48).to(device, dtype)
+    mlp, x = (each.to(dtype).to(device, torch.float32 if autocast else dtype) for each in (mlp, x))
+    exact = exact_step(mlp, x, upstream)
+    untiled = step(mlp, x, upstream, dtype if autocast else None)
+    tiled = step(tile_mlp(copy.deepcopy(mlp), 16), x, upstream, dtype if autocast else None)
+    assert {name: t.dtype for name, t in tiled.items()} == {name: t.dtype for name, t in untiled.items()}
+    allowed = relative_errors(untiled, exact)
+    assert {name: error for name, error in relative_errors(tiled, exact).items() if error > 1.5 * allowed[name]} == {}
+
+
+@pytest.mark.usefixtures("either_product")
+def test_weights_that_span_several_uneven_tiles():
+    mlp, x, upstream = Mlp(1030, 1101).bfloat16(), torch.randn(9, 1030).bfloat16(), torch.randn(9, 1030).bfloat16()
+    errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 4), x, upstream), exact_step(mlp, x, upstream))
+    assert max(errors.values()) < torch.finfo(torch.bfloat16).eps
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("trained", [False, True])
+def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):
+    budget_bytes = 8 << 20
+    mlp = tile_mlp(Mlp(256, 1024).to(device, dtype).requires_grad_(trained), budget_bytes=budget_bytes)
+    x = torch.randn(3000, 256).to(device, dtype)
+    step(mlp, x, x)
+    mlp.zero_grad()
+    with track_peak(torch.device(device)) as reading:
+        results = step(mlp, x, x)
+    working_bytes = reading.peak_bytes - sum(tensor.nbytes for tensor in results.values())
+    assert budget_bytes / 2 < working_bytes <= budget_bytes
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_under_activation_checkpointing(reentrant):
+    mlp, x = Mlp().double(), torch.randn(10, 16).double().requires_grad_()
+    expected = step(mlp, x, torch.ones(10, 16))["x"]
+    checkpoint(tile_mlp(mlp, 4), x, use_reentrant=reentrant).sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+
+
+def test_the_output_may_be_changed_in_place():
+    mlp, x = Mlp(), torch.randn(2, 5, 16, requires_grad=True)
+    (expected,) = torch.autograd.grad(mlp(x).add_(x).square().sum(), x)
+    torch.testing.assert_close(torch.autograd.grad(tile_mlp(mlp, 4)(x).add_(x).square().sum(), x)[0], expected)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda mlp: pickle.loads(pickle.dumps(mlp))])
+def test_a_copy_is_tiled_over_its_own_weights(clone):
+    mlp, x = tile_mlp(Mlp(), 4), torch.randn(10, 16)
+    twin = clone(mlp)
+    nn.init.zeros_(twin.down_proj.weight)
+    assert list(twin.state_dict()) == list(Mlp().state_dict())
+    assert (twin(x).any(), mlp(x).any(), saved_bytes(twin, x)) == (False, True, 0)
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_new", "gelu_pytorch_tanh"])
+def test_the_mlp_of_transformers_is_recognised(activation):
+    from transformers.models.llama.modeling_llama import LlamaConfig, LlamaMLP
+
+    config = LlamaConfig(hidden_size=16, intermediate_size=40, num_attention_heads=2, hidden_act=activation)
+    assert_tiled_and_exact(LlamaMLP(config).double(), torch.randn(10, 16).double(), chunk_tokens=4)
+
+
+class Scaled(Mlp):
+    def forward(self, x):
+        return super().forward(x) * 0.5
+
+
+class Swapped(Mlp):
+    def forward(self, x):
+        return self.down_proj(self.gate_proj(x) * self.act_fn(self.up_proj(x)))
+
+
+def hooked():
+    mlp = Mlp()
+    mlp.up_proj.register_forward_hook(lambda _module, _inputs, output: output + 1)
+    return mlp
+
+
+@pytest.mark.parametrize("make", [Scaled, Swapped, hooked, lambda: Mlp(act_fn=nn.ReLU()), lambda: nn.Linear(16, 16)])
+def test_a_look_alike_keeps_its_own_arithmetic(make):
+    mlp, x = make(), torch.randn(10, 16)
+    expected = step(mlp, x, x)
+    torch.testing.assert_close(step(tile_mlp(mlp, 4), x, x), expected)
+
+
+def test_tiling_is_announced_once(caplog):
+    mlps = [tile_mlp(Mlp(), 13) for _ in range(3)]
+    with caplog.at_level(logging.INFO, "weighbridge"):
+        for mlp in mlps * 2:
+            mlp(torch.randn(20, 16))
+    assert caplog.messages == ["MLP tiling is on, in chunks of 13 tokens (fixed)."]
+
+
+def test_the_kernels_import_with_torch_alone():
+    script = "import sys, torch; old = {*sys.modules}; import weighbridge.engine.kernels; print(*{*sys.modules} - old)"
+    added = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {name.partition(".")[0] for name in added} - sys.stdlib_module_names - {"torch"} == {"weighbridge"}

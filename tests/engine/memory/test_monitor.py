@@ -1,0 +1,94 @@
+import pynvml
+import pytest
+import torch
+
+from support.fake_gpus import GIB, fail, install_cuda, install_nvml
+from weighbridge.engine.memory import system
+from weighbridge.engine.memory.monitor import Monitor
+
+
+def readings():
+    return {device.label: device for device in Monitor().sample().devices}
+
+
+@pytest.mark.parametrize("code", [pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED])
+def test_with_no_driver_there_is_ram_alone(code, monkeypatch):
+    install_nvml(monkeypatch, nvmlInit=fail(code))
+    install_cuda(monkeypatch, "")
+    before = readings()
+    ballast = b"x" * (200 << 20)
+    assert list(before) == ["RAM"]
+    assert readings()["RAM"].used_bytes - before["RAM"].used_bytes == pytest.approx(len(ballast), rel=0.1)
+
+
+def test_nvml_shows_every_gpu_and_process_when_torch_has_no_cuda(monkeypatch):
+    install_nvml(monkeypatch)
+    install_cuda(monkeypatch, "")
+    found = readings()
+    assert list(found) == ["GPU 0", "GPU 1", "RAM"]
+    h100 = found["GPU 1"]
+    assert (h100.used_bytes, h100.total_bytes, h100.device, h100.allocated_bytes) == (50 * GIB, 80 * GIB, None, None)
+    assert [(process.pid, process.used_bytes) for process in h100.processes] == [(1, 40 * GIB), (-7, None)]
+    assert h100.processes[1].name == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("visible_devices", "expected"),
+    [
+        (None, ["cuda:1", "cuda:0"]),
+        ("1", ["cuda:0", None]),
+        ("1,0", ["cuda:0", "cuda:1"]),
+        ("GPU-2222", [None, "cuda:0"]),
+    ],
+)
+def test_the_allocators_counters_land_on_the_right_gpu(visible_devices, expected, monkeypatch):
+    install_nvml(monkeypatch)
+    install_cuda(monkeypatch, visible_devices)
+    gpus = [readings()[label] for label in ("GPU 0", "GPU 1")]
+    assert [gpu.device for gpu in gpus] == expected
+    for gpu in gpus:
+        counters = (gpu.used_bytes // 4, gpu.used_bytes // 2) if gpu.device else (None, None)
+        assert (gpu.allocated_bytes, gpu.reserved_bytes) == counters
+
+
+def test_without_nvml_the_allocators_counters_remain(monkeypatch):
+    install_nvml(monkeypatch, nvmlInit=fail(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
+    install_cuda(monkeypatch, "0")
+    gpu = readings()["cuda:0"]
+    assert (gpu.used_bytes, gpu.reserved_bytes, gpu.total_bytes) == (None, 25 * GIB, 80 * GIB)
+
+
+def test_figures_that_the_driver_withholds_are_unknown(monkeypatch):
+    refusal = fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    install_nvml(monkeypatch, nvmlDeviceGetMemoryInfo=refusal, nvmlDeviceGetComputeRunningProcesses=refusal)
+    gpu = readings()["GPU 1"]
+    assert (gpu.name, gpu.used_bytes, gpu.processes) == ("NVIDIA H100", None, ())
+
+
+def test_apple_silicon_shows_the_mps_counters(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    for name, value in {
+        "current_allocated_memory": 3,
+        "driver_allocated_memory": 5,
+        "recommended_max_memory": 9,
+    }.items():
+        monkeypatch.setattr(torch.mps, name, lambda value=value: value)
+    gpu = readings()["MPS"]
+    assert (gpu.allocated_bytes, gpu.reserved_bytes, gpu.total_bytes) == (3, 5, 9)
+
+
+def test_a_containers_limit_bounds_the_available_ram(tmp_path):
+    for name, text in {"max": "1000\n", "current": "700\n", "stat": "anon 500\ninactive_file 150\n"}.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    assert system.available_bytes(tmp_path) == 450
+    (tmp_path / "memory.max").write_text("max\n")
+    assert system.available_bytes(tmp_path) > 1 << 20
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_real_gpu_shows_an_allocation():
+    held = torch.empty(GIB, dtype=torch.uint8, device="cuda:0")
+    (gpu,) = [device for device in readings().values() if device.device == "cuda:0"]
+    assert gpu.label.startswith("GPU")
+    assert held.nbytes <= gpu.allocated_bytes <= gpu.reserved_bytes <= gpu.used_bytes <= gpu.total_bytes

@@ -1,0 +1,54 @@
+import pytest
+
+from support.jobs import check, failure_of
+from weighbridge.engine import hub
+from weighbridge.engine.requests import Check
+
+
+@pytest.fixture
+def asked(monkeypatch, sample):
+    """What was asked of the Hub."""
+    calls = []
+
+    def download(repo_id, revision, *, config_only):
+        calls.append((repo_id, revision))
+        yield None
+        return sample / "model"
+
+    monkeypatch.setattr(hub, "download", download)
+    return calls
+
+
+@pytest.mark.parametrize(
+    "form", ["{}/", '"{}"', " '{}' ", "{}\n", "file://{}", "~/mön modèle", "mön modèle", "{}/x/.."]
+)
+def test_a_path_opens_as_people_type_or_paste_it(form, model, monkeypatch):
+    folder = model.rename(model.with_name("mön modèle"))
+    (folder / "x").mkdir()
+    monkeypatch.setenv("HOME", str(folder.parent))
+    monkeypatch.chdir(folder.parent)
+    report = check(form.format(folder))
+    assert (report.path, report.tensor_count, report.findings) == (str(folder), 75, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("org/name-1.5B", ("org/name-1.5B", None)),
+        ("gpt2", ("gpt2", None)),
+        ("hf://org/name", ("org/name", None)),
+        ("https://huggingface.co/org/name/", ("org/name", None)),
+        ("https://huggingface.co/org/name/tree/v2?x=1", ("org/name", "v2")),
+    ],
+)
+def test_hub_ids_and_links_go_to_the_hub(text, expected, asked):
+    assert check(text).name == expected[0]
+    assert asked == [expected]
+
+
+@pytest.mark.parametrize("text", ["runs/fnial", "./gone", "/no/such", "a/b/c", "model.safetensors", "", "x " * 500])
+def test_a_mistyped_path_is_not_sent_to_the_hub(text, asked, tmp_path, monkeypatch):
+    (tmp_path / "runs").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert failure_of(Check(text)).code == "cannot-open"
+    assert not asked

@@ -1,0 +1,63 @@
+"""Stand-ins for NVML and for torch's GPU counters, written from their documentation."""
+
+from types import SimpleNamespace
+
+import pynvml
+
+GIB = 1 << 30
+UUIDS = ["11111111-aaaa-bbbb-cccc-000000000000", "22222222-aaaa-bbbb-cccc-000000000000"]
+GPUS = [
+    SimpleNamespace(uuid=UUIDS[0], name="NVIDIA T4", used=1 * GIB, total=16 * GIB, processes={}),
+    SimpleNamespace(
+        uuid=UUIDS[1], name="NVIDIA H100", used=50 * GIB, total=80 * GIB, processes={-7: None, 1: 40 * GIB}
+    ),
+]
+
+
+def fail(code):
+    def call(*_):
+        raise pynvml.NVMLError(code)
+
+    return call
+
+
+def install_nvml(monkeypatch, **overrides):
+    """NVML lists every GPU in PCI order, and ignores CUDA_VISIBLE_DEVICES. The real module's names must exist."""
+    calls = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: len(GPUS),
+        "nvmlDeviceGetHandleByIndex": GPUS.__getitem__,
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu.uuid}",
+        "nvmlDeviceGetName": lambda gpu: gpu.name,
+        "nvmlDeviceGetMemoryInfo": lambda gpu: pynvml.c_nvmlMemory_t(gpu.total, gpu.total - gpu.used, gpu.used),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda _: [],
+        "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [
+            SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in gpu.processes.items()
+        ],
+    }
+    for name, call in (calls | overrides).items():
+        monkeypatch.setattr(pynvml, name, call)
+
+
+def install_cuda(monkeypatch, visible_devices=None):
+    """CUDA puts the fastest GPU first. CUDA_VISIBLE_DEVICES picks from that order, or by the start of a UUID."""
+    import torch
+
+    visible = fastest_first = GPUS[::-1]
+    if visible_devices is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible_devices)
+        visible = [
+            fastest_first[int(word)] if word.isdigit() else next(g for g in GPUS if f"GPU-{g.uuid}".startswith(word))
+            for word in filter(None, visible_devices.split(","))
+        ]
+    calls = {
+        "is_initialized": lambda: bool(visible),
+        "device_count": lambda: len(visible),
+        "get_device_properties": lambda n: SimpleNamespace(
+            uuid=visible[n].uuid, name=visible[n].name, total_memory=visible[n].total
+        ),
+        "memory_allocated": lambda n: visible[n].used // 4,
+        "memory_reserved": lambda n: visible[n].used // 2,
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(torch.cuda, name, call)

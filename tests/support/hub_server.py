@@ -1,0 +1,58 @@
+"""A stand-in for the Hub on the loopback address, serving one folder as `org/tiny`."""
+
+import hashlib
+import json
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlparse
+
+COMMIT = "a" * 40
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        files = {path.name: path for path in self.server.folder.iterdir()}
+        route = urlparse(self.path).path
+        if route.startswith("/api/models/org/tiny/tree/"):
+            entries = [{"type": "file", "path": n, "size": p.stat().st_size, "oid": COMMIT} for n, p in files.items()]
+            self._send(200, json.dumps(entries).encode())
+        elif route.startswith("/api/models/org/tiny"):
+            info = {"id": "org/tiny", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            self._send(200, json.dumps(info).encode())
+        elif route.startswith("/org/tiny/resolve/") and (name := route.rpartition("/")[2]) in files:
+            if self.command == "GET":
+                self.server.fetched.append(name)
+            self._send(200, files[name].read_bytes(), stall=self.server.stall and name.endswith(".safetensors"))
+        elif "/org/gated" in route:
+            self._send(403, b"", error="GatedRepo")
+        else:
+            self._send(404, b"", error="RepoNotFound")
+
+    do_HEAD = do_GET
+
+    def _send(self, status, body, *, error="", stall=False):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Error-Code", error)
+        self.end_headers()
+        if self.command == "GET":
+            time.sleep(10 if stall else 0)
+            with suppress(OSError):
+                self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serve(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.folder, server.fetched, server.stall = folder, [], False
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
