@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SAMPLE := build/sample
+XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
@@ -39,10 +40,11 @@ bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
 
 bench-window: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
-	xvfb-run -a -s "-screen 0 1400x900x24" $(BIN)/python tests/benchmarks/window.py
+	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
+	$(XVFB) $(BIN)/python tests/benchmarks/window.py
 
 screenshot: $(VENV)/.dev
-	xvfb-run -a -s "-screen 0 1400x900x24" $(BIN)/python scripts/screenshot.py docs/images
+	$(XVFB) $(BIN)/python scripts/screenshot.py docs/images
 
 $(VENV)/.torch:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

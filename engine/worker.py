@@ -97,6 +97,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the front end, which cancels in good order.
     with suppress(OSError):  # When memory runs out, Linux should pick us, not the window or the user's training.
         Path("/proc/self/oom_score_adj").write_text("800")
+    if sys.platform != "win32":
+        os.nice(5)  # With every core busy, the window still gets its turn at once.
     Worker(*_claim_pipes()).serve()
     sys.stderr.flush()
     os._exit(0)  # Tearing down torch takes a while and saves nothing.

@@ -51,7 +51,7 @@ class KernelsPanel(QWidget):
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         scroller.setWidget(holder(column(self.form, self.problem, None)))
         side = Card(column(label("Tiled MLP", "heading"), (scroller, 1), self.progress, self.run_button, spacing=6))
-        side.setFixedWidth(self.form.sizeHint().width() + 40)
+        side.setFixedWidth(38 * self.fontMetrics().averageCharWidth() + 36)
         self._snippet = holder(row((self.code, 1), self.copy_button))
         top = row((column(self.verdict, self.reason, spacing=2), 1), label("Budget"), self.budget)
         results = column(self.measured, (self.charts, 1), Card(column(top, self._snippet, spacing=6)), spacing=8)

@@ -31,19 +31,20 @@ def launch(paths: Sequence[str]) -> int:
 
 
 def show_window(app: "QApplication") -> "MainWindow":
+    gc.disable()  # Start-up makes little garbage, and a later collection need not walk what Qt and pyqtgraph define.
     from . import theme
     from .bridge import Engine
     from .main_window import MainWindow
 
-    theme.apply(app)
-    engine = Engine()
-    window = MainWindow(engine)
+    theme.apply_palette(app)
+    window = MainWindow(Engine())
+    theme.apply_style_sheet(window)
     window.show()
-    engine.start()
-    # The GUI thread waits this long for the interpreter each time that Qt calls into Python while events are
-    # being decoded; and a full collection should not walk everything that Qt and pyqtgraph have defined.
-    sys.setswitchinterval(0.0005)
+    window.engine.start()
     gc.freeze()
+    gc.enable()
+    # While events are being decoded, the GUI thread waits this long each time that Qt calls into Python.
+    sys.setswitchinterval(0.0005)
     return window
 
 

@@ -27,7 +27,7 @@ class _Chart(Card):
         self.curve = self.plot.plot(pen=charts.pen(colours.accent), antialias=True)
         self.dots = self.scatter(size=8, brush=colours.accent, pen=None, hoverable=True, tip=lambda x, y, data: data)
         self.ring = self.scatter(size=17, brush=None, pen=charts.pen(colours.ok))
-        self.baseline = self.line(colours.muted, "untiled", position=0.3)
+        self.baseline = self.line(colours.muted, "untiled", position=0.5)
         legend = charts.legend_label(*keys, (colours.ok, "○", "recommended"))
         self.fill(column(label(title, "heading"), legend, (self.plot, 1), spacing=2))
         self.plot.getAxis("left").setTicks([[]])
@@ -87,7 +87,7 @@ class SweepCharts(QWidget):
         self._out_of_memory_note = pg.TextItem("out of memory", colours.error, anchor=(1, 0))
         self._out_of_memory_note.hide()
         self.memory.plot.addItem(self._out_of_memory_note)
-        self.budget = self.memory.line(colours.warning, "↕ budget", position=0.65, movable=True)
+        self.budget = self.memory.line(colours.warning, "↕ budget", position=0.2, movable=True)
         self.budget.setHoverPen(charts.pen(colours.warning, 4))
         self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
         self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
@@ -107,7 +107,7 @@ class SweepCharts(QWidget):
         """With no budget, or one beyond the chart, the line waits at the top to be dragged."""
         _place(self.budget, min((budget_bytes or math.inf) / self._unit_bytes, self._top))
         self.budget.label.setFormat(
-            "↕ drag to set a budget" if budget_bytes is None else f"↕ {format_size(budget_bytes)}"
+            "↕ drag to set a budget" if budget_bytes is None else f"↕ budget {format_size(budget_bytes)}"
         )
         self.memory.show_choice(chunk_tokens)
         self.speed.show_choice(chunk_tokens)

@@ -53,7 +53,7 @@ class SweepForm(QWidget):
         if not (model.hidden and model.intermediate):
             self.source.setText(f"No MLP found in {inspection.name}")
             return
-        self.source.setText(f"Shapes of {inspection.name}")
+        self.source.setText(f"Shapes from “{inspection.name}”")
         self.hidden.setText(str(model.hidden))
         self.intermediate.setText(str(model.intermediate))
         self.activation.setCurrentText(model.activation or "silu")

@@ -6,7 +6,7 @@ from string import Template
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon, QPalette
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 _RESOURCES = files("weighbridge.resources")
 SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
@@ -63,7 +63,7 @@ _DARK = Colours(
 
 
 def colours() -> Colours:
-    """Those that `apply` chose."""
+    """Those that `apply_palette` chose."""
     return _DARK if QApplication.palette().window().color().lightness() < 128 else _LIGHT
 
 
@@ -77,7 +77,7 @@ def icon() -> QIcon:
     return QIcon(str(_RESOURCES / "icon.svg"))
 
 
-def apply(app: QApplication) -> None:
+def apply_palette(app: QApplication) -> None:
     chosen = _DARK if app.styleHints().colorScheme() == Qt.ColorScheme.Dark else _LIGHT
     palette = QPalette(QColor(chosen.surface), QColor(chosen.window))
     role = QPalette.ColorRole
@@ -92,6 +92,11 @@ def apply(app: QApplication) -> None:
             palette.setColor(each, QColor(colour))
     app.setStyle("Fusion")
     app.setPalette(palette)
-    sheet = Template((_RESOURCES / "style.qss").read_text(encoding="utf-8"))
-    app.setStyleSheet(sheet.substitute(asdict(chosen), resources=str(_RESOURCES).replace("\\", "/")))
     app.setWindowIcon(icon())
+
+
+def apply_style_sheet(window: QWidget) -> None:
+    """Do this last: under a style sheet, each widget is styled anew whenever it gets a new ancestor."""
+    sheet = Template((_RESOURCES / "style.qss").read_text(encoding="utf-8"))
+    window.setStyleSheet(sheet.substitute(asdict(colours()), resources=str(_RESOURCES).replace("\\", "/")))
+    window.ensurePolished()  # Hidden panels too, which would otherwise stall the window when first shown.

@@ -6,9 +6,7 @@ import sys
 import psutil
 import pytest
 
-from weighbridge.app.window import theme
-from weighbridge.app.window.bridge import Engine
-from weighbridge.app.window.main_window import MainWindow
+from weighbridge.app.window.launch import show_window
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +25,10 @@ def qapp_args():
 @pytest.fixture
 def window(qapp, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    theme.apply(qapp)
-    made = MainWindow(Engine())
+    made = show_window(qapp)
     qtbot.addWidget(made)
     with qtbot.waitExposed(made):
-        made.show()
-    made.engine.start()
+        pass
     yield made
     made.close()
     assert not [child for child in psutil.Process().children() if "weighbridge.engine.worker" in child.cmdline()]
