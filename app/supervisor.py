@@ -5,12 +5,12 @@ import queue
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from ..engine import protocol
-from ..engine.events import Cancelled, Ending, Event, Failed, WorkerLost
+from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
 from .worker_process import WORKER_COMMAND, WorkerProcess
@@ -20,10 +20,11 @@ CANCEL_GRACE_SECONDS = 0.6
 _STEADY_SECONDS = 2.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Queued:
     request: Request[Any]
     background: bool
+    doing: str = ""
 
 
 class Supervisor:
@@ -49,7 +50,7 @@ class Supervisor:
 
     def submit(self, request: Request[Any], *, background: bool = False) -> int:
         job = next(self._ids)
-        self._inbox.put(partial(self._jobs.__setitem__, job, _Queued(request, background)))
+        self._inbox.put(partial(self._queue, job, _Queued(request, background)))
         return job
 
     def cancel(self, job: int) -> None:
@@ -62,7 +63,7 @@ class Supervisor:
         if self._deadline is not None and time.monotonic() > self._deadline:
             self._end(self._running, Cancelled())
             self._replace_worker()
-            self._outbox.append((NO_JOB, WorkerLost(None)))
+            self._outbox.append((NO_JOB, WorkerLost(None, to_cancel=True)))
         self._schedule()
         events, self._outbox = self._outbox, []
         return events
@@ -82,6 +83,11 @@ class Supervisor:
         worker, self._worker, self._running = self._worker, None, NO_JOB
         if worker:
             worker.stop(patience_seconds)
+
+    def _queue(self, job: int, queued: _Queued) -> None:
+        if any(not other.background for other in self._jobs.values()):
+            self._outbox.append((job, Status("Waiting for an earlier job: cancel that one to go ahead")))
+        self._jobs[job] = queued
 
     def _schedule(self) -> None:
         if self._deadline is not None or not self._jobs:
@@ -110,6 +116,8 @@ class Supervisor:
     def _on_event(self, worker: WorkerProcess, job: int, event: Event) -> None:
         if worker is not self._worker or (job != NO_JOB and job not in self._jobs):
             return
+        if isinstance(event, Status | PartStarted):
+            self._jobs[job].doing = event.text if isinstance(event, Status) else event.file
         if isinstance(event, Ending):
             self._end(job, event)
         else:
@@ -121,6 +129,8 @@ class Supervisor:
             return
         finding, blamed = worker.cause_of_death().finding, self._running
         if blamed != NO_JOB:
+            if doing := self._jobs[blamed].doing:
+                finding = replace(finding, message=f"{finding.message} It had reached: {doing}.")
             self._end(blamed, Failed(finding) if self._deadline is None else Cancelled())
         self._outbox.append((NO_JOB, WorkerLost(finding if blamed == NO_JOB else None)))
         # One that dies of itself as it starts would do so again, so its successor waits for a job.

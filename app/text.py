@@ -1,5 +1,8 @@
 """Words that the window and the command line share."""
 
+from collections.abc import Iterable
+
+from ..engine.findings import Finding
 from ..engine.results import AdapterSettings, CheckReport, Inspection, NonFinite, SweepPoint, SweepSetup
 from ..engine.units import format_count, format_shape, format_size, plural
 
@@ -41,7 +44,9 @@ def bad_values(bad: NonFinite) -> str:
 
 def all_clear(report: CheckReport) -> str:
     tensors, scanned = plural(report.tensor_count, "tensor"), format_size(report.scanned_bytes)
-    return f"No errors in {tensors}, and no NaN or Inf in {scanned} of values."
+    warnings = sum(finding.severity == "warning" for finding in report.findings)
+    but = f" But see the {plural(warnings, 'warning')}." if warnings else ""
+    return f"No errors in {tensors}, and no NaN or Inf in {scanned} of values.{but}"
 
 
 def sweep_title(setup: SweepSetup) -> str:
@@ -52,13 +57,20 @@ def sweep_title(setup: SweepSetup) -> str:
     )
 
 
-def nothing_fits(budget_bytes: int | None) -> str:
-    room = "memory" if budget_bytes is None else format_size(budget_bytes)
-    return f"No chunk size fits in {room}. Use fewer tokens, or allow more memory."
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Each broken file has its own finding, for scripts. A reader wants those with one cause and remedy together."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.code, finding.remedy), []).append(finding)
+    return list(groups.values())
+
+
+def where(group: list[Finding]) -> str:
+    return plural(len(group), "file") if len(group) > 1 else printable(group[0].file or "")
 
 
 def against_untiled(point: SweepPoint, baseline: SweepPoint) -> str:
     if not (point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds):
-        return "untiled, it runs out of memory"
+        return "they fit where the untiled MLP does not"
     memory, speed = point.peak_bytes / baseline.peak_bytes, baseline.seconds / point.seconds
     return f"{memory:.2f}× the untiled memory, at {speed:.2f}× the speed"

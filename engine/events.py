@@ -144,6 +144,7 @@ class WorkerLost:
     """The worker is gone, and with it any loaded weights. `finding` is set when no job was there to take the blame."""
 
     finding: Finding | None
+    to_cancel: bool = False
 
 
 Ending = Done | Failed | Cancelled

@@ -29,7 +29,7 @@ def download(repo_id: str, revision: str | None, *, config_only: bool) -> Job[Pa
     except WeighbridgeError:
         raise
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        if cached := _cached_folder(repo_id, revision):
+        if (cached := _cached_folder(repo_id, revision)) and (config_only or _is_complete(cached)):
             return cached
         raise _explain(repo_id, error) from error
 
@@ -94,6 +94,12 @@ def _cached_folder(repo_id: str, revision: str | None) -> Path | None:
     return None
 
 
+def _is_complete(snapshot: Path) -> bool:
+    names = {path.name for path in snapshot.iterdir()}
+    weights = {name for name in names if not name.endswith(".json")}  # Numbered names then tell what is missing.
+    return any(names.issuperset(found.files) for found in find_sets(weights))
+
+
 def _explain(repo_id: str, error: Exception) -> WeighbridgeError:
     if isinstance(error, errors.GatedRepoError):
         return DownloadFailed(
@@ -109,7 +115,7 @@ def _explain(repo_id: str, error: Exception) -> WeighbridgeError:
             remedy="Check the spelling. For a private model, run `hf auth login`.",
         )
     return DownloadFailed(
-        f"{repo_id} is not a path on this machine, and the Hub could not be reached: {_gist(error)}",
+        f"{repo_id} is neither a path nor a finished download here, and the Hub is out of reach: {_gist(error)}",
         file=repo_id,
         remedy="Check the spelling and the connection.",
     )

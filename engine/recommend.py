@@ -1,29 +1,44 @@
-"""Picks a chunk size from a sweep. It needs no torch, so the window can ask again as the budget is dragged."""
+"""Advice from a sweep. It needs no torch, so the window can ask again as the budget is dragged."""
 
+import math
 from collections.abc import Iterable
 
-from .results import Recommendation, SweepPoint
+from .results import Hyperparameters, Recommendation, SweepPoint
 from .units import format_size
 
 IMPORT_LINE = "from weighbridge.engine.kernels import tile_mlp"
 _AS_FAST = 1.05
 
 
-def recommend(points: Iterable[SweepPoint], budget_bytes: int | None) -> Recommendation | None:
-    """Of the chunks that fit, the smallest that is within 5% of the fastest. None if none fits."""
-    fitting = [
-        (point.chunk_tokens, point.peak_bytes, point.seconds)
-        for point in points
-        if point.chunk_tokens and point.peak_bytes is not None and point.seconds is not None
-        if budget_bytes is None or point.peak_bytes <= budget_bytes
-    ]
+def recommend(baseline: SweepPoint, points: Iterable[SweepPoint], budget_bytes: int | None) -> Recommendation | None:
+    """Of the chunks that save memory and fit, the smallest that is as fast as the fastest, give or take the noise."""
+    most_bytes = min((baseline.peak_bytes or math.inf) - 1, budget_bytes or math.inf)
+    fitting = [point for point in points if point.peak_bytes and point.peak_bytes <= most_bytes]
     if not fitting:
         return None
-    fastest_seconds = min(seconds for _, _, seconds in fitting)
-    chunk_tokens, peak_bytes, _ = min(point for point in fitting if point[2] <= _AS_FAST * fastest_seconds)
+    fast_seconds = _AS_FAST * min(point.seconds or math.inf for point in fitting)
+    fast = (point for point in fitting if (point.seconds_min or math.inf) <= fast_seconds)
+    best = min(fast, key=lambda point: point.chunk_tokens or 0)
+    assert best.chunk_tokens and best.peak_bytes
     among = "" if budget_bytes is None else f" that fits in {format_size(budget_bytes)}"
     return Recommendation(
-        chunk_tokens,
-        f"It peaks at {format_size(peak_bytes)}, and is the smallest chunk within 5% of the fastest{among}.",
-        f"mlp = tile_mlp(mlp, chunk_tokens={chunk_tokens})",
+        best.chunk_tokens,
+        f"It peaks at {format_size(best.peak_bytes)}, and is the smallest chunk about as fast as the fastest{among}.",
+        f"mlp = tile_mlp(mlp, chunk_tokens={best.chunk_tokens})",
     )
+
+
+def why_none(baseline: SweepPoint, budget_bytes: int | None) -> str:
+    if baseline.peak_bytes and baseline.peak_bytes <= (budget_bytes or math.inf):
+        return "Tiling saves no memory at this size. It pays with more tokens."
+    room = "memory" if budget_bytes is None else format_size(budget_bytes)
+    return f"No chunk size fits in {room}. Use fewer tokens, or allow more memory."
+
+
+def mlp_caveat(model: Hyperparameters) -> str | None:
+    """Where a sweep at this model's shapes is not a sweep of this model's MLP."""
+    if model.gated is False:
+        return "This model's MLP has no gate. The sweep measures a gated one of the same widths."
+    if unknown := [name for name in ("activation", "dtype") if getattr(model, name) is None]:
+        return f"The model's {' and '.join(unknown)} could not be taken over, so the sweep uses the default."
+    return None

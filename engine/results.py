@@ -42,6 +42,7 @@ class Hyperparameters:
     intermediate: int | None = None
     heads: int | None = None
     vocabulary: int | None = None
+    gated: bool | None = None
     activation: Activation | None = None
     dtype: str | None = None
 
@@ -166,6 +167,7 @@ class SweepReport:
     points: tuple[SweepPoint, ...]
     budget_bytes: int | None
     recommended: Recommendation | None
+    findings: tuple[Finding, ...] = ()
 
 
 Result = Inspection | CheckReport | Resident | DeviceList | SamplePaths | SweepReport

@@ -11,10 +11,11 @@ from rich.console import Console
 
 from ...engine import requests, units
 from ...engine.events import Event, TensorsListed
-from ...engine.findings import has_error
+from ...engine.findings import Finding, has_error
 from ...engine.results import Activation, TensorInfo
+from ..sweep_record import SweepRecord
 from . import tables
-from .runner import print_json, run
+from .runner import attempt, fail, print_json, run
 
 _T = TypeVar("_T")
 
@@ -145,8 +146,12 @@ def sweep(
         repeats=repeats,
         budget_bytes=budget,
     )
-    report = run(request, as_json=as_json)
+    record = SweepRecord()
+    report = attempt(request, record.take)
+    if isinstance(report, Finding):
+        report = record.cut_short_by(report) or fail(report, as_json=as_json)
     if as_json:
         print_json(report)
     else:
         tables.sweep(Console(), report)
+    raise typer.Exit(int(has_error(report.findings)))

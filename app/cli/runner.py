@@ -17,10 +17,18 @@ from ..supervisor import Supervisor
 from . import tables
 from .progress import ProgressBars
 
+Listener = Callable[[Event], None]
 _INTERRUPTED = 130
 
 
-def run(request: Request[ResultT], *, as_json: bool, on_event: Callable[[Event], None] | None = None) -> ResultT:
+def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None = None) -> ResultT:
+    ending = attempt(request, on_event)
+    if isinstance(ending, Finding):
+        fail(ending, as_json=as_json)
+    return ending
+
+
+def attempt(request: Request[ResultT], on_event: Listener | None) -> ResultT | Finding:
     supervisor = Supervisor()
     job = supervisor.submit(request)
     previous_handler = signal.signal(signal.SIGINT, lambda *_: supervisor.cancel(job))
@@ -33,12 +41,10 @@ def run(request: Request[ResultT], *, as_json: bool, on_event: Callable[[Event],
     if isinstance(ending, Cancelled):
         print("Cancelled.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED)
-    if isinstance(ending, Failed):
-        _fail(ending.finding, as_json=as_json)
-    return cast(ResultT, ending.result)
+    return ending.finding if isinstance(ending, Failed) else cast(ResultT, ending.result)
 
 
-def _follow(supervisor: Supervisor, *listeners: Callable[[Event], None] | None) -> Done | Failed | Cancelled:
+def _follow(supervisor: Supervisor, *listeners: Listener | None) -> Done | Failed | Cancelled:
     while True:
         for _, event in supervisor.poll(0.05):
             if isinstance(event, Done | Failed | Cancelled):
@@ -47,7 +53,7 @@ def _follow(supervisor: Supervisor, *listeners: Callable[[Event], None] | None) 
                 listener(event)
 
 
-def _fail(finding: Finding, *, as_json: bool) -> NoReturn:
+def fail(finding: Finding, *, as_json: bool) -> NoReturn:
     if as_json:
         print_json({"findings": [finding]})
     else:

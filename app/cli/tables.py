@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ...engine.findings import Finding, has_error
-from ...engine.recommend import IMPORT_LINE
+from ...engine.recommend import IMPORT_LINE, why_none
 from ...engine.results import CheckReport, Inspection, SamplePaths, SweepPoint, SweepReport, TensorInfo
 from ...engine.units import format_shape, format_size, plural
 from .. import text
@@ -38,14 +38,16 @@ def _table(
 
 
 def findings(console: Console, found: Iterable[Finding]) -> None:
-    for finding in found:
+    for group in text.grouped(found):
+        finding = group[0]
         heading = Text.assemble(
             (finding.severity, _SEVERITY_STYLES[finding.severity]),
             (f"  {finding.code}", "bold"),
-            f"  {text.printable(finding.file)}" if finding.file else "",
+            f"  {text.where(group)}".rstrip(),
         )
         console.print(heading, soft_wrap=True)
-        _line(console, f"  {finding.message}")
+        for each in group:
+            _line(console, f"  {each.message}")
         _line(console, f"  {finding.remedy}", "italic")
 
 
@@ -107,8 +109,11 @@ def sweep(console: Console, report: SweepReport) -> None:
     headers = ("Chunk", "Peak", "Predicted", "Tokens/s", "Spread", "Memory", "Speed", "")
     _table(console, headers, map(row, (baseline, *report.points)), right=range(7))
     _line(console)
+    findings(console, report.findings)
+    if has_error(report.findings):
+        return
     if advice is None:
-        _line(console, text.nothing_fits(report.budget_bytes), "bold yellow")
+        _line(console, why_none(baseline, report.budget_bytes), "bold yellow")
         return
     _line(console, f"Use chunks of {plural(advice.chunk_tokens, 'token')}. {advice.reason}")
     _line(console)

@@ -11,7 +11,7 @@ from .. import text
 from . import theme
 from .widgets import Card, as_html, button, column, row
 
-_MOST_SHOWN = 30
+_MOST_SHOWN, _MOST_FILES = 30, 4
 _MOST_CHARACTERS = 2000
 
 
@@ -34,9 +34,7 @@ class FindingsView(QTextBrowser):
         """`verdict` is a severity and a sentence, to stand first."""
         self._linked = bad[:_MOST_SHOWN]
         blocks = [_heading(*verdict)] if verdict else []
-        blocks += map(_finding, findings[:_MOST_SHOWN])
-        if len(findings) > _MOST_SHOWN:
-            blocks.append(f"And {len(findings) - _MOST_SHOWN:,} more: <code>weighbridge check</code> lists them all.")
+        blocks += map(_group, text.grouped(findings))
         blocks += (
             f"<a href='#{number}' style='text-decoration:none'>{as_html(each.tensor[:_MOST_CHARACTERS])}</a>"
             f"<br>{text.bad_values(each)}"
@@ -61,12 +59,16 @@ def _heading(severity: str, words: str) -> str:
     return f"<b style='color:{theme.colours().of(severity)}'>{theme.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
 
 
-def _finding(finding: Finding) -> str:
-    where = " · ".join(filter(None, (finding.code, finding.file)))
+def _group(group: list[Finding]) -> str:
+    first = group[0]
+    where = " · ".join(filter(None, (first.code, text.where(group))))
+    lines = [as_html(finding.message[:_MOST_CHARACTERS]) for finding in group[:_MOST_FILES]]
+    if len(group) > _MOST_FILES:
+        lines.append(f"And {len(group) - _MOST_FILES:,} more: <code>weighbridge check</code> lists them all.")
     return (
-        f"{_heading(finding.severity, finding.severity.capitalize())}&nbsp;&nbsp;"
+        f"{_heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
         f"<span style='color:{theme.colours().muted}'>{as_html(where)}</span><br>"
-        f"{as_html(finding.message[:_MOST_CHARACTERS])}<br>→ {as_html(finding.remedy)}"
+        f"{'<br>'.join(lines)}<br>→ {as_html(first.remedy)}"
     )
 
 

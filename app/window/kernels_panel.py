@@ -6,11 +6,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QScrollArea, QWidget
 
-from ...engine.events import PointMeasured, SweepPlanned
-from ...engine.recommend import IMPORT_LINE, recommend
-from ...engine.results import Recommendation, SweepPoint
+from ...engine.events import PointMeasured
+from ...engine.recommend import IMPORT_LINE, recommend, why_none
+from ...engine.results import Recommendation
 from ...engine.units import format_size, parse_size, plural
 from .. import text
+from ..sweep_record import SweepRecord
 from .bridge import Engine
 from .findings_view import Tell
 from .progress_view import ProgressView
@@ -23,10 +24,8 @@ class KernelsPanel(QWidget):
     def __init__(self, engine: Engine, tell: Tell) -> None:
         super().__init__()
         self._engine, self._tell = engine, tell
-        self.baseline: SweepPoint | None = None
-        self.points: dict[int, SweepPoint] = {}
+        self.record = SweepRecord()
         self.advice: Recommendation | None = None
-        self._plan: SweepPlanned | None = None
 
         self.form, self.charts, self.progress = SweepForm(engine), SweepCharts(), ProgressView(parts=False)
         self.run_button, self.problem = button("Run sweep", self._run, "primary"), label(role="error", wrap=True)
@@ -70,47 +69,42 @@ class KernelsPanel(QWidget):
         self.progress.follow(job, "Sweeping")
         self.progress.show()
         self.run_button.setEnabled(False)
-        job.sweep_planned.connect(self._on_plan)
-        job.point_measured.connect(self._on_point)
+        record = SweepRecord()
+        job.sweep_planned.connect(lambda plan: record.take(plan))
+        job.point_measured.connect(lambda event: self._on_point(record, event))
         job.ended.connect(lambda: self.run_button.setEnabled(True))
         job.failed.connect(self._tell)
 
-    def _on_plan(self, plan: SweepPlanned) -> None:
+    def _on_point(self, record: SweepRecord, event: PointMeasured) -> None:
         """The last sweep's results stay until this one has something to put in their place."""
-        self._plan = plan
-
-    def _on_point(self, event: PointMeasured) -> None:
-        if self._plan:
-            self.baseline, self.points = None, {}
-            self.charts.plan(self._plan)
-            self.measured.setText(text.sweep_title(self._plan.setup))
+        if record is not self.record and record.plan:
+            self.record = record
+            self.charts.plan(record.plan)
+            self.measured.setText(text.sweep_title(record.plan.setup))
             self.measured.show()
-            self._plan = None
-        if event.point.chunk_tokens is None:
-            self.baseline = event.point
-        else:
-            self.points[event.point.chunk_tokens] = event.point
-        self.charts.show_points(self.baseline, list(self.points.values()))
+        record.take(event)
+        self.charts.show_points(record.baseline, list(record.points.values()))
         self._advise()
 
     def _advise(self) -> None:
-        if self.baseline is None:
+        baseline, points = self.record.baseline, self.record.points
+        if baseline is None:
             return
         budget_bytes = None
         with suppress(ValueError):
             budget_bytes = self.budget.value()
-        self.advice = advice = recommend(self.points.values(), budget_bytes)
+        self.advice = advice = recommend(baseline, points.values(), budget_bytes)
         self.charts.show_choice(budget_bytes, advice.chunk_tokens if advice else None)
         self._snippet.show()
         self.copy_button.setEnabled(advice is not None)
         self.code.setText(advice.python if advice else "")
         if advice:
-            comparison = text.against_untiled(self.points[advice.chunk_tokens], self.baseline)
+            comparison = text.against_untiled(points[advice.chunk_tokens], baseline)
             self.verdict.setText(f"Use chunks of {plural(advice.chunk_tokens, 'token')}: {comparison}")
             self.reason.setText(advice.reason)
         else:
-            self.verdict.setText("No chunk size fits" if self.points else "Measuring…")
-            self.reason.setText(text.nothing_fits(budget_bytes) if self.points else "")
+            self.verdict.setText("No chunk size to recommend" if points else "No chunk size measured yet")
+            self.reason.setText(why_none(baseline, budget_bytes) if points else "")
 
     def _copy(self) -> None:
         QGuiApplication.clipboard().setText(f"{IMPORT_LINE}\n\n{self.code.text()}\n")

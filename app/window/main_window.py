@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from PySide6.QtCore import QMimeData, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QMainWindow, QTabWidget, QWidget
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QMainWindow, QScrollArea, QTabWidget, QWidget
 
 from ...engine.events import WorkerLost
 from ...engine.findings import has_error
@@ -61,7 +61,9 @@ class MainWindow(QMainWindow):
     def _lay_out(self) -> None:
         choosers = (button("Open folder…", self._choose_folder), self.open_file_button)
         top = row(*choosers, (self.address, 1), button("Open", self._open_address))
-        body = column(top, self.notice, self.opener, (self.tabs, 1), self.memory)
+        scroller = QScrollArea(widgetResizable=True)  # On a small screen the panels give way, never the memory strip.
+        scroller.setWidget(self.tabs)
+        body = column(top, self.notice, self.opener, (scroller, 1), self.memory)
         body.setContentsMargins(12, 10, 12, 12)
         self.setCentralWidget(holder(body))
         self.resize(self.screen().availableSize().boundedTo(QSize(1280, 840)))

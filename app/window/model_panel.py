@@ -2,6 +2,8 @@
 
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
+from ...engine.events import WorkerLost
+from ...engine.findings import Finding
 from ...engine.requests import Load, Unload
 from ...engine.results import Inspection, Resident
 from ...engine.units import format_size
@@ -63,8 +65,11 @@ class ModelPanel(CheckpointPanel):
         job.ended.connect(lambda: self._show_resident(Resident()))
         job.ended.connect(self._show_current_progress)
 
-    def _on_worker_lost(self) -> None:
+    def _on_worker_lost(self, event: WorkerLost) -> None:
         if self.resident.device:
+            if event.to_cancel:
+                message = "The engine was restarted to stop that job at once, which unloaded the weights."
+                self._tell(Finding("note", "engine-restarted", None, message, "Press Load to have them back."))
             self._show_resident(Resident())
             self._show_current_progress()
             self.residence.setText("Unloaded, as the engine was restarted")

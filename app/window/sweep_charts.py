@@ -29,6 +29,7 @@ class _Chart(Card):
         self.ring = self.scatter(size=17, brush=None, pen=charts.pen(colours.ok))
         self.baseline = self.line(colours.muted, "untiled", position=0.5)
         legend = charts.legend_label(*keys, (colours.ok, "○", "recommended"))
+        self.plot.setMinimumHeight(190)
         self.fill(column(label(title, "heading"), legend, (self.plot, 1), spacing=2))
         self.plot.getAxis("left").setTicks([[]])
         self.plan([1 << n for n in range(5, 13)])
@@ -87,7 +88,7 @@ class SweepCharts(QWidget):
         self._out_of_memory_note = pg.TextItem("out of memory", colours.error, anchor=(1, 0))
         self._out_of_memory_note.hide()
         self.memory.plot.addItem(self._out_of_memory_note)
-        self.budget = self.memory.line(colours.warning, "↕ budget", position=0.2, movable=True)
+        self.budget = self.memory.line(colours.warning, "↕ budget", position=0.22, movable=True)
         self.budget.setHoverPen(charts.pen(colours.warning, 4))
         self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
         self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
@@ -107,7 +108,7 @@ class SweepCharts(QWidget):
         """With no budget, or one beyond the chart, the line waits at the top to be dragged."""
         _place(self.budget, min((budget_bytes or math.inf) / self._unit_bytes, self._top))
         self.budget.label.setFormat(
-            "↕ drag to set a budget" if budget_bytes is None else f"↕ budget {format_size(budget_bytes)}"
+            "↕ drag for a budget" if budget_bytes is None else f"↕ budget {format_size(budget_bytes)}"
         )
         self.memory.show_choice(chunk_tokens)
         self.speed.show_choice(chunk_tokens)
@@ -125,9 +126,13 @@ class SweepCharts(QWidget):
         tips = [f"{format_size(p.peak_bytes or 0)}, predicted {format_size(p.predicted_bytes)}" for p in measured]
         self.memory.show_values(measured, [peak / self._unit_bytes for peak in peaks], tips)
         self.predicted.setData(_positions(measured), [point.predicted_bytes / self._unit_bytes for point in measured])
-        _place(
-            self.memory.baseline, baseline.peak_bytes / self._unit_bytes if baseline and baseline.peak_bytes else None
-        )
+        untiled, words = None, "untiled"
+        if baseline and baseline.peak_bytes:
+            untiled = baseline.peak_bytes / self._unit_bytes
+        elif baseline:
+            untiled, words = 0.8 * self._top, f"↑ untiled: out of memory, needs {format_size(baseline.predicted_bytes)}"
+        _place(self.memory.baseline, untiled)
+        self.memory.baseline.label.setFormat(words)
 
         failed = [point for point in points if point.out_of_memory]
         tips = [f"Out of memory: it needs about {format_size(point.predicted_bytes)}" for point in failed]

@@ -5,12 +5,13 @@ from typing import get_args
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFormLayout, QSizePolicy, QWidget
 
+from ...engine.recommend import mlp_caveat
 from ...engine.requests import DEFAULT_HIDDEN, DEFAULT_INTERMEDIATE, Sweep
 from ...engine.results import Activation, Inspection
 from ...engine.units import DTYPES, parse_count
 from .bridge import Engine
 from .device_box import DeviceBox
-from .widgets import ElidedLabel, QuantityEdit
+from .widgets import ElidedLabel, QuantityEdit, label
 
 
 def _choice(*options: tuple[str, object]) -> QComboBox:
@@ -27,6 +28,7 @@ class SweepForm(QWidget):
         super().__init__()
         self.source = ElidedLabel("muted")
         self.source.setText("Type the shapes, or open a model")
+        self.caveat = label(role="muted", wrap=True)
         self.tokens = QuantityEdit(parse_count, "4096")
         self.hidden = QuantityEdit(parse_count, str(DEFAULT_HIDDEN))
         self.intermediate = QuantityEdit(parse_count, str(DEFAULT_INTERMEDIATE))
@@ -43,6 +45,7 @@ class SweepForm(QWidget):
         form.addRow(self.source)
         for name, field in (*self._counts.items(), *choices.items(), ("Device", self.device_box)):
             form.addRow(name, field)
+        form.addRow(self.caveat)
         for field in self._counts.values():
             field.returnPressed.connect(self.submitted)
         for field in (self.hidden, self.intermediate):
@@ -54,6 +57,7 @@ class SweepForm(QWidget):
             self.source.setText(f"No MLP found in {inspection.name}")
             return
         self.source.setText(f"Shapes from “{inspection.name}”")
+        self.caveat.setText(mlp_caveat(model) or "")
         self.hidden.setText(str(model.hidden))
         self.intermediate.setText(str(model.intermediate))
         self.activation.setCurrentText(model.activation or "silu")

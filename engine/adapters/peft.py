@@ -30,7 +30,7 @@ def recognise(checkpoint: Checkpoint) -> Checkpoint:
 def _config_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
     already_reported = any(finding.file == ADAPTER_CONFIG for finding in checkpoint.findings)
     is_peft = any(name.startswith("base_model.") for name in names)
-    if is_peft and not already_reported and "peft_type" not in checkpoint.config:
+    if is_peft and not already_reported and not settings(checkpoint.config).method:
         yield Finding(
             "error",
             "config-missing",

@@ -14,18 +14,21 @@ from ..units import plural, some_of
 from . import hyperparameters
 from .formats import read_file
 from .json_files import read_object
-from .layout import ADAPTER_CONFIG, MODEL_CONFIG, WeightSet, default_set, find_sets, weight_map
+from .layout import ADAPTER_CONFIG, MODEL_CONFIG, WeightSet, default_set, find_sets, is_companion, weight_map
+from .loader_findings import loader_findings
 from .stored import Checkpoint, Part
 
 
 def open_checkpoint(path: Path) -> Job[Checkpoint]:
     """Read every header. A part that cannot be read becomes a finding, so that one run reports them all."""
     # Links are not resolved: in the Hub cache, a part's siblings lie beside the link and not beside its target.
-    whole_folder = path.is_dir() or path.name in (MODEL_CONFIG, ADAPTER_CONFIG)
+    whole_folder = path.is_dir() or is_companion(path.name)
     folder = path if path.is_dir() else path.parent
     with reading(folder):
         names = {entry.name for entry in folder.iterdir()}
     sets = find_sets(names)
+    if path.name == MODEL_CONFIG:  # A folder can hold both a model and an adapter.
+        sets.sort(key=lambda found: found.entry.startswith("adapter_model"))
     if whole_folder and not sets:
         raise _no_weights(folder, names)
     chosen = default_set(sets) if whole_folder else _set_holding(path, sets)
@@ -41,10 +44,18 @@ def open_checkpoint(path: Path) -> Job[Checkpoint]:
     mapping = _read_index(folder, chosen, findings)
     files = sorted(set(mapping.values()), key=lambda name: (len(name), name)) or list(chosen.files)
     parts = yield from _read_parts([folder / file for file in files], findings)
-    findings += _set_findings(chosen, mapping, parts, has_config=MODEL_CONFIG in names)
+    findings += _set_findings(chosen, mapping, parts)
+    if not any(finding.file in (MODEL_CONFIG, ADAPTER_CONFIG) for finding in findings):
+        findings += loader_findings(chosen, kind, config, names)
     if whole_folder:
         findings += _other_sets(chosen, files, sets)
-    return Checkpoint(folder if whole_folder else path, kind, config, parts, tuple(findings))
+    return Checkpoint(
+        folder if whole_folder and chosen == default_set(find_sets(names)) else path,
+        kind,
+        config,
+        parts,
+        tuple(findings),
+    )
 
 
 def _set_holding(path: Path, sets: list[WeightSet]) -> WeightSet:
@@ -120,9 +131,7 @@ def _size_bytes(path: Path) -> int:
         return 0  # Reading the part says why.
 
 
-def _set_findings(
-    chosen: WeightSet, mapping: dict[str, str], parts: tuple[Part, ...], *, has_config: bool
-) -> Iterator[Finding]:
+def _set_findings(chosen: WeightSet, mapping: dict[str, str], parts: tuple[Part, ...]) -> Iterator[Finding]:
     stored = {tensor.name for part in parts for tensor in part.tensors}
     unread = {part.path.name for part in parts if part.fault}
     if lost := [name for name, file in mapping.items() if name not in stored and Path(file).name not in unread]:
@@ -137,9 +146,6 @@ def _set_findings(
     elif not stored and not unread:
         message = f"{chosen.entry} holds no tensors."
         yield Finding("error", "no-tensors", chosen.entry, message, "Export it again from the training checkpoint.")
-    if chosen.numbered and has_config:
-        message = "These parts have no index, so transformers will not find them."
-        yield Finding("warning", "index-missing", chosen.entry, message, "Download or copy the .index.json file too.")
 
 
 def _other_sets(chosen: WeightSet, files: list[str], sets: list[WeightSet]) -> Iterator[Finding]:

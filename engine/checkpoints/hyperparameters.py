@@ -1,13 +1,15 @@
 """A model's main sizes, under the various names that configs give them."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..results import Activation, Hyperparameters
-from ..units import parse_dtype
+from ..units import DTYPES, parse_dtype
 from .stored import Checkpoint
 
+_GATE = re.compile(r"gate|\.wi_0\.|\.w3\.")
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
@@ -33,11 +35,13 @@ def from_config(config: dict[str, Any]) -> Hyperparameters:
     dtype = None
     with suppress(ValueError):
         dtype = parse_dtype(text("dtype", "torch_dtype"))
+    implied_intermediate = 4 * (size("n_embd") or 0) or None  # GPT-2 and its kin leave n_inner null.
     return Hyperparameters(
         architecture=architecture or None,
         layers=size("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
         hidden=size("hidden_size", "n_embd", "d_model", "dim"),
-        intermediate=size("intermediate_size", "n_inner", "d_ff", "ffn_dim", "ffn_hidden_size", "hidden_dim"),
+        intermediate=size("intermediate_size", "n_inner", "d_ff", "ffn_dim", "ffn_hidden_size", "hidden_dim")
+        or implied_intermediate,
         heads=size("num_attention_heads", "n_head", "n_heads", "num_heads"),
         vocabulary=size("vocab_size"),
         activation=_ACTIVATIONS.get(text("hidden_activation", "hidden_act", "activation_function", "dense_act_fn")),
@@ -46,21 +50,22 @@ def from_config(config: dict[str, Any]) -> Hyperparameters:
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Hyperparameters:
-    """The config's figures. Where it is silent on the MLP, the first MLP weight speaks."""
-    known = from_config(checkpoint.config) if checkpoint.kind == "model" else Hyperparameters()
-    weights = (
-        tensor
-        for part in checkpoint.parts
-        for tensor in part.tensors
-        if tensor.name.endswith(("gate_proj.weight", "mlp.c_fc.weight")) and len(tensor.shape) == 2
+    """The config's figures. Where it is silent, the tensors speak."""
+    if checkpoint.kind != "model":
+        return Hyperparameters()
+    known = from_config(checkpoint.config)
+    tensors = [tensor for part in checkpoint.parts for tensor in part.tensors]
+    # A quantised weight's stored shape and type are not the layer's.
+    matrices = [tensor for tensor in tensors if len(tensor.shape) == 2 and tensor.dtype.name in DTYPES]
+    if not matrices:
+        return known
+    known = replace(
+        known,
+        gated=any(_GATE.search(tensor.name) for tensor in tensors),
+        dtype=known.dtype or max(matrices, key=lambda tensor: tensor.elements).dtype.name,
     )
-    for weight in weights:
-        with suppress(ValueError):  # A quantised weight's stored shape is not the layer's.
+    for weight in matrices:
+        if weight.name.endswith(("gate_proj.weight", "mlp.c_fc.weight")):
             intermediate, hidden = weight.shape[::-1] if "c_fc" in weight.name else weight.shape  # Conv1D is [in, out].
-            return replace(
-                known,
-                dtype=known.dtype or parse_dtype(weight.dtype.name),
-                hidden=known.hidden or hidden,
-                intermediate=known.intermediate or intermediate,
-            )
+            return replace(known, hidden=known.hidden or hidden, intermediate=known.intermediate or intermediate)
     return known

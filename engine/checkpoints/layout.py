@@ -13,7 +13,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 
 # The order in which PEFT and transformers look.
-_PRECEDENCE = (
+STANDARD_NAMES = (
     "adapter_model.safetensors",
     "adapter_model.bin",
     "model.safetensors",
@@ -40,6 +40,11 @@ class WeightSet:
         return self.index or self.files[0]
 
 
+def is_companion(name: str) -> bool:
+    """A config, a tokenizer or a README, which stands for the folder that it is in."""
+    return name.endswith((".json", ".md", ".txt", ".model", ".jinja")) and not _INDEX.fullmatch(name)
+
+
 def find_sets(names: Collection[str]) -> list[WeightSet]:
     """The separate sets among a folder's files. The one that a loader would take comes first."""
     visible = sorted(name for name in names if not name.startswith("."))
@@ -62,7 +67,7 @@ def find_sets(names: Collection[str]) -> list[WeightSet]:
     sets += [WeightSet((name,)) for name in singles]
 
     def precedence(found: WeightSet) -> tuple[int, bool]:
-        rank = _PRECEDENCE.index(found.entry) if found.entry in _PRECEDENCE else len(_PRECEDENCE)
+        rank = STANDARD_NAMES.index(found.entry) if found.entry in STANDARD_NAMES else len(STANDARD_NAMES)
         return rank, ".safetensors" not in found.entry
 
     return sorted(sets, key=precedence)
@@ -71,7 +76,7 @@ def find_sets(names: Collection[str]) -> list[WeightSet]:
 def default_set(sets: list[WeightSet]) -> WeightSet:
     """What opening the folder means. Where no loader has a preference, loose files of one type are bare shards."""
     first = sets[0]
-    if first.index or first.numbered or first.entry in _PRECEDENCE:
+    if first.index or first.numbered or first.entry in STANDARD_NAMES:
         return first
     suffix = PurePath(first.entry).suffix
     return WeightSet(tuple(found.entry for found in sets if not found.numbered and found.entry.endswith(suffix)))

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 import torch
 
@@ -13,9 +12,10 @@ from ..checkpoints.json_files import read_object
 from ..checkpoints.layout import MODEL_CONFIG
 from ..errors import BadRequest, OutOfMemory, PartMissing
 from ..events import Job, PointMeasured, Status, SweepPlanned
+from ..findings import Finding
 from ..kernels.chunks import auto_tokens
 from ..memory import devices
-from ..recommend import recommend
+from ..recommend import mlp_caveat, recommend
 from ..requests import DEFAULT_HIDDEN, DEFAULT_INTERMEDIATE, Sweep
 from ..results import Hyperparameters, SweepPoint, SweepReport, SweepSetup
 from ..sources import locate
@@ -29,7 +29,8 @@ _SMALLEST_CHUNK_TOKENS = 32
 
 
 def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
-    setup = yield from _set_up(request)
+    model = yield from _model_shapes(request)
+    setup = _set_up(request, model)
     chunks = sorted({min(chunk, setup.tokens) for chunk in request.chunks_tokens} or default_chunks(setup))
     yield SweepPlanned(setup, tuple(chunks))
     device = torch.device(setup.device.id)
@@ -37,7 +38,10 @@ def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
         baseline, *tiled = yield from _measure(MlpSubject(setup), device, chunks, request.repeats)
     finally:
         devices.release()
-    return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, recommend(tiled, request.budget_bytes))
+    caveat = mlp_caveat(model)
+    notes = (Finding("note", "assumed-shapes", None, caveat, "Take the figures as a guide."),) if caveat else ()
+    advice = recommend(baseline, tiled, request.budget_bytes)
+    return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, advice, notes)
 
 
 def default_chunks(setup: SweepSetup) -> set[int]:
@@ -49,26 +53,22 @@ def default_chunks(setup: SweepSetup) -> set[int]:
     return set(nearest_first[:_MOST_POINTS])
 
 
-def _set_up(request: Sweep) -> Job[SweepSetup]:
-    model = Hyperparameters(hidden=DEFAULT_HIDDEN, intermediate=DEFAULT_INTERMEDIATE)
-    if request.path is not None:
-        source = yield from locate(request.path, config_only=True)
-        model = yield from _model_shapes(source.path)
-    hidden, intermediate = request.hidden or model.hidden, request.intermediate or model.intermediate
+def _set_up(request: Sweep, model: Hyperparameters) -> SweepSetup:
+    hidden, intermediate = model.hidden, model.intermediate
     if not hidden or not intermediate:
         raise BadRequest(
             f"The widths of the MLP could not be found in {request.path}.",
             file=request.path,
-            remedy="Give a model that has a config.json, or give --hidden and --intermediate.",
+            remedy="Give a model with a config.json (for an adapter, its base), or --hidden and --intermediate.",
         )
-    device, dtype = devices.choose(request.device), request.dtype or model.dtype or "bfloat16"
+    device, dtype = devices.choose(request.device), model.dtype or "bfloat16"
     auto = auto_tokens(hidden * intermediate, getattr(torch, dtype), torch.device(device.id).type)
     return SweepSetup(
         kernel="mlp",
         tokens=request.tokens,
         hidden=hidden,
         intermediate=intermediate,
-        activation=request.activation or model.activation or "silu",
+        activation=model.activation or "silu",
         dtype=dtype,
         trained=request.trained,
         device=device,
@@ -76,14 +76,25 @@ def _set_up(request: Sweep) -> Job[SweepSetup]:
     )
 
 
-def _model_shapes(path: Path) -> Job[Hyperparameters]:
-    """A config is enough, so that a model can be swept before its weights are downloaded."""
-    config = (path if path.is_dir() else path.parent) / MODEL_CONFIG
-    known = hyperparameters.from_config(read_object(config, [])) if config.exists() else Hyperparameters()
-    if not (known.hidden and known.intermediate):
-        with suppress(PartMissing):
-            return hyperparameters.from_checkpoint((yield from open_checkpoint(path)))
-    return known
+def _model_shapes(request: Sweep) -> Job[Hyperparameters]:
+    """The model's, under what was typed. A config is enough, so the weights need not be downloaded."""
+    model = Hyperparameters(
+        hidden=DEFAULT_HIDDEN, intermediate=DEFAULT_INTERMEDIATE, activation="silu", dtype="bfloat16"
+    )
+    if request.path is not None:
+        path = (yield from locate(request.path, config_only=True)).path
+        try:
+            model = hyperparameters.from_checkpoint((yield from open_checkpoint(path)))
+        except PartMissing:
+            config = (path if path.is_dir() else path.parent) / MODEL_CONFIG
+            model = hyperparameters.from_config(read_object(config, []) if config.exists() else {})
+    return replace(
+        model,
+        hidden=request.hidden or model.hidden,
+        intermediate=request.intermediate or model.intermediate,
+        activation=request.activation or model.activation,
+        dtype=request.dtype or model.dtype,
+    )
 
 
 def _measure(subject: MlpSubject, device: torch.device, chunks: list[int], rounds: int) -> Job[list[SweepPoint]]:
@@ -91,8 +102,8 @@ def _measure(subject: MlpSubject, device: torch.device, chunks: list[int], round
     _allocate(subject, device)
     meters = [Meter(subject, device, chunk_tokens) for chunk_tokens in (None, *chunks)]
     for step, (number, meter) in enumerate(itertools.product(range(1, rounds + 1), meters), start=1):
-        what = f"chunks of {meter.point.chunk_tokens:,}" if meter.point.chunk_tokens else "untiled"
-        yield Status(f"Round {number} of {rounds}: {what}")
+        what = f"chunk {meter.point.chunk_tokens:,}" if meter.point.chunk_tokens else "untiled"
+        yield Status(f"{what}, round {number}/{rounds}")
         yield PointMeasured((yield from meter.measure()), step, rounds * len(meters))
     return [meter.point for meter in meters]
 

@@ -13,6 +13,7 @@ from ..memory.peaks import track_peak
 from ..results import SweepPoint
 from .sweep_mlp import MlpSubject
 
+_HEADROOM = 1.5  # RAM in use passes the allocator's peak, since the C library keeps some of what is freed.
 _LEAST_ROUND_SECONDS = 0.05  # Shorter passes are repeated, and their median stands for the round.
 
 
@@ -43,38 +44,35 @@ class Meter:
 
     def _worth_trying(self) -> bool:
         """CUDA refuses memory that it lacks. An operating system grants it, and kills the process later."""
-        return self._device.type == "cuda" or self.point.predicted_bytes < devices.free_bytes(self._device)
+        return self._device.type == "cuda" or _HEADROOM * self.point.predicted_bytes < devices.free_bytes(self._device)
 
     def _peak_bytes(self, forward: Callable[[], torch.Tensor]) -> Job[int]:
         devices.release()
         if self._device.type == "cuda":  # The first product allocates cuBLAS's workspace, which then stays.
-            yield from self._pass(forward)
+            yield from self._pass(forward, marked=False)
         with track_peak(self._device) as reading:
-            phases = yield from self._pass(forward)
-        yield from phases
-        yield Peak(str(self._device), phases[1].end_seconds, reading.resident_bytes, reading.peak_bytes)
+            yield from self._pass(forward, marked=True)
+        yield Peak(str(self._device), self._now(), reading.resident_bytes, reading.peak_bytes)
         return reading.peak_bytes
 
     def _seconds(self, forward: Callable[[], torch.Tensor]) -> Job[float]:
         timings: list[float] = []
         while sum(timings) < _LEAST_ROUND_SECONDS:
-            phases = yield from self._pass(forward)
-            if not timings:
-                yield from phases
-            timings.append(sum(phase.end_seconds - phase.start_seconds for phase in phases))
+            timings.append((yield from self._pass(forward, marked=not timings)))
         return statistics.median(timings)
 
-    def _pass(self, forward: Callable[[], torch.Tensor]) -> Job[tuple[Phase, Phase]]:
-        """One forward and backward, with a chance to cancel before each."""
+    def _pass(self, forward: Callable[[], torch.Tensor], *, marked: bool) -> Job[float]:
+        """The seconds of one forward and backward, with a chance to cancel after each."""
         try:
-            yield None
             start = self._now()
             output = forward()
-            forward_phase = Phase("forward", str(self._device), start, self._now())
-            yield None
+            first = Phase("forward", str(self._device), start, self._now())
+            yield first if marked else None
             start = self._now()
             output.backward(self._subject.upstream)
-            return forward_phase, Phase("backward", str(self._device), start, self._now())
+            second = Phase("backward", str(self._device), start, self._now())
+            yield second if marked else None
+            return sum(phase.end_seconds - phase.start_seconds for phase in (first, second))
         finally:
             for leaf in self._subject.leaves:
                 leaf.grad = None

@@ -1,6 +1,7 @@
 """How many tokens go into a chunk."""
 
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Literal
 
 import torch
@@ -60,10 +61,11 @@ class ChunkPolicy:
     def __post_init__(self) -> None:
         if self.chunk_tokens is not None and self.budget_bytes is not None:
             raise ValueError("Give chunk_tokens or budget_bytes, not both.")
-        fixed = type(self.chunk_tokens) is int and self.chunk_tokens > 0
-        if not fixed and self.chunk_tokens not in (None, "auto", "arctic"):
+        if isinstance(self.chunk_tokens, Integral) and self.chunk_tokens is not True and self.chunk_tokens > 0:
+            object.__setattr__(self, "chunk_tokens", int(self.chunk_tokens))  # It may be numpy's.
+        elif self.chunk_tokens not in (None, "auto", "arctic"):
             raise ValueError(f"chunk_tokens must be a positive int, 'auto' or 'arctic', not {self.chunk_tokens!r}.")
-        if self.budget_bytes is not None and not isinstance(self.budget_bytes, int | float):
+        if self.budget_bytes is not None and not isinstance(self.budget_bytes, Real):
             raise TypeError(f"budget_bytes must be a number of bytes, such as 2**30, not {self.budget_bytes!r}.")
 
     @property

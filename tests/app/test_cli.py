@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -13,6 +14,9 @@ from support.hub_server import serve
 from support.jobs import COMMAND, command, command_json
 from weighbridge.app import main
 from weighbridge.app.cli.commands import cli
+from weighbridge.app.sweep_record import SweepRecord
+from weighbridge.app.worker_process import WORKER_COMMAND
+from weighbridge.engine.events import PointMeasured
 
 
 def test_sample_then_inspect_then_check(tmp_path):
@@ -120,6 +124,21 @@ def test_ctrl_c_cancels(tmp_path):
         assert (running.communicate()[1], running.returncode) == ("Cancelled.\n", 130)
 
 
+def test_a_sweep_whose_worker_dies_still_prints_its_points(monkeypatch, capsys):
+    take = SweepRecord.take
+
+    def take_then_kill(record, event):
+        take(record, event)
+        if isinstance(event, PointMeasured) and event.step == 2:
+            next(child for child in psutil.Process().children() if child.cmdline() == [*WORKER_COMMAND]).kill()
+
+    monkeypatch.setattr(SweepRecord, "take", take_then_kill)
+    assert cli(["sweep", "--hidden=64", "--intermediate=256", "--repeats=999", "--json"], standalone_mode=False) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert report["points"][0]["peak_bytes"] < report["baseline"]["peak_bytes"]
+    assert "memory ran out" in report["findings"][0]["message"]
+
+
 def test_with_no_display_the_window_says_so():
     bare = {name: value for name, value in os.environ.items() if "DISPLAY" not in name and name != "QT_QPA_PLATFORM"}
     finished = command(env=bare)
@@ -136,4 +155,5 @@ def test_a_hub_id_fetches_one_copy_of_the_weights_and_then_opens_offline(model, 
         assert "spelling" in command_json("check", "org/typo")[1]["findings"][0]["remedy"]
         assert "is gated" in command_json("check", "org/gated")[1]["findings"][0]["message"]
     assert command_json("check", "org/tiny")[0] == 0
-    assert command_json("check", "org/other")[1]["findings"][0]["code"] == "download-failed"
+    next((tmp_path / "hub").rglob(shard(2))).unlink()
+    assert command_json("check", "org/tiny")[1]["findings"][0]["code"] == "download-failed"

@@ -93,10 +93,10 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
     kernels.form.tokens.setText("1k")
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
-    peaks = [point.peak_bytes for point in kernels.points.values()]
-    assert list(kernels.points) == [32, 64, 128, 256, 512, 1024]
+    peaks = [point.peak_bytes for point in kernels.record.points.values()]
+    assert list(kernels.record.points) == [32, 64, 128, 256, 512, 1024]
     assert kernels.charts.memory.dots.getData()[1].tolist() == [peak / 2**20 for peak in peaks]
-    assert kernels.charts.memory.baseline.value() == kernels.baseline.peak_bytes / 2**20 > 2 * peaks[0] / 2**20
+    assert kernels.charts.memory.baseline.value() == kernels.record.baseline.peak_bytes / 2**20 > 2 * peaks[0] / 2**20
 
     drag_budget_to(qtbot, kernels.charts, (peaks[2] + peaks[3]) / 2)
     assert peaks[2] < kernels.budget.value() < peaks[3]
@@ -118,13 +118,13 @@ def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sa
     wait(lambda: model.resident.device)
     window.tabs.setCurrentWidget(kernels)
     click(kernels.run_button)
-    wait(lambda: kernels.points)
+    wait(lambda: kernels.record.points)
     killed = window.engine.worker_pid
     os.kill(killed, signal.SIGKILL)
 
     wait(window.notice.isVisible)
     assert "memory ran out" in window.notice.view.toPlainText()
-    assert kernels.points
+    assert kernels.record.points
     assert kernels.run_button.isEnabled()
     assert len(model.browser.table.tensors) == 75
     wait(lambda: "restarted" in model.residence.text())
@@ -196,6 +196,15 @@ def test_names_from_a_file_stay_text(window, tmp_path, wait):
     wait(lambda: window.model.report)
     assert "<h1>big</h1>" in window.model.findings.toPlainText()
     assert "&lt;h1&gt;" in window.model.browser.tree.currentItem().toolTip(0)
+
+
+def test_on_a_small_screen_the_window_never_grows(window, sample, qtbot, wait):
+    window.resize(1280, 720)
+    window.open([str(sample / "adapter-broken"), "/no/such"])
+    wait(lambda: window.adapter.report and window.notice.isVisible())
+    window.opener.show()
+    qtbot.wait(100)
+    assert (window.width(), window.height()) == (1280, 720)
 
 
 def test_a_mistyped_shape_is_explained_and_starts_nothing(window, click):

@@ -71,6 +71,12 @@ def test_weights_without_their_config_cannot_load(sample, tmp_path):
     assert listed(tmp_path)[VICTIM].layer == 3
 
 
+def test_weights_under_another_name_are_not_found_by_peft(sample, tmp_path):
+    shutil.copy(sample / "adapter-sound" / "adapter_config.json", tmp_path)
+    shutil.copy(sample / "adapter-sound" / FILES[0], tmp_path / "adapter.safetensors")
+    assert faults(tmp_path) == [("wrong-file-name", "adapter.safetensors")]
+
+
 def test_an_empty_adapter_is_an_error(sample, tmp_path):
     shutil.copy(sample / "adapter-sound" / "adapter_config.json", tmp_path)
     torch.save({}, tmp_path / "adapter_model.bin")

@@ -134,6 +134,31 @@ def test_a_config_that_transformers_cannot_decode_is_read_and_reported(encoding,
     assert result_of(Inspect(str(model))).hyperparameters.hidden == 384
 
 
+@pytest.mark.parametrize(
+    ("removed", "renamed", "expected"),
+    [
+        ([INDEX], None, ["index-missing"]),
+        (["config.json"], None, ["config-missing"]),
+        ([INDEX, *SHARDS[1:]], "model (1).safetensors", ["wrong-file-name"]),
+        ([INDEX, *SHARDS[1:]], "model.fp16.safetensors", []),
+    ],
+)
+def test_sound_weights_that_transformers_will_not_find_get_a_warning(removed, renamed, expected, model):
+    for name in removed:
+        (model / name).unlink()
+    (model / SHARDS[0]).rename(model / (renamed or SHARDS[0]))
+    assert [(f.severity, f.code) for f in check(model).findings] == [("warning", code) for code in expected]
+
+
+def test_in_a_folder_with_both_each_config_opens_its_own_weights(model, sample):
+    shutil.copytree(sample / "adapter-sound", model, dirs_exist_ok=True)
+    (model / "README.md").touch()
+    opened = [result_of(Inspect(str(model / name))) for name in ("config.json", "adapter_config.json", "README.md")]
+    assert (
+        [check(each.path).kind for each in opened] == [each.kind for each in opened] == ["model", "adapter", "adapter"]
+    )
+
+
 def test_a_clone_without_git_lfs_shows_its_three_pointers():
     expected = [("lfs-pointer", f"model-0000{number}-of-00002.safetensors") for number in range(3)]
     assert faults(shared_sample("gpt-oss-20b-pointers")) == expected

@@ -37,6 +37,15 @@ def test_shapes_come_from_the_config_or_else_from_the_weights(remove, model):
     assert [point.chunk_tokens for point in report.points] == [16, 32, 64, 100]
 
 
+def test_a_model_with_no_gate_is_swept_at_its_own_widths_with_a_note(tmp_path):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    GPT2LMHeadModel(GPT2Config(n_embd=24, n_layer=1, n_head=2)).save_pretrained(tmp_path)
+    report = result_of(Sweep(64, str(tmp_path), repeats=1))
+    assert (report.setup.intermediate, report.setup.activation, report.setup.dtype) == (96, "gelu_tanh", "float32")
+    assert "has no gate" in report.findings[0].message
+
+
 def test_an_adapter_has_no_shapes_to_sweep(sample):
     assert "--hidden" in failure_of(Sweep(64, str(sample / "adapter-sound"))).remedy
 
@@ -54,7 +63,7 @@ def test_a_point_that_the_allocator_refuses_is_marked_and_the_sweep_goes_on(monk
 
 
 def test_a_point_that_would_get_the_worker_killed_is_marked_without_being_tried(monkeypatch):
-    monkeypatch.setattr(devices, "free_bytes", lambda _: 10 << 20)
+    monkeypatch.setattr(devices, "free_bytes", lambda _: 15 << 20)
     report = result_of(SMALL)
     assert (report.baseline.out_of_memory, report.baseline.peak_bytes) == (True, None)
     assert all(point.peak_bytes for point in report.points)

@@ -1,0 +1,40 @@
+"""Sound weights that transformers or PEFT will not find, or will not know what to do with.
+
+For a model these are warnings, since servers that read every `*.safetensors` in a folder are less particular.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..findings import Finding
+from ..results import Kind
+from .layout import MODEL_CONFIG, STANDARD_NAMES, WeightSet
+
+_LOADED_ON_REQUEST = re.compile(r"(model|pytorch_model)\.\w.*\.(safetensors|bin|json)|consolidated.*")
+
+
+def loader_findings(chosen: WeightSet, kind: Kind, config: dict[str, Any], names: set[str]) -> Iterator[Finding]:
+    entry = chosen.entry
+    findable = not names.isdisjoint(STANDARD_NAMES)
+    suffix = ".safetensors" if entry.endswith(".safetensors") else ".bin"
+    if kind == "adapter":
+        if "peft_type" in config and not findable:
+            message = f"PEFT looks for adapter_model{suffix}, and will not find {entry}."
+            yield Finding("error", "wrong-file-name", entry, message, f"Rename it to adapter_model{suffix}.")
+    elif not config:
+        if MODEL_CONFIG in names or chosen.index in STANDARD_NAMES:
+            message = f"{MODEL_CONFIG} is missing or empty, so no loader can tell what model these weights belong to."
+            yield Finding(
+                "warning", "config-missing", MODEL_CONFIG, message, "Download or copy it, next to the weights."
+            )
+    elif "model_type" in config and "transformers_weights" not in config and not findable:
+        if chosen.numbered:
+            message = "These parts have no index, so transformers will not find them."
+            yield Finding("warning", "index-missing", entry, message, "Download or copy the .index.json file too.")
+        elif not _LOADED_ON_REQUEST.fullmatch(entry):
+            standard = "model.safetensors" if suffix == ".safetensors" else "pytorch_model.bin"
+            message = f"transformers looks for {standard} or an index, and will not find {entry}."
+            yield Finding(
+                "warning", "wrong-file-name", entry, message, f"If it is the whole model, name it {standard}."
+            )
