@@ -51,10 +51,12 @@ def all_clear(report: CheckReport) -> str:
 
 def sweep_title(setup: SweepSetup) -> str:
     weights = "trained" if setup.trained else "frozen"
-    return (
-        f"Gated MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}, {setup.dtype}, {weights}, "
-        f"{plural(setup.tokens, 'token')}, on {setup.device.id} ({setup.device.name})"
-    )
+    if setup.kernel == "mlp":
+        layer = f"Gated MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}"
+    else:
+        layer = f"Output layer and loss {setup.hidden:,} → {setup.vocabulary:,}"
+    where = f"{setup.device.id} ({setup.device.name})"
+    return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {where}"
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -71,6 +73,6 @@ def where(group: list[Finding]) -> str:
 
 def against_untiled(point: SweepPoint, baseline: SweepPoint) -> str:
     if not (point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds):
-        return "they fit where the untiled MLP does not"
+        return "they fit where the untiled pass does not"
     memory, speed = point.peak_bytes / baseline.peak_bytes, baseline.seconds / point.seconds
     return f"{memory:.2f}× the untiled memory, at {speed:.2f}× the speed"

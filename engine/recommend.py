@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterable
 
-from .results import Hyperparameters, Recommendation, SweepPoint
+from .results import Hyperparameters, Kernel, Recommendation, SweepPoint
 from .units import format_size
 
-IMPORT_LINE = "from weighbridge.engine.kernels import tile_mlp"
+IMPORT_LINE = "from weighbridge.engine.kernels import patch"
 _AS_FAST = 1.05
 
 
-def recommend(baseline: SweepPoint, points: Iterable[SweepPoint], budget_bytes: int | None) -> Recommendation | None:
+def recommend(
+    kernel: Kernel, baseline: SweepPoint, points: Iterable[SweepPoint], budget_bytes: int | None
+) -> Recommendation | None:
     """Of the chunks that save memory and fit, the smallest that is as fast as the fastest, give or take the noise."""
     most_bytes = min((baseline.peak_bytes or math.inf) - 1, budget_bytes or math.inf)
     fitting = [point for point in points if point.peak_bytes and point.peak_bytes <= most_bytes]
@@ -24,7 +26,7 @@ def recommend(baseline: SweepPoint, points: Iterable[SweepPoint], budget_bytes: 
     return Recommendation(
         best.chunk_tokens,
         f"It peaks at {format_size(best.peak_bytes)}, and is the smallest chunk about as fast as the fastest{among}.",
-        f"mlp = tile_mlp(mlp, chunk_tokens={best.chunk_tokens})",
+        f"patch(model, {kernel}_chunk_tokens={best.chunk_tokens})",
     )
 
 
@@ -35,10 +37,11 @@ def why_none(baseline: SweepPoint, budget_bytes: int | None) -> str:
     return f"No chunk size fits in {room}. Use fewer tokens, or allow more memory."
 
 
-def mlp_caveat(model: Hyperparameters) -> str | None:
-    """Where a sweep at this model's shapes is not a sweep of this model's MLP."""
-    if model.gated is False:
+def caveat(kernel: Kernel, model: Hyperparameters) -> str | None:
+    """Where a sweep at this model's shapes is not a sweep of this model's own layer."""
+    if kernel == "mlp" and model.gated is False:
         return "This model's MLP has no gate. The sweep measures a gated one of the same widths."
-    if unknown := [name for name in ("activation", "dtype") if getattr(model, name) is None]:
+    needed = ("activation", "dtype") if kernel == "mlp" else ("dtype",)
+    if unknown := [name for name in needed if getattr(model, name) is None]:
         return f"The model's {' and '.join(unknown)} could not be taken over, so the sweep uses the default."
     return None

@@ -3,9 +3,20 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from .results import Activation, CheckReport, DeviceList, Inspection, Resident, Result, SamplePaths, SweepReport
+from .results import (
+    Activation,
+    CheckReport,
+    DeviceList,
+    Hyperparameters,
+    Inspection,
+    Kernel,
+    Resident,
+    Result,
+    SamplePaths,
+    SweepReport,
+)
 
-DEFAULT_HIDDEN, DEFAULT_INTERMEDIATE = 1024, 4096
+DEFAULT_SHAPES = Hyperparameters(hidden=1024, intermediate=4096, vocabulary=32000, activation="silu", dtype="bfloat16")
 
 ResultT = TypeVar("ResultT", bound=Result, covariant=True)
 
@@ -55,8 +66,10 @@ class Sweep(Request[SweepReport]):
 
     tokens: int
     path: str | None = None
+    kernel: Kernel = "mlp"
     hidden: int | None = None
     intermediate: int | None = None
+    vocabulary: int | None = None
     activation: Activation | None = None
     dtype: str | None = None
     trained: bool = False

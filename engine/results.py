@@ -6,6 +6,7 @@ from typing import Literal
 from .findings import Finding
 
 Kind = Literal["model", "adapter"]
+Kernel = Literal["mlp", "loss"]
 Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 
@@ -129,15 +130,18 @@ class SamplePaths:
 
 @dataclass(frozen=True, slots=True)
 class SweepSetup:
-    kernel: str
+    """`intermediate` and `activation` are the MLP's, and `vocabulary` is the loss's."""
+
+    kernel: Kernel
     tokens: int
     hidden: int
-    intermediate: int
-    activation: Activation
+    intermediate: int | None
+    vocabulary: int | None
+    activation: Activation | None
     dtype: str
     trained: bool
     device: Device
-    auto_chunk_tokens: int
+    auto_chunk_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)

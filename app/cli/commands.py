@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
@@ -12,7 +12,7 @@ from rich.console import Console
 from ...engine import requests, units
 from ...engine.events import Event, TensorsListed
 from ...engine.findings import Finding, has_error
-from ...engine.results import Activation, TensorInfo
+from ...engine.results import Activation, Kernel, TensorInfo
 from ..sweep_record import SweepRecord
 from . import tables
 from .runner import attempt, fail, print_json, run
@@ -115,13 +115,16 @@ def check(path: PathArgument, as_json: Json = False) -> None:
 @cli.command()
 def sweep(
     model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help="Take the shapes from this model.")] = None,
-    kernel: Annotated[Literal["mlp"], typer.Option(help="The kernel to measure.")] = "mlp",
+    kernel: Annotated[Kernel, typer.Option(help="The tiled MLP, or the fused loss.")] = "mlp",
     tokens: Annotated[int, _option(units.parse_count, "N", "Batch × sequence length, such as 4096 or 16k.")] = 4096,
     hidden: Annotated[
         int | None, _option(units.parse_count, "N", "The width; by default the model's, or 1024.")
     ] = None,
     intermediate: Annotated[
         int | None, _option(units.parse_count, "N", "The MLP's inner width; likewise, or 4096.")
+    ] = None,
+    vocabulary: Annotated[
+        int | None, _option(units.parse_count, "N", "The loss's classes; likewise, or 32000.")
     ] = None,
     activation: Annotated[Activation | None, typer.Option(help="By default the model's, or silu.")] = None,
     dtype: Annotated[str | None, _option(units.parse_dtype, "bf16|fp16|fp32", "By default the model's.")] = None,
@@ -136,8 +139,10 @@ def sweep(
     request = requests.Sweep(
         tokens=tokens,
         path=model,
+        kernel=kernel,
         hidden=hidden,
         intermediate=intermediate,
+        vocabulary=vocabulary,
         activation=activation,
         dtype=dtype,
         trained=trained,

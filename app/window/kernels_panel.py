@@ -49,7 +49,7 @@ class KernelsPanel(QWidget):
         scroller = QScrollArea(widgetResizable=True)
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         scroller.setWidget(holder(column(self.form, self.problem, None)))
-        side = Card(column(label("Tiled MLP", "heading"), (scroller, 1), self.progress, self.run_button, spacing=6))
+        side = Card(column(label("Sweep", "heading"), (scroller, 1), self.progress, self.run_button, spacing=6))
         side.setFixedWidth(38 * self.fontMetrics().averageCharWidth() + 36)
         self._snippet = holder(row((self.code, 1), self.copy_button))
         top = row((column(self.verdict, self.reason, spacing=2), 1), label("Budget"), self.budget)
@@ -87,13 +87,13 @@ class KernelsPanel(QWidget):
         self._advise()
 
     def _advise(self) -> None:
-        baseline, points = self.record.baseline, self.record.points
-        if baseline is None:
+        plan, baseline, points = self.record.plan, self.record.baseline, self.record.points
+        if plan is None or baseline is None:
             return
         budget_bytes = None
         with suppress(ValueError):
             budget_bytes = self.budget.value()
-        self.advice = advice = recommend(baseline, points.values(), budget_bytes)
+        self.advice = advice = recommend(plan.setup.kernel, baseline, points.values(), budget_bytes)
         self.charts.show_choice(budget_bytes, advice.chunk_tokens if advice else None)
         self._snippet.show()
         self.copy_button.setEnabled(advice is not None)

@@ -4,8 +4,6 @@ import itertools
 import math
 from dataclasses import replace
 
-import torch
-
 from ..checkpoints import hyperparameters
 from ..checkpoints.folder import open_checkpoint
 from ..checkpoints.json_files import read_object
@@ -13,15 +11,16 @@ from ..checkpoints.layout import MODEL_CONFIG
 from ..errors import BadRequest, OutOfMemory, PartMissing
 from ..events import Job, PointMeasured, Status, SweepPlanned
 from ..findings import Finding
-from ..kernels.chunks import auto_tokens
 from ..memory import devices
-from ..recommend import mlp_caveat, recommend
-from ..requests import DEFAULT_HIDDEN, DEFAULT_INTERMEDIATE, Sweep
+from ..recommend import caveat, recommend
+from ..requests import DEFAULT_SHAPES, Sweep
 from ..results import Hyperparameters, SweepPoint, SweepReport, SweepSetup
 from ..sources import locate
 from ..units import format_size
+from .sweep_loss import LossSubject
 from .sweep_meter import Meter
 from .sweep_mlp import MlpSubject
+from .sweep_subject import Subject
 from .workspace import Workspace
 
 _MOST_POINTS = 8
@@ -30,17 +29,18 @@ _SMALLEST_CHUNK_TOKENS = 32
 
 def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
     model = yield from _model_shapes(request)
-    setup = _set_up(request, model)
+    subject = (MlpSubject if request.kernel == "mlp" else LossSubject)(_set_up(request, model))
+    setup = replace(subject.setup, auto_chunk_tokens=min(subject.auto_chunk_tokens, request.tokens))
     chunks = sorted({min(chunk, setup.tokens) for chunk in request.chunks_tokens} or default_chunks(setup))
     yield SweepPlanned(setup, tuple(chunks))
-    device = torch.device(setup.device.id)
     try:
-        baseline, *tiled = yield from _measure(MlpSubject(setup), device, chunks, request.repeats)
+        baseline, *tiled = yield from _measure(subject, chunks, request.repeats)
     finally:
+        del subject
         devices.release()
-    caveat = mlp_caveat(model)
-    notes = (Finding("note", "assumed-shapes", None, caveat, "Take the figures as a guide."),) if caveat else ()
-    advice = recommend(baseline, tiled, request.budget_bytes)
+    assumed = caveat(request.kernel, model)
+    notes = (Finding("note", "assumed-shapes", None, assumed, "Take the figures as a guide."),) if assumed else ()
+    advice = recommend(request.kernel, baseline, tiled, request.budget_bytes)
     return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, advice, notes)
 
 
@@ -54,33 +54,30 @@ def default_chunks(setup: SweepSetup) -> set[int]:
 
 
 def _set_up(request: Sweep, model: Hyperparameters) -> SweepSetup:
-    hidden, intermediate = model.hidden, model.intermediate
-    if not hidden or not intermediate:
+    is_mlp = request.kernel == "mlp"
+    layer, width = ("MLP", "intermediate") if is_mlp else ("output layer", "vocabulary")
+    if not model.hidden or not getattr(model, width):
         raise BadRequest(
-            f"The widths of the MLP could not be found in {request.path}.",
+            f"The widths of the {layer} could not be found in {request.path}.",
             file=request.path,
-            remedy="Give a model with a config.json (for an adapter, its base), or --hidden and --intermediate.",
+            remedy=f"Give a model with a config.json (for an adapter, its base), or --hidden and --{width}.",
         )
-    device, dtype = devices.choose(request.device), model.dtype or "bfloat16"
-    auto = auto_tokens(hidden * intermediate, getattr(torch, dtype), torch.device(device.id).type)
     return SweepSetup(
-        kernel="mlp",
+        kernel=request.kernel,
         tokens=request.tokens,
-        hidden=hidden,
-        intermediate=intermediate,
-        activation=model.activation or "silu",
-        dtype=dtype,
+        hidden=model.hidden,
+        intermediate=model.intermediate if is_mlp else None,
+        vocabulary=None if is_mlp else model.vocabulary,
+        activation=(model.activation or "silu") if is_mlp else None,
+        dtype=model.dtype or "bfloat16",
         trained=request.trained,
-        device=device,
-        auto_chunk_tokens=min(auto, request.tokens),
+        device=devices.choose(request.device),
     )
 
 
 def _model_shapes(request: Sweep) -> Job[Hyperparameters]:
     """The model's, under what was typed. A config is enough, so the weights need not be downloaded."""
-    model = Hyperparameters(
-        hidden=DEFAULT_HIDDEN, intermediate=DEFAULT_INTERMEDIATE, activation="silu", dtype="bfloat16"
-    )
+    model = DEFAULT_SHAPES
     if request.path is not None:
         path = (yield from locate(request.path, config_only=True)).path
         try:
@@ -92,15 +89,16 @@ def _model_shapes(request: Sweep) -> Job[Hyperparameters]:
         model,
         hidden=request.hidden or model.hidden,
         intermediate=request.intermediate or model.intermediate,
+        vocabulary=request.vocabulary or model.vocabulary,
         activation=request.activation or model.activation,
         dtype=request.dtype or model.dtype,
     )
 
 
-def _measure(subject: MlpSubject, device: torch.device, chunks: list[int], rounds: int) -> Job[list[SweepPoint]]:
+def _measure(subject: Subject, chunks: list[int], rounds: int) -> Job[list[SweepPoint]]:
     """Every point once, then every point again: a machine whose speed drifts then favours none of them."""
-    _allocate(subject, device)
-    meters = [Meter(subject, device, chunk_tokens) for chunk_tokens in (None, *chunks)]
+    _allocate(subject)
+    meters = [Meter(subject, chunk_tokens) for chunk_tokens in (None, *chunks)]
     for step, (number, meter) in enumerate(itertools.product(range(1, rounds + 1), meters), start=1):
         what = f"chunk {meter.point.chunk_tokens:,}" if meter.point.chunk_tokens else "untiled"
         yield Status(f"{what}, round {number}/{rounds}")
@@ -108,12 +106,13 @@ def _measure(subject: MlpSubject, device: torch.device, chunks: list[int], round
     return [meter.point for meter in meters]
 
 
-def _allocate(subject: MlpSubject, device: torch.device) -> None:
-    if subject.resident_bytes < devices.free_bytes(device):
+def _allocate(subject: Subject) -> None:
+    if subject.resident_bytes < devices.free_bytes(subject.device):
         with devices.unless_out_of_memory():
             subject.allocate()
             return
     raise OutOfMemory(
-        f"The weights and inputs alone take {format_size(subject.resident_bytes)}, more than {device} has free.",
+        f"The weights and inputs alone take {format_size(subject.resident_bytes)}, "
+        f"more than {subject.device} has free.",
         remedy="Use fewer tokens, or free some memory.",
     )

@@ -11,16 +11,16 @@ from ..events import Job, Peak, Phase
 from ..memory import devices
 from ..memory.peaks import track_peak
 from ..results import SweepPoint
-from .sweep_mlp import MlpSubject
+from .sweep_subject import Subject
 
 _HEADROOM = 1.5  # RAM in use passes the allocator's peak, since the C library keeps some of what is freed.
 _LEAST_ROUND_SECONDS = 0.05  # Shorter passes are repeated, and their median stands for the round.
 
 
 class Meter:
-    def __init__(self, subject: MlpSubject, device: torch.device, chunk_tokens: int | None) -> None:
+    def __init__(self, subject: Subject, chunk_tokens: int | None) -> None:
         self._subject = subject
-        self._device = device
+        self._device = subject.device
         self._timings: list[float] = []
         self.point = SweepPoint(chunk_tokens, subject.predicted_bytes(chunk_tokens))
 

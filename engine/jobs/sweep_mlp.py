@@ -6,13 +6,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..kernels import gated, tile_mlp
+from ..kernels import tile_mlp
 from ..kernels.activations import ACTIVATIONS
-from ..kernels.products import Precision
+from ..kernels.chunks import auto_mlp_tokens
+from ..kernels.gated import GatedMlp
+from ..kernels.projections import Projection
 from ..results import SweepSetup
+from .sweep_subject import Subject
 
 
-class GatedMlp(nn.Module):
+class PlainMlp(nn.Module):
     """The MLP of Llama, Mistral, Qwen and Gemma, as transformers writes it."""
 
     def __init__(self, hidden: int, intermediate: int, activation: str, dtype: torch.dtype, device: str) -> None:
@@ -27,24 +30,26 @@ class GatedMlp(nn.Module):
         return y
 
 
-class MlpSubject:
+class MlpSubject(Subject):
     def __init__(self, setup: SweepSetup) -> None:
-        self._setup = setup
-        self._dtype: torch.dtype = getattr(torch, setup.dtype)
-        self._precision = Precision.choose(self._dtype, torch.device(setup.device.id).type)
-        self._weight_bytes: int = setup.hidden * setup.intermediate * self._dtype.itemsize
-        self._edge_bytes: int = setup.tokens * setup.hidden * self._dtype.itemsize
+        super().__init__(setup)
+        assert setup.intermediate and setup.activation
+        self._intermediate, self._activation = setup.intermediate, setup.activation
+        self._weight_bytes: int = setup.hidden * setup.intermediate * self.dtype.itemsize
+
+    @property
+    def auto_chunk_tokens(self) -> int:
+        return auto_mlp_tokens(self.setup.hidden * self._intermediate, self.dtype, self.device.type)
 
     @property
     def resident_bytes(self) -> int:
         """Three weights, the input and the upstream gradient."""
-        return 3 * self._weight_bytes + 2 * self._edge_bytes
+        return 3 * self._weight_bytes + 2 * self.edge_bytes
 
     def allocate(self) -> None:
-        setup = self._setup
-        self._mlp = GatedMlp(setup.hidden, setup.intermediate, setup.activation, self._dtype, setup.device.id)
-        self._mlp.requires_grad_(setup.trained)
-        self._x = torch.randn(setup.tokens, setup.hidden, dtype=self._dtype, device=setup.device.id, requires_grad=True)
+        self._mlp = PlainMlp(self.setup.hidden, self._intermediate, self._activation, self.dtype, self.setup.device.id)
+        self._mlp.requires_grad_(self.setup.trained)
+        self._x = self.make_input()
         self.upstream = torch.randn_like(self._x)
         self.leaves = [self._x, *self._mlp.parameters()]
 
@@ -53,25 +58,13 @@ class MlpSubject:
         return lambda: mlp(self._x)
 
     def predicted_bytes(self, chunk_tokens: int | None) -> int:
-        setup = self._setup
-        grad_bytes = self._weight_bytes if setup.trained else 0
+        grad_bytes = self._weight_bytes if self.setup.trained else 0
         if chunk_tokens is None:
             # Autograd peaks in the product's backward, with gate, up, the activation and three gradients alive;
             # or, if the weights are large beside the tokens, in the last projection's.
-            wide_bytes = setup.tokens * setup.intermediate * self._dtype.itemsize
-            early = self._edge_bytes + 6 * wide_bytes + grad_bytes
-            return max(early, 3 * self._edge_bytes + wide_bytes + 3 * grad_bytes)
-
-        trained_elements = 3 * setup.hidden * setup.intermediate if setup.trained else 0
-        working_bytes = gated.working_set(
-            setup.hidden,
-            setup.intermediate,
-            self._precision,
-            weight_dtype=self._dtype,
-            trained_elements=trained_elements,
-        ).size_bytes(chunk_tokens)
-        if self._dtype == self._precision.sums:
-            return 2 * self._edge_bytes + working_bytes + 3 * grad_bytes
-        # The gradients are rounded one by one from the sums, after the chunk buffers are freed.
-        rounding_bytes = trained_elements * self._precision.sums.itemsize + grad_bytes
-        return 2 * self._edge_bytes + max(working_bytes, rounding_bytes)
+            wide_bytes: int = self.setup.tokens * self._intermediate * self.dtype.itemsize
+            early = self.edge_bytes + 6 * wide_bytes + grad_bytes
+            return max(early, 3 * self.edge_bytes + wide_bytes + 3 * grad_bytes)
+        projections = [Projection(weight) for weight in self._mlp.parameters()]
+        kernel = GatedMlp(projections, self._mlp.act_fn, self.precision, self.dtype)
+        return 2 * self.edge_bytes + self.tiled_bytes(kernel.working_bytes(chunk_tokens), grad_bytes, 3)

@@ -1,5 +1,7 @@
 """How many tokens go into a chunk."""
 
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
@@ -7,24 +9,8 @@ from typing import Literal
 import torch
 
 ChunkTokens = int | Literal["auto", "arctic"] | None
-
-
-@dataclass(frozen=True, slots=True)
-class WorkingSet:
-    """What a kernel holds besides its inputs and its results."""
-
-    fixed_bytes: int
-    bytes_per_token: int
-
-    def size_bytes(self, chunk_tokens: int) -> int:
-        return self.fixed_bytes + chunk_tokens * self.bytes_per_token
-
-    def tokens_within(self, budget_bytes: int) -> int:
-        if budget_bytes < (least := self.size_bytes(1)):
-            raise ValueError(
-                f"budget_bytes={budget_bytes:,} is too small for a single token: the minimum here is {least:,} bytes."
-            )
-        return (budget_bytes - self.fixed_bytes) // self.bytes_per_token
+WorkingBytes = Callable[[int], int]
+"""What a kernel holds besides its inputs and its results, for a chunk of so many tokens."""
 
 
 def split(tokens: int, chunk_tokens: int) -> list[slice]:
@@ -38,16 +24,22 @@ def arctic_tokens(tokens: int, hidden: int) -> int:
     return -(tokens // -chunks)
 
 
-def auto_tokens(weight_elements: int, dtype: torch.dtype, device_type: str) -> int:
-    """The smallest power of two that keeps the products near full speed.
+def auto_mlp_tokens(weight_elements: int, dtype: torch.dtype, device_type: str) -> int:
+    """16-bit products are either faster or must cast their weights, so they need more tokens than float32."""
+    return _near_full_speed(
+        2048 if device_type != "cpu" else 1024 // min(dtype.itemsize, 4), weight_elements, device_type
+    )
 
-    A chunk needs enough tokens to pay for streaming the weights past it, and enough multiply-adds to pay for the
-    call. 16-bit products are either faster or must cast their weights, so they need more tokens than float32.
-    """
-    if device_type == "cpu":
-        chunk_tokens, multiply_adds = (512 if dtype.itemsize == 2 else 256), 2**27
-    else:
-        chunk_tokens, multiply_adds = 2048, 2**33
+
+def auto_loss_tokens(weight_elements: int, logits_dtype: torch.dtype, device_type: str) -> int:
+    """A token's logits are tens of times the size of its MLP activations, so the chunk is kept smaller."""
+    least = 1024 if device_type != "cpu" else 1024 // min(logits_dtype.itemsize, 4)
+    return _near_full_speed(least, weight_elements, device_type)
+
+
+def _near_full_speed(chunk_tokens: int, weight_elements: int, device_type: str) -> int:
+    """`chunk_tokens` pays for streaming the weights past a chunk. Small weights need more, to pay for the call."""
+    multiply_adds = 2**27 if device_type == "cpu" else 2**33
     while chunk_tokens * max(weight_elements, 1) < multiply_adds:
         chunk_tokens *= 2
     return chunk_tokens
@@ -74,9 +66,14 @@ class ChunkPolicy:
             return "budget"
         return "fixed" if isinstance(self.chunk_tokens, int) else self.chunk_tokens or "auto"
 
-    def choose(self, tokens: int, *, hidden: int, auto: int, working_set: WorkingSet) -> int:
+    def choose(self, tokens: int, *, hidden: int, auto: int, working_bytes: WorkingBytes) -> int:
         if self.budget_bytes is not None:
-            wanted = working_set.tokens_within(int(self.budget_bytes))
+            if self.budget_bytes < (least := working_bytes(1)):
+                raise ValueError(
+                    f"budget_bytes={self.budget_bytes:,} is too small for a single token: "
+                    f"the minimum here is {least:,} bytes."
+                )
+            wanted = bisect_right(range(1, tokens + 1), self.budget_bytes, key=working_bytes)
         elif isinstance(self.chunk_tokens, int):
             wanted = self.chunk_tokens
         else:

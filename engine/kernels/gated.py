@@ -4,140 +4,112 @@ Only `x` is saved. Backward recomputes `gate` and `up` but never `down`: 11 prod
 frozen ones, where running autograd on each chunk takes 12 and 9.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from . import backends, linear
 from .activations import Activation
-from .chunks import WorkingSet, split
-from .products import Precision, Products
+from .chunks import split
+from .precision import Precision
+from .projections import Projection
+from .randomness import RandomState
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class GatedMlp:
+    """`projections` are gate, up and down."""
+
+    projections: Sequence[Projection]
     activation: Activation
     precision: Precision
-    chunk_tokens: int
+    output_dtype: torch.dtype
+
+    @property
+    def backend(self) -> backends.Backend:
+        return backends.choose(self.projections[0].weight.device, self.precision.work)
+
+    def working_bytes(self, chunk_tokens: int) -> int:
+        """Those of backward, which needs more than forward."""
+        (intermediate, hidden), precision = self.projections[0].shape, self.precision
+        buffer_bytes: int = chunk_tokens * (3 * intermediate + 2 * hidden) * precision.work.itemsize
+        step_bytes = self.backend.gate_scratch_bytes(chunk_tokens, intermediate, precision)
+        return buffer_bytes + linear.working_bytes(self.projections, precision, chunk_tokens, step_bytes)
+
+    def __call__(self, x: Tensor, chunk_tokens: int) -> Tensor:
+        """`x` is [tokens, hidden]."""
+        tensors = [tensor for projection in self.projections for tensor in projection.tensors]
+        # Autograd hears of the call before the work is done. Activation checkpointing stops recomputing a layer once
+        # its last tensor is saved, which is here, and so is spared all three products.
+        y: Tensor = _Node.apply(self, chunk_tokens, x, *tensors)  # type: ignore[no-untyped-call]
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+            self._forward(x, y.detach(), chunk_tokens)
+        return y
+
+    def _forward(self, x: Tensor, y: Tensor, chunk_tokens: int) -> None:
+        products, (gate, up, down) = linear.prepare(self.projections, self.precision, None, chunk_tokens)
+        intermediate, hidden = self.projections[0].shape
+        wide, narrow = products.buffer(2, chunk_tokens, intermediate), products.buffer(chunk_tokens, hidden)
+        for rows in split(len(x), chunk_tokens):
+            tokens = rows.stop - rows.start
+            (g, u), edge = wide[:, :tokens], narrow[:tokens].copy_(x[rows])
+            for projection in (gate, up, down):
+                projection.draw(tokens)
+            gate.forward(edge, g)
+            up.forward(edge, u)
+            self.backend.gate_forward(g, u, self.activation)
+            down.forward(g, edge)
+            y[rows] = edge
+
+    def backward(
+        self, x: Tensor, grad_y: Tensor, wanted: Sequence[bool], chunk_tokens: int
+    ) -> tuple[Tensor | None, list[Tensor | None]]:
+        """The gradient of `x`, and the unrounded sums for the projections' tensors."""
+        products, (gate, up, down) = linear.prepare(self.projections, self.precision, wanted[1:], chunk_tokens)
+        intermediate, hidden = self.projections[0].shape
+        grad_x = x.new_empty(x.shape) if wanted[0] else None
+        wide, narrow = products.buffer(3, chunk_tokens, intermediate), products.buffer(2, chunk_tokens, hidden)
+        for rows in split(len(x), chunk_tokens):
+            tokens = rows.stop - rows.start
+            g, u, grad_h = wide[:, :tokens]
+            x_chunk, edge = narrow[0, :tokens].copy_(x[rows]), narrow[1, :tokens].copy_(grad_y[rows])
+            for projection in (gate, up, down):
+                projection.draw(tokens)
+            gate.forward(x_chunk, g)
+            up.forward(x_chunk, u)
+            down.backward(edge, grad_h)
+            self.backend.gate_backward(g, u, grad_h, self.activation)
+            grad_g, h, grad_u = g, u, grad_h
+            down.add_grads(edge, h)
+            gate.add_grads(grad_g, x_chunk)
+            up.add_grads(grad_u, x_chunk)
+            if grad_x is not None:
+                gate.backward(grad_g, edge)
+                up.backward(grad_u, edge, add=True)
+                grad_x[rows] = edge
+        return grad_x, [*gate.sums, *up.sums, *down.sums]
 
 
-def working_set(
-    hidden: int, intermediate: int, precision: Precision, *, weight_dtype: torch.dtype, trained_elements: int
-) -> WorkingSet:
-    """That of backward, which is the larger. It leaves out the output and the gradients that are returned."""
-    work_bytes, weight_elements = precision.work.itemsize, hidden * intermediate
-    fixed_bytes = 0
-    if precision.needs_tile(trained=trained_elements > 0):
-        fixed_bytes += precision.tile_elements(weight_elements) * work_bytes
-    if weight_dtype != precision.work and not precision.widened:  # Autocast's copies of the three weights.
-        fixed_bytes += 3 * weight_elements * work_bytes
-    if weight_dtype != precision.sums:  # Otherwise the sums are themselves the gradients.
-        fixed_bytes += trained_elements * precision.sums.itemsize
-    return WorkingSet(fixed_bytes, (4 * intermediate + 2 * hidden) * work_bytes)
-
-
-class _Linear:
-    """One projection during one pass, with the running sums of its gradients."""
-
-    def __init__(self, products: Products, weight: Tensor, bias: Tensor | None, trained: tuple[bool, ...]) -> None:
-        self._products = products
-        self._weight = products.operand(weight)
-        self._bias = None if bias is None else bias.to(products.precision.work)
-        self.sums = [
-            torch.zeros(parameter.shape, dtype=products.precision.sums, device=weight.device)
-            if parameter is not None and wanted
-            else None
-            for parameter, wanted in zip((weight, bias), trained, strict=True)
-        ]
-
-    def forward(self, x: Tensor, out: Tensor) -> None:
-        self._products.forward(x, self._weight, out)
-        if self._bias is not None:
-            out.add_(self._bias)
-
-    def backward(self, grad: Tensor, out: Tensor, *, add: bool = False) -> None:
-        self._products.backward(grad, self._weight, out, add=add)
-
-    def add_grads(self, grad: Tensor, x: Tensor) -> None:
-        weight_sum, bias_sum = self.sums
-        if weight_sum is not None:
-            self._products.add_weight_grad(grad, x, weight_sum)
-        if bias_sum is not None:
-            self._products.add_bias_grad(grad, bias_sum)
-
-
-def _linears(products: Products, parameters: tuple[Any, ...], trained: tuple[bool, ...]) -> list[_Linear]:
-    return [_Linear(products, parameters[i], parameters[i + 1], trained[i : i + 2]) for i in (0, 2, 4)]
-
-
-def _forward(plan: Plan, x: Tensor, parameters: tuple[Any, ...]) -> Tensor:
-    (tokens, hidden), intermediate = x.shape, parameters[0].shape[0]
-    products = Products(plan.precision, x.device, hidden * intermediate, trained=False)
-    gate, up, down = _linears(products, parameters, (False,) * 6)
-    y = torch.empty(tokens, hidden, dtype=plan.precision.io, device=x.device)
-    wide, narrow = products.buffer(2, plan.chunk_tokens, intermediate), products.buffer(plan.chunk_tokens, hidden)
-    for rows in split(tokens, plan.chunk_tokens):
-        count = rows.stop - rows.start
-        (g, u), edge = wide[:, :count], narrow[:count].copy_(x[rows])
-        gate.forward(edge, g)
-        up.forward(edge, u)
-        plan.activation.forward(g, out=g)
-        down.forward(g.mul_(u), edge)
-        y[rows] = edge
-    return y
-
-
-def _backward(
-    plan: Plan, x: Tensor, grad_y: Tensor, parameters: tuple[Any, ...], wanted: tuple[bool, ...]
-) -> list[Tensor | None]:
-    """The gradient of `x`, then the unrounded sums for the parameters."""
-    (tokens, hidden), intermediate = x.shape, parameters[0].shape[0]
-    products = Products(plan.precision, x.device, hidden * intermediate, trained=any(wanted[1:]))
-    gate, up, down = _linears(products, parameters, wanted[1:])
-    grad_x = torch.empty(x.shape, dtype=x.dtype, device=x.device) if wanted[0] else None
-    # 4 · intermediate + 2 · hidden elements a token, as `working_set` says.
-    wide, narrow = products.buffer(4, plan.chunk_tokens, intermediate), products.buffer(2, plan.chunk_tokens, hidden)
-    for rows in split(tokens, plan.chunk_tokens):
-        count = rows.stop - rows.start
-        g, u, a, h = wide[:, :count]
-        x_chunk, grad = narrow[0, :count].copy_(x[rows]), narrow[1, :count].copy_(grad_y[rows])
-        gate.forward(x_chunk, g)
-        up.forward(x_chunk, u)
-        plan.activation.forward(g, out=a)
-        if any(wanted[5:]):
-            down.add_grads(grad, torch.mul(a, u, out=h))
-        down.backward(grad, h)
-        grad_u = a.mul_(h)
-        plan.activation.backward(u.mul_(h), g, out=g)
-        gate.add_grads(g, x_chunk)
-        up.add_grads(grad_u, x_chunk)
-        if grad_x is not None:
-            gate.backward(g, grad)
-            up.backward(grad_u, grad, add=True)
-            grad_x[rows] = grad
-    return [grad_x, *gate.sums, *up.sums, *down.sums]
-
-
-class TiledGatedMlp(torch.autograd.Function):
-    """Takes the plan, `x` as [tokens, hidden], and the weight and bias of gate, up and down."""
-
+class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: Plan, x: Tensor, *parameters: Tensor | None) -> Tensor:
-        ctx.plan = plan
-        ctx.save_for_backward(x, *parameters)
-        with torch.autocast(x.device.type, enabled=False):
-            return _forward(plan, x, parameters)
+    def forward(ctx: Any, mlp: GatedMlp, chunk_tokens: int, x: Tensor, *tensors: Tensor | None) -> Tensor:
+        has_dropout = any(adapter.dropout for projection in mlp.projections for adapter in projection.adapters)
+        ctx.mlp, ctx.chunk_tokens, ctx.random = mlp, chunk_tokens, RandomState(x.device) if has_dropout else None
+        ctx.save_for_backward(x, *tensors)
+        return x.new_empty(x.shape, dtype=mlp.output_dtype)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, *parameters = ctx.saved_tensors
-        with torch.autocast(x.device.type, enabled=False):
-            grads = _backward(ctx.plan, x, grad_y, tuple(parameters), ctx.needs_input_grad[1:])
-        # Each sum is rounded and let go before the next, now that the chunk buffers are free.
-        for index, parameter in enumerate(parameters, start=1):
-            if (total := grads[index]) is not None:
-                grads[index] = total.to(parameter.dtype)
-        return None, *grads
+        x, *tensors = ctx.saved_tensors
+        saved = iter(tensors)
+        mlp = replace(ctx.mlp, projections=[projection.holding(saved) for projection in ctx.mlp.projections])
+        with torch.autocast(x.device.type, enabled=False), ctx.random.replayed() if ctx.random else nullcontext():
+            grad_x, sums = mlp.backward(x, grad_y, ctx.needs_input_grad[2:], ctx.chunk_tokens)
+        linear.round_sums(sums, tensors)
+        return None, None, grad_x, *sums

@@ -1,126 +1,101 @@
-"""Matrix products into existing buffers, by the fastest route that the processor has."""
+"""Matrix products into existing buffers."""
 
-import time
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-# On the CPU, weights are cast, and narrow gradients summed, one tile at a time: 2 MiB in float32, which stays in cache.
-_TILE_ROWS, _TILE_COLUMNS = 512, 1024
+from .precision import Precision, onednn_linear
+
+# Weights are cast, and 16-bit gradients summed, one tile at a time. The CPU's is 2 MiB in float32, and stays in cache.
+_CPU_TILE, _GPU_TILE = (512, 1024), (4096, 8192)
 
 
-@cache
-def cpu_prefers_float32(dtype: torch.dtype) -> bool:
-    """Without instructions for a 16-bit type, casting up and multiplying in float32 is 3 to 100 times as fast."""
-
-    def seconds(kind: torch.dtype) -> float:
-        a, b = torch.ones(128, 512, dtype=kind, device="cpu"), torch.ones(512, 512, dtype=kind, device="cpu")
-        best = float("inf")
-        for _ in range(5):
-            start = time.perf_counter()
-            torch.mm(a, b.T)
-            best = min(best, time.perf_counter() - start)
-        return best
-
-    with torch.autocast("cpu", enabled=False):
-        return dtype.itemsize == 2 and 1.5 * seconds(torch.float32) < seconds(dtype)
+def _tile_shape(precision: Precision, shape: tuple[int, int]) -> tuple[int, int]:
+    """Even steps, so that no sliver is left at the end."""
+    most_rows, most_columns = _CPU_TILE if precision.device_type == "cpu" else _GPU_TILE
+    columns = _even_step(shape[1], most_columns)
+    return _even_step(shape[0], most_rows * most_columns // columns), columns
 
 
-@dataclass(frozen=True, slots=True)
-class Precision:
-    """`io` is the dtype of the results, and `work` that of the products and the chunk buffers."""
+def _even_step(length: int, most: int) -> int:
+    return -(length // (length // -most))
 
-    io: torch.dtype
-    work: torch.dtype
-    device_type: str
 
-    @classmethod
-    def choose(cls, dtype: torch.dtype, device_type: str) -> "Precision":
-        widen = device_type == "cpu" and dtype.itemsize == 2 and cpu_prefers_float32(dtype)
-        return cls(dtype, torch.float32 if widen else dtype, device_type)
+def _tile_elements(precision: Precision, shapes: list[tuple[int, int]]) -> int:
+    return max((rows * columns for rows, columns in (_tile_shape(precision, shape) for shape in shapes)), default=0)
 
-    @property
-    def sums(self) -> torch.dtype:
-        """Gradients are summed over chunks in float32 at least: in bfloat16 the error grows with every chunk."""
-        return torch.promote_types(self.work, torch.float32)
 
-    @property
-    def widened(self) -> bool:
-        return self.work != self.io
+def tile_bytes(precision: Precision, tiled_shapes: list[tuple[int, int]]) -> int:
+    """The scratch that `Products` holds for weights of these shapes."""
+    return _tile_elements(precision, tiled_shapes) * precision.work.itemsize
 
-    def tile_elements(self, weight_elements: int) -> int:
-        """A GPU takes a whole weight at once, since launches cost more there than cache misses."""
-        return min(weight_elements, _TILE_ROWS * _TILE_COLUMNS) if self.device_type == "cpu" else weight_elements
 
-    def needs_tile(self, *, trained: bool) -> bool:
-        return self.widened or (trained and self.work != self.sums)
+def passing_bytes(precision: Precision, shape: tuple[int, int], tokens: int, *, trained: bool) -> int:
+    """What one product allocates on the CPU, where oneDNN does all those in 16 bits too."""
+    rows, columns = _tile_shape(precision, shape)
+    # Measured: each thread packs its operands in up to 200 KiB, and in 1.7 MiB for a long chunk.
+    packing_bytes = torch.get_num_threads() * ((200 if tokens < 1024 else 1700) << 10)
+    if precision.onednn:  # It makes its own copy of a tile's result, and of each operand that has gaps.
+        return packing_bytes + (tokens * (rows + columns) + trained * rows * columns) * precision.work.itemsize
+    if precision.device_type == "cpu" and precision.work != precision.sums:  # A tile is cast to be added to the sums.
+        return max(packing_bytes, trained * rows * columns * precision.sums.itemsize)
+    return 0
 
 
 class Products:
     """Owns the one tile of scratch that all the products of a pass share."""
 
-    def __init__(self, precision: Precision, device: torch.device, weight_elements: int, *, trained: bool) -> None:
+    def __init__(self, precision: Precision, device: torch.device, tiled_shapes: list[tuple[int, int]]) -> None:
         self.precision = precision
         self._device = device
-        elements = precision.tile_elements(weight_elements) if precision.needs_tile(trained=trained) else 0
-        self._scratch = self.buffer(elements)
+        self._scratch = self.buffer(_tile_elements(precision, tiled_shapes))
 
     def buffer(self, *shape: int) -> Tensor:
         return torch.empty(shape, dtype=self.precision.work, device=self._device)
 
-    def operand(self, weight: Tensor) -> Tensor:
-        """Under autocast a weight is cast once for the pass; a widened one is cast tile by tile, as it is used."""
-        return weight if self.precision.widened else weight.to(self.precision.work)
-
     def forward(self, x: Tensor, weight: Tensor, out: Tensor) -> None:
         """out = x · weightᵀ"""
-        if weight.dtype == out.dtype:
-            torch.mm(x, weight.T, out=out)
-            return
-        for rows, columns, tile in self._tiles(weight):
-            out[:, rows].addmm_(x[:, columns], tile.copy_(weight[rows, columns]).T, beta=int(columns.start > 0))
+        for rows, columns, tile in self._weight_tiles(weight):
+            self._multiply(x[:, columns], tile.T, out[:, rows], add=bool(columns.start))
 
-    def backward(self, grad: Tensor, weight: Tensor, out: Tensor, *, add: bool = False) -> None:
+    def backward(self, grad: Tensor, weight: Tensor, out: Tensor, *, add: bool) -> None:
         """out = grad · weight, or += with `add`"""
-        if weight.dtype == out.dtype:
-            out.addmm_(grad, weight, beta=int(add))
-            return
-        for rows, columns, tile in self._tiles(weight):
-            out[:, columns].addmm_(grad[:, rows], tile.copy_(weight[rows, columns]), beta=int(add or rows.start > 0))
+        for rows, columns, tile in self._weight_tiles(weight):
+            self._multiply(grad[:, rows], tile, out[:, columns], add=add or bool(rows.start))
 
     def add_weight_grad(self, grad: Tensor, x: Tensor, total: Tensor) -> None:
         """total += gradᵀ · x"""
-        if total.dtype == x.dtype:
+        if total.dtype != x.dtype:
+            for rows, columns, tile in self._tiles(total):
+                total[rows, columns].add_(torch.mm(grad[:, rows].T, x[:, columns], out=tile))
+        elif self.precision.onednn:
+            for rows, columns, _ in self._tiles(total):
+                self._multiply(grad[:, rows].T, x[:, columns], total[rows, columns], add=True)
+        else:
             total.addmm_(grad.T, x)
-            return
-        for rows, columns, tile in self._tiles(total):
-            total[rows, columns].add_(torch.mm(grad[:, rows].T, x[:, columns], out=tile))
 
-    def add_bias_grad(self, grad: Tensor, total: Tensor) -> None:
-        """total += grad's rows. To sum in a wider dtype the CPU makes a copy, so it takes a few at a time."""
-        copies = grad.is_cpu and grad.dtype != total.dtype
-        for rows in grad.split(16) if copies else (grad,):
-            total.add_(rows.sum(0, dtype=total.dtype))
+    def _multiply(self, a: Tensor, b: Tensor, out: Tensor, *, add: bool) -> None:
+        if self.precision.onednn:
+            dense = b.T if b.T.is_contiguous() else b.contiguous().T  # With gaps, it is a thousand times as slow.
+            (out.add_ if add else out.copy_)(onednn_linear(a, dense))
+        else:
+            out.addmm_(a, b, beta=int(add))
 
-    def _tiles(self, weight: Tensor) -> list[tuple[slice, slice, Tensor]]:
+    def _weight_tiles(self, weight: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+        if weight.dtype == self.precision.work and not self.precision.onednn:
+            yield slice(None), slice(None), weight
+        else:
+            yield from (
+                (rows, columns, tile.copy_(weight[rows, columns])) for rows, columns, tile in self._tiles(weight)
+            )
+
+    def _tiles(self, weight: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
         """The blocks that cover `weight`, each with a piece of scratch of its shape."""
         height, width = weight.shape
-        if weight.numel() <= self._scratch.numel():
-            rows, columns = height, width
-        else:
-            columns = _even_step(width, _TILE_COLUMNS)
-            rows = _even_step(height, self._scratch.numel() // columns)
-        tiles = []
+        rows, columns = _tile_shape(self.precision, (height, width))
         for top in range(0, height, rows):
             for left in range(0, width, columns):
                 shape = (min(rows, height - top), min(columns, width - left))
                 scratch = self._scratch[: shape[0] * shape[1]].view(shape)
-                tiles.append((slice(top, top + rows), slice(left, left + columns), scratch))
-        return tiles
-
-
-def _even_step(length: int, most: int) -> int:
-    """A step of at most `most` that leaves no sliver at the end."""
-    return -(length // (length // -most))
+                yield slice(top, top + rows), slice(left, left + columns), scratch

@@ -1,12 +1,11 @@
 """Decides whether a module really computes down(act(gate(x)) · up(x)). Having those attributes does not prove it."""
 
-import copy
 from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import nn
 
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 
 
@@ -31,8 +30,10 @@ _GATED = _call("down_proj", _call("act_fn", _call("gate_proj", _X)) * _call("up_
 
 def has_gated_forward(mlp: nn.Module) -> bool:
     """Run the class's `forward` on symbols, in both modes. This turns away dropout, clamps and multipliers."""
-    stand_in = copy.copy(mlp)
-    stand_in.__dict__.update({name: partial(_call, name) for name in (*PROJECTIONS, "act_fn")})
+    if not all(hasattr(mlp, name) for name in (*PROJECTIONS, "act_fn")):
+        return False
+    stand_in = object.__new__(type(mlp))
+    stand_in.__dict__.update(vars(mlp) | {name: partial(_call, name) for name in (*PROJECTIONS, "act_fn")})
     for training in (True, False):
         stand_in.__dict__["training"] = training
         try:
@@ -45,14 +46,4 @@ def has_gated_forward(mlp: nn.Module) -> bool:
 
 def is_intercepted(module: object) -> bool:
     """Whether calling the module does more than its class's `forward`, which bypassing it would skip."""
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return isinstance(module, nn.Module) and ("forward" in vars(module) or any(getattr(module, name) for name in hooks))
-
-
-def is_plain_linear(module: nn.Module) -> bool:
-    return (
-        isinstance(module, nn.Linear)
-        and type(module).forward is nn.Linear.forward
-        and type(module.weight) in (nn.Parameter, torch.Tensor)
-        and not is_intercepted(module)
-    )
+    return isinstance(module, nn.Module) and ("forward" in vars(module) or any(getattr(module, name) for name in HOOKS))

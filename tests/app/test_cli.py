@@ -80,7 +80,7 @@ def test_sweep_prints_a_table_and_a_line_of_python(sample):
     )
     lines = finished.stdout.splitlines()
     assert [line.split()[0] for line in lines[3:6]] == ["untiled", "64", "256"]
-    assert "mlp = tile_mlp(mlp, chunk_tokens=" in lines[-1]
+    assert "patch(model, mlp_chunk_tokens=" in lines[-1]
 
 
 @pytest.mark.parametrize(

@@ -23,16 +23,16 @@ POINTS = [
 
 @pytest.mark.parametrize(("budget_bytes", "chunk_tokens"), [(None, 256), (400, 256), (399, 128), (100, 64)])
 def test_the_smallest_fast_chunk_that_saves_memory_and_fits_is_chosen(budget_bytes, chunk_tokens):
-    assert recommend(UNTILED, POINTS, budget_bytes).python == f"mlp = tile_mlp(mlp, chunk_tokens={chunk_tokens})"
+    assert recommend("mlp", UNTILED, POINTS, budget_bytes).python == f"patch(model, mlp_chunk_tokens={chunk_tokens})"
 
 
 def test_a_difference_within_the_noise_does_not_earn_a_larger_chunk():
-    assert recommend(UNTILED, [replace(POINTS[1], seconds_min=1.0), *POINTS[2:]], None).chunk_tokens == 128
+    assert recommend("mlp", UNTILED, [replace(POINTS[1], seconds_min=1.0), *POINTS[2:]], None).chunk_tokens == 128
 
 
 @pytest.mark.parametrize(
     ("baseline", "budget_bytes", "words"), [(UNTILED, 99, "fits in 99 B"), (point(None, 100, 1.0), None, "saves no")]
 )
 def test_when_nothing_is_recommended_the_reason_is_given(baseline, budget_bytes, words):
-    assert recommend(baseline, POINTS, budget_bytes) is None
+    assert recommend("loss", baseline, POINTS, budget_bytes) is None
     assert words in why_none(baseline, budget_bytes)

@@ -5,6 +5,9 @@ import copy
 import torch
 from torch import nn
 
+from weighbridge.engine.kernels import tile_mlp
+from weighbridge.engine.memory.peaks import track_peak
+
 
 class Mlp(nn.Module):
     def __init__(self, hidden=16, intermediate=40, act_fn=None, bias=False):
@@ -49,3 +52,47 @@ def saved_bytes(module, x):
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         module(x.requires_grad_())
     return sum(storage.nbytes() for storage in saved.values())
+
+
+def assert_tiled_and_exact(mlp, x, tolerance=1e-11, **policy):
+    upstream = torch.randn_like(mlp(x))
+    expected = step(mlp, x, upstream)
+    tiled = tile_mlp(copy.deepcopy(mlp), **policy)
+    torch.testing.assert_close(step(tiled, x, upstream), expected, rtol=tolerance, atol=tolerance)
+    assert saved_bytes(tiled, x.contiguous()) == 0
+
+
+def working_bytes(mlp, x):
+    """The measured peak of a step, less what the step returns."""
+    step(mlp, x, x)
+    mlp.zero_grad()
+    with track_peak(x.device) as reading:
+        results = step(mlp, x, x)
+    return reading.peak_bytes - sum(tensor.nbytes for tensor in results.values())
+
+
+def with_lora(mlp, name="default", **settings):
+    from peft import LoraConfig, inject_adapter_in_model
+
+    settings = {"r": 4, "lora_alpha": 12, "target_modules": ".*_proj", "init_lora_weights": False} | settings
+    return inject_adapter_in_model(LoraConfig(**settings), mlp, name)
+
+
+def with_float32_factors(mlp):
+    """As `get_peft_model` leaves them."""
+    for name, parameter in mlp.named_parameters():
+        parameter.data = parameter.data.float() if "lora_" in name else parameter.data
+    return mlp
+
+
+def in_four_bits(mlp):
+    import bitsandbytes as bnb
+
+    for name in ("gate_proj", "up_proj", "down_proj"):
+        dense = getattr(mlp, name)
+        layer = bnb.nn.Linear4bit(dense.in_features, dense.out_features, False, dense.weight.dtype, quant_type="nf4")
+        layer.weight = bnb.nn.Params4bit(dense.weight.data.cpu(), False, quant_type="nf4", module=layer)
+        layer.bias = dense.bias
+        setattr(mlp, name, layer.to(dense.weight.device))
+    mlp.is_loaded_in_4bit = True
+    return mlp

@@ -102,7 +102,7 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
     assert peaks[2] < kernels.budget.value() < peaks[3]
     assert kernels.advice.chunk_tokens <= 128
     click(kernels.copy_button)
-    assert f"tile_mlp(mlp, chunk_tokens={kernels.advice.chunk_tokens})" in QGuiApplication.clipboard().text()
+    assert f"patch(model, mlp_chunk_tokens={kernels.advice.chunk_tokens})" in QGuiApplication.clipboard().text()
 
     assert window.memory.title.text().startswith("RAM")
     assert {"forward", "backward"} <= {phase.name for phase in window.memory.history.phases}

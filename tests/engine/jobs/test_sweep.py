@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -12,10 +13,23 @@ from weighbridge.engine.requests import Sweep
 SMALL = Sweep(2048, hidden=128, intermediate=512, dtype="float32", device="cpu", chunks_tokens=(64, 512), repeats=1)
 
 
+@pytest.mark.usefixtures("any_usable_product")
+@pytest.mark.parametrize("kernel", ["mlp", "loss"])
 @pytest.mark.parametrize("trained", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_measured_peaks_are_those_predicted(trained, dtype, device):
-    report = result_of(replace(SMALL, trained=trained, dtype=dtype, device=device))
+def test_measured_peaks_are_those_predicted(kernel, trained, dtype, device):
+    report = result_of(
+        replace(
+            SMALL,
+            kernel=kernel,
+            hidden=320,
+            intermediate=1280,
+            vocabulary=3000,
+            trained=trained,
+            dtype=dtype,
+            device=device,
+        )
+    )
     exact = [*report.points, *([report.baseline] if dtype == "float32" else [])]
     assert [point.peak_bytes for point in exact] == pytest.approx([point.predicted_bytes for point in exact], rel=0.1)
     assert report.points[0].peak_bytes < report.points[1].peak_bytes < report.baseline.peak_bytes
@@ -44,6 +58,13 @@ def test_a_model_with_no_gate_is_swept_at_its_own_widths_with_a_note(tmp_path):
     report = result_of(Sweep(64, str(tmp_path), repeats=1))
     assert (report.setup.intermediate, report.setup.activation, report.setup.dtype) == (96, "gelu_tanh", "float32")
     assert "has no gate" in report.findings[0].message
+
+
+def test_the_loss_is_swept_at_the_models_vocabulary(model):
+    report = result_of(Sweep(256, str(model), kernel="loss", repeats=1))
+    config = json.loads((model / "config.json").read_text())
+    assert (report.setup.hidden, report.setup.vocabulary) == (config["hidden_size"], config["vocab_size"])
+    assert report.recommended.python == f"patch(model, loss_chunk_tokens={report.recommended.chunk_tokens})"
 
 
 def test_an_adapter_has_no_shapes_to_sweep(sample):

@@ -3,11 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from weighbridge.engine.kernels.chunks import ChunkPolicy, WorkingSet, auto_tokens, split
+from weighbridge.engine.kernels.chunks import ChunkPolicy, auto_mlp_tokens, split
 
 
 def chosen(policy, tokens):
-    return policy.choose(tokens, hidden=4096, auto=512, working_set=WorkingSet(fixed_bytes=1000, bytes_per_token=10))
+    return policy.choose(tokens, hidden=4096, auto=512, working_bytes=lambda chunk: 1000 + 10 * chunk)
 
 
 @given(st.integers(0, 5000), st.integers(1, 6000))
@@ -16,6 +16,13 @@ def test_chunks_cover_the_tokens_and_only_the_last_is_smaller(tokens, chunk_toke
     assert [token for chunk in chunks for token in chunk] == list(range(tokens))
     assert all(len(chunk) == chunk_tokens for chunk in chunks[:-1])
     assert all(0 < len(chunk) <= chunk_tokens for chunk in chunks)
+
+
+@given(st.integers(1, 5000), st.integers(1010, 100_000))
+def test_a_budget_gives_the_most_tokens_that_fit(tokens, budget_bytes):
+    chunk_tokens = chosen(ChunkPolicy(budget_bytes=budget_bytes), tokens)
+    assert 1000 + 10 * chunk_tokens <= budget_bytes
+    assert chunk_tokens == tokens or 1000 + 10 * (chunk_tokens + 1) > budget_bytes
 
 
 @pytest.mark.parametrize(
@@ -50,5 +57,5 @@ def test_a_senseless_policy_is_refused_at_once(arguments):
 
 def test_auto_takes_more_tokens_for_a_narrow_mlp_and_on_a_gpu():
     llama_8b, tiny = 4096 * 14336, 64 * 256
-    assert [auto_tokens(size, torch.bfloat16, "cpu") for size in (llama_8b, tiny)] == [512, 8192]
-    assert auto_tokens(llama_8b, torch.bfloat16, "cuda") == 2048
+    assert [auto_mlp_tokens(size, torch.bfloat16, "cpu") for size in (llama_8b, tiny)] == [512, 8192]
+    assert auto_mlp_tokens(llama_8b, torch.bfloat16, "cuda") == 2048

@@ -1,5 +1,4 @@
 import copy
-import logging
 import pickle
 import subprocess
 import sys
@@ -9,17 +8,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from support.mlps import Mlp, exact_step, relative_errors, saved_bytes, step
+from support.mlps import Mlp, assert_tiled_and_exact, exact_step, relative_errors, saved_bytes, step, working_bytes
 from weighbridge.engine.kernels import tile_mlp
-from weighbridge.engine.memory.peaks import track_peak
-
-
-def assert_tiled_and_exact(mlp, x, **policy):
-    upstream = torch.randn_like(mlp(x))
-    expected = step(mlp, x, upstream)
-    tiled = tile_mlp(copy.deepcopy(mlp), **policy)
-    torch.testing.assert_close(step(tiled, x, upstream), expected, rtol=1e-11, atol=1e-11)
-    assert saved_bytes(tiled, x.contiguous()) == 0
 
 
 @pytest.mark.parametrize("act_fn", [nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.functional.silu], ids=str)
@@ -59,7 +49,7 @@ def test_any_subset_of_the_weights_may_be_trained(trained):
     assert_tiled_and_exact(mlp, torch.randn(10, 16).double(), chunk_tokens=4)
 
 
-@pytest.mark.usefixtures("either_product")
+@pytest.mark.usefixtures("any_product")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
@@ -73,25 +63,20 @@ def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
     assert {name: error for name, error in relative_errors(tiled, exact).items() if error > 1.5 * allowed[name]} == {}
 
 
-@pytest.mark.usefixtures("either_product")
+@pytest.mark.usefixtures("any_product")
 def test_weights_that_span_several_uneven_tiles():
     mlp, x, upstream = Mlp(1030, 1101).bfloat16(), torch.randn(9, 1030).bfloat16(), torch.randn(9, 1030).bfloat16()
     errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 4), x, upstream), exact_step(mlp, x, upstream))
     assert max(errors.values()) < torch.finfo(torch.bfloat16).eps
 
 
+@pytest.mark.usefixtures("any_usable_product")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("trained", [False, True])
 def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):
-    budget_bytes = 8 << 20
+    budget_bytes = 12 << 20
     mlp = tile_mlp(Mlp(256, 1024).to(device, dtype).requires_grad_(trained), budget_bytes=budget_bytes)
-    x = torch.randn(3000, 256).to(device, dtype)
-    step(mlp, x, x)
-    mlp.zero_grad()
-    with track_peak(torch.device(device)) as reading:
-        results = step(mlp, x, x)
-    working_bytes = reading.peak_bytes - sum(tensor.nbytes for tensor in results.values())
-    assert budget_bytes / 2 < working_bytes <= budget_bytes
+    assert budget_bytes / 2 < working_bytes(mlp, torch.randn(3000, 256).to(device, dtype)) <= budget_bytes
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -108,13 +93,21 @@ def test_the_output_may_be_changed_in_place():
     torch.testing.assert_close(torch.autograd.grad(tile_mlp(mlp, 4)(x).add_(x).square().sum(), x)[0], expected)
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda mlp: pickle.loads(pickle.dumps(mlp))])
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda mlp: mlp._replicate_for_data_parallel()])
 def test_a_copy_is_tiled_over_its_own_weights(clone):
     mlp, x = tile_mlp(Mlp(), 4), torch.randn(10, 16)
     twin = clone(mlp)
+    twin.down_proj = nn.Linear(40, 16, False)
     nn.init.zeros_(twin.down_proj.weight)
     assert list(twin.state_dict()) == list(Mlp().state_dict())
     assert (twin(x).any(), mlp(x).any(), saved_bytes(twin, x)) == (False, True, 0)
+
+
+def test_a_pickle_loads_without_weighbridge():
+    mlp, x = tile_mlp(Mlp(), 4), torch.randn(10, 16)
+    pickled = pickle.dumps(mlp)
+    assert b"weighbridge.engine" not in pickled
+    torch.testing.assert_close(pickle.loads(pickled)(x), mlp(x))
 
 
 @pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_new", "gelu_pytorch_tanh"])
@@ -125,35 +118,17 @@ def test_the_mlp_of_transformers_is_recognised(activation):
     assert_tiled_and_exact(LlamaMLP(config).double(), torch.randn(10, 16).double(), chunk_tokens=4)
 
 
-class Scaled(Mlp):
-    def forward(self, x):
-        return super().forward(x) * 0.5
+def test_tiling_is_announced_once(said):
+    for mlp in [tile_mlp(Mlp(), 13) for _ in range(3)] * 2:
+        mlp(torch.randn(20, 16))
+    assert said() == "MLP tiling is on, by the fused kernel, in chunks of 13 tokens (fixed)."
 
 
-class Swapped(Mlp):
-    def forward(self, x):
-        return self.down_proj(self.gate_proj(x) * self.act_fn(self.up_proj(x)))
-
-
-def hooked():
-    mlp = Mlp()
-    mlp.up_proj.register_forward_hook(lambda _module, _inputs, output: output + 1)
-    return mlp
-
-
-@pytest.mark.parametrize("make", [Scaled, Swapped, hooked, lambda: Mlp(act_fn=nn.ReLU()), lambda: nn.Linear(16, 16)])
-def test_a_look_alike_keeps_its_own_arithmetic(make):
-    mlp, x = make(), torch.randn(10, 16)
+def test_a_compiled_mlp_gives_the_same_gradients():
+    mlp, x = Mlp(), torch.randn(10, 16)
     expected = step(mlp, x, x)
-    torch.testing.assert_close(step(tile_mlp(mlp, 4), x, x), expected)
-
-
-def test_tiling_is_announced_once(caplog):
-    mlps = [tile_mlp(Mlp(), 13) for _ in range(3)]
-    with caplog.at_level(logging.INFO, "weighbridge"):
-        for mlp in mlps * 2:
-            mlp(torch.randn(20, 16))
-    assert caplog.messages == ["MLP tiling is on, in chunks of 13 tokens (fixed)."]
+    tile_mlp(mlp, 4).compile(backend="aot_eager")
+    torch.testing.assert_close(step(mlp, x, x), expected)
 
 
 def test_the_kernels_import_with_torch_alone():

@@ -1,0 +1,48 @@
+"""Chooses who does the elementwise steps: Triton on a GPU that can run it, and torch everywhere else."""
+
+import logging
+from functools import cache
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from . import torch_ops
+from .activations import ACTIVATIONS, Activation
+from .logs import say_once
+from .objective import Objective
+from .precision import Precision
+
+
+class Backend(Protocol):
+    """`torch_ops` says what each function does. The gate's tensors, and any `grad`, are contiguous."""
+
+    def gate_forward(self, g: Tensor, u: Tensor, activation: Activation) -> None: ...
+
+    def gate_backward(self, g: Tensor, u: Tensor, grad: Tensor, activation: Activation) -> None: ...
+
+    def gate_scratch_bytes(self, tokens: int, width: int, precision: Precision) -> int: ...
+
+    def cross_entropy(
+        self, logits: Tensor, targets: Tensor, objective: Objective, weights: Tensor | None, grad: Tensor | None
+    ) -> Tensor: ...
+
+    def loss_scratch_bytes(self, tokens: int, width: int, precision: Precision, objective: Objective) -> int: ...
+
+
+def choose(device: torch.device, dtype: torch.dtype) -> Backend:
+    return _triton_or_torch(device, dtype) if device.type == "cuda" and dtype != torch.float64 else torch_ops
+
+
+@cache
+def _triton_or_torch(device: torch.device, dtype: torch.dtype) -> Backend:
+    """Being installed is not enough: Triton also needs a recent GPU, and a C compiler for its launcher."""
+    try:
+        from . import triton_ops
+
+        g, u = torch.ones(2, 1, 16, dtype=dtype, device=device)
+        triton_ops.gate_forward(g, u, ACTIVATIONS["silu"])
+    except Exception as error:
+        say_once(logging.INFO, f"Triton cannot run here, so the kernels use plain torch: {error}")
+        return torch_ops
+    return triton_ops

@@ -1,0 +1,17 @@
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_ddp_and_fsdp2_on_two_processes_with_different_token_counts(tmp_path):
+    script = Path(__file__).with_name("distributed_cases.py")
+    ranks = [
+        subprocess.Popen([sys.executable, script, str(rank), tmp_path / "store"], stdout=subprocess.PIPE, text=True)
+        for rank in range(2)
+    ]
+    try:
+        outputs = [rank.communicate(timeout=200)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [(rank.returncode, out.count("matches")) for rank, out in zip(ranks, outputs, strict=True)] == [(0, 16)] * 2

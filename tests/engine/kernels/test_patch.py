@@ -1,0 +1,139 @@
+import copy
+import inspect
+
+import pytest
+import torch
+from torch import nn
+
+from support.losses import torch_losses
+from support.models import FAMILIES, as_peft, lm_batch, lm_step, tiny_lm
+from weighbridge.engine.kernels import patch, unpatch
+
+CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
+
+
+def assert_same_step_with_both_kernels(patched, stock, said, device="cpu"):
+    batch = lm_batch(device=device)
+    torch.testing.assert_close(lm_step(patched.to(device), batch), lm_step(stock.to(device), batch))
+    assert "MLP tiling is on" in said() and "The loss is fused" in said()
+    assert "not" not in said().replace("logits are not computed", "") and "were needed" not in said()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("order", ["no peft", "patch, then peft", "peft, then patch"])
+def test_loss_and_gradients_match_the_unpatched_model(family, order, device, said):
+    wrap = (lambda model: model) if order == "no peft" else as_peft
+    patched = (
+        wrap(patch(tiny_lm(family), **CHUNKS))
+        if order == "patch, then peft"
+        else patch(wrap(tiny_lm(family)), **CHUNKS)
+    )
+    assert_same_step_with_both_kernels(patched, wrap(tiny_lm(family)), said, device)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_under_gradient_checkpointing(family, reentrant, said):
+    patched = patch(tiny_lm(family), **CHUNKS)
+    patched.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    assert_same_step_with_both_kernels(patched, tiny_lm(family), said)
+
+
+@pytest.mark.parametrize("family", ["mistral", "phi"])
+@pytest.mark.parametrize("head", [{"target_modules": ["q_proj", "lm_head"]}, {"modules_to_save": ["lm_head"]}], ids=str)
+def test_a_head_under_lora_or_fully_trained(family, head, said):
+    assert_same_step_with_both_kernels(
+        patch(as_peft(tiny_lm(family), **head), **CHUNKS), as_peft(tiny_lm(family), **head), said
+    )
+
+
+def test_float16_under_grad_scaler_keeps_gradients_that_would_underflow(device):
+    batch, errors = lm_batch(device=device), []
+    exact = lm_step(tiny_lm().to(device), batch)
+    for model in (patch(tiny_lm(), **CHUNKS).to(device), tiny_lm().to(device)):
+        scaler = torch.amp.GradScaler(device, init_scale=2.0**34)
+        with torch.autocast(device, torch.float16):
+            loss = model(**batch).loss
+        scaler.scale(loss * 2.0**-24).backward()
+        scaler.unscale_(torch.optim.SGD(model.parameters()))
+        errors.append(sum((p.grad * 2**24 - exact[name]).square().sum() for name, p in model.named_parameters()).sqrt())
+    assert errors[0] <= 1.5 * errors[1]
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_label_smoothing(training):
+    batch, options = lm_batch(), {"label_smoothing": 0.2, "smoothing": "fairseq"}
+    expected, _ = torch_losses(tiny_lm()(**batch).logits[:, :-1], batch["labels"][:, 1:], **options)
+    torch.testing.assert_close(patch(tiny_lm(), **options).train(training)(**batch).loss, expected)
+
+
+def test_evaluation_generation_and_saving_are_as_before(tmp_path):
+    stock, patched, batch = tiny_lm().eval(), patch(tiny_lm(), **CHUNKS).eval(), lm_batch()
+    with torch.no_grad():
+        torch.testing.assert_close(*(model(**batch, use_cache=False).to_tuple() for model in (patched, stock)))
+    assert torch.equal(*(model.generate(batch["input_ids"], max_new_tokens=6) for model in (patched, stock)))
+    assert list(inspect.signature(patched.forward).parameters) == list(inspect.signature(stock.forward).parameters)
+    for name, model in (("stock", stock), ("patched", patched)):
+        model.save_pretrained(tmp_path / name)
+    for path in (tmp_path / "stock").iterdir():
+        assert (tmp_path / "patched" / path.name).read_bytes() == path.read_bytes()
+
+
+def test_logits_that_are_read_in_training_are_real(said):
+    def step_with_a_z_loss(model):
+        output = model(**lm_batch())
+        (output.loss + output.logits[:, 1:].logsumexp(-1).square().mean()).backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    torch.testing.assert_close(step_with_a_z_loss(patch(tiny_lm("gemma2"))), step_with_a_z_loss(tiny_lm("gemma2")))
+    assert "logits were needed" in said()
+
+
+def test_skipped_logits_cannot_be_read_from_a_changed_head():
+    model = patch(tiny_lm())
+    output = model(**lm_batch())
+    output.loss.backward()
+    torch.optim.SGD(model.parameters()).step()
+    with pytest.raises(RuntimeError, match="before the step"):
+        output.logits.argmax(-1)
+
+
+def hook_the_head(model):
+    model.lm_head.register_forward_hook(lambda _module, _inputs, output: output * 2)
+
+
+def set_a_loss(model):
+    model.loss_function = lambda logits, **_: logits.square().mean()
+
+
+@pytest.mark.parametrize(("change", "reason"), [(hook_the_head, "has hooks"), (set_a_loss, "of its own")])
+def test_a_loss_that_cannot_be_fused_is_left_alone_with_a_reason(change, reason, said):
+    stock, patched = tiny_lm(), patch(tiny_lm())
+    change(stock), change(patched)
+    torch.testing.assert_close(lm_step(patched, lm_batch()), lm_step(stock, lm_batch()))
+    assert reason in said()
+
+
+def test_a_mixture_of_experts_keeps_its_router_loss(said):
+    batch = lm_batch() | {"output_router_logits": True}
+    torch.testing.assert_close(lm_step(patch(tiny_lm("mixtral")), batch), lm_step(tiny_lm("mixtral"), batch))
+    assert "mixture of experts" in said() and "The loss is fused" in said()
+
+
+def test_a_compiled_model_gives_the_same_step():
+    patched = patch(tiny_lm(), **CHUNKS)
+    patched.compile(backend="aot_eager")
+    torch.testing.assert_close(lm_step(patched, lm_batch()), lm_step(tiny_lm(), lm_batch()))
+
+
+def test_unpatch_leaves_no_trace_and_spares_a_copy():
+    model = tiny_lm()
+    before = [set(vars(module)) for module in model.modules()]
+    twin = copy.deepcopy(patch(patch(model)))
+    assert [set(vars(module)) for module in unpatch(model).modules()] == before
+    assert [isinstance(each(**lm_batch()).logits, torch.Tensor) for each in (model, twin)] == [True, False]
+
+
+def test_something_else_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match="use tile_mlp"):
+        patch(nn.Linear(2, 2))

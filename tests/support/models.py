@@ -1,0 +1,54 @@
+"""Tiny causal LMs of real architectures, with random weights."""
+
+import torch
+
+FAMILIES = {
+    "llama": {"tie_word_embeddings": True},
+    "mistral": {},
+    "qwen2": {},
+    "qwen3": {"head_dim": 8},
+    "gemma2": {"head_dim": 8, "final_logit_softcapping": 0.5},
+    "gemma3_text": {"head_dim": 8},
+    "phi3": {},
+    "gpt2": {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},
+    "phi": {},  # Its head has a bias.
+    "cohere": {"logit_scale": 0.3},
+    "granite": {"logits_scaling": 4.0},
+}
+VOCABULARY = 97
+
+
+def tiny_lm(family="llama"):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    shapes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": VOCABULARY}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = AutoConfig.for_model(
+        family, initializer_range=0.1, **shapes, **heads, **tokens, **FAMILIES.get(family, {})
+    )
+    return AutoModelForCausalLM.from_config(config).train()
+
+
+def as_peft(model, **settings):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(1)
+    defaults = {"task_type": "CAUSAL_LM", "r": 4, "target_modules": "all-linear", "init_lora_weights": False}
+    return get_peft_model(model, LoraConfig(fan_in_fan_out=model.config.model_type == "gpt2", **defaults | settings))
+
+
+def lm_batch(tokens=13, device="cpu", seed=0):
+    ids = torch.randint(3, VOCABULARY, (2, tokens), generator=torch.Generator().manual_seed(seed)).to(device)
+    labels = ids.clone()
+    labels[0, :4] = -100
+    return {"input_ids": ids, "labels": labels}
+
+
+def lm_step(model, batch):
+    """The loss and every gradient, by name."""
+    model.zero_grad()
+    loss = model(**batch).loss
+    loss.backward()
+    return {"loss": loss.detach()} | {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
