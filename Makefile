@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint bench bench-window screenshot
+.PHONY: run test test-gpu lint bench bench-chart bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -35,8 +35,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
-	$(BIN)/weighbridge sweep --kernel mlp --hidden 576 --intermediate 1536 --tokens 4096
+# ARGS='mlp --rounds 5' chooses cases and rounds.
+bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/peers.py --json build/bench.json $(ARGS)
+
+bench-chart: $(VENV)/.bench
+	$(BIN)/python scripts/bench_chart.py build/bench.json docs/images/benchmark.png
 
 bench-window: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
@@ -60,3 +64,10 @@ $(VENV)/.run: $(VENV)/.torch pyproject.toml
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.run
+
+# DeepSpeed's build imports torch. Cut Cross-Entropy is a peer only where there is a GPU.
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/pip install --quiet wheel
+	DS_BUILD_OPS=0 $(BIN)/pip install --quiet --no-build-isolation --editable '.[bench]'
+	$(BIN)/pip install --quiet --no-deps cut-cross-entropy
+	@touch $@

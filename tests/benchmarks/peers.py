@@ -1,0 +1,125 @@
+"""Our kernels against their peers, forward and backward, interleaved in one run. Run it with `make bench`."""
+
+import argparse
+import json
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from entrants import LIMIT, OURS, loss_work, mlp_work
+
+from weighbridge.engine.memory import devices
+from weighbridge.engine.memory.peaks import track_peak
+
+# Tokens, then the layer's two widths. Those for a GPU are Llama 3 8B's.
+SHAPES = {
+    "cpu": {mlp_work: (8192, 1024, 4096), loss_work: (4096, 576, 49152)},
+    "cuda": {mlp_work: (32768, 4096, 14336), loss_work: (16384, 4096, 128256)},
+}
+CASES = {
+    f"{kernel}-{weights}-{dtype}".lower(): (make, weights, getattr(torch, dtype))
+    for dtype in ("bfloat16", "float32")
+    for kernel, make in (("mlp", mlp_work), ("loss", loss_work))
+    for weights in ("frozen", "trained", *(("LoRA", "QLoRA") if (kernel, dtype) == ("mlp", "bfloat16") else ()))
+}
+
+
+@dataclass
+class Row:
+    name: str
+    tiling: bool
+    peak_bytes: int
+    gradient_error: float | None
+    seconds: float = 0.0
+    spread: float = 0.0
+
+
+def first_pass(work, name, exact, device):
+    """The peak, and the worst relative error of any gradient."""
+    if device.type == "cuda":  # Compilation and autotuning take memory of their own.
+        seconds_of(work, name, device)
+    with track_peak(device) as reading:
+        work.entrants[name]()
+    pairs = zip(work.leaves, exact, strict=True)
+    errors = [float((leaf.grad - want).norm() / want.norm()) for leaf, want in pairs if leaf.grad is not None]
+    return Row(name, name in work.tiling, reading.peak_bytes, max(errors, default=None))
+
+
+def seconds_of(work, name, device):
+    devices.synchronize(device)
+    start = time.perf_counter()
+    work.entrants[name]()
+    devices.synchronize(device)
+    seconds = time.perf_counter() - start
+    forget_gradients(work)
+    return seconds
+
+
+def forget_gradients(work):
+    for leaf in work.leaves:
+        leaf.grad = None
+
+
+def measure(work, device, rounds):
+    exact, rows = work.exact(), []
+    for name in work.entrants:
+        try:
+            rows.append(first_pass(work, name, exact, device))
+        except Exception as error:
+            if name == OURS:
+                raise
+            print(f"{name} could not run: {str(error).strip().splitlines()[0]}")
+        forget_gradients(work)
+    timings = [[seconds_of(work, row.name, device) for row in rows] for _ in range(rounds)]
+    for row, own in zip(rows, zip(*timings, strict=True), strict=True):
+        row.seconds = statistics.median(own)
+        row.spread = (max(own) - min(own)) / row.seconds / 2
+    return rows
+
+
+def report(title, rows):
+    print(f"\n### {title}\n\n| Entrant | Seconds | Spread | Peak, MiB | Gradient error |\n|---|--:|--:|--:|--:|")
+    for row in rows:
+        figures = "| |" if row.name == LIMIT else f"{row.peak_bytes / 2**20:,.0f} | {row.gradient_error:.1e} |"
+        print(f"| {row.name} | {row.seconds:.3g} | ±{row.spread:.0%} | {figures}")
+    if peers := [row for row in rows if row.tiling]:
+        speed = min(peer.seconds for peer in peers) / rows[0].seconds
+        memory = rows[0].peak_bytes / min(peer.peak_bytes for peer in peers)
+        print(f"\nAgainst the best tiling peer in each column: {speed:.2f}× the speed, {memory:.2f}× the memory.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"Parts of names among {', '.join(CASES)}. By default, all.")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", choices=SHAPES, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--json", type=Path, help="Save the figures here too.")
+    options = parser.parse_args()
+
+    machine = f"{devices.choose(options.device).name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    print(machine)
+    results = {}
+    for case, (make, weights, dtype) in CASES.items():
+        if options.cases and not any(part in case for part in options.cases):
+            continue
+        torch.manual_seed(0)
+        try:
+            work = make(weights, dtype, options.device, *SHAPES[options.device][make])
+        except ImportError as error:
+            print(f"\n{case} needs {error.name}, which is not installed.")
+            continue
+        for name in work.absent - work.entrants.keys():
+            print(f"{name} is not installed.")
+        title = f"{work.title}, {str(dtype).removeprefix('torch.')}"
+        rows = measure(work, torch.device(options.device), options.rounds)
+        report(title, rows)
+        results[title] = [asdict(row) for row in rows]
+        if options.json:
+            options.json.parent.mkdir(parents=True, exist_ok=True)
+            options.json.write_text(json.dumps({"machine": machine, "results": results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
