@@ -115,7 +115,9 @@ def sweep(console: Console, report: SweepReport) -> None:
     if advice is None:
         _line(console, why_none(baseline, report.budget_bytes), "bold yellow")
         return
-    _line(console, f"Use chunks of {plural(advice.chunk_tokens, 'token')}. {advice.reason}")
+    chosen = next(point for point in report.points if point.chunk_tokens == advice.chunk_tokens)
+    _line(console, f"Use chunks of {plural(advice.chunk_tokens, 'token')}: {text.against_untiled(chosen, baseline)}.")
+    _line(console, advice.reason)
     _line(console)
     _line(console, f"    {IMPORT_LINE}", "cyan")
     _line(console, f"    {advice.python}", "cyan")

@@ -18,6 +18,7 @@ from .logs import say_once
 from .loss import cross_entropy, head_loss
 from .objective import Objective
 from .projections import Projection
+from .snapshot import Snapshot
 
 _CALLED_BY_THE_MODEL = "_weighbridge_called_by_the_model"
 _NO_LABELS = (
@@ -28,10 +29,12 @@ _BYPASSED = (
     "the trainer calls the model's backbone and computes its own loss, as TRL's SFTTrainer does. The MLPs are still "
     "tiled. For the fused loss too, use transformers' Trainer, or the loss of model(input_ids, labels=labels)."
 )
+_OWN_LOSS = "the model has a loss_function of its own. Call linear_cross_entropy from your training loop."
 
 
-def _not_fused(reason: str) -> None:
-    say_once(logging.WARNING, f"The loss is not fused: {reason}")
+def _not_fused(reason: str, bypassed: Objective | None = None) -> None:
+    lost = ", and the label_smoothing given to patch is not applied" if bypassed and bypassed.label_smoothing else ""
+    say_once(logging.WARNING, f"The loss is not fused{lost}: {reason}")
 
 
 def _is_training(module: nn.Module) -> bool:
@@ -53,9 +56,12 @@ def _shadowed(module: nn.Module, name: str, value: object) -> Iterator[None]:
 class BackboneWatch(overrides.Override):
     """Says so when training goes round the model's own `forward`."""
 
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+
     def __call__(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if _is_training(module) and _CALLED_BY_THE_MODEL not in vars(module):
-            _not_fused(_BYPASSED)
+            _not_fused(_BYPASSED, self._objective)
         return self.original(module)(*args, **kwargs)
 
 
@@ -72,17 +78,16 @@ class FusedForward(overrides.Override):
             if not kwargs.get("fused_lm_head"):  # TRL's flag for going round the head.
                 stack.enter_context(_shadowed(module.base_model, _CALLED_BY_THE_MODEL, True))
             if not has_labels:
-                _not_fused(_NO_LABELS)
+                _not_fused(_NO_LABELS, self._objective)
             elif getattr(stock_loss := module.loss_function, "__name__", None) != "ForCausalLMLoss":
-                _not_fused(
-                    "the model has a loss_function of its own. Call linear_cross_entropy from your training loop."
-                )
+                _not_fused(_OWN_LOSS, self._objective)
             else:
                 stack.enter_context(_shadowed(module, "_loss_function", partial(self._loss, stock_loss)))
                 if _is_training(module) and (classes := _fusable_classes(head)):
                     # In place of the whole call, hooks and all, so that FSDP gathers the head only when it is used.
                     stack.enter_context(_shadowed(head, "_call_impl", partial(_defer, head, classes)))
-            return self.original(module)(*args, **kwargs)
+            output = self.original(module)(*args, **kwargs)
+        return _without_deferred(output) if getattr(module, "_is_replica", False) else output
 
     def _loss(
         self, stock_loss: Callable[..., Tensor], logits: Any, labels: Tensor, vocab_size: int, **options: Any
@@ -110,7 +115,7 @@ class FusedForward(overrides.Override):
         say_once(logging.INFO, "The loss is fused: in training with labels, the logits are not computed in full.")
 
         def loss_of(projection: Projection, hidden: Tensor) -> Tensor:
-            return head_loss(hidden, projection, targets, objective, self._policy)[0]
+            return head_loss(hidden.to(projection.weight.device), projection, targets, objective, self._policy)[0]
 
         if projection := projections.read(head):
             return loss_of(projection, hidden)
@@ -131,10 +136,17 @@ def _fusable_classes(head: Any) -> int | None:
     is_fsdp_unit = any(kind.__name__ == "FSDPModule" for kind in type(head).__mro__)
     if is_fsdp_unit and type(head).forward is nn.Linear.forward and len(head._forward_hooks) == 1:
         return int(head.out_features)
-    _not_fused("the output layer has hooks, or is not a plain, 4-bit or LoRA linear layer. Make it one to fuse it.")
+    _not_fused("the output layer is offloaded, has hooks, or is not a plain, 4-bit or LoRA linear layer.")
     return None
 
 
 def _defer(head: nn.Module, classes: int, hidden: Tensor) -> DeferredLogits:
     del vars(head)["_call_impl"]  # Any later call is a real one.
-    return DeferredLogits(head, hidden, classes)
+    return DeferredLogits(head, hidden, classes, Snapshot(head) if projections.read(head) else None)
+
+
+def _without_deferred(output: Any) -> Any:
+    """`nn.DataParallel` gathers every output, and can gather only tensors."""
+    if isinstance(output, dict):
+        return type(output)(**{name: value for name, value in output.items() if not isinstance(value, DeferredLogits)})
+    return tuple(None if isinstance(value, DeferredLogits) else value for value in output)

@@ -7,30 +7,45 @@ applies, so we need no table of architectures; and if anyone wants more from it 
 import builtins
 import logging
 import operator
+from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._pytree import tree_map_only
 
 from .logs import say_once
 from .precision import autocast_dtype
+from .snapshot import Snapshot
 
 _Step = tuple[str, tuple[Any, ...]]
 """The name of a tensor's method, and its arguments."""
 
 
+@cache
+def _optimizer_steps() -> Counter[None]:
+    """A fused optimizer changes weights without raising their versions, so its steps are counted."""
+    steps: Counter[None] = Counter()
+    register_optimizer_step_post_hook(lambda *_: steps.update([None]))
+    return steps
+
+
 class DeferredLogits:
     """Not a `Tensor`, so that DDP and FSDP, which look through a model's outputs, pass it by."""
 
-    def __init__(self, head: nn.Module, hidden: Tensor, classes: int) -> None:
+    def __init__(self, head: nn.Module, hidden: Tensor, classes: int, snapshot: Snapshot | None) -> None:
+        """With a `snapshot` of the head, adapters that are switched meanwhile make no difference."""
         self.head, self.hidden = head, hidden
         self.shape, self.device = torch.Size((*hidden.shape[:-1], classes)), hidden.device
         self._autocast = autocast_dtype(hidden.device.type)
         self.dtype = self._autocast or hidden.dtype
         self._steps: tuple[_Step, ...] = ()
         self._versions = [(parameter, parameter._version) for parameter in head.parameters()]
+        self._snapshot, self._optimizer_steps = snapshot, _optimizer_steps().total()
         self._tensor: Tensor | None = None
 
     def scale_and_softcap(self) -> tuple[builtins.float, builtins.float | None] | None:
@@ -39,7 +54,7 @@ class DeferredLogits:
         for name, arguments in self._steps:
             if name == "tanh":
                 factors.append(1.0)
-            elif name != "float":
+            elif name in ("mul", "div"):
                 factors[-1] *= arguments[0] if name == "mul" else 1 / arguments[0]
         if self._tensor is not None:  # It may have been changed in place since.
             return None
@@ -53,7 +68,8 @@ class DeferredLogits:
     def tensor(self) -> Tensor:
         if self._tensor is not None:
             return self._tensor
-        if any(parameter._version != version for parameter, version in self._versions):
+        stepped = _optimizer_steps().total() != self._optimizer_steps
+        if any(each._version != version or (stepped and each.requires_grad) for each, version in self._versions):
             raise RuntimeError("These logits were skipped, and the head has changed since. Read them before the step.")
         say_once(
             logging.WARNING,
@@ -61,7 +77,8 @@ class DeferredLogits:
             "use only the loss that the model returns in training, and compute metrics in evaluation.",
         )
         # With a graph even under no_grad: the next reader may be a loss.
-        with torch.enable_grad(), torch.autocast(self.device.type, self._autocast, self._autocast is not None):
+        autocast = torch.autocast(self.device.type, self._autocast, self._autocast is not None)
+        with torch.enable_grad(), autocast, self._snapshot.restored({}) if self._snapshot else nullcontext():
             logits: Tensor = self.head(self.hidden)
             for name, arguments in self._steps:
                 logits = getattr(logits, name)(*arguments)
@@ -69,7 +86,9 @@ class DeferredLogits:
         return logits
 
     def _then(self, name: str, *arguments: Any) -> "DeferredLogits | Tensor":
-        if self._tensor is not None or not all(isinstance(each, int | builtins.float) for each in arguments):
+        if self._tensor is not None or not all(
+            isinstance(each, int | builtins.float | torch.device) for each in arguments
+        ):
             result: Tensor = getattr(self.tensor(), name)(*arguments)
             return result
         later = object.__new__(DeferredLogits)
@@ -87,6 +106,15 @@ class DeferredLogits:
 
     def float(self) -> "DeferredLogits | Tensor":
         return self._then("float")
+
+    def contiguous(self) -> "DeferredLogits | Tensor":
+        return self._then("contiguous")
+
+    def to(self, *args: Any, **kwargs: Any) -> "DeferredLogits | Tensor":
+        """Under a `device_map`, accelerate sends every output to the first device."""
+        if len(args) == 1 and isinstance(args[0], torch.device | str | int) and kwargs.keys() <= {"non_blocking"}:
+            return self._then("to", torch.device(args[0]))
+        return self.tensor().to(*args, **kwargs)
 
     def size(self, dim: int | None = None) -> torch.Size | int:
         return self.shape if dim is None else self.shape[dim]
@@ -112,6 +140,6 @@ def _on_the_tensor(name: str) -> Callable[..., Any]:
 
 
 # Python looks for operators on the class, never through `__getattr__`.
-_OPERATORS = "getitem setitem len iter neg abs add radd sub rsub rtruediv pow matmul lt le gt ge"
+_OPERATORS = "getitem setitem len iter neg abs add radd sub rsub rtruediv pow matmul lt le gt ge eq ne"
 for _name in _OPERATORS.split():
     setattr(DeferredLogits, f"__{_name}__", _on_the_tensor(f"__{_name}__"))

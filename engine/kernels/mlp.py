@@ -12,7 +12,7 @@ from .chunks import ChunkPolicy, ChunkTokens, WorkingBytes, auto_mlp_tokens
 from .gated import GatedMlp
 from .logs import log, say_once
 from .precision import Precision, autocast_dtype
-from .recognise import HOOKS, PROJECTIONS, has_gated_forward, is_intercepted
+from .recognise import HOOKS, PROJECTIONS, has_gated_forward, is_intercepted, is_replaced
 from .tokenwise import CannotTile, Profile, examine
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -71,7 +71,7 @@ class _Tiling(overrides.Override):
                 return None
             self._announce(tokens, chunk_tokens, "by the fused kernel")
             return gated(x.reshape(tokens, hidden), chunk_tokens).view(x.shape)
-        if inferring or tokens < 2:
+        if inferring or tokens < 2 or torch.is_inference_mode_enabled():
             return None
         profile = self._profile(module, x)
         chunk_tokens = self._choose(x, profile.weight_elements, profile.working_bytes)
@@ -79,7 +79,7 @@ class _Tiling(overrides.Override):
         return generic.tiled(module, self.original(module), x, chunk_tokens)
 
     def _as_gated(self, mlp: Any, x: Tensor) -> GatedMlp | None:
-        if not self._is_gated or self.replaced or is_intercepted(mlp.act_fn):
+        if not self._is_gated or is_replaced(mlp, self.replaced) or is_intercepted(mlp.act_fn):
             return None
         if self._activation[0] is not mlp.act_fn:
             self._activation = mlp.act_fn, activations.identify(mlp.act_fn)
@@ -93,7 +93,11 @@ class _Tiling(overrides.Override):
         precision = Precision.choose(gate.product_dtype(x), x.device.type)
         # A 4-bit layer takes any dtype and gives the same back. A plain one takes its own, unless autocast steps in.
         agree = len({(p.product_dtype(x), p.four_bit is None, p.weight.device) for p in found}) == 1
-        if not agree or not (gate.four_bit or precision.autocast or x.dtype == precision.dtype):
+        if (
+            not agree
+            or x.device != gate.weight.device
+            or not (gate.four_bit or precision.autocast or x.dtype == precision.dtype)
+        ):
             return None
         return GatedMlp(found, activation, precision, x.dtype if gate.four_bit else precision.dtype)
 

@@ -37,16 +37,15 @@ def patch(
         label_smoothing: Use this in place of Trainer's `label_smoothing_factor`, which needs all the logits.
         smoothing: As for `cross_entropy`. Trainer's convention is "torch".
     """
-    fused = FusedForward(
-        Objective(label_smoothing=label_smoothing, smoothing=smoothing), ChunkPolicy(loss_chunk_tokens)
-    )
+    objective = Objective(label_smoothing=label_smoothing, smoothing=smoothing)
+    fused = FusedForward(objective, ChunkPolicy(loss_chunk_tokens))
     language_model = _language_model(model)
     mlps = [tile_mlp(mlp, mlp_chunk_tokens) for mlp in _mlps(language_model)]
     if not mlps:
         say_once(logging.WARNING, f"{type(language_model).__name__} has no dense MLP module, so none is tiled.")
     overrides.install(language_model, fused)
     if language_model.base_model is not language_model:
-        overrides.install(language_model.base_model, BackboneWatch())
+        overrides.install(language_model.base_model, BackboneWatch(objective))
     return model
 
 

@@ -1,7 +1,7 @@
 """Replaces one module's `forward`, in a way that survives what training libraries then do to the module."""
 
 import copy
-import functools
+import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Self
@@ -43,10 +43,11 @@ def install(module: nn.Module, override: Override) -> None:
         override.replaced = earlier.replaced
     else:
         # A bound method with the class's signature: accelerate rebinds it, and Trainer and `generate` inspect it.
-        @functools.wraps(type(module).forward, assigned=("__doc__",), updated=())
         def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
             return (installed(self) or Override())(self, *args, **kwargs)
 
+        # Not `functools.wraps`: accelerate unwraps a model by following `__wrapped__` to its end.
+        vars(forward)["__signature__"] = inspect.signature(type(module).forward)
         override.replaced = attributes.get("forward")
         attributes["forward"] = MethodType(forward, module)
         attributes["_replicate_for_data_parallel"] = MethodType(_replicate_for_data_parallel, module)

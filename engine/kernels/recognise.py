@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from torch import nn
 
@@ -46,4 +47,16 @@ def has_gated_forward(mlp: nn.Module) -> bool:
 
 def is_intercepted(module: object) -> bool:
     """Whether calling the module does more than its class's `forward`, which bypassing it would skip."""
-    return isinstance(module, nn.Module) and ("forward" in vars(module) or any(getattr(module, name) for name in HOOKS))
+    if not isinstance(module, nn.Module):
+        return False
+    return is_replaced(module, vars(module).get("forward")) or any(getattr(module, name) for name in HOOKS)
+
+
+def is_replaced(module: nn.Module, forward: Any) -> bool:
+    """Whether `forward`, found on the instance, matters. That of a `device_map` only moves the input to the weights."""
+    if forward is None:
+        return False
+    hook, inner = vars(module).get("_hf_hook"), getattr(vars(module).get("_old_forward"), "__func__", None)
+    if type(hook).__name__ != "AlignDevicesHook" or getattr(hook, "offload", True) or inner is not type(module).forward:
+        return True
+    return not isinstance(forward, partial) or forward.func.__module__ != "accelerate.hooks"

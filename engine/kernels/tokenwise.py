@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from .precision import autocast_dtype
 from .randomness import RandomState
 from .snapshot import Snapshot
 
@@ -35,7 +36,9 @@ def examine(module: nn.Module, forward: Forward, x: Tensor) -> Profile:
     stand_ins |= {id(buffer): buffer.clone() for buffer in module.buffers()}
     snapshot = Snapshot(module)
     unseen = saved_tensors_hooks(Tensor.detach, _same)  # Activation checkpointing counts what is saved.
-    with RandomState(x.device).replayed(), torch.enable_grad(), unseen:
+    dtype = autocast_dtype(x.device.type)  # Autocast's cache would hold on to the probe, and look like a leak.
+    uncached = torch.autocast(x.device.type, dtype, dtype is not None, cache_enabled=False)
+    with RandomState(x.device).replayed(), torch.enable_grad(), unseen, uncached:
         probe = torch.randn(*(2,) * (x.dim() - 2), 4, x.shape[-1], device=x.device).to(x.dtype)
         try:
             with snapshot.restored(stand_ins):

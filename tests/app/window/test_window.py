@@ -110,6 +110,19 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
     assert not window.notice.isVisible()
 
 
+def test_the_loss_is_swept_from_the_same_panel(window, wait, click):
+    kernels, form = window.kernels, window.kernels.form
+    window.tabs.setCurrentWidget(kernels)
+    form.kernel.setCurrentText("Fused loss")
+    assert (form.vocabulary.isVisible(), form.intermediate.isVisible()) == (True, False)
+    for field, typed in ((form.tokens, "256"), (form.hidden, "64"), (form.vocabulary, "8k")):
+        field.setText(typed)
+    click(kernels.run_button)
+    wait(lambda: kernels.progress.heading.text() == "Done")
+    assert kernels.measured.text().startswith("Output layer and loss 64 → 8,192")
+    assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.advice.chunk_tokens})"
+
+
 def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sample, wait, click):
     model, kernels = window.model, window.kernels
     window.open([str(sample / "model")])

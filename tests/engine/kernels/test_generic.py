@@ -120,13 +120,14 @@ def test_a_parameter_hook_hears_of_one_gradient():
 
 
 @pytest.mark.parametrize("autocast", [None, torch.bfloat16])
-def test_bfloat16_error_at_64_chunks_is_near_the_untiled(autocast, device):
+def test_bfloat16_error_at_64_chunks_is_near_the_untiled(autocast, device, said):
     dtype = torch.float32 if autocast else torch.bfloat16
     mlp, x, upstream = (t.bfloat16().to(device, dtype) for t in (Scaled(48, 128), *torch.randn(2, 1024, 48)))
     exact = exact_step(mlp, x, upstream)
     allowed = relative_errors(step(mlp, x, upstream, autocast), exact)
     errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 16), x, upstream, autocast), exact)
     assert {name: error for name, error in errors.items() if error > 1.5 * allowed[name]} == {}
+    assert "by recomputation" in said()
 
 
 @pytest.mark.parametrize(

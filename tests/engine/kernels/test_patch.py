@@ -1,5 +1,6 @@
 import copy
 import inspect
+from types import MethodType
 
 import pytest
 import torch
@@ -89,11 +90,48 @@ def test_logits_that_are_read_in_training_are_real(said):
     assert "logits were needed" in said()
 
 
-def test_skipped_logits_cannot_be_read_from_a_changed_head():
+def test_logits_are_those_of_the_adapters_that_were_active():
+    model = patch(as_peft(tiny_lm("mistral"), target_modules=["q_proj", "lm_head"]))
+    with model.disable_adapter():
+        output = model(**lm_batch())
+    torch.testing.assert_close(output.logits.tensor(), tiny_lm("mistral")(**lm_batch()).logits)
+
+
+def test_under_a_device_map(said):
+    from accelerate import dispatch_model
+
+    patched = patch(dispatch_model(tiny_lm("mistral"), {"": "cpu"}, force_hooks=True), **CHUNKS)
+    assert_same_step_with_both_kernels(patched, tiny_lm("mistral"), said)
+    assert "by the fused kernel" in said()
+
+
+def test_a_data_parallel_replica_returns_only_what_can_be_gathered():
+    output = patch(tiny_lm())._replicate_for_data_parallel()(**lm_batch(), use_cache=False)
+    torch.testing.assert_close(dict(output), {"loss": tiny_lm()(**lm_batch()).loss})
+
+
+def test_the_patch_outlasts_accelerate_and_inference_mode(said):
+    from accelerate.utils import convert_outputs_to_fp32, extract_model_from_parallel
+
+    model = patch(tiny_lm("phi3"), **CHUNKS)
+    with torch.inference_mode():
+        model(lm_batch()["input_ids"])
+    model._original_forward = model.forward  # As `Accelerator.prepare` wraps it.
+    model.forward = MethodType(convert_outputs_to_fp32(model.forward.__func__), model)
+    assert_same_step_with_both_kernels(extract_model_from_parallel(model, False), tiny_lm("phi3"), said)
+
+
+def test_smoothing_that_is_bypassed_is_reported(said):
+    patch(tiny_lm(), label_smoothing=0.1)(lm_batch()["input_ids"])
+    assert "label_smoothing given to patch is not applied" in said()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_skipped_logits_cannot_be_read_from_a_changed_head(fused):
     model = patch(tiny_lm())
     output = model(**lm_batch())
     output.loss.backward()
-    torch.optim.SGD(model.parameters()).step()
+    torch.optim.AdamW(model.parameters(), fused=fused).step()
     with pytest.raises(RuntimeError, match="before the step"):
         output.logits.argmax(-1)
 
