@@ -39,7 +39,9 @@ class MlpSubject(Subject):
 
     @property
     def auto_chunk_tokens(self) -> int:
-        return auto_mlp_tokens(self.setup.hidden * self._intermediate, self.dtype, self.device.type)
+        return auto_mlp_tokens(
+            self.setup.hidden * self._intermediate, self.dtype, self.device.type, trained=self.setup.trained
+        )
 
     @property
     def resident_bytes(self) -> int:
@@ -67,4 +69,5 @@ class MlpSubject(Subject):
             return max(early, 3 * self.edge_bytes + wide_bytes + 3 * grad_bytes)
         projections = [Projection(weight) for weight in self._mlp.parameters()]
         kernel = GatedMlp(projections, self._mlp.act_fn, self.precision, self.dtype)
-        return 2 * self.edge_bytes + self.tiled_bytes(kernel.working_bytes(chunk_tokens), grad_bytes, 3)
+        working_bytes = kernel.working_bytes(chunk_tokens, copies=self.dtype != self.precision.work)
+        return 2 * self.edge_bytes + self.tiled_bytes(working_bytes, grad_bytes, 3)

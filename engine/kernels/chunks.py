@@ -24,11 +24,13 @@ def arctic_tokens(tokens: int, hidden: int) -> int:
     return -(tokens // -chunks)
 
 
-def auto_mlp_tokens(weight_elements: int, dtype: torch.dtype, device_type: str) -> int:
-    """16-bit products are either faster or must cast their weights, so they need more tokens than float32."""
-    return _near_full_speed(
-        2048 if device_type != "cpu" else 1024 // min(dtype.itemsize, 4), weight_elements, device_type
-    )
+def auto_mlp_tokens(weight_elements: int, dtype: torch.dtype, device_type: str, *, trained: bool = False) -> int:
+    """16-bit products are either faster or must cast their weights, so they need more tokens than float32.
+
+    Trained weights need more again, since every chunk makes a pass over their float32 sums.
+    """
+    least = 2048 if device_type != "cpu" else 1024 // min(dtype.itemsize, 4)
+    return _near_full_speed(least * (2 if trained else 1), weight_elements, device_type)
 
 
 def auto_loss_tokens(weight_elements: int, logits_dtype: torch.dtype, device_type: str) -> int:

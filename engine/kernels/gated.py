@@ -34,10 +34,10 @@ class GatedMlp:
     def backend(self) -> backends.Backend:
         return backends.choose(self.projections[0].weight.device, self.precision.work)
 
-    def working_bytes(self, chunk_tokens: int) -> int:
-        """Those of backward, which needs more than forward."""
+    def working_bytes(self, chunk_tokens: int, *, copies: bool = True) -> int:
+        """Those of backward, which needs more than forward. It `copies` a chunk's operands to cast or to pack them."""
         (intermediate, hidden), precision = self.projections[0].shape, self.precision
-        buffer_bytes: int = chunk_tokens * (3 * intermediate + 2 * hidden) * precision.work.itemsize
+        buffer_bytes: int = chunk_tokens * (3 * intermediate + 2 * hidden * copies) * precision.work.itemsize
         step_bytes = self.backend.gate_scratch_bytes(chunk_tokens, intermediate, precision)
         return buffer_bytes + linear.working_bytes(self.projections, precision, chunk_tokens, step_bytes)
 
@@ -53,45 +53,49 @@ class GatedMlp:
 
     def _forward(self, x: Tensor, y: Tensor, chunk_tokens: int) -> None:
         products, (gate, up, down) = linear.prepare(self.projections, self.precision, None, chunk_tokens)
-        intermediate, hidden = self.projections[0].shape
-        wide, narrow = products.buffer(2, chunk_tokens, intermediate), products.buffer(chunk_tokens, hidden)
-        for rows in split(len(x), chunk_tokens):
-            tokens = rows.stop - rows.start
-            (g, u), edge = wide[:, :tokens], narrow[:tokens].copy_(x[rows])
+        wide = products.buffer(2, chunk_tokens, self.projections[0].shape[0])
+
+        def step(x: Tensor, y: Tensor) -> None:
+            g, u = wide[:, : len(x)]
             for projection in (gate, up, down):
-                projection.draw(tokens)
-            gate.forward(edge, g)
-            up.forward(edge, u)
+                projection.draw(len(x))
+            gate.forward(x, g)
+            up.forward(x, u)
             self.backend.gate_forward(g, u, self.activation)
-            down.forward(g, edge)
-            y[rows] = edge
+            down.forward(g, out := y if y.dtype == g.dtype else products.buffer(*y.shape))
+            y.copy_(out)
+
+        for rows in split(len(x), chunk_tokens):
+            step(products.operand(x[rows]), y[rows])
 
     def backward(
         self, x: Tensor, grad_y: Tensor, wanted: Sequence[bool], chunk_tokens: int
     ) -> tuple[Tensor | None, list[Tensor | None]]:
         """The gradient of `x`, and the unrounded sums for the projections' tensors."""
         products, (gate, up, down) = linear.prepare(self.projections, self.precision, wanted[1:], chunk_tokens)
-        intermediate, hidden = self.projections[0].shape
-        grad_x = x.new_empty(x.shape) if wanted[0] else None
-        wide, narrow = products.buffer(3, chunk_tokens, intermediate), products.buffer(2, chunk_tokens, hidden)
-        for rows in split(len(x), chunk_tokens):
-            tokens = rows.stop - rows.start
-            g, u, grad_h = wide[:, :tokens]
-            x_chunk, edge = narrow[0, :tokens].copy_(x[rows]), narrow[1, :tokens].copy_(grad_y[rows])
+        wide = products.buffer(3, chunk_tokens, self.projections[0].shape[0])
+
+        def step(x: Tensor, grad_y: Tensor, grad_x: Tensor | None) -> None:
+            g, u, grad_h = wide[:, : len(x)]
             for projection in (gate, up, down):
-                projection.draw(tokens)
-            gate.forward(x_chunk, g)
-            up.forward(x_chunk, u)
-            down.backward(edge, grad_h)
+                projection.draw(len(x))
+            gate.forward(x, g)
+            up.forward(x, u)
+            down.backward(grad_y, grad_h)
             self.backend.gate_backward(g, u, grad_h, self.activation)
             grad_g, h, grad_u = g, u, grad_h
-            down.add_grads(edge, h)
-            gate.add_grads(grad_g, x_chunk)
-            up.add_grads(grad_u, x_chunk)
+            down.add_grads(grad_y, h)
+            gate.add_grads(grad_g, x)
+            up.add_grads(grad_u, x)
             if grad_x is not None:
-                gate.backward(grad_g, edge)
-                up.backward(grad_u, edge, add=True)
-                grad_x[rows] = edge
+                out = grad_x if grad_x.dtype == x.dtype else x  # A chunk that was cast is ours, and is done with.
+                gate.backward(grad_g, out)
+                up.backward(grad_u, out, add=True)
+                grad_x.copy_(out)
+
+        grad_x = x.new_empty(x.shape) if wanted[0] else None
+        for rows in split(len(x), chunk_tokens):
+            step(products.operand(x[rows]), products.operand(grad_y[rows]), None if grad_x is None else grad_x[rows])
         return grad_x, [*gate.sums, *up.sums, *down.sums]
 
 

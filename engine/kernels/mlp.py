@@ -66,7 +66,8 @@ class _Tiling(overrides.Override):
         inferring = not module.training and not torch.is_grad_enabled()
         if gated := self._as_gated(module, x):
             intermediate, hidden = gated.projections[0].shape
-            chunk_tokens = self._choose(x, intermediate * hidden, gated.working_bytes)
+            trained = gated.projections[0].weight.requires_grad
+            chunk_tokens = self._choose(x, intermediate * hidden, gated.working_bytes, trained=trained)
             if inferring and tokens <= chunk_tokens:
                 return None
             self._announce(tokens, chunk_tokens, "by the fused kernel")
@@ -117,8 +118,10 @@ class _Tiling(overrides.Override):
             raise CannotTile(verdict)
         return verdict
 
-    def _choose(self, x: Tensor, weight_elements: int, working_bytes: WorkingBytes) -> int:
-        auto = auto_mlp_tokens(weight_elements, autocast_dtype(x.device.type) or x.dtype, x.device.type)
+    def _choose(self, x: Tensor, weight_elements: int, working_bytes: WorkingBytes, *, trained: bool = False) -> int:
+        auto = auto_mlp_tokens(
+            weight_elements, autocast_dtype(x.device.type) or x.dtype, x.device.type, trained=trained
+        )
         return self._policy.choose(x.shape[:-1].numel(), hidden=x.shape[-1], auto=auto, working_bytes=working_bytes)
 
     def _announce(self, tokens: int, chunk_tokens: int, how: str) -> None:

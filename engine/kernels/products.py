@@ -7,8 +7,8 @@ from torch import Tensor
 
 from .precision import Precision, onednn_linear
 
-# Weights are cast, and 16-bit gradients summed, one tile at a time. The CPU's is 2 MiB in float32, and stays in cache.
-_CPU_TILE, _GPU_TILE = (512, 1024), (4096, 8192)
+# Weights are cast, and 16-bit gradients summed, one tile at a time. The CPU's stays in cache.
+_CPU_TILE, _GPU_TILE = (1024, 1024), (4096, 8192)
 
 
 def _tile_shape(precision: Precision, shape: tuple[int, int]) -> tuple[int, int]:
@@ -53,6 +53,11 @@ class Products:
 
     def buffer(self, *shape: int) -> Tensor:
         return torch.empty(shape, dtype=self.precision.work, device=self._device)
+
+    def operand(self, rows: Tensor) -> Tensor:
+        """The rows themselves where they will do, and otherwise a copy."""
+        is_ready = rows.dtype == self.precision.work and rows.is_contiguous()
+        return rows if is_ready else self.buffer(*rows.shape).copy_(rows)
 
     def forward(self, x: Tensor, weight: Tensor, out: Tensor) -> None:
         """out = x · weightᵀ"""

@@ -8,7 +8,7 @@ from .chunks import split
 from .objective import Objective
 from .precision import Precision
 
-_CPU_BLOCK_ELEMENTS, _GPU_BLOCK_ELEMENTS = 1 << 17, 1 << 24
+_CPU_BLOCK_ELEMENTS, _GPU_BLOCK_ELEMENTS = 1 << 18, 1 << 24
 _LEAST_CPU_ROWS = 16  # A softmax gives each thread whole rows.
 
 

@@ -84,7 +84,10 @@ def mlp_work(weights, dtype, device, tokens, hidden, intermediate):
         mlp = with_float32_factors(with_lora(in_four_bits(mlp) if weights == "QLoRA" else mlp, r=16, lora_alpha=8))
     x = torch.randn(1, tokens, hidden, device=device, dtype=dtype, requires_grad=True)
     upstream, trained = torch.randn_like(x), [p for p in mlp.parameters() if p.requires_grad]
-    ours, our_chunk = tile_mlp(copy.copy(mlp)), auto_mlp_tokens(hidden * intermediate, dtype, device)
+    ours, our_chunk = (
+        tile_mlp(copy.copy(mlp)),
+        auto_mlp_tokens(hidden * intermediate, dtype, device, trained=weights == "trained"),
+    )
     title = f"MLP, {tokens:,} tokens, {hidden:,} → {intermediate:,}, {weights}"
     work = Work(title, [x, *trained], lambda: exact_mlp_gradients(mlp, x, upstream))
 
