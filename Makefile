@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint bench bench-chart bench-window screenshot
+.PHONY: run test test-gpu lint bench bench-chart bench-checkpoints bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -41,6 +41,10 @@ bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 
 bench-chart: $(VENV)/.bench
 	$(BIN)/python scripts/bench_chart.py build/bench.json docs/images/benchmark.png
+
+bench-checkpoints: $(VENV)/.dev
+	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/checkpoints.py $(ARGS)
 
 bench-window: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb

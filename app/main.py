@@ -2,7 +2,7 @@
 
 import sys
 
-COMMANDS = ("open", "sample", "inspect", "check", "sweep")
+COMMANDS = ("open", "sample", "inspect", "check", "stats", "consolidate", "diff", "sweep")
 
 
 def main() -> None:

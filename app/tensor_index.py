@@ -23,12 +23,14 @@ class TensorTable:
         self.bad: dict[int, NonFinite] = {}
         self.scanned = False
         self._rows: dict[tuple[str, str], int] = {}
+        self._named: dict[str, int] = {}
         self._folded: list[str] = []
         self._figures = array("d")  # Parameters and bytes in turn, in a form that numpy takes at once.
 
     def extend(self, tensors: Iterable[TensorInfo]) -> None:
         for tensor in tensors:
             self._rows[tensor.name, tensor.file] = len(self.tensors)
+            self._named.setdefault(tensor.name, len(self.tensors))
             self.tensors.append(tensor)
             self._folded.append(tensor.name.casefold())
             self._figures.extend((0, 0) if tensor.tied_to else (tensor.parameters, tensor.size_bytes))
@@ -39,7 +41,11 @@ class TensorTable:
         self.bad = {row: bad for row, bad in rows if row is not None}
 
     def row_of(self, bad: NonFinite) -> int | None:
-        return self._rows.get((bad.tensor, bad.file))
+        """A tensor that is cut across parts is listed under the first, wherever its bad values are."""
+        return self._rows.get((bad.tensor, bad.file), self.row_named(bad.tensor))
+
+    def row_named(self, name: str) -> int | None:
+        return self._named.get(name)
 
     def search(self, query: str, *, only_bad: bool = False) -> Sequence[int]:
         """The rows whose names hold every word of the query."""

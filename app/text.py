@@ -3,10 +3,21 @@
 from collections.abc import Iterable
 
 from ..engine.findings import Finding
-from ..engine.results import AdapterSettings, CheckReport, Inspection, NonFinite, SweepPoint, SweepSetup
+from ..engine.results import (
+    AdapterSettings,
+    CheckReport,
+    Difference,
+    Inspection,
+    NonFinite,
+    SweepPoint,
+    SweepSetup,
+    TensorChange,
+    TensorStatistics,
+    Written,
+)
 from ..engine.units import format_count, format_shape, format_size, plural
 
-_FORMATS = {"pytorch": "PyTorch"}
+_FORMATS = {"pytorch": "PyTorch", "gguf": "GGUF", "meta": "Meta", "deepspeed-zero": "DeepSpeed ZeRO"}
 
 
 def printable(text: str) -> str:
@@ -46,7 +57,40 @@ def all_clear(report: CheckReport) -> str:
     tensors, scanned = plural(report.tensor_count, "tensor"), format_size(report.scanned_bytes)
     warnings = sum(finding.severity == "warning" for finding in report.findings)
     but = f" But see the {plural(warnings, 'warning')}." if warnings else ""
+    if not report.scanned_bytes:
+        return f"No errors in the structure. No values were scanned.{but}"
     return f"No errors in {tensors}, and no NaN or Inf in {scanned} of values.{but}"
+
+
+def assumptions(assumed: dict[str, int | float]) -> str:
+    return ", ".join(f"{key} = {value:g}" for key, value in assumed.items())
+
+
+def figures(result: TensorStatistics) -> list[tuple[str, str]]:
+    numbers = {"Min": result.min, "Max": result.max, "Mean": result.mean, "Deviation": result.deviation}
+    found = [(label, f"{value:.4g}") for label, value in numbers.items() if value is not None]
+    found += [("Zeros", f"{100 * result.zero_share:.3g}%")] if result.zero_share is not None else []
+    found += [("NaN or Inf", f"{result.non_finite_count:,}")] if result.non_finite_count else []
+    return found or [("Values", "none")]
+
+
+def change(tensor: TensorChange) -> str:
+    if tensor.status != "changed":
+        return " → ".join(format_shape(shape) for shape in (tensor.shape_a, tensor.shape_b) if shape is not None)
+    return "no measure" if tensor.relative_change is None else f"{100 * tensor.relative_change:.3g}%"
+
+
+def difference(result: Difference) -> str:
+    if result.counts.keys() <= {"same"}:
+        return f"No difference in {plural(result.counts.get('same', 0), 'tensor')}."
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(result.counts.items()))
+    return f"Of {plural(sum(result.counts.values()), 'tensor')}: {counts}."
+
+
+def written(result: Written) -> str:
+    size = format_size(sum(part.size_bytes for part in result.parts))
+    tensors, files = plural(result.tensor_count, "tensor"), plural(len(result.parts), "file")
+    return f"Wrote and verified {tensors}, {size} in {files}: {result.path}"
 
 
 def sweep_title(setup: SweepSetup) -> str:

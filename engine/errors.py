@@ -1,6 +1,6 @@
 """The closed set of ways in which a job fails. Each has a stable code and a remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
@@ -66,9 +66,33 @@ class BadJson(WeighbridgeError):
     remedy = "Correct the file, or download it again."
 
 
+class PartsDisagree(WeighbridgeError):
+    code = "parts-disagree"
+    remedy = "Download or copy the whole set again, from one source, into an empty folder."
+
+
+class ByteSplit(WeighbridgeError):
+    code = "byte-split"
+
+
+class SplitsConcatenated(WeighbridgeError):
+    code = "splits-concatenated"
+    remedy = "Get the splits again and keep them apart, or merge them with `llama-gguf-split --merge`."
+
+
+class NotLlama(WeighbridgeError):
+    code = "not-llama"
+    remedy = "Open it with the program that it was made for."
+
+
+class PastLimit(WeighbridgeError):
+    code = "past-limit"
+    remedy = "No real model comes near this, so the file is most likely damaged. Download it again."
+
+
 class Unsupported(WeighbridgeError):
     code = "unsupported"
-    remedy = "Open a Hugging Face model or a PEFT adapter, saved as safetensors or with torch.save."
+    remedy = "Get the model as safetensors or GGUF."
 
 
 class DownloadFailed(WeighbridgeError):
@@ -84,6 +108,33 @@ class CannotWrite(WeighbridgeError):
 class TargetExists(WeighbridgeError):
     code = "target-exists"
     remedy = "Choose another folder, or pass --force to replace it."
+
+
+class TargetIsInput(WeighbridgeError):
+    code = "target-is-input"
+    remedy = "Choose a new folder."
+
+
+class Overflow(WeighbridgeError):
+    code = "overflow"
+    remedy = "Choose bfloat16 or float32 for the output."
+
+
+class VerifyFailed(WeighbridgeError):
+    code = "verify-failed"
+    remedy = "Nothing was kept. Try another disk; if it happens there too, please report it."
+
+
+class Refused(WeighbridgeError):
+    """A job that will not go on, because of what a check found."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message, file=finding.file, tensor=finding.tensor, remedy=finding.remedy)
+        self._finding = finding
+
+    @property
+    def finding(self) -> Finding:
+        return self._finding
 
 
 class BadRequest(WeighbridgeError):
@@ -107,6 +158,14 @@ class WorkerDied(WeighbridgeError):
 class InternalError(WeighbridgeError):
     code = "internal-error"
     remedy = "This is a fault in Weighbridge. Please report it, with this message."
+
+
+def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
+    """The same findings, if none is an error."""
+    found = list(findings)
+    if error := next((finding for finding in found if finding.severity == "error"), None):
+        raise Refused(error)
+    return found
 
 
 @contextmanager

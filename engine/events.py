@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from .findings import Finding
-from .results import Hyperparameters, PartInfo, Result, SweepPoint, SweepSetup, TensorInfo
+from .results import CheckReport, Hyperparameters, PartInfo, Result, SweepPoint, SweepSetup, TensorChange, TensorInfo
 
-Activity = Literal["Downloading", "Reading headers", "Scanning", "Loading"]
+Activity = Literal[
+    "Downloading", "Reading headers", "Scanning", "Loading", "Verifying", "Writing", "Measuring", "Comparing"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,18 @@ class TensorsListed:
     """The next batch, in an order that keeps names with a common dotted prefix together."""
 
     tensors: tuple[TensorInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ValuesScanned:
+    """A check's report so far, while the comparison with the config is still under way."""
+
+    report: CheckReport
+
+
+@dataclass(frozen=True, slots=True)
+class TensorsCompared:
+    changes: tuple[TensorChange, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +170,8 @@ Event = (
     | BytesDone
     | PartFinished
     | TensorsListed
+    | ValuesScanned
+    | TensorsCompared
     | SweepPlanned
     | PointMeasured
     | Phase

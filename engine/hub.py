@@ -1,39 +1,68 @@
 """Downloads one set of weights, with its config, into the Hugging Face cache."""
 
+import glob
 import io
 import threading
+from contextlib import suppress
+from fnmatch import fnmatch
 from functools import partial
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import huggingface_hub as hf
 from huggingface_hub import errors
 from tqdm import tqdm
 
+from .checkpoints.folder import Folder
 from .checkpoints.json_files import read_object
-from .checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG, default_set, find_sets, weight_map
+from .checkpoints.layout import (
+    ADAPTER_CONFIG,
+    COMPANIONS,
+    MODEL_CONFIG,
+    WEIGHT_SUFFIXES,
+    default_set,
+    find_sets,
+    is_companion,
+    weight_map,
+)
+from .checkpoints.meta import PARAMS
 from .errors import CannotOpen, DownloadFailed, Unsupported, WeighbridgeError
 from .events import Job, Status
+from .hub_folder import HubFolder
 from .progress import PartProgress, in_thread
+from .sources import Address, Want
+from .units import some_of
 
 
 class _Stopped(Exception):
     pass
 
 
-def download(repo_id: str, revision: str | None, *, config_only: bool) -> Job[Path]:
-    """The snapshot's folder. Where the Hub is out of reach, what the cache already holds will do."""
+class _Plan(NamedTuple):
+    names: frozenset[str]
+    entry: str | None
+    files: list[hf.DryRunFileInfo]
+
+
+def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
+    """The path in the cache and, if the weights stay on the Hub, the folder that stands in for it.
+
+    Where the Hub is out of reach, what the cache already holds will do.
+    """
+    repo_id, revision = address.repo_id, address.revision
     asking = partial(Status, f"Asking the Hub for {repo_id}")
     try:
-        files = yield from in_thread(lambda: _plan(repo_id, revision, config_only), asking)
+        names, entry, files = yield from in_thread(lambda: _plan(address, want), asking)
     except WeighbridgeError:
         raise
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        if (cached := _cached_folder(repo_id, revision)) and (config_only or _is_complete(cached)):
-            return cached
+        if (cached := _cached_path(address)) and (want == "config" or cached.is_file() or _is_complete(cached)):
+            return cached, None
         raise _explain(repo_id, error) from error
 
-    wanted = [file for file in files if file.will_download]
+    absent = [file for file in files if file.will_download]
+    remote = [file for file in absent if want in ("config", "headers") and not file.filename.endswith(".json")]
+    wanted = [file for file in absent if file not in remote]
     progress = PartProgress("Downloading", [(file.filename, file.file_size or 0) for file in wanted])
     if wanted:
         yield progress.plan
@@ -44,24 +73,42 @@ def download(repo_id: str, revision: str | None, *, config_only: bool) -> Job[Pa
     for file in files:  # A file that the cache holds from another revision still needs its link in this one.
         if not file.will_download and not Path(file.local_path).exists():
             yield from in_thread(partial(hf.hf_hub_download, repo_id, file.filename, revision=revision), asking)
-    return Path(files[0].local_path).parent
+    folder = Path(files[0].local_path).parent
+    links = {
+        Path(f.filename).name: (hf.hf_hub_url(repo_id, f.filename, revision=f.commit_hash), f.file_size or 0)
+        for f in remote
+    }
+    return folder / (entry or ""), HubFolder(folder, names, links) if remote else None
 
 
-def _plan(repo_id: str, revision: str | None, config_only: bool) -> list[hf.DryRunFileInfo]:
-    siblings = hf.model_info(repo_id, revision=revision, timeout=15).siblings or []
-    names = [sibling.rfilename for sibling in siblings if "/" not in sibling.rfilename]
-    wanted = [name for name in (MODEL_CONFIG, ADAPTER_CONFIG) if name in names]
-    if not (config_only and wanted):
+def _plan(address: Address, want: Want) -> _Plan:
+    repo_id, revision, inner = address.repo_id, address.revision, PurePosixPath(address.inner)
+    paths = [
+        PurePosixPath(each.rfilename) for each in hf.model_info(repo_id, revision=revision, timeout=15).siblings or []
+    ]
+    folder = inner.parent if inner in paths else inner
+    names = frozenset(path.name for path in paths if path.parent == folder)
+    entry = inner.name if inner in paths and not is_companion(inner.name) else None
+    wanted = [name for name in (MODEL_CONFIG, ADAPTER_CONFIG, PARAMS) if name in names]
+    if not (want == "config" and wanted):
         if not (sets := find_sets(names)):
-            raise Unsupported(f"{repo_id} has no safetensors or PyTorch weights at its top level.", file=repo_id)
-        chosen = default_set(sets)
+            holders = sorted({str(path.parent) for path in paths if path.name.endswith(WEIGHT_SUFFIXES)})
+            remedy = f"Give the link to one of its folders: {some_of(holders, 6)}." if holders else None
+            raise Unsupported(f"{repo_id} has no weights at this level.", file=repo_id, remedy=remedy)
+        chosen = next((found for found in sets if entry in (*found.files, found.index) and entry), None) or default_set(
+            sets
+        )
         weights = set(chosen.files)
         if chosen.index:
-            index = read_object(Path(hf.hf_hub_download(repo_id, chosen.index, revision=revision)), [])
+            index = read_object(Path(hf.hf_hub_download(repo_id, str(folder / chosen.index), revision=revision)), [])
             weights = set(weight_map(chosen.index, index).values())
-        wanted += sorted(weights.intersection(names)) or [chosen.entry]  # Opening reports the parts that are absent.
-    planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=wanted, dry_run=True)
-    return sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename))
+        weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
+        wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the parts that are absent.
+    if want == "everything":
+        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANIONS)]
+    patterns = [glob.escape(str(folder / name)) for name in wanted]
+    planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)
+    return _Plan(names, entry, sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename)))
 
 
 def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress) -> Job[None]:
@@ -87,10 +134,12 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress
         raise DownloadFailed(f"The download of {name} from {repo_id} failed: {_gist(error)}", file=name) from error
 
 
-def _cached_folder(repo_id: str, revision: str | None) -> Path | None:
-    for name in (MODEL_CONFIG, ADAPTER_CONFIG):
-        if isinstance(cached := hf.try_to_load_from_cache(repo_id, name, revision=revision), str):
-            return Path(cached).parent
+def _cached_path(address: Address) -> Path | None:
+    with suppress(Exception):
+        path = Path(
+            hf.snapshot_download(address.repo_id, revision=address.revision, local_files_only=True, allow_patterns=[])
+        )
+        return path / address.inner if (path / address.inner).exists() else None
     return None
 
 

@@ -7,15 +7,20 @@ from .results import (
     Activation,
     CheckReport,
     DeviceList,
+    Difference,
     Hyperparameters,
     Inspection,
     Kernel,
+    LayerSurvey,
     Resident,
     Result,
     SamplePaths,
     SweepReport,
+    TensorStatistics,
+    Written,
 )
 
+DEFAULT_SHARD_BYTES = 5 * 10**9
 DEFAULT_SHAPES = Hyperparameters(hidden=1024, intermediate=4096, vocabulary=32000, activation="silu", dtype="bfloat16")
 
 ResultT = TypeVar("ResultT", bound=Result, covariant=True)
@@ -36,6 +41,41 @@ class Inspect(Request[Inspection]):
 @dataclass(frozen=True)
 class Check(Request[CheckReport]):
     path: str
+    against_config: bool = True
+    checksums: bool = False
+
+
+@dataclass(frozen=True)
+class Describe(Request[TensorStatistics]):
+    """`file` tells apart two tensors of one name."""
+
+    path: str
+    tensor: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey(Request[LayerSurvey]):
+    path: str
+
+
+@dataclass(frozen=True)
+class Diff(Request[Difference]):
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class Consolidate(Request[Written]):
+    """With no `dtype`, floats keep theirs and quantised tensors become float16. An override is `key=value`."""
+
+    path: str
+    target: str
+    shard_bytes: int = DEFAULT_SHARD_BYTES
+    dtype: str | None = None
+    overrides: tuple[str, ...] = ()
+    force: bool = False
+    against_config: bool = True
 
 
 @dataclass(frozen=True)

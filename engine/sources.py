@@ -4,10 +4,13 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlparse
-from urllib.request import url2pathname
+from typing import Literal
+from urllib.parse import unquote, urlparse
 
+from .checkpoints.checkpoint import Checkpoint
+from .checkpoints.folder import Folder
 from .checkpoints.layout import WEIGHT_SUFFIXES
+from .checkpoints.opening import open_checkpoint
 from .errors import CannotOpen, reading
 from .events import Job
 
@@ -15,14 +18,30 @@ _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _HUB_ID = re.compile(rf"{_NAME}(/{_NAME})?")
 _HUB_URL = re.compile(
     rf"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/)(?P<id>{_NAME}(/{_NAME})?)"
-    r"(/(?:tree|blob|resolve)/(?P<revision>[^/?#]+)[^?#]*)?/?([?#].*)?"
+    r"(/(?:tree|blob|resolve)/(?P<revision>[^/?#]+)(?P<inner>[^?#]*))?/?([?#].*)?"
 )
+
+
+Want = Literal["config", "headers", "weights", "everything"]
+"""How much of a Hub model to download. "everything" adds the tokenizer and the other small files."""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A place on the Hub. `inner` is the folder or the file that a link points to."""
+
+    repo_id: str
+    revision: str | None = None
+    inner: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
+    """`remote` is set if the weights are still on the Hub."""
+
     name: str
     path: Path
+    remote: Folder | None = None
 
 
 def local_path(text: str) -> Path:
@@ -31,7 +50,10 @@ def local_path(text: str) -> Path:
         text = text.strip()
         if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”"):
             text = text[1:-1]
-        text = url2pathname(urlparse(text).path) if text.startswith("file://") else text
+        if text.startswith("file://"):
+            from urllib.request import url2pathname  # It brings in the whole of http and ssl.
+
+            text = url2pathname(urlparse(text).path)
         text = os.path.expanduser(text)  # noqa: PTH111 - Path's version raises on an unknown user.
     if not text or "\0" in text:
         raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
@@ -39,7 +61,12 @@ def local_path(text: str) -> Path:
     return path.resolve() if path.name == ".." else path
 
 
-def locate(text: str, *, config_only: bool = False) -> Job[Source]:
+def open_source(text: str, want: Want = "weights") -> Job[tuple[Source, Checkpoint]]:
+    source = yield from locate(text, want)
+    return source, (yield from open_checkpoint(source.path, source.remote))
+
+
+def locate(text: str, want: Want = "weights") -> Job[Source]:
     """The local path, after any download."""
     path = local_path(text)
     if os.path.lexists(path):
@@ -49,20 +76,22 @@ def locate(text: str, *, config_only: bool = False) -> Job[Source]:
 
     typed = text.strip().strip("\"'").rstrip("/")
     if url := _HUB_URL.fullmatch(typed):
-        repo_id, revision = url["id"], url["revision"]
+        address = Address(
+            url["id"], url["revision"] and unquote(url["revision"]), unquote(url["inner"] or "").strip("/")
+        )
     elif _looks_like_hub_id(typed):
-        repo_id, revision = typed, None
+        address = Address(typed)
     else:
         with reading(path):
             path.stat()
     from . import hub  # Importing the Hub's client takes longer than checking a small model.
 
-    return Source(repo_id, (yield from hub.download(repo_id, revision, config_only=config_only)))
+    return Source(address.repo_id, *(yield from hub.download(address, want)))
 
 
 def _looks_like_hub_id(text: str) -> bool:
     """`runs/final` is a mistyped path if `runs` is a folder here, and should not be sent to the Hub."""
-    is_file_name = text.endswith((*WEIGHT_SUFFIXES, ".json", ".gguf"))
+    is_file_name = text.endswith((*WEIGHT_SUFFIXES, ".json"))
     return bool(_HUB_ID.fullmatch(text)) and not is_file_name and not os.path.lexists(text.partition("/")[0])
 
 

@@ -27,11 +27,15 @@ def main(folder: Path) -> None:
     wait(lambda: window.model.resident.device)
     window.kernels.run_button.click()
     wait(lambda: not window.kernels.progress.job)
+    window.model.side_tabs.setCurrentWidget(window.model.layers)
+    window.model.layers.run_button.click()
+    window.model.select_named("model.layers.0.mlp.up_proj.weight")
+    wait(lambda: window.model.layers.result and window.model.tensor_view.result)
     window.kernels.budget.setText("24 MiB")
     for panel in (window.model, window.adapter):  # Where the sample lies on this machine is of no interest.
         panel.path.setText(f"sample/{panel.title.text()}")
     window.adapter.facts.show_facts(list((window.adapter.facts.values | {"Base model": "sample/model"}).items()))
-    for name in ("adapter", "kernels"):
+    for name in ("model", "adapter", "kernels"):
         window.tabs.setCurrentWidget(getattr(window, name))
         wait(lambda: True)
         window.grab().save(str(folder / f"{name}.png"))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from support.jobs import command_json, result_of
-from support.real import smollm2
+from support.real import SMOLLM2, smollm2
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.requests import Load
 
@@ -49,3 +49,10 @@ def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
     assert (status, sweep["setup"]["hidden"], sweep["setup"]["intermediate"]) == (0, 576, 1536)
     assert {"chunk_tokens", "peak_bytes", "predicted_bytes", "seconds"} <= sweep["points"][0].keys()
     assert sweep["points"][0]["peak_bytes"] < sweep["baseline"]["peak_bytes"] / 2
+
+
+@pytest.mark.parametrize("name", [SMOLLM2, "openai-community/gpt2", "google-t5/t5-small"])
+@pytest.mark.usefixtures("original")
+def test_models_from_the_hub_are_sound(name):
+    status, report = command_json("check", name, "--checksums")
+    assert (status, {finding["code"] for finding in report["findings"]} - {"other-weights"}) == (0, {"checksums-match"})

@@ -11,10 +11,10 @@ import typer
 from rich.console import Console
 
 from ...engine.events import Cancelled, Done, Event, Failed
-from ...engine.findings import Finding
+from ...engine.findings import Finding, has_error
 from ...engine.requests import Request, ResultT
 from ..supervisor import Supervisor
-from . import tables
+from . import terminal
 from .progress import ProgressBars
 
 Listener = Callable[[Event], None]
@@ -53,11 +53,20 @@ def _follow(supervisor: Supervisor, *listeners: Listener | None) -> Done | Faile
                 listener(event)
 
 
+def finish(result: ResultT, show: Callable[[Console, ResultT], None], *, as_json: bool, **extra: Any) -> NoReturn:  # type: ignore[misc]
+    """Print the result, with `extra` fields if as JSON, and exit by its findings."""
+    if as_json:
+        print_json(result, **extra)
+    else:
+        show(Console(), result)
+    raise typer.Exit(int(has_error(getattr(result, "findings", ()))))
+
+
 def fail(finding: Finding, *, as_json: bool) -> NoReturn:
     if as_json:
         print_json({"findings": [finding]})
     else:
-        tables.findings(Console(stderr=True), [finding])
+        terminal.findings(Console(stderr=True), [finding])
     raise typer.Exit(1)
 
 

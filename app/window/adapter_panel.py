@@ -26,7 +26,7 @@ class AdapterPanel(CheckpointPanel):
         legend = legend_label((colours.ok, "■", "finite"), (colours.error, "N", "NaN"), (colours.warning, "∞", "Inf"))
         map_card = Card(column(row(label("Layers and modules", "heading"), None, legend), self._scroller, spacing=2))
         side = column(map_card, (Card(column((self.findings, 1), self.scan_progress)), 1), spacing=10)
-        self.arrange(row(), self.browser, holder(side))
+        self.arrange(row(), holder(side))
 
         self.module_map.row_clicked.connect(self.browser.select_row)
         self.browser.row_selected.connect(self.module_map.highlight)

@@ -25,6 +25,8 @@ class JobHandle(QObject):
     bytes_done = Signal(object)
     part_finished = Signal(object)
     tensors_listed = Signal(object)
+    values_scanned = Signal(object)
+    tensors_compared = Signal(object)
     sweep_planned = Signal(object)
     point_measured = Signal(object)
     ended = Signal()
@@ -68,6 +70,8 @@ _SIGNALS: dict[type, str] = {
     events.BytesDone: "bytes_done",
     events.PartFinished: "part_finished",
     events.TensorsListed: "tensors_listed",
+    events.ValuesScanned: "values_scanned",
+    events.TensorsCompared: "tensors_compared",
     events.SweepPlanned: "sweep_planned",
     events.PointMeasured: "point_measured",
 }

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QMimeData, QSize
+from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QMainWindow, QScrollArea, QTabWidget, QWidget
+from PySide6.QtWidgets import QLineEdit, QMainWindow, QScrollArea, QTabWidget, QWidget
 
 from ...engine.events import WorkerLost
 from ...engine.findings import has_error
@@ -13,15 +13,15 @@ from ..tensor_index import TensorTable
 from . import theme
 from .adapter_panel import AdapterPanel
 from .bridge import Engine
+from .diff_panel import DiffPanel
 from .empty_page import EmptyPage
 from .findings_view import Notice
 from .kernels_panel import KernelsPanel
 from .memory_strip import MemoryStrip
 from .model_panel import ModelPanel
 from .opener import Opener
+from .paths import choose_file, choose_folder, dropped_paths
 from .widgets import button, column, holder, row
-
-_FILE_FILTER = "Weights, indexes and configs (*.safetensors *.bin *.pt *.pth *.json);;All files (*)"
 
 
 class MainWindow(QMainWindow):
@@ -40,9 +40,15 @@ class MainWindow(QMainWindow):
         self.model = ModelPanel(engine, self._welcome(), self.notice.tell)
         self.adapter = AdapterPanel(engine, self._no_adapter())
         self.kernels = KernelsPanel(engine, self.notice.tell)
+        self.diff = DiffPanel(engine, self.notice.tell)
         self.memory = MemoryStrip(engine)
         self.tabs = QTabWidget()
-        self._titles: dict[QWidget, str] = {self.model: "Model", self.adapter: "Adapter", self.kernels: "Kernels"}
+        self._titles: dict[QWidget, str] = {
+            self.model: "Model",
+            self.adapter: "Adapter",
+            self.diff: "Diff",
+            self.kernels: "Kernels",
+        }
         for panel, title in self._titles.items():
             panel.setContentsMargins(0, 10, 0, 0)
             self.tabs.addTab(panel, title)
@@ -105,19 +111,10 @@ class MainWindow(QMainWindow):
             self.open([self.address.text()])
 
     def _choose_folder(self) -> None:
-        self._choose(QFileDialog(self, "Open a model or an adapter", fileMode=QFileDialog.FileMode.Directory))
+        choose_folder(self, "Open a model or an adapter", lambda path: self.open([path]))
 
     def _choose_file(self) -> None:
-        self._choose(
-            QFileDialog(self, "Open any one part", "", _FILE_FILTER, fileMode=QFileDialog.FileMode.ExistingFile)
-        )
-
-    def _choose(self, dialog: QFileDialog) -> None:
-        # In the Hub cache, a part's name and its siblings are found at the link, not at its target.
-        dialog.setOption(QFileDialog.Option.DontResolveSymlinks)
-        dialog.fileSelected.connect(lambda path: self.open([path]))
-        dialog.finished.connect(dialog.deleteLater)
-        dialog.open()
+        choose_file(self, "Open any one part", lambda path: self.open([path]))
 
     def _on_opened(self, inspection: Inspection, table: TensorTable) -> None:
         panel = self.model if inspection.kind == "model" else self.adapter
@@ -125,6 +122,7 @@ class MainWindow(QMainWindow):
         self._flag_tab(panel, has_error(inspection.findings))
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
+            self.diff.suggest(inspection.path)
         if self._bring_to_front:
             self._bring_to_front = False
             self.tabs.setCurrentWidget(panel)
@@ -141,19 +139,14 @@ class MainWindow(QMainWindow):
             self.notice.tell(event.finding)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if _dropped_paths(event.mimeData()):
+        if dropped_paths(event.mimeData()):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open(_dropped_paths(event.mimeData()))
+        self.open(dropped_paths(event.mimeData()))
         event.acceptProposedAction()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.hide()  # Stopping a busy worker can take most of a second.
         self.engine.stop()
         super().closeEvent(event)
-
-
-def _dropped_paths(data: QMimeData) -> list[str]:
-    """Files and folders, and links to Hub pages."""
-    return [url.toLocalFile() or url.toString() for url in data.urls()]

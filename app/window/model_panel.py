@@ -1,6 +1,6 @@
 """The Model panel: will this checkpoint load?"""
 
-from PySide6.QtWidgets import QStackedWidget, QWidget
+from PySide6.QtWidgets import QStackedWidget, QTabWidget, QWidget
 
 from ...engine.events import WorkerLost
 from ...engine.findings import Finding
@@ -10,8 +10,10 @@ from ...engine.units import format_size
 from ..tensor_index import TensorTable
 from .bridge import Engine
 from .checkpoint_panel import CheckpointPanel
+from .consolidate_dialog import ConsolidateDialog
 from .device_box import DeviceBox
 from .findings_view import Tell
+from .layers_view import LayersView
 from .progress_view import ProgressView
 from .widgets import Card, button, column, holder, label, row
 
@@ -28,26 +30,45 @@ class ModelPanel(CheckpointPanel):
         self._progress = QStackedWidget()
         self._progress.addWidget(self.scan_progress)
         self._progress.addWidget(self.load_progress)
-        side = column(Card(column(self.findings)), (Card(column(self._progress)), 1), spacing=10)
-        self.arrange(
-            row(self.residence, self.device_box, self.load_button, self.unload_button), self.browser, holder(side)
-        )
+        self.layers = LayersView(engine, tell)
+        self.side_tabs = QTabWidget()
+        self.side_tabs.addTab(self._progress, "Parts")
+        self.side_tabs.addTab(self.layers, "Layers")
+        self._progress.setContentsMargins(0, 8, 0, 0)
+        self.verify_button = button("Verify checksums", lambda: self.scan(checksums=True))
+        self.consolidate_button = button("Consolidate…", self._consolidate)
+        self.consolidation: ConsolidateDialog | None = None
+        side = column(Card(column(self.findings)), (Card(column(self.side_tabs)), 1), spacing=10)
+        loading = (self.residence, self.device_box, self.load_button, self.unload_button)
+        self.arrange(row(self.verify_button, self.consolidate_button, *loading), holder(side))
         engine.worker_lost.connect(self._on_worker_lost)
-        self.rescan_button.clicked.connect(self._show_current_progress)
+        self.scan_started.connect(self._show_current_progress)
+        self.layers.tensor_clicked.connect(self.select_named)
 
     def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
         if self.resident.device or self.load_progress.job:
             self.load_progress.abandon()
             self.engine.submit(Unload())
         super().show_checkpoint(inspection, table)
+        self.layers.reset(inspection.path)
+        self.side_tabs.setCurrentIndex(0)
+        self.consolidate_button.setEnabled(not any(part.fault for part in inspection.parts))
         self._show_resident(Resident())
         self._show_current_progress()
+
+    def _consolidate(self) -> None:
+        assert self.inspection
+        if self.consolidation:
+            self.consolidation.deleteLater()
+        self.consolidation = ConsolidateDialog(self, self.engine, self.inspection)
+        self.consolidation.open()
 
     def _load(self) -> None:
         assert self.inspection
         job = self.engine.submit(Load(self.inspection.path, self.device_box.device))
         self.load_progress.follow(job, "Loading")
         self._progress.setCurrentWidget(self.load_progress)
+        self.side_tabs.setCurrentIndex(0)
         self._show_resident(Resident())
         job.ended.connect(self._on_load_ended)
         job.done.connect(self._show_resident)

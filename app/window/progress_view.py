@@ -17,7 +17,16 @@ from .widgets import ElidedLabel, button, column, row
 
 _STEPS = 1000
 _RATE_WINDOW_SECONDS = 5.0
-_FINISHED = {"Downloading": "Downloaded", "Reading headers": "Listed", "Scanning": "Scanned", "Loading": "Loaded"}
+_FINISHED = {
+    "Downloading": "Downloaded",
+    "Reading headers": "Listed",
+    "Scanning": "Scanned",
+    "Loading": "Loaded",
+    "Verifying": "Verified",
+    "Writing": "Wrote",
+    "Measuring": "Measured",
+    "Comparing": "Compared",
+}
 
 
 class PartBars(QListWidget):
@@ -117,6 +126,12 @@ class ProgressView(QWidget):
         job.done.connect(self._on_done)
         job.failed.connect(lambda _: self._say("Failed", ""))
         job.cancelled.connect(lambda: self._say("Cancelled", ""))
+
+    def idle(self, heading: str, parts: tuple[PartInfo, ...] = ()) -> None:
+        self.abandon()
+        self._say(heading, "")
+        self._show_fraction(0)
+        self.part_bars.plan(parts)
 
     def abandon(self) -> None:
         if self.job:

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QFormLayout, QSizePolicy, QWidget
+from PySide6.QtWidgets import QFormLayout, QSizePolicy, QWidget
 
 from ...engine.recommend import caveat
 from ...engine.requests import DEFAULT_SHAPES, Sweep
@@ -11,14 +11,7 @@ from ...engine.results import Activation, Inspection
 from ...engine.units import DTYPES, parse_count
 from .bridge import Engine
 from .device_box import DeviceBox
-from .widgets import ElidedLabel, QuantityEdit, label
-
-
-def _choice(*options: tuple[str, object]) -> QComboBox:
-    box = QComboBox()
-    for words, value in options:
-        box.addItem(words, value)
-    return box
+from .widgets import ElidedLabel, QuantityEdit, choice, label
 
 
 class SweepForm(QWidget):
@@ -27,7 +20,7 @@ class SweepForm(QWidget):
     def __init__(self, engine: Engine) -> None:
         super().__init__()
         self._model = DEFAULT_SHAPES
-        self.kernel = _choice(("Tiled MLP", "mlp"), ("Fused loss", "loss"))
+        self.kernel = choice(("Tiled MLP", "mlp"), ("Fused loss", "loss"))
         self.source = ElidedLabel("muted")
         self.source.setText("Type the shapes, or open a model")
         self.caveat = label(role="muted", wrap=True)
@@ -35,9 +28,9 @@ class SweepForm(QWidget):
         self.hidden = QuantityEdit(parse_count, str(DEFAULT_SHAPES.hidden))
         self.intermediate = QuantityEdit(parse_count, str(DEFAULT_SHAPES.intermediate))
         self.vocabulary = QuantityEdit(parse_count, str(DEFAULT_SHAPES.vocabulary))
-        self.activation = _choice(*((name, name) for name in get_args(Activation)))
-        self.dtype = _choice(*((name, name) for name in DTYPES))
-        self.weights = _choice(("Frozen", False), ("Trained", True))
+        self.activation = choice(*((name, name) for name in get_args(Activation)))
+        self.dtype = choice(*((name, name) for name in DTYPES))
+        self.weights = choice(("Frozen", False), ("Trained", True))
         self.device_box = DeviceBox(engine)
         self.device_box.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         widths = {"Hidden": self.hidden, "Intermediate": self.intermediate, "Vocabulary": self.vocabulary}

@@ -67,6 +67,11 @@ def colours() -> Colours:
     return _DARK if QApplication.palette().window().color().lightness() < 128 else _LIGHT
 
 
+def series(number: int) -> str:
+    """Colours for many lines on one chart, a golden angle apart."""
+    return QColor.fromHsl((220 + round(137.5 * number)) % 360, 170, 165 if colours() is _DARK else 105).name()
+
+
 def tint(colour: str, alpha: float) -> QColor:
     tinted = QColor(colour)
     tinted.setAlphaF(alpha)

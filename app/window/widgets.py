@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QComboBox,
     QFrame,
     QHBoxLayout,
     QLabel,
@@ -46,6 +47,13 @@ def button(text: str, on_click: Callable[[], object], role: str = "") -> QPushBu
     made.setProperty("role", role)
     made.clicked.connect(lambda: on_click())
     return made
+
+
+def choice(*options: tuple[str, object]) -> QComboBox:
+    box = QComboBox()
+    for words, value in options:
+        box.addItem(words, value)
+    return box
 
 
 def row(*items: Item, spacing: int = 8) -> QHBoxLayout:

@@ -6,20 +6,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.layout import ADAPTER_CONFIG
-from ..checkpoints.stored import Checkpoint
+from ..checkpoints.names import places as module_places
 from ..findings import Finding
 from ..results import AdapterSettings
 
 _LORA_KEY = re.compile(r"\.lora_(embedding_)?[AB]\b")
 _SUFFIX = re.compile(r"(\.base_layer)*(\.(lora_|token_adapter).*|\.weight|\.bias)?$")
-_LAYER = re.compile(r"(?:(?P<stack>.*?)\.)??(?P<layer>[0-9]{1,6})\.(?P<module>.+)")
-_EXPERT = re.compile(r"(?<=experts\.)[0-9]+")
 
 
 def recognise(checkpoint: Checkpoint) -> Checkpoint:
     """Tell an adapter by its tensors, since people rename the file, and add what an adapter alone can lack."""
-    names = [tensor.name for part in checkpoint.parts for tensor in part.tensors]
+    names = list(checkpoint.by_name)
     if checkpoint.kind == "model":
         if not names or not all(_LORA_KEY.search(name) for name in names):
             return checkpoint
@@ -52,15 +51,5 @@ def settings(config: dict[str, Any]) -> AdapterSettings:
 
 
 def places(names: Iterable[str]) -> dict[str, tuple[int | None, str]]:
-    """Each tensor's layer and module. Experts share a module; an encoder's and a decoder's are kept apart."""
-    paths = {name: _SUFFIX.sub("", name.removeprefix("base_model.model."), count=1) for name in names}
-    matches = {name: _LAYER.fullmatch(path) for name, path in paths.items()}
-    several_stacks = len({match["stack"] for match in matches.values() if match}) > 1
-
-    def place(name: str) -> tuple[int | None, str]:
-        if not (match := matches[name]):
-            return None, paths[name]
-        module = _EXPERT.sub("*", match["module"])
-        return int(match["layer"]), f"{match['stack']}: {module}" if several_stacks else module
-
-    return {name: place(name) for name in paths}
+    """Each tensor's layer and module."""
+    return module_places({name: _SUFFIX.sub("", name.removeprefix("base_model.model."), count=1) for name in names})

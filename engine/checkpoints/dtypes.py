@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class DType:
     """`name` is torch's. With the sign bit cleared, a value equal to `inf_bits` is Inf and a larger one is NaN.
 
-    Types with no Inf list their NaN bytes instead. A complex element is two `lanes` of a real type.
+    Types with no Inf list their NaN bytes instead. A complex element is two `lanes` of a real type. A quantised type
+    packs a `block` of values into its `bits`, with a scale of `scale_type` at each of the bytes `scales_at`.
     """
 
     name: str
@@ -15,10 +16,16 @@ class DType:
     inf_bits: int | None = None
     nan_bytes: tuple[int, ...] = ()
     lanes: int = 1
+    block: int = 1
+    scale_type: str = "float16"
+    scales_at: tuple[int, ...] = ()
+
+    def size_bytes(self, elements: int) -> int:
+        return elements // self.block * self.bits // 8
 
     @property
     def can_be_non_finite(self) -> bool:
-        return self.inf_bits is not None or bool(self.nan_bytes)
+        return self.inf_bits is not None or bool(self.nan_bytes or self.scales_at)
 
 
 BY_SAFETENSORS_NAME = {

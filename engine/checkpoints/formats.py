@@ -5,18 +5,15 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from ..errors import (
-    CannotOpen,
     HtmlPage,
     LfsPointer,
-    PartMissing,
     PartTruncated,
     Unsupported,
     WeighbridgeError,
     WrongMagic,
-    reading,
 )
 from ..units import format_size
-from . import safetensors, torch_legacy, torch_zip
+from . import ggml_file, gguf_file, limits, safetensors, torch_legacy, torch_zip
 from .stored import Contents
 
 
@@ -29,37 +26,32 @@ class Format(Protocol):
 
 
 # safetensors comes first: its length field can begin like any other format's magic.
-FORMATS: tuple[Format, ...] = (safetensors, torch_zip, torch_legacy)
+FORMATS: tuple[Format, ...] = (safetensors, torch_zip, torch_legacy, gguf_file, ggml_file)
 _HEAD_BYTES = 512
-_UNSUPPORTED = {b"GGUF": "GGUF", b"lmgg": "ggml", b"fmgg": "ggml", b"tjgg": "ggml"}
+_NOT_MODELS = {
+    b"algg": "a LoRA in llama.cpp's withdrawn format",
+    b"nsgg": "a prompt state saved by llama.cpp",
+    b"\x00\x05\x16\x07": "what macOS notes about another file",
+}
 
 
-def read_file(path: Path) -> tuple[str, Contents]:
+def identify(file: BinaryIO) -> Format | None:
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return next((candidate for candidate in FORMATS if candidate.matches(head)), None)
+
+
+def read_file(path: Path, file: BinaryIO, size_bytes: int) -> tuple[str, Contents]:
     """The file's format and its list of tensors. Reads no values."""
-    with reading(path):
-        _require_file(path)
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-            found = next((candidate for candidate in FORMATS if candidate.matches(head)), None)
-            if found is None:
-                raise _not_weights(path, head)
-            if path.suffix == ".safetensors" and found is not safetensors:
-                raise WrongMagic(
-                    f"{path.name} is named as safetensors but is not in that format, so loaders refuse it.",
-                    file=path,
-                    remedy="If torch.save wrote it, rename it to .bin, or save it again with safetensors.",
-                )
-            file.seek(0)
-            return found.NAME, found.read(path, file, path.stat().st_size)
-
-
-def _require_file(path: Path) -> None:
-    if path.is_file():
-        return
-    if path.exists():
-        raise CannotOpen(f"{path.name} is not a regular file.", file=path, remedy="Put the file itself in its place.")
-    cause = "is a link to a file that was deleted" if path.is_symlink() else "is missing"
-    raise PartMissing(f"{path.name} {cause}.", file=path)
+    if (found := identify(file)) is None:
+        raise _not_weights(path, file.read(_HEAD_BYTES))
+    if path.suffix == ".safetensors" and found is not safetensors:
+        raise WrongMagic(
+            f"{path.name} is named as safetensors but is a {found.NAME} file, so loaders refuse it.",
+            file=path,
+            remedy=f"Rename it to {'.gguf' if found is gguf_file else '.bin'}, or save it again with safetensors.",
+        )
+    return found.NAME, found.read(path, file, size_bytes)
 
 
 def _not_weights(path: Path, head: bytes) -> WeighbridgeError:
@@ -72,12 +64,15 @@ def _not_weights(path: Path, head: bytes) -> WeighbridgeError:
         return LfsPointer(f"{path.name} is a Git LFS placeholder for {real}.", file=path)
     if text.startswith((b"<!doctype", b"<html")):
         return HtmlPage(f"{path.name} is a web page, not weights: the download failed.", file=path)
-    if head[:4] in _UNSUPPORTED:
-        return Unsupported(f"{path.name} is a {_UNSUPPORTED[head[:4]]} file, which Weighbridge cannot read.", file=path)
+    if head[:4] in _NOT_MODELS:
+        remedy = "Open the weights themselves."
+        return Unsupported(f"{path.name} is {_NOT_MODELS[head[:4]]}, not a model.", file=path, remedy=remedy)
+    if int.from_bytes(head[:8], "little") > limits.HEADER_BYTES and head[8:10] == b'{"':
+        return limits.exceeded(path, limits.HEADER_BYTES, "bytes of header")
     if len(head) < 16:
         return PartTruncated(f"{path.name} is cut short: it ends after {len(head)} bytes.", file=path)
     return WrongMagic(
-        f"{path.name} is neither safetensors nor a PyTorch file: it begins with the bytes {head[:8].hex(' ')}.",
+        f"{path.name} is not safetensors, PyTorch, GGUF or ggml: it begins with the bytes {head[:8].hex(' ')}.",
         file=path,
         remedy="If it should hold weights, download or copy it again.",
     )

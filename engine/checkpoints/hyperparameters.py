@@ -7,7 +7,7 @@ from typing import Any
 
 from ..results import Activation, Hyperparameters
 from ..units import DTYPES, parse_dtype
-from .stored import Checkpoint
+from .checkpoint import Checkpoint
 
 _GATE = re.compile(r"gate|\.wi_0\.|\.w3\.")
 _ACTIVATIONS: dict[str, Activation] = {
@@ -18,6 +18,12 @@ _ACTIVATIONS: dict[str, Activation] = {
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
 }
+
+
+def positive(fields: dict[str, Any], key: str) -> Any:
+    """The value, if it is a number that could be a size or a setting."""
+    value = fields.get(key)
+    return value if isinstance(value, int | float) and value is not True and 0 < value < 2**63 else None
 
 
 def from_config(config: dict[str, Any]) -> Hyperparameters:
@@ -54,7 +60,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> Hyperparameters:
     if checkpoint.kind != "model":
         return Hyperparameters()
     known = from_config(checkpoint.config)
-    tensors = [tensor for part in checkpoint.parts for tensor in part.tensors]
+    tensors = checkpoint.tensors
     # A quantised weight's stored shape and type are not the layer's.
     matrices = [tensor for tensor in tensors if len(tensor.shape) == 2 and tensor.dtype.name in DTYPES]
     if not matrices:
@@ -64,6 +70,11 @@ def from_checkpoint(checkpoint: Checkpoint) -> Hyperparameters:
         gated=any(_GATE.search(tensor.name) for tensor in tensors),
         dtype=known.dtype or max(matrices, key=lambda tensor: tensor.elements).dtype.name,
     )
+    for weight in matrices:
+        if weight.name.endswith(("embed_tokens.weight", "wte.weight")):
+            known = replace(
+                known, vocabulary=known.vocabulary or weight.shape[0], hidden=known.hidden or weight.shape[1]
+            )
     for weight in matrices:
         if weight.name.endswith(("gate_proj.weight", "mlp.c_fc.weight")):
             intermediate, hidden = weight.shape[::-1] if "c_fc" in weight.name else weight.shape  # Conv1D is [in, out].

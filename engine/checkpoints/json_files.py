@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import BadJson, CannotOpen, LfsPointer, reading
 from ..findings import Finding
-from .stored import MAX_HEADER_BYTES
+from . import limits
 
 
 def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
@@ -14,26 +14,34 @@ def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
     with reading(path):
         if not path.is_file():
             raise CannotOpen(f"{path.name} is a broken link or not a file.", file=path, remedy="Download it again.")
-        if path.stat().st_size > MAX_HEADER_BYTES:
-            raise BadJson(f"{path.name} is past the limit of 100 MB for a JSON file.", file=path)
+        limits.require(path, path.stat().st_size, limits.HEADER_BYTES, "bytes of JSON")
         raw = path.read_bytes()
     if raw.startswith(b"version https://git-lfs"):
         raise LfsPointer(f"{path.name} is a Git LFS placeholder.", file=path)
 
-    text, encoding = _decode(raw)
+    text, encoding = decode(raw)
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadJson(f"{path.name} is not valid JSON: {error}.", file=path) from error
     if not isinstance(value, dict):
         raise BadJson(f"{path.name} does not hold a JSON object.", file=path)
+    limits.require(path, _depth(value), limits.NESTING, "levels of nesting")
     if encoding:
         message = f"{path.name} is saved {encoding}. Weighbridge reads it, but transformers and PEFT do not."
         findings.append(Finding("error", "config-encoding", path.name, message, "Save it as UTF-8 without a BOM."))
     return value
 
 
-def _decode(raw: bytes) -> tuple[str, str | None]:
+def _depth(value: object) -> int:
+    level, depth = [value], 0
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
+
+
+def decode(raw: bytes) -> tuple[str, str | None]:
     """The text, and how its encoding differs from plain UTF-8."""
     encoding = json.detect_encoding(raw)
     try:

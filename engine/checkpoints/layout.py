@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face folder make up one set. Works on names alone, so it serves the Hub too."""
+"""Which files of a folder make up one set. Works on names alone, so it serves the Hub too."""
 
 import re
 from collections.abc import Collection
@@ -7,12 +7,32 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import BadJson
+from .names import natural_key
 
 MODEL_CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
+TOKENIZER_FILES = (
+    "tokenizer*.json",
+    "*.model",
+    "*.tiktoken",
+    "vocab.*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "tekken.json",
+)
+COMPANIONS = (
+    *TOKENIZER_FILES,
+    "generation_config.json",
+    "*processor_config.json",
+    "quantize_config.json",
+    "*_*.py",
+    "LICENSE*",
+)
 
-# The order in which PEFT and transformers look.
+# The order in which PEFT, transformers and diffusers look.
 STANDARD_NAMES = (
     "adapter_model.safetensors",
     "adapter_model.bin",
@@ -20,9 +40,21 @@ STANDARD_NAMES = (
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.bin",
 )
 _INDEX = re.compile(r"(?P<stem>.+)(?P<suffix>\.safetensors|\.bin)\.index(?P<variant>\.[^.]+)?\.json")
-_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>\d{1,6})-of-(?P<count>\d{1,6})(?P<tail>(\.[^.]+)?\.(safetensors|bin))")
+_SHARD = re.compile(
+    r"(?P<stem>.+)-(?P<number>[0-9]{1,6})-of-(?P<count>0*[0-9]{1,4})(?P<tail>(\.[^.]+)?\.(safetensors|bin|gguf))"
+)
+_VARIANT = re.compile(
+    r"(model|pytorch_model|diffusion_pytorch_model)\.[^.]*[a-z][^.]*\.[^.]+|consolidated\.safetensors|.*\.gguf"
+)
+_LATER_GGML_PART = re.compile(r"(?P<first>.+\.(bin|ggml))\.[1-9][0-9]{0,3}")
+META_RANK = re.compile(r"consolidated\.(?P<number>[0-9]{2,3})\.pth")
+BYTE_PIECE = re.compile(r"(?P<whole>.+\.gguf)(\.part(?P<number>[0-9]{1,4})of(?P<count>[0-9]{1,4})|-split-[a-z]{1,2})")
 # What a Trainer checkpoint holds besides the weights.
 _TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)\b.*|rng_state_\d+\.pth")
 
@@ -39,6 +71,11 @@ class WeightSet:
     def entry(self) -> str:
         return self.index or self.files[0]
 
+    @property
+    def is_one_model(self) -> bool:
+        """Loose files may be shards, or may each be a model."""
+        return bool(self.index) or self.numbered or len(self.files) == 1
+
 
 def is_companion(name: str) -> bool:
     """A config, a tokenizer or a README, which stands for the folder that it is in."""
@@ -49,10 +86,17 @@ def find_sets(names: Collection[str]) -> list[WeightSet]:
     """The separate sets among a folder's files. The one that a loader would take comes first."""
     visible = sorted(name for name in names if not name.startswith("."))
     shards: dict[tuple[str, str], list[re.Match[str]]] = {}
-    singles = []
+    pieces: dict[str, str] = {}
+    singles, ranks = [], []
     for name in visible:
         if shard := _SHARD.fullmatch(name):
             shards.setdefault((shard["stem"], shard["tail"]), []).append(shard)
+        elif rank := META_RANK.fullmatch(name):
+            ranks.append(int(rank["number"]))
+        elif piece := BYTE_PIECE.fullmatch(name):
+            pieces.setdefault(piece["whole"], name)
+        elif later := _LATER_GGML_PART.fullmatch(name):
+            singles.append(later["first"])
         elif name.endswith(WEIGHT_SUFFIXES) and not _TRAINING_STATE.fullmatch(name):
             singles.append(name)
 
@@ -64,11 +108,16 @@ def find_sets(names: Collection[str]) -> list[WeightSet]:
     for group in shards.values():
         for count in sorted({shard["count"] for shard in group}):
             sets.append(_numbered([shard for shard in group if shard["count"] == count]))
-    sets += [WeightSet((name,)) for name in singles]
+    if ranks:
+        sets.append(
+            WeightSet(tuple(f"consolidated.{number:02}.pth" for number in range(max(ranks) + 1)), numbered=True)
+        )
+    singles += (first for whole, first in pieces.items() if whole not in names)
+    sets += [WeightSet((name,)) for name in dict.fromkeys(singles)]
 
-    def precedence(found: WeightSet) -> tuple[int, bool]:
+    def precedence(found: WeightSet) -> tuple[int, bool, bool]:
         rank = STANDARD_NAMES.index(found.entry) if found.entry in STANDARD_NAMES else len(STANDARD_NAMES)
-        return rank, ".safetensors" not in found.entry
+        return rank, found.entry.startswith(("consolidated", "mmproj")), ".safetensors" not in found.entry
 
     return sorted(sets, key=precedence)
 
@@ -76,10 +125,18 @@ def find_sets(names: Collection[str]) -> list[WeightSet]:
 def default_set(sets: list[WeightSet]) -> WeightSet:
     """What opening the folder means. Where no loader has a preference, loose files of one type are bare shards."""
     first = sets[0]
-    if first.index or first.numbered or first.entry in STANDARD_NAMES:
+    loose = [
+        each
+        for each in sets
+        if not (each.index or each.numbered or each.entry in STANDARD_NAMES or _VARIANT.fullmatch(each.entry))
+    ]
+    if first not in loose:
         return first
-    suffix = PurePath(first.entry).suffix
-    return WeightSet(tuple(found.entry for found in sets if not found.numbered and found.entry.endswith(suffix)))
+    return WeightSet(
+        tuple(
+            sorted((each.entry for each in loose if each.entry.endswith(PurePath(first.entry).suffix)), key=natural_key)
+        )
+    )
 
 
 def _numbered(shards: list[re.Match[str]]) -> WeightSet:

@@ -1,6 +1,6 @@
 """Sound weights that transformers or PEFT will not find, or will not know what to do with.
 
-For a model these are warnings, since servers that read every `*.safetensors` in a folder are less particular.
+For a model most are warnings, since servers that read every `*.safetensors` in a folder are less particular.
 """
 
 import re
@@ -9,15 +9,17 @@ from typing import Any
 
 from ..findings import Finding
 from ..results import Kind
-from .layout import MODEL_CONFIG, STANDARD_NAMES, WeightSet
+from .layout import MODEL_CONFIG, STANDARD_NAMES, WeightSet, find_sets
 
 _LOADED_ON_REQUEST = re.compile(r"(model|pytorch_model)\.\w.*\.(safetensors|bin|json)|consolidated.*")
 
 
-def loader_findings(chosen: WeightSet, kind: Kind, config: dict[str, Any], names: set[str]) -> Iterator[Finding]:
+def loader_findings(chosen: WeightSet, kind: Kind, config: dict[str, Any], names: frozenset[str]) -> Iterator[Finding]:
     entry = chosen.entry
     findable = not names.isdisjoint(STANDARD_NAMES)
     suffix = ".safetensors" if entry.endswith(".safetensors") else ".bin"
+    if kind == "model" and "transformers_weights" not in config:
+        yield from _stray_file(chosen, names)
     if kind == "adapter":
         if "peft_type" in config and not findable:
             message = f"PEFT looks for adapter_model{suffix}, and will not find {entry}."
@@ -38,3 +40,17 @@ def loader_findings(chosen: WeightSet, kind: Kind, config: dict[str, Any], names
             yield Finding(
                 "warning", "wrong-file-name", entry, message, f"If it is the whole model, name it {standard}."
             )
+
+
+def _stray_file(chosen: WeightSet, names: frozenset[str]) -> Iterator[Finding]:
+    """Saving shards over a single file leaves that file, which then wins."""
+    single, index = "model.safetensors", "model.safetensors.index.json"
+    has_shards = chosen.entry in (single, index) and any(
+        each.index == index and each.files for each in find_sets(names)
+    )
+    if has_shards and single in names:
+        message = (
+            f"{single} lies beside shards and their index. transformers will load this file and ignore the shards."
+        )
+        remedy = f"Delete whichever is left from an earlier save: usually {single}."
+        yield Finding("error", "stray-weights", single, message, remedy)

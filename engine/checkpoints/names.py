@@ -1,8 +1,11 @@
-"""The order in which people expect tensor names."""
+"""Tensor names: the order in which people expect them, and the layer and module that they point to."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
+_LAYER = re.compile(r"(?:(?P<stack>.*?)\.)??(?P<layer>[0-9]{1,6})\.(?P<module>.+)")
+_EXPERT = re.compile(r"(?<=experts\.)[0-9]+")
 _DIGITS = re.compile(r"[0-9]+")
 
 
@@ -14,3 +17,17 @@ def _segment_key(segment: str) -> tuple[str, str]:
 def natural_key(name: str) -> tuple[tuple[str, str], ...]:
     """Sorts `layers.2` before `layers.10`, and keeps all names under one dotted prefix together."""
     return tuple(map(_segment_key, name.split(".")))
+
+
+def places(paths: Mapping[str, str]) -> dict[str, tuple[int | None, str]]:
+    """The layer and module at each path. Experts share a module; an encoder's and a decoder's are kept apart."""
+    matches = {name: _LAYER.fullmatch(path) for name, path in paths.items()}
+    several_stacks = len({match["stack"] for match in matches.values() if match}) > 1
+
+    def place(name: str) -> tuple[int | None, str]:
+        if not (match := matches[name]):
+            return None, paths[name]
+        module = _EXPERT.sub("*", match["module"])
+        return int(match["layer"]), f"{match['stack']}: {module}" if several_stacks else module
+
+    return {name: place(name) for name in paths}

@@ -1,6 +1,8 @@
 """Reads PyTorch's pickles inertly: nothing that a file names is imported or called."""
 
+import io
 import pickle
+import pickletools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from ..errors import BadHeader, PartTruncated, WrongTensorSize
 from ..findings import Finding
 from ..units import format_shape, some_of
+from . import limits
 from .dtypes import BY_NAME, DType
 from .stored import Contents, StoredTensor, are_sizes
 
@@ -29,7 +32,6 @@ _STORAGE_DTYPES = {
     "ComplexFloatStorage": "complex64",
     "ComplexDoubleStorage": "complex128",
 }
-_MAX_NESTING = 32
 
 
 # These are tuples because a pickle can set attributes on any object that it is handed.
@@ -81,19 +83,45 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 _HARMLESS = {"torch.Size", "torch.Tensor", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"}
 
 
-class Pickle(pickle.Unpickler):
-    """One pickle, read from the file's current position."""
+def _length(path: Path, data: bytes) -> int:
+    """That of the first pickle in `data`. Python's unpickler would allocate whatever a length or a memo index asks."""
+    stream = io.BytesIO(data)
+    try:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+            if opcode.name.endswith("PUT") and not 0 <= int(argument or 0) <= count:
+                raise BadHeader(
+                    f"The list of tensors in {path.name} is damaged: a reference is out of range.", file=path
+                )
+    except (ValueError, OverflowError) as error:
+        if stream.tell() == len(data):
+            raise PartTruncated(f"{path.name} is cut short inside its list of tensors.", file=path) from error
+        raise BadHeader(f"The list of tensors in {path.name} is damaged: {error}.", file=path) from error
+    return stream.tell()
 
-    def __init__(self, path: Path, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="utf-8", errors="replace")
+
+def next_pickle(path: Path, file: IO[bytes], size_bytes: int) -> bytes:
+    """The pickle at the file's position, which then moves past it."""
+    start = file.tell()
+    for most_bytes in (1 << 20, limits.HEADER_BYTES):
+        data = file.read(min(most_bytes, size_bytes - start))
+        try:
+            return data[: file.seek(start + _length(path, data)) - start]
+        except PartTruncated:
+            if start + len(data) >= size_bytes:
+                raise
+            file.seek(start)
+    raise limits.exceeded(path, limits.HEADER_BYTES, "bytes of header")
+
+
+class Pickle(pickle.Unpickler):
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(io.BytesIO(data[: _length(path, data)]), encoding="utf-8", errors="replace")
         self._path = path
         self._foreign: set[str] = set()
         self.storage_dtypes: dict[str, DType] = {}
         try:
             self.value = self.load()
         except Exception as error:  # A damaged pickle can raise nearly anything.
-            if isinstance(error, EOFError) or "truncated" in str(error):
-                raise PartTruncated(f"{path.name} is cut short inside its list of tensors.", file=path) from error
             raise BadHeader(f"The list of tensors in {path.name} is damaged: {error}.", file=path) from error
 
     def find_class(self, module: str, name: str) -> object:
@@ -117,6 +145,7 @@ class Pickle(pickle.Unpickler):
     def contents(self, extents: dict[str, range]) -> Contents:
         """The tensors, given the bytes of the file that each storage occupies."""
         tensors = tuple(self._place(name, view, extents) for name, view in _named_views(self.value, "", set(), 0))
+        limits.require(self._path, len(tensors), limits.TENSORS, "tensors")
         if not self._foreign:
             return Contents(tensors)
         warning = Finding(
@@ -141,13 +170,14 @@ class Pickle(pickle.Unpickler):
                 file=self._path,
                 tensor=name,
             )
+        limits.require(self._path, tensor.size_bytes - tensor.span_bytes, limits.BROADCAST_BYTES, "bytes of broadcast")
         return replace(tensor, strides=None) if _is_row_major(view) else tensor
 
 
 def _named_views(value: object, name: str, seen: set[int], depth: int) -> Iterator[tuple[str, _View]]:
     if isinstance(value, _View):
         yield name or "tensor", value
-    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < _MAX_NESTING:
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < limits.NESTING:
         seen.add(id(value))
         for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
             yield from _named_views(item, f"{name}.{key}" if name else str(key), seen, depth + 1)

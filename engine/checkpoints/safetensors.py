@@ -9,14 +9,15 @@ from typing import Any, BinaryIO
 
 from ..errors import BadHeader, Unsupported, WrongTensorSize
 from ..units import format_shape
+from . import limits
 from .dtypes import BY_SAFETENSORS_NAME
-from .stored import MAX_HEADER_BYTES, Contents, StoredTensor, are_sizes, cut_short
+from .stored import Contents, StoredTensor, are_sizes, cut_short
 
 NAME = "safetensors"
 
 
 def matches(head: bytes) -> bool:
-    return 2 <= int.from_bytes(head[:8], "little") <= MAX_HEADER_BYTES and head[8:].lstrip().startswith(b"{")
+    return 2 <= int.from_bytes(head[:8], "little") <= limits.HEADER_BYTES and head[8:].lstrip().startswith(b"{")
 
 
 def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
@@ -32,6 +33,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
     if metadata is not None and not (isinstance(metadata, dict) and all(isinstance(v, str) for v in metadata.values())):
         raise BadHeader(f"The metadata of {path.name} holds something other than strings.", file=path)
 
+    limits.require(path, len(header), limits.TENSORS, "tensors")
     tensors = [_tensor(path, name, entry, data_start) for name, entry in header.items()]
     tensors.sort(key=lambda tensor: (tensor.offset_bytes, tensor.size_bytes))
     end = data_start
@@ -49,7 +51,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
             f"{path.name} is {size_bytes - end:,} bytes longer than its header says, so safetensors refuses it.",
             file=path,
         )
-    return Contents(tuple(tensors))
+    return Contents(tuple(tensors), metadata=metadata or {})
 
 
 def _tensor(path: Path, name: str, entry: Any, data_start: int) -> StoredTensor:

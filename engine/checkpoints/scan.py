@@ -2,11 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,11 @@ from ..events import Job
 from ..findings import Finding
 from ..progress import PartProgress
 from ..results import NonFinite
-from .dtypes import DType
-from .stored import Part, StoredTensor, ValueReader, read_values
+from . import quants
+from .checkpoint import Checkpoint, JoinedTensor
+from .dtypes import BY_NAME, DType
+from .stored import StoredTensor, ValueReader, read_values
+from .values import row_major_bytes
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
 _TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
@@ -47,11 +50,12 @@ class _Hit(NamedTuple):
     first: int
 
 
-def scan(parts: Sequence[Part]) -> Job[Scan]:
-    names = {tensor.name for part in parts for tensor in part.tensors}
-    chosen = [[tensor for tensor in part.tensors if _holds_floats(tensor, names)] for part in parts]
+def scan(checkpoint: Checkpoint) -> Job[Scan]:
+    """A quantised block whose scale is not finite counts as that many bad values."""
+    parts, names = checkpoint.parts, checkpoint.by_name
+    chosen = [[floats for tensor in part.tensors if (floats := _as_floats(tensor, names))] for part in parts]
     sizes = [sum(tensor.size_bytes for tensor in tensors) for tensors in chosen]
-    progress = PartProgress("Scanning", [(part.path.name, size) for part, size in zip(parts, sizes, strict=True)])
+    progress = PartProgress("Scanning", [(part.name, size) for part, size in zip(parts, sizes, strict=True)])
     yield progress.plan
 
     non_finite: list[NonFinite] = []
@@ -64,23 +68,25 @@ def scan(parts: Sequence[Part]) -> Job[Scan]:
             try:
                 hits = yield from _scan_part(pool, part.path, tensors, progress)
             except WeighbridgeError as error:
-                findings.append(error.finding)
+                findings.append(replace(error.finding, file=part.name))
                 yield from progress.finish(ok=False)
             else:
-                non_finite += _tally(part.path.name, hits)
+                non_finite += _tally(part.name, hits)
                 scanned_bytes += size_bytes
                 yield from progress.finish(ok=not hits and not part.fault)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return Scan(scanned_bytes, tuple(non_finite), tuple(findings))
+    return Scan(scanned_bytes, _joined(non_finite, names), tuple(findings))
 
 
-def _holds_floats(tensor: StoredTensor, names: set[str]) -> bool:
+def _as_floats(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> StoredTensor | None:
+    if tensor.dtype.name == "uint8" and tensor.name.endswith("scales") and f"{tensor.name[:-6]}blocks" in names:
+        return replace(tensor, dtype=BY_NAME["float8_e8m0fnu"])  # MXFP4's scales are labelled as bytes.
     # bitsandbytes can label packed 4-bit weights as floats.
     packed = any(f"{tensor.name}.quant_state.bitsandbytes__{kind}" in names for kind in ("nf4", "fp4"))
     # GPT-J and GPT-NeoX store their attention mask's fill value, which in float16 is rightly −Inf.
     mask = tensor.name.endswith(".masked_bias") and tensor.elements == 1
-    return tensor.dtype.can_be_non_finite and not packed and not mask
+    return tensor if tensor.dtype.can_be_non_finite and not packed and not mask else None
 
 
 def _scan_part(
@@ -105,7 +111,7 @@ def _tasks(tensors: list[StoredTensor]) -> Iterator[list[_Slice]]:
     task: list[_Slice] = []
     task_bytes = 0
     for tensor in tensors:
-        step = tensor.size_bytes if tensor.strides else _TASK_BYTES  # A strided tensor is never empty.
+        step = max(tensor.size_bytes, 1) if tensor.strides else _whole_blocks(_TASK_BYTES, tensor.dtype)
         for start in range(0, tensor.size_bytes, step):
             task.append(_Slice(tensor, start, min(step, tensor.size_bytes - start)))
             task_bytes += task[-1].size_bytes
@@ -114,6 +120,10 @@ def _tasks(tensors: list[StoredTensor]) -> Iterator[list[_Slice]]:
                 task, task_bytes = [], 0
     if task:
         yield task
+
+
+def _whole_blocks(size_bytes: int, dtype: DType) -> int:
+    return size_bytes - size_bytes % (dtype.bits // 8)
 
 
 def _scan_slices(path: Path, slices: list[_Slice]) -> list[_Hit]:
@@ -126,30 +136,31 @@ def _scan_slices(path: Path, slices: list[_Slice]) -> list[_Hit]:
             for block in _blocks(reader, piece, buffer):
                 for is_nan, mask in _bad_values(block, dtype):
                     if count := int(np.count_nonzero(mask)):
-                        hits.append(_Hit(piece.tensor, is_nan, count, position + int(mask.argmax())))
+                        first = (position + int(mask.argmax())) * dtype.block
+                        hits.append(_Hit(piece.tensor, is_nan, count * dtype.block, first))
                 position += block.size * 8 // dtype.bits
     return hits
 
 
 def _blocks(reader: ValueReader, piece: _Slice, buffer: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
     """The slice's bytes, in row-major order."""
-    tensor = piece.tensor
-    if tensor.strides is None:
-        for start in range(0, piece.size_bytes, buffer.size):
-            block = buffer[: piece.size_bytes - start]
+    tensor, step = piece.tensor, _whole_blocks(buffer.size, piece.tensor.dtype)
+    whole = None if tensor.strides is None else row_major_bytes(reader, tensor)
+    for start in range(0, piece.size_bytes, step):
+        if whole is None:
+            block = buffer[: min(step, piece.size_bytes - start)]
             reader.fill(block.data, tensor.offset_bytes + piece.start_bytes + start)
-            yield block
-        return
-    span = np.empty(tensor.span_bytes, np.uint8)
-    reader.fill(span.data, tensor.offset_bytes)
-    width = tensor.dtype.bits // 8
-    view: NDArray[Any] = np.ndarray(tensor.shape, f"V{width}", span, strides=[n * width for n in tensor.strides])
-    for start in range(0, tensor.elements, buffer.size // width):
-        yield view.flat[start : start + buffer.size // width].view(np.uint8)
+        yield block if whole is None else whole[start : start + step]
 
 
 def _bad_values(block: NDArray[np.uint8], dtype: DType) -> list[tuple[bool, NDArray[np.bool_]]]:
     """Masks of the block's NaN (True) and Inf (False) elements; none for a block that is plainly sound."""
+    if dtype.scales_at:
+        scale = BY_NAME[dtype.scale_type]
+        block, dtype = (
+            quants.scales(block, dtype).reshape(-1),
+            replace(scale, bits=scale.bits * len(dtype.scales_at), lanes=len(dtype.scales_at)),
+        )
     if dtype.inf_bits is None:
         return [(True, (block == dtype.nan_bytes[0]) | (block == dtype.nan_bytes[-1]))]
     width = dtype.bits // dtype.lanes // 8
@@ -178,3 +189,23 @@ def _total(hits: list[_Hit]) -> tuple[int, tuple[int, ...] | None]:
     if not hits:
         return 0, None
     return sum(hit.values for hit in hits), tuple(map(int, np.unravel_index(hits[0].first, hits[0].tensor.shape)))
+
+
+def _joined(in_pieces: list[NonFinite], names: dict[str, JoinedTensor]) -> tuple[NonFinite, ...]:
+    """One entry for a tensor that is cut across parts, with positions in the whole, and the first bad part's name."""
+    found: dict[object, NonFinite] = {}
+    for bad in in_pieces:
+        tensor = names.get(bad.tensor)
+        files = [piece.part.name for piece in tensor.pieces] if tensor else []
+        if tensor is None or len(files) < 2 or bad.file not in files:
+            found[bad.tensor, bad.file] = bad
+            continue
+        shift = [files.index(bad.file) * tensor.shape[dim] // len(files) * (dim == tensor.axis) for dim in range(2)]
+        earlier = found.get(bad.tensor, NonFinite(bad.tensor, bad.file, 0, 0, None, None))
+        firsts = [
+            min(filter(None, (old, new and (new[0] + shift[0], new[1] + shift[1]))), default=None)
+            for old, new in ((earlier.first_nan, bad.first_nan), (earlier.first_inf, bad.first_inf))
+        ]
+        counts = earlier.nan_count + bad.nan_count, earlier.inf_count + bad.inf_count
+        found[bad.tensor] = NonFinite(bad.tensor, earlier.file, *counts, *firsts)
+    return tuple(found.values())

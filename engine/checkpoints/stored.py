@@ -4,17 +4,14 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..errors import PartTruncated, WeighbridgeError, reading
 from ..findings import Finding
-from ..results import Kind
+from . import limits
 from .dtypes import DType
-
-MAX_HEADER_BYTES = 100_000_000
-"""The safetensors library's own cap, which we apply to pickles and JSON files too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +30,7 @@ class StoredTensor:
 
     @property
     def size_bytes(self) -> int:
-        return self.elements * self.dtype.bits // 8
+        return self.dtype.size_bytes(self.elements)
 
     @property
     def span_bytes(self) -> int:
@@ -50,17 +47,23 @@ class Contents:
 
     tensors: tuple[StoredTensor, ...]
     findings: tuple[Finding, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Part:
-    """One file of a set. With a `fault`, it has no format and no tensors."""
+    """One file of a set. `name` is its path in the set's folder. With a `fault`, it has no format and no tensors."""
 
+    name: str
     path: Path
     size_bytes: int
     format: str | None = None
     tensors: tuple[StoredTensor, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
     fault: WeighbridgeError | None = None
+
+    def spoilt_by(self, fault: WeighbridgeError) -> "Part":
+        return Part(self.name, self.path, self.size_bytes, fault=fault)
 
     def ties(self) -> dict[str, str]:
         """Each tensor that is the very same bytes as an earlier one, and that one's name."""
@@ -71,19 +74,6 @@ class Part:
             if tensor.elements and owners.setdefault(view, tensor.name) != tensor.name:
                 ties[tensor.name] = owners[view]
         return ties
-
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    path: Path
-    kind: Kind
-    config: dict[str, Any]
-    parts: tuple[Part, ...]
-    findings: tuple[Finding, ...]
-
-    @property
-    def tensor_count(self) -> int:
-        return sum(len(part.tensors) for part in self.parts)
 
 
 class ValueReader:
@@ -120,6 +110,6 @@ def are_sizes(values: object) -> bool:
     """Whether this is a short sequence of unsigned 64-bit integers, as shapes, strides and offsets must be."""
     return (
         isinstance(values, list | tuple)
-        and len(values) <= 32
+        and len(values) <= limits.NESTING
         and all(type(value) is int and 0 <= value < 2**63 for value in values)
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import BadHeader
-from .pickles import Pickle
+from .pickles import Pickle, next_pickle
 from .stored import Contents, cut_short
 
 NAME = "pytorch"
@@ -16,7 +16,7 @@ def matches(head: bytes) -> bool:
 
 
 def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
-    _magic, _version, _system, saved, keys = (Pickle(path, file) for _ in range(5))
+    _magic, _version, _system, saved, keys = (Pickle(path, next_pickle(path, file, size_bytes)) for _ in range(5))
     if not (isinstance(keys.value, list) and all(str(key) in saved.storage_dtypes for key in keys.value)):
         raise BadHeader(f"The list of storages in {path.name} does not match its tensors.", file=path)
     extents = {}

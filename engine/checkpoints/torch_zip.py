@@ -1,6 +1,5 @@
 """What `torch.save` writes: a zip with a pickle, and one uncompressed member for each storage."""
 
-import io
 import struct
 import zipfile
 import zlib
@@ -8,8 +7,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import BadHeader, PartTruncated, Unsupported, WrongMagic
+from . import limits
 from .pickles import Pickle
-from .stored import MAX_HEADER_BYTES, Contents, cut_short
+from .stored import Contents, cut_short
 
 NAME = "pytorch"
 _MAGIC = b"PK\x03\x04"
@@ -48,8 +48,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
 
     def content(member: zipfile.ZipInfo) -> bytes:
         where = extent(member)
-        if len(where) > MAX_HEADER_BYTES:
-            raise BadHeader(f"In {path.name}, {member.filename} is past the limit of 100 MB.", file=path)
+        limits.require(path, len(where), limits.HEADER_BYTES, "bytes of header")
         file.seek(where.start)
         data = file.read(len(where))
         if member.CRC and zlib.crc32(data) != member.CRC:  # torch writes zero when checksums are switched off.
@@ -58,6 +57,6 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
 
     if "byteorder" in members and content(members["byteorder"]) != b"little":
         raise Unsupported(f"{path.name} was saved on a big-endian machine.", file=path, remedy=_SAVE_AGAIN)
-    pickle = Pickle(path, io.BytesIO(content(members["data.pkl"])))
+    pickle = Pickle(path, content(members["data.pkl"]))
     stored = (key for key in pickle.storage_dtypes if f"data/{key}" in members)
     return pickle.contents({key: extent(members[f"data/{key}"]) for key in stored})

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ..findings import Finding
 from ..results import Kind, NonFinite
 from ..units import format_shape, plural, some_of
+from .checkpoint import JoinedTensor
 
 _CAUSE: dict[Kind, str] = {
     "model": "The file was damaged on its way here, or the training or conversion that wrote it overflowed.",
@@ -33,3 +34,11 @@ def value_findings(non_finite: Sequence[NonFinite], kind: Kind, tensor_count: in
             f"({count:,} {label}, first at {format_shape(position)}). {_CAUSE[kind]}"
         )
         yield Finding("error", f"{label.lower()}-values", first.file, message, _REMEDY[kind], first.tensor)
+
+
+def unchecked_types(tensors: Sequence[JoinedTensor]) -> Iterator[Finding]:
+    if unchecked := [t for t in tensors if t.dtype.block > 1 and not t.dtype.scales_at]:
+        types = some_of(sorted({tensor.dtype.name for tensor in unchecked}))
+        message = f"The values of {plural(len(unchecked), 'tensor')} went unchecked: {types} is too new."
+        remedy = "Run llama.cpp with --check-tensors, or update Weighbridge."
+        yield Finding("note", "type-unchecked", unchecked[0].file, message, remedy, unchecked[0].name)

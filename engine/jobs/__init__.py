@@ -14,7 +14,11 @@ from .workspace import Workspace
 
 _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
     requests.Inspect: ("inspect", "inspect"),
-    requests.Check: ("inspect", "check"),
+    requests.Check: ("check", "check"),
+    requests.Describe: ("look_inside", "describe"),
+    requests.Survey: ("look_inside", "survey"),
+    requests.Diff: ("diff", "diff"),
+    requests.Consolidate: ("consolidate", "consolidate"),
     requests.Load: ("load", "load"),
     requests.Unload: ("load", "unload"),
     requests.ListDevices: ("load", "list_devices"),

@@ -5,9 +5,9 @@ import math
 from dataclasses import replace
 
 from ..checkpoints import hyperparameters
-from ..checkpoints.folder import open_checkpoint
 from ..checkpoints.json_files import read_object
 from ..checkpoints.layout import MODEL_CONFIG
+from ..checkpoints.opening import open_checkpoint
 from ..errors import BadRequest, OutOfMemory, PartMissing
 from ..events import Job, PointMeasured, Status, SweepPlanned
 from ..findings import Finding
@@ -79,9 +79,10 @@ def _model_shapes(request: Sweep) -> Job[Hyperparameters]:
     """The model's, under what was typed. A config is enough, so the weights need not be downloaded."""
     model = DEFAULT_SHAPES
     if request.path is not None:
-        path = (yield from locate(request.path, config_only=True)).path
+        source = yield from locate(request.path, "config")
+        path = source.path
         try:
-            model = hyperparameters.from_checkpoint((yield from open_checkpoint(path)))
+            model = hyperparameters.from_checkpoint((yield from open_checkpoint(path, source.remote)))
         except PartMissing:
             config = (path if path.is_dir() else path.parent) / MODEL_CONFIG
             model = hyperparameters.from_config(read_object(config, []) if config.exists() else {})

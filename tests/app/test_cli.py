@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from support.files import cut, shard, write_sparse
 from support.hub_server import serve
 from support.jobs import COMMAND, command, command_json
+from support.llamas import meta_weights, write_ggml
 from weighbridge.app import main
 from weighbridge.app.cli.commands import cli
 from weighbridge.app.sweep_record import SweepRecord
@@ -150,10 +151,42 @@ def test_a_hub_id_fetches_one_copy_of_the_weights_and_then_opens_offline(model, 
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     with serve(model) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        assert command_json("check", "org/tiny")[1]["tensor_count"] == 75
+        assert command_json("check", "org/tiny", "--no-config")[1]["tensor_count"] == 75
         assert "pytorch_model.bin" not in hub.fetched
         assert "spelling" in command_json("check", "org/typo")[1]["findings"][0]["remedy"]
         assert "is gated" in command_json("check", "org/gated")[1]["findings"][0]["message"]
-    assert command_json("check", "org/tiny")[0] == 0
+    assert command_json("check", "org/tiny", "--no-config")[0] == 0
     next((tmp_path / "hub").rglob(shard(2))).unlink()
-    assert command_json("check", "org/tiny")[1]["findings"][0]["code"] == "download-failed"
+    assert command_json("check", "org/tiny", "--no-config")[1]["findings"][0]["code"] == "download-failed"
+
+
+def test_a_hub_id_is_inspected_from_its_headers_alone(model, tmp_path, monkeypatch):
+    local = command_json("inspect", model)[1]
+    cut(model / shard(3), 9)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    with serve(model) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        status, remote = command_json("inspect", "org/tiny")
+    assert sorted(hub.fetched) == ["config.json", "model.safetensors.index.json"]
+    assert (status, remote["on_hub"], remote["findings"][0]["message"]) == (
+        1,
+        True,
+        f"{shard(3)} is cut short by 9 bytes.",
+    )
+    assert remote["tensors"] == [tensor for tensor in local["tensors"] if tensor["file"] != shard(3)]
+
+
+def test_a_legacy_set_is_consolidated_compared_and_looked_into(tmp_path):
+    write_ggml(tmp_path / "x.bin", meta_weights(), 2)
+    written = command(
+        "consolidate", "x.bin", "out", "--set", "rope_theta=1e6", "--shard-size", "100 kB", "--no-config", cwd=tmp_path
+    )
+    assert (written.returncode, "assumed: rms_norm_eps = 1e-06, max_position_embeddings = 2048." in written.stdout) == (
+        0,
+        True,
+    )
+    assert command("diff", "x.bin.1", "out", cwd=tmp_path).stdout.endswith("No difference in 21 tensors.\n")
+    assert "Deviation" in command("stats", "out", "lm_head.weight", cwd=tmp_path).stdout
+    assert "attention.wq" in command("stats", "x.bin", cwd=tmp_path).stdout
+    status, refusal = command_json("consolidate", "x.bin", "out", cwd=tmp_path)
+    assert (status, refusal["findings"][0]["code"]) == (1, "target-exists")

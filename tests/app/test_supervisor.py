@@ -126,13 +126,16 @@ def test_a_download_reports_each_part_and_can_be_cancelled_while_stalled(supervi
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         hub.stall = True
-        job = supervisor.submit(Inspect("org/tiny"))
+        job = supervisor.submit(Check("org/tiny", against_config=False))
         until(supervisor, job, events.PartStarted, lambda event: event.file.endswith(".safetensors"))
         supervisor.cancel(job)
         assert ending(supervisor, job) == events.Cancelled()
 
         hub.stall = False
-        seen = [event for _, event in until(supervisor, supervisor.submit(Inspect("org/tiny")), events.Ending)]
+        seen = [
+            event
+            for _, event in until(supervisor, supervisor.submit(Check("org/tiny", against_config=False)), events.Ending)
+        ]
     plan = next(event for event in seen if isinstance(event, events.PartsPlanned))
     sizes = {path.name: path.stat().st_size for path in (sample / "model").glob("*.safetensors")}
     assert (plan.activity, {part.file: part.size_bytes for part in plan.parts}) == ("Downloading", sizes)

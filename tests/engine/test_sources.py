@@ -10,10 +10,10 @@ def asked(monkeypatch, sample):
     """What was asked of the Hub."""
     calls = []
 
-    def download(repo_id, revision, *, config_only):
-        calls.append((repo_id, revision))
+    def download(address, want):
+        calls.append((address.repo_id, address.revision, address.inner))
         yield None
-        return sample / "model"
+        return sample / "model", None
 
     monkeypatch.setattr(hub, "download", download)
     return calls
@@ -34,11 +34,12 @@ def test_a_path_opens_as_people_type_or_paste_it(form, model, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("org/name-1.5B", ("org/name-1.5B", None)),
-        ("gpt2", ("gpt2", None)),
-        ("hf://org/name", ("org/name", None)),
-        ("https://huggingface.co/org/name/", ("org/name", None)),
-        ("https://huggingface.co/org/name/tree/v2?x=1", ("org/name", "v2")),
+        ("org/name-1.5B", ("org/name-1.5B", None, "")),
+        ("gpt2", ("gpt2", None, "")),
+        ("hf://org/name", ("org/name", None, "")),
+        ("https://huggingface.co/org/name/", ("org/name", None, "")),
+        ("https://huggingface.co/org/name/tree/v2?x=1", ("org/name", "v2", "")),
+        ("https://huggingface.co/org/name/blob/main/q4/a%20b.gguf", ("org/name", "main", "q4/a b.gguf")),
     ],
 )
 def test_hub_ids_and_links_go_to_the_hub(text, expected, asked):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -22,6 +23,9 @@ class _Handler(BaseHTTPRequestHandler):
             info = {"id": "org/tiny", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
             self._send(200, json.dumps(info).encode())
         elif route.startswith("/org/tiny/resolve/") and (name := route.rpartition("/")[2]) in files:
+            if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+                self._send(206, files[name].read_bytes()[int(wanted[1]) : int(wanted[2]) + 1])
+                return
             if self.command == "GET":
                 self.server.fetched.append(name)
             self._send(200, files[name].read_bytes(), stall=self.server.stall and name.endswith(".safetensors"))

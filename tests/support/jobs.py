@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 from weighbridge.engine import jobs
+from weighbridge.engine.checkpoints.opening import open_checkpoint
+from weighbridge.engine.checkpoints.values import numbers
 from weighbridge.engine.events import Done, Failed, TensorsListed
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.requests import Check, Inspect
@@ -28,8 +30,22 @@ def failure_of(request, workspace=None):
     return ending.finding
 
 
-def check(path):
-    return result_of(Check(str(path)))
+def check(path, **options):
+    """The comparison with the config takes seconds, so it has tests of its own."""
+    return result_of(Check(str(path), **{"against_config": False} | options))
+
+
+def opened(path):
+    job = open_checkpoint(path)
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        return end.value
+
+
+def values_of(path):
+    return {tensor.name: numbers(tensor) for tensor in opened(path).tensors}
 
 
 def faults(path):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -10,6 +11,7 @@ from safetensors.torch import save_file
 
 from support.fake_gpus import GIB, install_cuda, install_nvml
 from support.files import cut, shard, write_sparse
+from support.llamas import meta_weights, write_ggml
 from weighbridge.engine.events import Peak, Phase
 from weighbridge.engine.memory.monitor import Monitor
 from weighbridge.engine.requests import Inspect
@@ -244,3 +246,46 @@ def test_the_strip_shows_each_gpu_and_follows_the_work(window, monkeypatch):
     assert latest == {"used_bytes": 50, "reserved_bytes": 25, "allocated_bytes": 12.5}
     assert strip.peaks.getData()[1].tolist() == [20]
     assert strip.processes.item(0).text().startswith("40.0 GiB")
+
+
+def test_a_legacy_set_is_looked_into_consolidated_and_compared(window, tmp_path, wait, click):
+    weights, model, diff = meta_weights(), window.model, window.diff
+    weights["layers.1.attention.wv.weight"][40, 3] = 900
+    window.open([str(write_ggml(tmp_path / "x.bin", weights, 2))])
+    wait(lambda: model.report)
+    assert (model.facts.values["Format"], model.scan_progress.part_bars.outcomes) == (
+        "ggml, 2 parts",
+        {0: True, 1: True},
+    )
+
+    model.side_tabs.setCurrentWidget(model.layers)
+    click(model.layers.run_button)
+    wait(lambda: model.layers.result)
+    model.layers.chart.tensor_clicked.emit(max(model.layers.chart.points, key=lambda point: point.value).tensor)
+    wait(lambda: model.tensor_view.result)
+    assert (model.tensor_view.result.name, model.tensor_view.result.max) == ("layers.1.attention.wv.weight", 900)
+
+    click(model.consolidate_button)
+    dialog = model.consolidation
+    dialog.assumed["rms_norm_eps"].setText("1e-5")
+    click(dialog.run_button)
+    wait(lambda: dialog.written)
+    assert json.loads((tmp_path / "x-hf" / "config.json").read_text())["rms_norm_eps"] == 1e-5
+    dialog.reject()
+
+    window.tabs.setCurrentWidget(diff)
+    diff.a.setText(str(write_ggml(tmp_path / "y.bin", meta_weights())))
+    diff.b.setText(dialog.written.path)
+    click(diff.run_button)
+    wait(lambda: diff.result)
+    assert diff.verdict.text() == "Of 21 tensors: 1 changed, 20 same."
+    assert [point.tensor for point in diff.chart.points] == ["model.layers.1.self_attn.v_proj.weight"]
+
+
+def test_a_file_that_vanishes_in_mid_scan_is_reported(window, tmp_path, wait):
+    path = write_sparse(tmp_path / "huge.safetensors", 1 << 40)
+    window.open([str(path)])
+    wait(lambda: "of 1.00 TiB" in window.model.scan_progress.detail.text())
+    path.unlink()
+    wait(lambda: window.model.report)
+    assert [(each.code, each.file) for each in window.model.report.findings] == [("cannot-open", path.name)]

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from support.files import cut, edit_header, shared_sample, write_raw
-from support.jobs import check, faults, listed, result_of
+from support.jobs import check, faults, listed, opened, result_of
 from weighbridge.engine import errors
-from weighbridge.engine.checkpoints.formats import read_file
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.requests import Inspect, Load
+
+
+def read_file(path):
+    opened(path).require_readable()
 
 
 def save(tensors, folder, kind):
@@ -118,7 +121,7 @@ def test_a_file_cut_at_any_length_is_called_cut_short(kind, tmp_path):
             errors.LfsPointer,
             "2.00 GiB",
         ),
-        (b"GGUF\x03" + bytes(40), errors.Unsupported, "GGUF"),
+        (b"GGUF\x03" + bytes(40), errors.WrongMagic, "gguf"),
     ],
 )
 def test_wrong_magic(content, error, words, tmp_path):
@@ -178,4 +181,4 @@ def test_a_header_is_accepted_exactly_when_the_safetensors_library_accepts_it(tm
         with pytest.raises(errors.WeighbridgeError):
             read_file(path)
     else:
-        assert {tensor.name: tensor.elements for tensor in read_file(path)[1].tensors} == theirs
+        assert {tensor.name: tensor.elements for tensor in opened(path).tensors} == theirs

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -170,3 +171,85 @@ def test_a_folder_with_no_weights_points_to_those_inside_it(sample):
         "cannot-open",
         "Open a folder inside it: adapter-broken, adapter-sound, model.",
     )
+
+
+def edit_json(path, edit):
+    value = json.loads(path.read_text())
+    edit(value)
+    path.write_text(json.dumps(value))
+
+
+def test_an_index_that_points_to_the_wrong_part_offers_a_rebuild(model):
+    edit_json(model / INDEX, lambda index: index["weight_map"].update({"lm_head.weight": shard(1)}))
+    (finding,) = check(model).findings
+    assert (finding.code, finding.tensor, "consolidate" in finding.remedy) == ("stale-index", "lm_head.weight", True)
+
+
+def test_a_wrong_total_size_is_no_fault_but_absent_metadata_is(model):
+    edit_json(model / INDEX, lambda index: index["metadata"].update(total_size=1))
+    assert check(model).findings == ()
+    edit_json(model / INDEX, lambda index: index.pop("metadata"))
+    assert faults(model) == [("bad-json", INDEX)]
+
+
+@pytest.mark.parametrize("entry", ["", shard(2)])
+def test_a_stray_single_file_hides_the_shards(entry, model):
+    save_file({"w": torch.ones(2)}, model / "model.safetensors")
+    assert faults(model / entry) == [("stray-weights", "model.safetensors")]
+
+
+@pytest.mark.parametrize(("factor", "severity"), [(1, "note"), (2, "error")])
+def test_a_tensor_in_two_shards(factor, severity, model):
+    name = "model.embed_tokens.weight"
+    save_file(load_file(model / shard(3)) | {name: factor * load_file(model / shard(1))[name]}, model / shard(3))
+    (finding,) = check(model).findings
+    assert (finding.severity, finding.code, finding.file, finding.tensor) == (
+        severity,
+        "duplicate-tensor",
+        shard(3),
+        name,
+    )
+    assert listed(model)[name].file == shard(1)
+
+
+def test_an_unfinished_download_matters_only_beside_a_missing_part(model):
+    (downloads := model / ".cache/huggingface/download").mkdir(parents=True)
+    (downloads / "abc.incomplete").touch()
+    assert check(model).findings == ()
+    (model / shard(2)).unlink()
+    assert "Resume" in check(model).findings[0].remedy
+
+
+def test_variants_are_separate_sets_and_the_config_may_name_one(tmp_path):
+    for variant in ("bf16", "fp16"):
+        save_file({"w": torch.ones(2)}, tmp_path / f"model.{variant}.safetensors")
+    assert parts_of(tmp_path) == ["model.bf16.safetensors"]
+    (tmp_path / "config.json").write_text('{"transformers_weights": "model.fp16.safetensors"}')
+    assert parts_of(tmp_path) == ["model.fp16.safetensors"]
+
+
+def test_each_component_of_a_diffusers_pipeline_is_checked(tmp_path):
+    classes = {"unet": "UNet2DModel", "vae": "AutoencoderKL", "scheduler": "DDIMScheduler", "safety_checker": None}
+    (tmp_path / "model_index.json").write_text(
+        json.dumps({name: ["diffusers", kind] for name, kind in classes.items()})
+    )
+    (tmp_path / "unet").mkdir()
+    save_file({"w": torch.tensor([torch.nan])}, tmp_path / "unet/diffusion_pytorch_model.safetensors")
+    assert faults(tmp_path) == [("part-missing", "vae"), ("nan-values", "unet/diffusion_pytorch_model.safetensors")]
+    assert (list(listed(tmp_path)), list(listed(tmp_path / "unet"))) == (["unet.w"], ["w"])
+
+
+def test_checksums_are_verified_wherever_they_came_with_the_files(model, tmp_path):
+    def digest(number, kind):
+        return hashlib.new(kind, (model / shard(number)).read_bytes()).hexdigest()
+
+    (tmp_path / "blobs").mkdir()
+    (model / shard(1)).symlink_to((model / shard(1)).rename(tmp_path / "blobs" / digest(1, "sha256")))
+    (model / "checklist.chk").write_text(f"{digest(2, 'md5')}  {shard(2)}\n", "utf-8-sig", newline="\r\n")
+    (downloads := model / ".cache/huggingface/download").mkdir(parents=True)
+    (downloads / f"{shard(3)}.metadata").write_text(f"{'a' * 40}\n{digest(3, 'sha256')}\n1.0\n")
+    assert [(f.code, f.file) for f in check(model, checksums=True).findings] == [("checksum-missing", shard(4))]
+    for name in SHARDS:
+        (model / name).write_bytes((model / name).read_bytes()[:-2] + b"\1\1")
+    mismatches = [f.file for f in check(model, checksums=True).findings if f.code == "checksum-mismatch"]
+    assert (mismatches, faults(model)) == (SHARDS[:3], [])

@@ -1,0 +1,93 @@
+"""`sample`, `inspect`, `check`, `stats`, `consolidate` and `diff`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ...engine import requests, units
+from ...engine.events import Event, TensorsCompared, TensorsListed
+from ...engine.results import TensorChange, TensorInfo
+from . import checkpoint_tables as tables
+from .options import PATH_HELP, AgainstConfig, Force, Json, PathArgument, Target, parsed
+from .runner import finish, run
+
+
+def sample(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="Where to write it.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the sample's three folders if they exist.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a small sharded model, with a sound and a broken adapter."""
+    finish(run(requests.WriteSample(folder, force), as_json=as_json), tables.sample, as_json=as_json)
+
+
+def inspect(path: PathArgument, as_json: Json = False) -> None:
+    """List the parts and tensors of a model or an adapter, from headers alone."""
+    tensors: list[TensorInfo] = []
+
+    def collect(event: Event) -> None:
+        if isinstance(event, TensorsListed):
+            tensors.extend(event.tensors)
+
+    inspection = run(requests.Inspect(path), as_json=as_json, on_event=collect)
+    finish(inspection, partial(tables.inspection, tensors=tensors), as_json=as_json, tensors=tensors)
+
+
+def check(
+    path: PathArgument,
+    checksums: Annotated[bool, typer.Option("--checksums", help="Verify those that came with the download.")] = False,
+    against_config: AgainstConfig = True,
+    as_json: Json = False,
+) -> None:
+    """Check a model or an adapter: its structure, and every value."""
+    finish(run(requests.Check(path, against_config, checksums), as_json=as_json), tables.check, as_json=as_json)
+
+
+def stats(
+    path: PathArgument,
+    tensor: Annotated[str | None, typer.Argument(metavar="[TENSOR]", help="A name that `inspect` lists.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show one tensor's figures and histogram, or the whole model's norms and largest values by layer."""
+    if tensor is None:
+        finish(run(requests.Survey(path), as_json=as_json), tables.survey, as_json=as_json)
+    finish(run(requests.Describe(path, tensor), as_json=as_json), tables.statistics, as_json=as_json)
+
+
+def consolidate(
+    path: PathArgument,
+    target: Target,
+    shard_size: Annotated[
+        int | None, parsed(units.parse_size, "SIZE", "The most in one file; by default 5 GB.")
+    ] = None,
+    dtype: Annotated[
+        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default as stored, and fp16 for quantised tensors.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the config: rope_theta=1e6.")
+    ] = None,
+    force: Force = False,
+    against_config: AgainstConfig = True,
+    as_json: Json = False,
+) -> None:
+    """Write any readable set as a safetensors folder that transformers loads."""
+    shard_bytes = shard_size or requests.DEFAULT_SHARD_BYTES
+    request = requests.Consolidate(path, target, shard_bytes, dtype, tuple(overrides or ()), force, against_config)
+    finish(run(request, as_json=as_json), tables.written, as_json=as_json)
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help=PATH_HELP)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Changes are from A to B.")],
+    as_json: Json = False,
+) -> None:
+    """Compare two checkpoints tensor by tensor, whatever their formats and shardings."""
+    changes: list[TensorChange] = []
+
+    def collect(event: Event) -> None:
+        if isinstance(event, TensorsCompared):
+            changes.extend(event.changes)
+
+    difference = run(requests.Diff(a, b), as_json=as_json, on_event=collect)
+    finish(difference, partial(tables.difference, changes=changes), as_json=as_json, tensors=changes)

@@ -1,0 +1,31 @@
+"""The arguments and flags that several commands take."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from ...engine import units
+
+_T = TypeVar("_T")
+
+
+def parsed(parse: Callable[[str], _T], metavar: str, help_text: str) -> Any:
+    def parser(value: object) -> _T:
+        try:
+            return parse(str(value))
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from error
+
+    return typer.Option(parser=parser, metavar=metavar, help=help_text)
+
+
+PATH_HELP = "A folder, any one part of a set, or a Hub id."
+PathArgument = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
+Target = Annotated[str, typer.Argument(metavar="OUT", help="The folder to make.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace OUT, and all that is in it, if it exists.")]
+AgainstConfig = Annotated[
+    bool, typer.Option("--config/--no-config", help="Compare names and shapes with the config, which takes seconds.")
+]
+Dtype = Annotated[str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's.")]

@@ -1,0 +1,48 @@
+"""Lines, tables and findings on a terminal. All goes through `Text`, so no name from a file is read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from ...engine.findings import Finding
+from .. import text
+
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
+
+
+def line(console: Console, words: str = "", style: str = "") -> None:
+    """Lines are not broken, so that a name can be copied and grepped whole."""
+    console.print(Text(text.printable(words), style), soft_wrap=True)
+
+
+def table(
+    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequence[int] = ()
+) -> None:
+    """Plain aligned columns. rich's own table would cut long names, and takes a minute over 100,000 rows."""
+    cells = [headers, *([text.printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return padding + cell if column in right else cell + padding
+
+    header, *body = ("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
+    line(console)
+    line(console, header, "bold")
+    console.file.writelines(f"{row}\n" for row in body)
+
+
+def findings(console: Console, found: Iterable[Finding]) -> None:
+    for group in text.grouped(found):
+        finding = group[0]
+        heading = Text.assemble(
+            (finding.severity, _SEVERITY_STYLES[finding.severity]),
+            (f"  {finding.code}", "bold"),
+            f"  {text.where(group)}".rstrip(),
+        )
+        console.print(heading, soft_wrap=True)
+        for each in group:
+            line(console, f"  {each.message}")
+        line(console, f"  {finding.remedy}", "italic")

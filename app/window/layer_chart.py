@@ -1,0 +1,89 @@
+"""A figure against layer, on a log scale, with a line for each module and a ring on each outlier."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from ...engine.results import LayerPoint
+from . import charts, theme
+from .charts import pg
+from .widgets import as_html, column, tooltip
+
+_SYMBOLS = {"o": "●", "s": "■", "t1": "▲", "d": "◆"}
+_MOST_LINES = 12
+
+
+class LayerChart(QWidget):
+    tensor_clicked = Signal(str)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.points: Sequence[LayerPoint] = ()
+        self._plot, self._legend = charts.plot(name), charts.legend_label()
+        self._plot.setLabel("bottom", "Layer")
+        self._plot.setMinimumHeight(120)
+        self._legend.setWordWrap(True)
+        self.setLayout(column((self._plot, 1), self._legend, spacing=2))
+
+    def show_points(self, points: Sequence[LayerPoint], *, percent: bool = False) -> None:
+        """Zeros have no place on a log scale. What lies outside the layers stands to the left of them."""
+        self.points = points = [point for point in points if point.value > 0]
+        self._number = (lambda value: f"{100 * value:.3g}%") if percent else "{:.3g}".format
+        last = max((point.layer or 0 for point in points), default=0)
+        self._outer = -1.0 - last / 16
+        self._plot.clear()
+        colours, keys = theme.colours(), []
+        lined = [
+            module for module, _ in Counter(p.module for p in points if p.layer is not None).most_common(_MOST_LINES)
+        ]
+        for number, module in enumerate(lined):
+            own, colour = [point for point in points if point.module == module], theme.series(number)
+            symbol, glyph = list(_SYMBOLS.items())[number % len(_SYMBOLS)]
+            self._plot.plot(*self._positions(own), pen=charts.pen(colour, 1), antialias=True)
+            self._scatter(own, symbol=symbol, size=6, brush=colour, pen=None)
+            keys.append(
+                (
+                    colour,
+                    glyph,
+                    as_html(module.rpartition(".")[2][:28] if _is_unique_tail(module, lined) else module[-28:]),
+                )
+            )
+        if rest := [point for point in points if point.module not in lined]:
+            self._scatter(rest, symbol="x", size=7, brush=colours.muted, pen=None)
+            keys.append((colours.muted, "✕", "other"))
+        if outliers := [point for point in points if point.outlier]:
+            self._scatter(outliers, size=16, brush=None, pen=charts.pen(colours.error))
+            keys.append((colours.error, "○", "outlier"))
+        self._legend.setText(charts.legend(*keys))
+        self._set_axes(last)
+
+    def _positions(self, points: Sequence[LayerPoint]) -> tuple[list[float], list[float]]:
+        return [self._outer if p.layer is None else p.layer for p in points], [math.log10(p.value) for p in points]
+
+    def _scatter(self, points: Sequence[LayerPoint], **style: Any) -> None:
+        def tip(x: float, y: float, data: LayerPoint) -> str:
+            return tooltip(f"{data.tensor}: {self._number(data.value)}")
+
+        item = pg.ScatterPlotItem(*self._positions(points), data=list(points), hoverable=True, tip=tip, **style)
+        item.sigClicked.connect(lambda _item, spots, _event: self.tensor_clicked.emit(spots[0].data().tensor))
+        self._plot.addItem(item)
+
+    def _set_axes(self, last_layer: int) -> None:
+        logs = self._positions(self.points)[1] or [0.0]
+        low, high = min(logs) - 0.15, max(logs) + 0.15
+        steps = (1, 2, 5) if high - low < 2.5 else (1,)
+        powers = range(math.floor(low), min(math.ceil(high), 308), math.ceil((high - low) / 6))
+        self._plot.getAxis("left").setTicks(
+            [[(p + math.log10(s), self._number(s * 10.0**p)) for p in powers for s in steps]]
+        )
+        ticks = [(layer, str(layer)) for layer in range(0, last_layer + 1, last_layer // 10 + 1)]
+        self._plot.getAxis("bottom").setTicks([[(self._outer, "–"), *ticks]])
+        self._plot.setRange(xRange=(self._outer, last_layer), yRange=(low, high), padding=0.05)
+
+
+def _is_unique_tail(module: str, modules: Sequence[str]) -> bool:
+    return sum(other.rpartition(".")[2] == module.rpartition(".")[2] for other in modules) == 1

@@ -1,0 +1,52 @@
+"""The ways of giving a path: dialogs, drops, and a field that takes both."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QMimeData
+from PySide6.QtGui import QDropEvent
+from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
+
+from .widgets import button, row
+
+WEIGHT_FILES = "Weights, indexes and configs (*.safetensors *.gguf *.bin *.bin.* *.pt *.pth *.json);;All files (*)"
+Take = Callable[[str], object]
+
+
+def choose_folder(parent: QWidget, title: str, take: Take) -> None:
+    _open(QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory), take)
+
+
+def choose_file(parent: QWidget, title: str, take: Take, kinds: str = WEIGHT_FILES) -> None:
+    _open(QFileDialog(parent, title, "", kinds, fileMode=QFileDialog.FileMode.ExistingFile), take)
+
+
+def _open(dialog: QFileDialog, take: Take) -> None:
+    # In the Hub cache, a part's name and its siblings are found at the link, not at its target.
+    dialog.setOption(QFileDialog.Option.DontResolveSymlinks)
+    dialog.fileSelected.connect(lambda path: take(path))
+    dialog.finished.connect(dialog.deleteLater)
+    dialog.open()
+
+
+def dropped_paths(data: QMimeData) -> list[str]:
+    """Files and folders, and links to Hub pages."""
+    return [url.toLocalFile() or url.toString() for url in data.urls()]
+
+
+class PathEdit(QLineEdit):
+    def __init__(self, name: str, hint: str = "A path, or a Hub id") -> None:
+        super().__init__(placeholderText=hint)
+        self.setAccessibleName(name)
+
+    def with_buttons(self, *, folders: bool = True, files: str | None = WEIGHT_FILES) -> QHBoxLayout:
+        name = self.accessibleName()
+        folder = [button("Folder…", lambda: choose_folder(self, name, self.setText))] if folders else []
+        file = [button("File…", lambda: choose_file(self, name, self.setText, files))] if files else []
+        return row((self, 1), *folder, *file)
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if paths := dropped_paths(event.mimeData()):
+            self.setText(paths[0])
+            event.acceptProposedAction()
+        else:
+            super().dropEvent(event)

@@ -1,0 +1,1 @@
+"""Figures from tensors' values, computed a block at a time."""

@@ -1,0 +1,84 @@
+"""Meta's own Llama checkpoints: consolidated.00.pth and one more for each rank, with params.json."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..events import HyperparametersRead, Job
+from ..findings import Finding
+from . import hyperparameters, limits, llama, ranks
+from .checkpoint import Checkpoint
+from .folder import Folder
+from .hyperparameters import positive
+from .layout import META_RANK, WeightSet
+
+PARAMS = "params.json"
+_LLAMA_3_VOCABULARY = 128_000
+
+
+def claims(folder: Folder, chosen: WeightSet) -> bool:
+    return bool(META_RANK.fullmatch(chosen.entry))
+
+
+def open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:
+    params = folder.read_config(PARAMS)
+    parts = yield from folder.read_parts(chosen.files)
+    count = ranks.implied_count(parts) or 0
+    limits.require(folder.path, count, limits.PARTS, "parts")
+    for number in range(len(parts), count):
+        parts += ((yield from folder.read_part(f"consolidated.{number:02}.pth"))[0],)
+    parts = ranks.with_set_faults(parts)
+
+    width, heads, key_heads = (positive(params, key) for key in ("dim", "n_heads", "n_kv_heads"))
+    tensors, copies = ranks.join(parts, int(key_heads * width // heads) if width and heads and key_heads else None)
+    findings = []
+    if PARAMS not in folder.names:
+        message = f"{PARAMS} is missing. Meta's code needs it, and Weighbridge has to assume what it says."
+        findings.append(
+            Finding("warning", "config-missing", PARAMS, message, "Download or copy it, next to the weights.")
+        )
+    checkpoint = Checkpoint(folder.path, "meta", parts, tensors, folder.all_findings(parts, *findings), copies=copies)
+    checkpoint = described(checkpoint, params) if tensors else checkpoint
+    yield HyperparametersRead(hyperparameters.from_config(checkpoint.config))
+    return checkpoint
+
+
+def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
+    """Adds the config, to a checkpoint whose tensors have Meta's names."""
+    width = llama.describe(checkpoint.tensors, "meta", 1)["hidden_size"]
+    heads = max(int(positive(params, "n_heads") or width // 128), 1)
+    config = llama.describe(checkpoint.tensors, "meta", heads)
+    is_llama_3, is_scaled = config["vocab_size"] >= _LLAMA_3_VOCABULARY, bool(params.get("use_scaled_rope"))
+    epsilon = positive(params, "norm_eps")
+    guesses: dict[str, tuple[Any, Any]] = {
+        "num_attention_heads": (positive(params, "n_heads") and heads, heads),
+        "rms_norm_eps": (epsilon, 1e-5),
+        "rope_theta": (positive(params, "rope_theta"), 500000.0 if is_llama_3 else 10000.0),
+        "max_position_embeddings": (
+            None,
+            131072 if is_scaled else 8192 if is_llama_3 else 2048 if epsilon == 1e-6 else 4096,
+        ),
+    }
+    config |= {key: stated or guess for key, (stated, guess) in guesses.items()}
+    assumed = [key for key, (stated, _) in guesses.items() if not stated]
+    if is_scaled:  # The factor is 32 in Llama 3.2's 1B and 3B, and 8 in the others.
+        config["rope_scaling"] = llama.llama3_scaling(32.0 if width in (2048, 3072) else 8.0)
+        assumed.append("rope_scaling.factor")
+    if window := positive(params, "sliding_window"):
+        config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": window}
+
+    stated_sizes = {
+        "dim": "hidden_size",
+        "n_layers": "num_hidden_layers",
+        "vocab_size": "vocab_size",
+        "n_kv_heads": "num_key_value_heads",
+    }
+    wrong = [
+        f"{key} is {params[key]}, but the tensors have {config[own]}"
+        for key, own in stated_sizes.items()
+        if positive(params, key) not in (None, config[own])
+    ]
+    mismatch = Finding(
+        "error", "shape-mismatch", PARAMS, f"In {PARAMS}, {'; '.join(wrong)}.", f"Get the {PARAMS} of this model."
+    )
+    findings = (*checkpoint.findings, mismatch) if wrong else checkpoint.findings
+    return replace(checkpoint, naming="meta", config=config, assumed=tuple(assumed), findings=findings)

@@ -1,0 +1,24 @@
+"""The small files that travel with a model's weights."""
+
+import shutil
+from fnmatch import fnmatch
+from pathlib import Path
+
+from ..checkpoints.json_files import decode
+from ..checkpoints.layout import COMPANIONS
+from ..errors import reading
+
+
+def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANIONS) -> list[str]:
+    """JSON that an editor saved in another encoding comes out as plain UTF-8."""
+    with reading(source):
+        paths = sorted(path for path in source.iterdir() if any(fnmatch(path.name, each) for each in patterns))
+    paths = [path for path in paths if path.is_file() and not path.name.startswith(".")]
+    for path in paths:
+        with reading(path):
+            text, odd_encoding = decode(path.read_bytes()) if path.suffix == ".json" else ("", None)
+        if odd_encoding:
+            (target / path.name).write_bytes(text.encode())
+        else:
+            shutil.copyfile(path, target / path.name)
+    return [path.name for path in paths]

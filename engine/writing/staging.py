@@ -1,0 +1,81 @@
+"""A folder that appears whole, or not at all."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .. import helpers
+from ..errors import CannotWrite, TargetExists, TargetIsInput
+from ..units import format_size
+
+_SPARE_BYTES = 1 << 24  # For the configs and the tokenizer.
+
+
+def refuse_target(target: Path, inputs: Iterable[Path], *, force: bool) -> None:
+    """Links are followed both ways: the target may not be, or hold, an input or what an input points to."""
+    real = Path(os.path.realpath(target))
+    for path in inputs:
+        places = (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name))
+        if any(place.is_relative_to(real) for place in places) or (
+            real.is_file() and path.exists() and real.samefile(path)
+        ):
+            raise TargetIsInput(f"Saving to {target} would overwrite the source, {path.name}.", file=target)
+    if not os.path.lexists(target):
+        return
+    with _writing(target):
+        if real.is_dir() and not any(real.iterdir()) and real != Path.cwd():
+            return
+    if any(place.is_relative_to(real) for place in (Path.cwd(), Path.home())):
+        raise TargetExists(
+            f"{target} holds your current or home folder.", file=target, remedy="Name a new folder inside it."
+        )
+    if not force:
+        raise TargetExists(f"{target} already exists.", file=target)
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotWrite(f"{target} could not be written: {error.strerror or error}.", file=target) from error
+
+
+@contextmanager
+def staged(target: Path, size_bytes: int) -> Iterator[Path]:
+    """An empty folder, which takes the target's place if the block ends well."""
+    real = Path(os.path.realpath(target))
+    with _writing(target):
+        anchor = next(parent for parent in real.parents if parent.exists())
+        if (free_bytes := shutil.disk_usage(anchor).free) < size_bytes + _SPARE_BYTES:
+            message = f"The output takes {format_size(size_bytes)}, and {anchor} has {format_size(free_bytes)} free."
+            raise CannotWrite(message, file=target, remedy="Free some room, or choose another disk.")
+        janitor = helpers.spawn("writing.janitor")
+        assert janitor.stdin
+        try:
+            scratch = Path(tempfile.mkdtemp(prefix=".weighbridge-", dir=anchor))
+            janitor.stdin.write(os.fsencode(scratch))
+            janitor.stdin.flush()
+            (new := scratch / "new").mkdir()
+            yield new
+            real.parent.mkdir(parents=True, exist_ok=True)
+            _swap(new, real, scratch / "old")
+        finally:
+            janitor.stdin.close()
+            with suppress(subprocess.TimeoutExpired):  # Removing many gigabytes should not hold up Cancel.
+                janitor.wait(0.4)
+
+
+def _swap(new: Path, target: Path, old: Path) -> None:
+    if target.exists():
+        target.rename(old)
+    try:
+        new.rename(target)
+    except OSError:
+        if old.exists():
+            old.rename(target)
+        raise
