@@ -40,7 +40,7 @@ bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/peers.py --json build/bench.json $(ARGS)
 
 bench-chart: $(VENV)/.bench
-	$(BIN)/python scripts/bench_chart.py build/bench.json docs/images/benchmark.png
+	$(BIN)/python scripts/bench_chart.py docs/benchmark.md docs/images/benchmark.png
 
 bench-checkpoints: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.

@@ -1,38 +1,42 @@
-"""Draws the bfloat16 rows of the kernel benchmark: `bench_chart.py FIGURES.json CHART.png`."""
+"""Draws the first table of the benchmark page, so that the two agree: `bench_chart.py PAGE.md CHART.png`."""
 
-import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot
 
-OURS, PEER, OTHER = "#2563eb", "#64748b", "#cbd5e1"
+OURS, MUTED = "#2563eb", "#64748b"
 
 
-def draw(axes: Any, rows: list[dict[str, Any]], values: list[float], label: str) -> None:
-    colours = [OURS, *(PEER if row["tiling"] else OTHER for row in rows[1:])]
-    axes.bar_label(axes.barh([row["name"] for row in rows], values, color=colours), fmt=label, padding=3)
-    axes.set(xticks=[], xlim=(0, 1.3 * max(values)))
-    axes.invert_yaxis()
+def first_table(page: str) -> tuple[str, list[list[str]]]:
+    """Its section's heading, and its rows."""
+    heading, _, body = page.split("\n## ")[1].partition("\n")
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", body, re.MULTILINE)]
+    return heading, rows[2:]
+
+
+def draw(axes: Any, title: str, names: list[str], ratios: list[str]) -> None:
+    values = [float(ratio.rstrip("×")) for ratio in ratios]
+    labels = axes.bar_label(axes.barh(names, values, color=OURS, height=0.62), ratios, padding=-42, color="white")
+    pyplot.setp(labels, fontweight="bold")
+    axes.axvline(1, color=MUTED, linestyle="--", linewidth=1, zorder=0)
+    axes.set(title=title, xlim=(0, 1.05 * max(1, *values)))
+    axes.set_xticks([1], ["the best tiling peer"], color=MUTED)
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def main(source: Path, target: Path) -> None:
-    figures = json.loads(source.read_text())
-    cases = {title: rows for title, rows in figures["results"].items() if title.endswith("bfloat16")}
-    figure = pyplot.figure(figsize=(12, 0.95 * len(cases) + 0.4), layout="constrained")
-    figure.suptitle(f"Forward and backward; shorter is better. {figures['machine']}", color=PEER, fontsize=10)
-    panels = figure.subfigures(-(len(cases) // -2), 2).flat
-    for panel, (title, rows) in zip(panels, cases.items(), strict=False):
-        rows = [row for row in rows if row["tiling"] or row["name"] in ("Weighbridge", "eager")]
-        panel.suptitle(title.removesuffix(", bfloat16"), fontsize=11, fontweight="bold")
-        time, memory = panel.subplots(1, 2)
-        draw(time, rows, [row["seconds"] for row in rows], "{:.2f} s")
-        draw(memory, rows, [row["peak_bytes"] / 2**20 for row in rows], "{:,.0f} MiB")
-        memory.set_yticks([])
-    figure.savefig(target, dpi=100)
+def main(page: Path, target: Path) -> None:
+    heading, rows = first_table(page.read_text(encoding="utf-8"))
+    names, speeds, peaks = ([row[column] for row in rows] for column in range(3))
+    figure, (speed, memory) = pyplot.subplots(1, 2, sharey=True, figsize=(9, 3.1), layout="constrained")
+    figure.supxlabel(heading, color=MUTED, fontsize=9)
+    draw(speed, "Speed: longer is better", names, speeds)
+    draw(memory, "Peak memory: shorter is better", names, peaks)
+    speed.invert_yaxis()
+    figure.savefig(target, dpi=110)
 
 
 if __name__ == "__main__":
