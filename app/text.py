@@ -9,6 +9,8 @@ from ..engine.results import (
     Difference,
     Inspection,
     NonFinite,
+    Outcome,
+    Repaired,
     SweepPoint,
     SweepSetup,
     TensorChange,
@@ -18,6 +20,23 @@ from ..engine.results import (
 from ..engine.units import format_count, format_shape, format_size, plural
 
 _FORMATS = {"pytorch": "PyTorch", "gguf": "GGUF", "meta": "Meta", "deepspeed-zero": "DeepSpeed ZeRO"}
+
+_METHODS = {
+    "LORA": "LoRA",
+    "kohya": "kohya LoRA",
+    "diffusers": "diffusers LoRA",
+    "mlx": "MLX LoRA",
+    "gguf": "GGUF LoRA",
+}
+OUTCOMES: dict[Outcome, tuple[str, str]] = {
+    "loads": ("ok", "Loads"),
+    "needs-flag": ("note", "Needs a flag"),
+    "unconfirmed": ("warning", "Unconfirmed"),
+    "changed": ("error", "Silently changed"),
+    "refused": ("error", "Refused"),
+    "faulty": ("error", "Not until mended"),
+}
+"""The severity of each, and its words."""
 
 
 def printable(text: str) -> str:
@@ -33,7 +52,7 @@ def summary(inspection: Inspection) -> list[tuple[str, str]]:
     sizes = ", ".join(f"{format_size(size)} {dtype}" for dtype, size in inspection.bytes_by_dtype.items())
     facts = {
         "Architecture": model.architecture,
-        "Method": {"LORA": "LoRA"}.get(adapter.method or "", adapter.method),
+        "Method": _METHODS.get(adapter.method or "", adapter.method),
         "Rank": adapter.rank,
         "Alpha": adapter.alpha and f"{adapter.alpha:g}",
         "Parameters": format_count(inspection.parameters),
@@ -91,6 +110,15 @@ def written(result: Written) -> str:
     size = format_size(sum(part.size_bytes for part in result.parts))
     tensors, files = plural(result.tensor_count, "tensor"), plural(len(result.parts), "file")
     return f"Wrote and verified {tensors}, {size} in {files}: {result.path}"
+
+
+def repaired(result: Repaired) -> str:
+    changes = plural(len(result.changes), "change")
+    if errors := sum(finding.severity == "error" for finding in result.findings):
+        return f"{plural(errors, 'error')} would remain, so nothing is written."
+    if result.path:
+        return f"Wrote it with {changes}, and checked it again: {result.path}"
+    return f"With {changes}, it has no errors." if result.changes else "It needs no repair."
 
 
 def sweep_title(setup: SweepSetup) -> str:

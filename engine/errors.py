@@ -120,6 +120,10 @@ class Overflow(WeighbridgeError):
     remedy = "Choose bfloat16 or float32 for the output."
 
 
+class MergeOverflow(Overflow):
+    code = "merge-overflow"
+
+
 class VerifyFailed(WeighbridgeError):
     code = "verify-failed"
     remedy = "Nothing was kept. Try another disk; if it happens there too, please report it."

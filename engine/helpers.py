@@ -1,8 +1,26 @@
-"""Small processes that work for the worker. Each ends when its input closes, even if the worker is killed."""
+"""Small processes that work for the worker. Each ends when its input closes, even if the worker is killed.
 
+transformers is asked its questions in one, because importing it would hold the interpreter's lock for seconds.
+"""
+
+import hashlib
+import json
 import os
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .events import Event, Job, Status
+from .progress import in_thread
+
+Answer = dict[str, Any]
+_PATIENCE_SECONDS = 180
+_MOST_REMEMBERED = 8
+_answers: dict[bytes, Answer] = {}
 
 
 def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
@@ -15,3 +33,52 @@ def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
         env=os.environ | environment,
         start_new_session=True,  # Ctrl+C is for the front end.
     )
+
+
+@contextmanager
+def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
+    """Puts a question to a module that calls `answer_with`, and gives the step that waits for the answer."""
+    line = json.dumps(arguments).encode() + b"\n"
+    key, due = hashlib.sha256(module.encode() + line).digest(), time.monotonic() + _PATIENCE_SECONDS
+    known = _answers.get(key)
+    helper = None if known else spawn(module, HF_HUB_OFFLINE="1")
+
+    def tick() -> Event:
+        if helper and time.monotonic() > due:
+            helper.kill()
+        return Status(status)
+
+    def wait() -> Job[Answer]:
+        if helper and helper.stdout and (reply := (yield from in_thread(helper.stdout.readline, tick))):
+            if len(_answers) >= _MOST_REMEMBERED:
+                del _answers[next(iter(_answers))]
+            _answers[key] = json.loads(reply)
+        return known or _answers.get(key, {"unknown": "transformers gave no answer"})
+
+    try:
+        if helper and helper.stdin:
+            with suppress(OSError):
+                helper.stdin.write(line)
+                helper.stdin.flush()
+        yield wait
+    finally:
+        if helper:
+            helper.kill()
+            helper.wait()
+
+
+def gist(error: Exception) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+def answer_with(function: Callable[..., Answer]) -> None:
+    """The helper's side. A failure is answered with its gist, under "unknown"."""
+    arguments, reply = json.loads(sys.stdin.buffer.readline()), os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+    try:
+        answer = function(*arguments)
+    except Exception as error:
+        answer = {"unknown": gist(error)}
+    print(json.dumps(answer), file=reply, flush=True)
+    os._exit(0)

@@ -61,7 +61,9 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
         raise _explain(repo_id, error) from error
 
     absent = [file for file in files if file.will_download]
-    remote = [file for file in absent if want in ("config", "headers") and not file.filename.endswith(".json")]
+    remote = [
+        file for file in absent if want not in ("weights", "everything") and not _is_small(Path(file.filename).name)
+    ]
     wanted = [file for file in absent if file not in remote]
     progress = PartProgress("Downloading", [(file.filename, file.file_size or 0) for file in wanted])
     if wanted:
@@ -79,6 +81,10 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
         for f in remote
     }
     return folder / (entry or ""), HubFolder(folder, names, links) if remote else None
+
+
+def _is_small(name: str) -> bool:
+    return name.endswith(".json") or any(fnmatch(name, pattern) for pattern in COMPANIONS)
 
 
 def _plan(address: Address, want: Want) -> _Plan:
@@ -104,7 +110,7 @@ def _plan(address: Address, want: Want) -> _Plan:
             weights = set(weight_map(chosen.index, index).values())
         weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
         wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the parts that are absent.
-    if want == "everything":
+    if want in ("outline", "everything"):
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANIONS)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]
     planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import closing
 from typing import TypeVar
 
 from .events import Activity, BytesDone, Event, Job, PartFinished, PartsPlanned, PartStarted
@@ -38,6 +39,19 @@ class PartProgress:
         yield self.reach(size_bytes)
         self._earlier_bytes += size_bytes
         yield PartFinished(self._index, ok)
+
+
+def quietly(job: Job[_T], status: Event) -> Job[_T]:
+    """Run a step of a longer job, with `status` in place of all its own events."""
+    with closing(job):
+        try:
+            yield status
+            while True:
+                next(job)
+                yield None
+        except StopIteration as end:
+            result: _T = end.value
+            return result
 
 
 def in_thread(call: Callable[[], _T], tick: Callable[[], Event], stop: threading.Event | None = None) -> Job[_T]:

@@ -12,9 +12,12 @@ from .results import (
     Inspection,
     Kernel,
     LayerSurvey,
+    Repaired,
     Resident,
     Result,
+    Runtime,
     SamplePaths,
+    Spectrum,
     SweepReport,
     TensorStatistics,
     Written,
@@ -40,9 +43,48 @@ class Inspect(Request[Inspection]):
 
 @dataclass(frozen=True)
 class Check(Request[CheckReport]):
+    """`base`, `runtime` and `dtype` say what an adapter is meant for."""
+
     path: str
     against_config: bool = True
     checksums: bool = False
+    base: str | None = None
+    runtime: Runtime | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Decompose(Request[Spectrum]):
+    """`module` is a path, or the name of one of its tensors."""
+
+    path: str
+    module: str
+
+
+@dataclass(frozen=True)
+class Repair(Request[Repaired]):
+    """With no `target`, nothing is written. `initial` is the adapter as it was before training."""
+
+    path: str
+    target: str | None
+    base: str | None = None
+    runtime: Runtime | None = None
+    alpha: float | None = None
+    initial: str | None = None
+    zero_non_finite: bool = False
+    resize_base: bool = False
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Merge(Request[Written]):
+    """With no `dtype`, each tensor keeps the base's."""
+
+    path: str
+    target: str
+    base: str
+    dtype: str | None = None
+    force: bool = False
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,9 @@ _HUB_URL = re.compile(
 )
 
 
-Want = Literal["config", "headers", "weights", "everything"]
-"""How much of a Hub model to download. "everything" adds the tokenizer and the other small files."""
+Want = Literal["config", "headers", "outline", "weights", "everything"]
+"""How much of a Hub model to download. "outline" adds the tokenizer and the other small files to the headers, and
+"everything" adds them to the weights."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,14 @@ def parse_count(text: str) -> int:
     return int(count)
 
 
+def parse_alpha(text: str) -> float:
+    """A whole number stays one, as PEFT writes it."""
+    number = _quantity(text, {"": 1})
+    if number is None or not 0 < number < 2**31:
+        raise ValueError(f"{text!r} is not a positive number. Write it as 32 or 0.5.")
+    return int(number) if number == int(number) else float(number)
+
+
 def parse_dtype(text: str) -> str:
     typed = text.strip().lower().removeprefix("torch.")
     for name, aliases in _DTYPE_ALIASES.items():

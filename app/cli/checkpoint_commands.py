@@ -1,4 +1,4 @@
-"""`sample`, `inspect`, `check`, `stats`, `consolidate` and `diff`."""
+"""`sample`, `inspect`, `stats`, `consolidate` and `diff`."""
 
 from functools import partial
 from typing import Annotated
@@ -32,16 +32,6 @@ def inspect(path: PathArgument, as_json: Json = False) -> None:
 
     inspection = run(requests.Inspect(path), as_json=as_json, on_event=collect)
     finish(inspection, partial(tables.inspection, tensors=tensors), as_json=as_json, tensors=tensors)
-
-
-def check(
-    path: PathArgument,
-    checksums: Annotated[bool, typer.Option("--checksums", help="Verify those that came with the download.")] = False,
-    against_config: AgainstConfig = True,
-    as_json: Json = False,
-) -> None:
-    """Check a model or an adapter: its structure, and every value."""
-    finish(run(requests.Check(path, against_config, checksums), as_json=as_json), tables.check, as_json=as_json)
 
 
 def stats(

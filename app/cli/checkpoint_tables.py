@@ -5,12 +5,9 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from ...engine.findings import has_error
 from ...engine.results import (
-    CheckReport,
     Difference,
     Inspection,
-    LayerPoint,
     LayerSurvey,
     SamplePaths,
     TensorChange,
@@ -18,11 +15,9 @@ from ...engine.results import (
     TensorStatistics,
     Written,
 )
-from ...engine.units import format_shape, format_size, plural
+from ...engine.units import format_shape, format_size
 from .. import text
-from .terminal import findings, line, table
-
-_BARS = " ▁▂▃▄▅▆▇█"
+from .terminal import bars, by_layer, findings, line, table
 
 
 def inspection(console: Console, result: Inspection, tensors: Sequence[TensorInfo]) -> None:
@@ -44,53 +39,20 @@ def inspection(console: Console, result: Inspection, tensors: Sequence[TensorInf
         findings(console, result.findings)
 
 
-def check(console: Console, report: CheckReport) -> None:
-    findings(console, report.findings)
-    if report.non_finite:
-        rows = ((bad.tensor, text.bad_values(bad), bad.file) for bad in report.non_finite)
-        table(console, ("Tensor", "Bad values", "File"), rows)
-    if report.findings:
-        line(console)
-    if has_error(report.findings):
-        errors = sum(finding.severity == "error" for finding in report.findings)
-        line(console, f"{report.name}: {plural(errors, 'error')}.", "bold red")
-    else:
-        line(console, f"{report.name}: {text.all_clear(report)}", "green")
-
-
-def _bars(values: Sequence[float]) -> str:
-    top = max(values, default=0) or 1
-    return "".join(_BARS[math.ceil(value / top * (len(_BARS) - 1))] for value in values)
-
-
 def statistics(console: Console, result: TensorStatistics) -> None:
     line(console, f"{result.name}  {result.dtype} {format_shape(result.shape)}", "bold")
     for label, value in text.figures(result):
         line(console, f"  {label:<14}{value}")
     if result.min is not None:
         line(console)
-        line(console, f"  {result.min:.3g} {_bars([math.log1p(count) for count in result.histogram])} {result.max:.3g}")
+        line(console, f"  {result.min:.3g} {bars([math.log1p(count) for count in result.histogram])} {result.max:.3g}")
         line(console, "  Counts are on a log scale.", "italic")
-
-
-def _by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -> None:
-    modules: dict[str, list[float]] = {}
-    for point in points:
-        modules.setdefault(point.module, []).append(point.value)
-    rows = (
-        (module, f"{min(own):.3g}", f"{max(own):.3g}", _bars(own) if len(own) > 1 else "")
-        for module, own in modules.items()
-    )
-    table(console, (title, "Least", "Most", "By layer"), rows, right=(1, 2))
-    for point in points:
-        if point.outlier:
-            line(console, f"Stands out: {point.tensor}, at {point.value:.3g}.", "yellow")
 
 
 def survey(console: Console, result: LayerSurvey) -> None:
     findings(console, result.findings)
-    _by_layer(console, "Norm", result.norm)
-    _by_layer(console, "Largest value", result.largest)
+    by_layer(console, "Norm", result.norm)
+    by_layer(console, "Largest value", result.largest)
 
 
 def difference(console: Console, result: Difference, changes: Sequence[TensorChange]) -> None:
@@ -98,7 +60,7 @@ def difference(console: Console, result: Difference, changes: Sequence[TensorCha
     if rows := [(change.name, change.status, text.change(change)) for change in changes if change.status != "same"]:
         table(console, ("Tensor", "Status", "Change"), rows)
     if any(point.value for point in result.by_layer):
-        _by_layer(console, "Relative change", result.by_layer)
+        by_layer(console, "Relative change", result.by_layer)
     line(console)
     line(console, text.difference(result), "bold")
 

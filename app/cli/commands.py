@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from .checkpoint_commands import check, consolidate, diff, inspect, sample, stats
+from .adapter_commands import merge, repair
+from .check_command import check
+from .checkpoint_commands import consolidate, diff, inspect, sample, stats
 from .options import PATH_HELP
 from .sweep_command import sweep
 
@@ -44,5 +46,5 @@ def open_window(
     raise typer.Exit(launch(paths or []))
 
 
-for _command in (sample, inspect, check, stats, consolidate, diff, sweep):
+for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, sweep):
     cli.command()(_command)

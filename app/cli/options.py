@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ...engine import units
+from ...engine.results import Runtime
 
 _T = TypeVar("_T")
 
@@ -27,5 +28,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instea
 Force = Annotated[bool, typer.Option("--force", help="Replace OUT, and all that is in it, if it exists.")]
 AgainstConfig = Annotated[
     bool, typer.Option("--config/--no-config", help="Compare names and shapes with the config, which takes seconds.")
+]
+Base = Annotated[str | None, typer.Option("--base", metavar="MODEL", help="The model that the adapter is for.")]
+RuntimeName = Annotated[
+    Runtime | None, typer.Option("--runtime", case_sensitive=False, help="Where the adapter is to run.")
 ]
 Dtype = Annotated[str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's.")]

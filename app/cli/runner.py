@@ -1,9 +1,10 @@
-"""Runs one job for the command line: progress on stderr, and a failure as a finding with exit status 1."""
+"""Runs jobs for the command line: progress on stderr, and a failure as a finding with exit status 1."""
 
 import json
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn, cast
 
 import msgspec
@@ -29,19 +30,30 @@ def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None =
 
 
 def attempt(request: Request[ResultT], on_event: Listener | None) -> ResultT | Finding:
-    supervisor = Supervisor()
-    job = supervisor.submit(request)
-    previous_handler = signal.signal(signal.SIGINT, lambda *_: supervisor.cancel(job))
+    return attempt_each([request], on_event)[0]
+
+
+def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None = None) -> list[ResultT | Finding]:
+    """One after another, in one worker."""
+    supervisor, previous_handler = Supervisor(), signal.getsignal(signal.SIGINT)
+    results: list[ResultT | Finding] = []
     try:
-        with ProgressBars(Console(stderr=True)) as bars:
-            ending = _follow(supervisor, bars.show, on_event)
+        for request in requests:
+            signal.signal(signal.SIGINT, partial(_cancel, supervisor, supervisor.submit(request)))
+            with ProgressBars(Console(stderr=True)) as bars:
+                ending = _follow(supervisor, bars.show, on_event)
+            if isinstance(ending, Cancelled):
+                print("Cancelled.", file=sys.stderr)
+                raise typer.Exit(_INTERRUPTED)
+            results.append(ending.finding if isinstance(ending, Failed) else cast(ResultT, ending.result))
     finally:
         supervisor.close()
         signal.signal(signal.SIGINT, previous_handler)
-    if isinstance(ending, Cancelled):
-        print("Cancelled.", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED)
-    return ending.finding if isinstance(ending, Failed) else cast(ResultT, ending.result)
+    return results
+
+
+def _cancel(supervisor: Supervisor, job: int, *_: object) -> None:
+    supervisor.cancel(job)
 
 
 def _follow(supervisor: Supervisor, *listeners: Listener | None) -> Done | Failed | Cancelled:

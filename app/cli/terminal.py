@@ -1,5 +1,6 @@
 """Lines, tables and findings on a terminal. All goes through `Text`, so no name from a file is read as markup."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -7,8 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from ...engine.findings import Finding
+from ...engine.results import LayerPoint
 from .. import text
 
+_BARS = " ▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 
@@ -32,6 +35,25 @@ def table(
     line(console)
     line(console, header, "bold")
     console.file.writelines(f"{row}\n" for row in body)
+
+
+def bars(values: Sequence[float]) -> str:
+    top = max(values, default=0) or 1
+    return "".join(_BARS[math.ceil(value / top * (len(_BARS) - 1))] for value in values)
+
+
+def by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -> None:
+    modules: dict[str, list[float]] = {}
+    for point in points:
+        modules.setdefault(point.module, []).append(point.value)
+    rows = (
+        (module, f"{min(own):.3g}", f"{max(own):.3g}", bars(own) if len(own) > 1 else "")
+        for module, own in modules.items()
+    )
+    table(console, (title, "Least", "Most", "By layer"), rows, right=(1, 2))
+    for point in points:
+        if point.outlier:
+            line(console, f"Stands out: {point.tensor}, at {point.value:.3g}.", "yellow")
 
 
 def findings(console: Console, found: Iterable[Finding]) -> None:

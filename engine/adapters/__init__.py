@@ -1,1 +1,1 @@
-"""What is particular to adapters."""
+"""LoRA adapters: reading them, judging them, repairing them and merging them, with numpy alone."""

@@ -1,29 +1,23 @@
 """Compares a checkpoint's names and shapes with what its config implies, by a trial load in transformers."""
 
-import hashlib
-import json
 import re
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from .. import helpers
-from ..events import Event, Job, Status
+from ..events import Job
 from ..findings import Finding, Severity
-from ..progress import in_thread
 from ..units import format_shape, plural, some_of
 from . import llama
 from .checkpoint import Checkpoint
 from .layout import MODEL_CONFIG
 from .names import natural_key
 
-_PATIENCE_SECONDS = 180
 _IN_A_LAYER = re.compile(r"\.[0-9]+\.")
 _NUMBERS = re.compile(r"[0-9]+")
 _BNB_STATE = re.compile(r"\.weight\.(absmax|quant_map|nested_\w+|quant_state\..*)$")
 _TUNING = ("quantization_config", "auto_map", "transformers_weights", "attn_implementation", "_attn_implementation")
-_answers: dict[bytes, dict[str, Any]] = {}
 
 
 def applies(checkpoint: Checkpoint) -> bool:
@@ -64,30 +58,12 @@ def question(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[in
 @contextmanager
 def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
     """Starts the comparison, and gives the step that waits for it."""
-    line = json.dumps(question(checkpoint)).encode() + b"\n"
-    key, due = hashlib.sha256(line).digest(), time.monotonic() + _PATIENCE_SECONDS
-    helper = None if key in _answers else helpers.spawn("checkpoints.trial_load", HF_HUB_OFFLINE="1")
+    with helpers.asking("checkpoints.trial_load", question(checkpoint), "Comparing with the config") as answer:
 
-    def tick() -> Event:
-        if helper and time.monotonic() > due:
-            helper.kill()
-        return Status("Comparing with the config")
+        def wait() -> Job[list[Finding]]:
+            return list(findings(checkpoint, (yield from answer())))
 
-    def wait() -> Job[list[Finding]]:
-        if helper and helper.stdout and (answer := (yield from in_thread(helper.stdout.readline, tick))):
-            _answers[key] = json.loads(answer)
-        return list(findings(checkpoint, _answers.get(key, {"unknown": "transformers gave no answer"})))
-
-    try:
-        if helper and helper.stdin:
-            with suppress(OSError):
-                helper.stdin.write(line)
-                helper.stdin.flush()
         yield wait
-    finally:
-        if helper:
-            helper.kill()
-            helper.wait()
 
 
 def findings(checkpoint: Checkpoint, answer: dict[str, Any]) -> Iterator[Finding]:

@@ -88,6 +88,10 @@ class Checkpoint:
         return self.path if self.path.is_dir() else self.path.parent
 
     @property
+    def paths(self) -> list[Path]:
+        return [self.folder, *(part.path for part in self.parts)]
+
+    @property
     def metadata(self) -> dict[str, Any]:
         return self.parts[0].metadata if self.parts else {}
 

@@ -32,10 +32,10 @@ COMPANIONS = (
     "LICENSE*",
 )
 
-# The order in which PEFT, transformers and diffusers look.
+# The order in which PEFT, transformers, diffusers and MLX look.
+ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 STANDARD_NAMES = (
-    "adapter_model.safetensors",
-    "adapter_model.bin",
+    *ADAPTER_NAMES,
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -44,6 +44,8 @@ STANDARD_NAMES = (
     "diffusion_pytorch_model.safetensors",
     "diffusion_pytorch_model.bin.index.json",
     "diffusion_pytorch_model.bin",
+    "pytorch_lora_weights.safetensors",
+    "adapters.safetensors",
 )
 _INDEX = re.compile(r"(?P<stem>.+)(?P<suffix>\.safetensors|\.bin)\.index(?P<variant>\.[^.]+)?\.json")
 _SHARD = re.compile(

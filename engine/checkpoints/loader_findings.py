@@ -9,7 +9,7 @@ from typing import Any
 
 from ..findings import Finding
 from ..results import Kind
-from .layout import MODEL_CONFIG, STANDARD_NAMES, WeightSet, find_sets
+from .layout import ADAPTER_NAMES, MODEL_CONFIG, STANDARD_NAMES, WeightSet, find_sets
 
 _LOADED_ON_REQUEST = re.compile(r"(model|pytorch_model)\.\w.*\.(safetensors|bin|json)|consolidated.*")
 
@@ -21,7 +21,7 @@ def loader_findings(chosen: WeightSet, kind: Kind, config: dict[str, Any], names
     if kind == "model" and "transformers_weights" not in config:
         yield from _stray_file(chosen, names)
     if kind == "adapter":
-        if "peft_type" in config and not findable:
+        if "peft_type" in config and names.isdisjoint(ADAPTER_NAMES):
             message = f"PEFT looks for adapter_model{suffix}, and will not find {entry}."
             yield Finding("error", "wrong-file-name", entry, message, f"Rename it to adapter_model{suffix}.")
     elif not config:

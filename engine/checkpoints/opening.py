@@ -13,7 +13,17 @@ from . import dcp, diffusers, ggml, gguf, huggingface, meta, zero
 from .checkpoint import Checkpoint
 from .folder import Folder
 from .json_files import read_object
-from .layout import ADAPTER_CONFIG, MODEL_CONFIG, WeightSet, default_set, find_sets, is_companion, weight_map
+from .layout import (
+    ADAPTER_CONFIG,
+    ADAPTER_NAMES,
+    MODEL_CONFIG,
+    WeightSet,
+    default_set,
+    find_sets,
+    is_companion,
+    weight_map,
+)
+from .runs import adapter_checkpoints
 
 # Each has `claims` and `open_folder`, or `claims` and `open_set`. The first to claim wins.
 _FOLDER_KINDS = (diffusers, dcp, zero)
@@ -33,6 +43,8 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
     sets = find_sets(folder.names)
     if entry is not None and not (is_companion(entry) and not folder.format_of(entry)):
         return replace((yield from _open_set(folder, _set_holding(folder, entry, sets))), path=path)
+    if not sets and (steps := adapter_checkpoints(folder.path, ADAPTER_NAMES)):
+        return (yield from _open_run(folder.path, steps[-1][1]))
     sets = sets or _sets_by_content(folder)
     named = huggingface.named_by_config(folder)
     models = [found for found in sets if not found.entry.startswith("adapter_model")]
@@ -42,6 +54,13 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
     checkpoint = yield from _open_set(folder, chosen)
     findings = (*checkpoint.findings, *_other_sets(checkpoint, chosen, sets))
     return replace(checkpoint, path=folder.path if chosen == usual else path, findings=findings)
+
+
+def _open_run(path: Path, latest: Path) -> Job[Checkpoint]:
+    checkpoint = yield from open_checkpoint(latest)
+    message = f"This is a training run. What follows is about its latest adapter, in {latest.name}."
+    note = Finding("note", "training-run", latest.name, message, "To examine another, open its folder.")
+    return replace(checkpoint, path=path, findings=(*checkpoint.findings, note))
 
 
 def _open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:

@@ -153,6 +153,10 @@ def _blocks(reader: ValueReader, piece: _Slice, buffer: NDArray[np.uint8]) -> It
         yield block if whole is None else whole[start : start + step]
 
 
+def is_finite(block: NDArray[np.uint8], dtype: DType) -> bool:
+    return not (block.size and dtype.can_be_non_finite and any(mask.any() for _, mask in _bad_values(block, dtype)))
+
+
 def _bad_values(block: NDArray[np.uint8], dtype: DType) -> list[tuple[bool, NDArray[np.bool_]]]:
     """Masks of the block's NaN (True) and Inf (False) elements; none for a block that is plainly sound."""
     if dtype.scales_at:

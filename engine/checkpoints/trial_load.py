@@ -1,13 +1,8 @@
-"""A helper process: has transformers load a checkpoint's names and shapes, with no values, and prints what it said.
+"""A helper process: has transformers load a checkpoint's names and shapes, with no values, and tells what it said."""
 
-It is a process because importing transformers would hold the interpreter's lock against the scan for seconds.
-"""
-
-import json
-import os
-import sys
-import threading
 from typing import Any
+
+from ..helpers import answer_with, gist
 
 
 def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
@@ -26,7 +21,7 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
     try:
         parsed = config_class.from_dict(config)
     except Exception as error:
-        return {"bad_config": _gist(error)}
+        return {"bad_config": gist(error)}
     try:
         _, said = model_class.from_pretrained(
             None,
@@ -39,7 +34,7 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
             ignore_mismatched_sizes=True,
         )
     except Exception as error:
-        return {"unconvertible": True} if "CONVERSION" in str(error) else {"unknown": _gist(error)}
+        return {"unconvertible": True} if "CONVERSION" in str(error) else {"unknown": gist(error)}
     return {
         "class": name,
         "missing": list(said["missing_keys"]),
@@ -48,18 +43,5 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
     }
 
 
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
-
-
-def _exit_when_input_closes() -> None:
-    os.read(0, 1)
-    os._exit(0)
-
-
 if __name__ == "__main__":
-    request, answer = json.loads(sys.stdin.buffer.readline()), os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    threading.Thread(target=_exit_when_input_closes, daemon=True).start()
-    print(json.dumps(trial_load(*request)), file=answer, flush=True)
-    os._exit(0)
+    answer_with(trial_load)

@@ -99,7 +99,8 @@ def as_numbers(raw: Bytes, dtype: DType) -> NDArray[Any]:
     if dtype.block > 1:
         return quants.dequantise(raw, dtype)
     with np.errstate(invalid="ignore"):
-        return raw.view(dtype.name).astype(np.float64 if dtype.bits >= 32 and dtype.name != "float32" else np.float32)
+        wide = np.float64 if dtype.bits >= 32 and dtype.name != "float32" else np.float32
+        return raw.view(dtype.name).astype(wide, copy=False)
 
 
 def number_blocks(tensor: JoinedTensor) -> Iterator[NDArray[Any]]:

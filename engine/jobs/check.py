@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from ..adapters import peft
+from ..adapters.recognition import recognise
 from ..checkpoints import against_config
 from ..checkpoints.checksums import verify_checksums
 from ..checkpoints.copies import compare_copies
@@ -19,8 +19,8 @@ from .workspace import Workspace
 
 
 def check(request: Check, _: Workspace) -> Job[CheckReport]:
-    source, opened = yield from open_source(request.path)
-    checkpoint = peft.recognise(opened)
+    source, opened = yield from open_source(request.path, "everything" if request.base else "weights")
+    checkpoint = recognise(opened)
     compares = request.against_config and against_config.applies(checkpoint)
     with against_config.comparing(checkpoint) if compares else nullcontext() as comparison:
         scanned = yield from scan(checkpoint)
@@ -47,6 +47,10 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
             non_finite=non_finite,
             findings=worst_first(findings),
         )
+        if checkpoint.kind == "adapter":
+            from .check_adapter import with_diagnosis  # A model's check starts sooner without it.
+
+            return (yield from with_diagnosis(report, checkpoint, request))
         if comparison is None:
             return report
         yield ValuesScanned(report)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ..adapters import peft
+from ..adapters.recognition import recognise
 from ..checkpoints import against_config, llama
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.conversion import config_value, converted
@@ -35,8 +35,8 @@ _MENDED = ("stale-index", "config-encoding", "bad-json", "stray-weights")
 
 def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
     target = local_path(request.target)
-    source = peft.recognise((yield from open_source(request.path, "everything"))[1])
-    refuse_target(target, [source.folder, *(part.path for part in source.parts)], force=request.force)
+    source = recognise((yield from open_source(request.path, "everything"))[1])
+    refuse_target(target, source.paths, force=request.force)
     yield from _refuse_broken(source)
     model = replace(converted(source, request.overrides), indexed=frozenset())
     tensors, findings = _outgoing(model, request.dtype)
@@ -73,7 +73,7 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
 
 def _refuse_broken(source: Checkpoint) -> Job[None]:
     if source.kind == "adapter":
-        raise BadRequest("This is an adapter, not a model.", file=source.path, remedy="Give its base model.")
+        raise BadRequest("This is an adapter, not a model.", file=source.path, remedy="Merge it into its base instead.")
     refuse_errors([source.cannot_export] if source.cannot_export else [])
     source.require_readable()
     is_readable = bool(source.config)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..adapters import peft
+from ..adapters import recognition
 from ..checkpoints import hyperparameters
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.conversion import config_value
@@ -19,7 +19,7 @@ _BATCH_TENSORS = 500  # A front end decodes a batch in a few milliseconds.
 
 def inspect(request: Inspect, _: Workspace) -> Job[Inspection]:
     source, opened = yield from open_source(request.path, "headers")
-    checkpoint = peft.recognise(opened)
+    checkpoint = recognition.recognise(opened)
     tensors = yield from _describe_tensors(checkpoint)
     for start in range(0, len(tensors), _BATCH_TENSORS):
         yield TensorsListed(tuple(tensors[start : start + _BATCH_TENSORS]))
@@ -34,7 +34,7 @@ def inspect(request: Inspect, _: Workspace) -> Job[Inspection]:
         kind=checkpoint.kind,
         format=checkpoint.format,
         hyperparameters=hyperparameters.from_checkpoint(checkpoint),
-        adapter=peft.settings(checkpoint.config) if checkpoint.kind == "adapter" else None,
+        adapter=recognition.summary(checkpoint) if checkpoint.kind == "adapter" else None,
         parts=tuple(
             PartInfo(part.name, part.size_bytes, len(part.tensors), part.fault.code if part.fault else None)
             for part in checkpoint.parts
@@ -50,7 +50,7 @@ def inspect(request: Inspect, _: Workspace) -> Job[Inspection]:
 
 def _describe_tensors(checkpoint: Checkpoint) -> Job[list[TensorInfo]]:
     yield Status("Listing tensors")
-    places = peft.places(checkpoint.by_name) if checkpoint.kind == "adapter" else {}
+    places = recognition.places(checkpoint.by_name) if checkpoint.kind == "adapter" else {}
     ties = {part.name: part.ties() for part in checkpoint.parts}
     described = [
         TensorInfo(

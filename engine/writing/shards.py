@@ -66,7 +66,7 @@ def copied(tensor: JoinedTensor, dtype_name: str | None = None) -> Outgoing:
     return Outgoing(tensor.name, dtype, tensor.shape, partial(raw_blocks, tensor))
 
 
-def into_shards(tensors: Sequence[Outgoing], shard_bytes: int, stem: str = "model") -> dict[str, list[Outgoing]]:
+def into_shards(tensors: Sequence[Outgoing], shard_bytes: int) -> dict[str, list[Outgoing]]:
     """In order. A tensor that is larger than a shard gets one to itself."""
     shards: list[list[Outgoing]] = [[]]
     used_bytes = 0
@@ -76,9 +76,12 @@ def into_shards(tensors: Sequence[Outgoing], shard_bytes: int, stem: str = "mode
             used_bytes = 0
         shards[-1].append(tensor)
         used_bytes += tensor.size_bytes
-    if len(shards) == 1:
-        return {f"{stem}.safetensors": shards[0]}
-    return {f"{stem}-{number:05}-of-{len(shards):05}.safetensors": shard for number, shard in enumerate(shards, 1)}
+    return dict(zip(shard_names(len(shards)), shards, strict=True))
+
+
+def shard_names(count: int) -> list[str]:
+    numbered = [f"model-{number:05}-of-{count:05}.safetensors" for number in range(1, count + 1)]
+    return ["model.safetensors"] if count == 1 else numbered
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
@@ -86,7 +89,7 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def write_shards(
-    folder: Path, shards: Mapping[str, Sequence[Outgoing]], stem: str = "model"
+    folder: Path, shards: Mapping[str, Sequence[Outgoing]], metadata: Mapping[str, str] | None = None
 ) -> Job[tuple[PartInfo, ...]]:
     """With an index, if there are several. Raises `VerifyFailed` unless every byte reads back as it was written."""
     sizes = [(file, sum(tensor.size_bytes for tensor in tensors)) for file, tensors in shards.items()]
@@ -95,12 +98,12 @@ def write_shards(
     yield progress.plan
     for file, tensors in shards.items():
         yield progress.start()
-        checksums |= yield from _write(folder / file, tensors, progress)
+        checksums |= yield from _write(folder / file, tensors, metadata or {}, progress)
         yield from progress.finish()
     if len(shards) > 1:
         weight_map = {tensor.name: file for file, tensors in shards.items() for tensor in tensors}
         index = {"metadata": {"total_size": sum(size for _, size in sizes)}, "weight_map": weight_map}
-        write_json(folder / f"{stem}.safetensors.index.json", index)
+        write_json(folder / "model.safetensors.index.json", index)
 
     progress, written, parts = PartProgress("Verifying", sizes), Folder(folder), []
     yield progress.plan
@@ -115,9 +118,11 @@ def write_shards(
     return tuple(parts)
 
 
-def _write(path: Path, tensors: Sequence[Outgoing], progress: PartProgress) -> Job[dict[str, int]]:
+def _write(
+    path: Path, tensors: Sequence[Outgoing], metadata: Mapping[str, str], progress: PartProgress
+) -> Job[dict[str, int]]:
     tensors = sorted(tensors, key=lambda tensor: -tensor.dtype.bits)  # The widest first, so that each is aligned.
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt", **metadata}}
     end = 0
     for tensor in tensors:
         start, end = end, end + tensor.size_bytes

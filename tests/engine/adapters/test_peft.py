@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from support.jobs import check, command_json, faults, listed, result_of
-from weighbridge.engine.adapters.peft import places
+from weighbridge.engine.adapters.recognition import places
 from weighbridge.engine.requests import Inspect
 
 VICTIM = "base_model.model.model.layers.3.mlp.up_proj.lora_B.weight"

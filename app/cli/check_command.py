@@ -1,0 +1,96 @@
+"""`check`, on one path or on many."""
+
+import shlex
+from pathlib import PurePath
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import Console
+
+from ...engine import requests, units
+from ...engine.findings import Finding, has_error
+from ...engine.results import CheckReport, Diagnosis
+from .. import text
+from . import terminal
+from .options import PATH_HELP, AgainstConfig, Base, Json, RuntimeName, parsed
+from .runner import attempt_each, fail, finish, print_json
+from .terminal import line, table
+
+
+def check(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help=f"{PATH_HELP} Or a training run's folder.")],
+    base: Base = None,
+    runtime: RuntimeName = None,
+    dtype: Annotated[
+        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "What an adapter is served in; by default its base's.")
+    ] = None,
+    checksums: Annotated[bool, typer.Option("--checksums", help="Verify those that came with the download.")] = False,
+    against_config: AgainstConfig = True,
+    as_json: Json = False,
+) -> None:
+    """Check models and adapters: their structure, and every value."""
+    endings = attempt_each([requests.Check(path, against_config, checksums, base, runtime, dtype) for path in paths])
+    match endings:
+        case [Finding() as finding]:
+            fail(finding, as_json=as_json)
+        case [CheckReport() as report]:
+            finish(report, _show, as_json=as_json)
+    found = [(each,) if isinstance(each, Finding) else each.findings for each in endings]
+    if as_json:
+        reports = [
+            {"path": path, "findings": own} if isinstance(each, Finding) else each
+            for path, each, own in zip(paths, endings, found, strict=True)
+        ]
+        flat = [msgspec.to_builtins(f) | {"path": path} for path, own in zip(paths, found, strict=True) for f in own]
+        print_json({"findings": flat, "reports": reports})
+    else:
+        _show_many(Console(), paths, endings)
+    raise typer.Exit(int(any(map(has_error, found))))
+
+
+def _show_many(console: Console, paths: list[str], endings: list[CheckReport | Finding]) -> None:
+    for path, ending in zip(paths, endings, strict=True):
+        line(console, f"── {path}", "bold")
+        if isinstance(ending, Finding):
+            terminal.findings(console, [ending])
+        else:
+            _show(console, ending)
+        line(console)
+    failed = sum(isinstance(each, Finding) or has_error(each.findings) for each in endings)
+    line(console, f"{failed:,} of {units.plural(len(paths), 'path')} failed.", "bold red" if failed else "green")
+
+
+def _show(console: Console, report: CheckReport) -> None:
+    if report.adapter:
+        line(console, report.adapter.verdict, "bold")
+        line(console)
+    terminal.findings(console, report.findings)
+    if report.non_finite:
+        rows = ((bad.tensor, text.bad_values(bad), bad.file) for bad in report.non_finite)
+        table(console, ("Tensor", "Bad values", "File"), rows)
+    if report.adapter and report.adapter.steps:
+        _show_run(console, report.adapter)
+    if report.findings or (report.adapter and report.adapter.steps):
+        line(console)
+    if report.adapter and report.adapter.offered_base:
+        line(console, f"Its base is here. To check more, add: --base {shlex.quote(report.adapter.offered_base)}")
+    if has_error(report.findings):
+        errors = sum(finding.severity == "error" for finding in report.findings)
+        line(console, f"{report.name}: {units.plural(errors, 'error')}.", "bold red")
+    else:
+        line(console, f"{report.name}: {text.all_clear(report)}", "green")
+
+
+def _show_run(console: Console, diagnosis: Diagnosis) -> None:
+    top = max(step.norm or 0 for step in diagnosis.steps if not step.fault) if diagnosis.last_sound else 0
+    rows = (
+        (
+            PurePath(step.path).name,
+            "–" if step.norm is None else f"{step.norm:.4g}",
+            step.fault
+            or "█" * round(24 * (step.norm or 0) / (top or 1)) + "  last sound" * (step.path == diagnosis.last_sound),
+        )
+        for step in diagnosis.steps
+    )
+    table(console, ("Checkpoint", "‖ΔW‖", ""), rows, right=(1,))

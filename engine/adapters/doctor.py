@@ -1,0 +1,142 @@
+"""Measures an adapter, applies every rule, and comes to a verdict."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
+from ..checkpoints.values import has_numbers
+from ..events import Job, Status
+from ..findings import Finding, has_error, worst_first
+from ..progress import PartProgress
+from ..results import Diagnosis, ModuleSize
+from ..units import plural
+from . import rules, runtimes
+from .adapter import Adapter
+from .case import Case, Fault
+from .measures import Weighing, rounding_of, size_of, weigh
+from .recognition import places
+from .rules.values import relative_size
+
+_UNREADABLE = ("bad-json", "lfs-pointer", "cannot-open", "past-limit")
+
+
+def is_one_adapter(checkpoint: Checkpoint) -> bool:
+    """Whether there are tensors to judge. A folder of loose files may hold many adapters."""
+    is_whole = not any(part.fault for part in checkpoint.parts)
+    return is_whole and len(checkpoint.by_name) == len(checkpoint.tensors) > 0
+
+
+def measured(case: Case) -> Job[Case]:
+    sizes = {}
+    for module in case.adapter.pairs:
+        if all(has_numbers(factor.dtype) and "complex" not in factor.dtype.name for factor in module.pair):
+            if size := size_of(module):
+                sizes[module.path] = size
+            yield Status("Measuring the updates") if len(sizes) % 32 == 1 else None
+    return replace(case, sizes=sizes, weighings={})
+
+
+def weighed(case: Case, *, sampled: bool = False) -> Job[Case]:
+    """Reads the weights that the adapter changes: all of each, or only enough to see what rounding does."""
+    fitting = [
+        (module, weight)
+        for module, weight in case.fitted(case.adapter.pairs)
+        if module.path in case.sizes and weight.sources and module.features == weight.features
+    ]
+    weighings = {}
+    if sampled or not (case.base and fitting):
+        for module, weight in fitting:
+            weighings[module.path] = Weighing(rounding_of(module, weight, case.dtype))
+            yield Status("Sampling the base")
+        return replace(case, weighings=weighings)
+    sizes = [sum(each.dtype.size_bytes(each.elements) for each in weight.sources) for _, weight in fitting]
+    progress = PartProgress("Measuring", [(case.base.source.name, sum(sizes))])
+    yield from (progress.plan, progress.start())
+    for module, weight in fitting:
+        for step in weigh(module, weight, case.sizes[module.path], case.dtype):
+            if isinstance(step, Weighing):
+                weighings[module.path] = step
+            else:
+                yield progress.advance(weight.sources[0].dtype.size_bytes(step))
+    yield from progress.finish()
+    return replace(case, weighings=weighings)
+
+
+def diagnose(
+    case: Case, earlier: Sequence[Finding], runtime: str | None = None
+) -> tuple[tuple[Finding, ...], Diagnosis]:
+    """`earlier` is what opening and scanning the files turned up."""
+    faults = [*rules.of_structure(case), *rules.of_contents(case)]
+    if any(each.file == ADAPTER_CONFIG and each.code in _UNREADABLE for each in earlier):
+        faults = [fault for fault in faults if fault.finding.code != "config-missing"]
+    findings = [*earlier, *(fault.finding for fault in faults)]
+    matrix = runtimes.matrix(case, is_faulty=has_error(findings))
+    if runtime:
+        findings += runtimes.findings(case, runtime)
+    if runtime not in (None, "peft"):
+        findings = as_errors(findings, "needs-altered-base")
+    applied = _applied(case, faults, earlier)
+    diagnosis = Diagnosis(
+        format=case.adapter.format,
+        verdict=_verdict(case, applied, sum(finding.severity == "error" for finding in findings)),
+        module_count=len(case.adapter.modules),
+        applied_count=len(applied),
+        base=case.base.source.name if case.base else None,
+        offered_base=None if case.base else _cached_base(case.adapter),
+        modules=_sizes(case),
+        runtimes=matrix,
+    )
+    return worst_first(findings), diagnosis
+
+
+def as_errors(findings: Iterable[Finding], code: str) -> list[Finding]:
+    return [replace(each, severity="error") if each.code == code else each for each in findings]
+
+
+def _applied(case: Case, faults: list[Fault], earlier: Sequence[Finding]) -> set[str]:
+    if has_error(each for each in earlier if not each.code.endswith("-values")):
+        return set()
+    modules = [module for module, _ in case.fitted(case.adapter.modules)] if case.base else case.adapter.modules
+    not_finite = {module.path for module in case.adapter.pairs} - case.sizes.keys()
+    return {module.path for module in modules}.difference(not_finite, *(fault.stops for fault in faults))
+
+
+def _verdict(case: Case, applied: set[str], errors: int) -> str:
+    modules, trouble = case.adapter.modules, f" It has {plural(errors, 'error')}." if errors else ""
+    if not modules:
+        return f"It has no plain LoRA modules, so only its files and values were checked.{trouble}"
+    scales = sorted({module.scale for module in modules if module.path in applied and module.scale is not None})
+    shown = list(dict.fromkeys(str(float(f"{scale:.4g}")) for scale in scales[:1] + scales[-1:]))
+    at = f", at scale{'s' * (len(shown) > 1)} {' to '.join(shown)}" if shown else ""
+    state = "apply to this base" if case.base else "are sound"
+    return f"{len(applied):,} of {plural(len(modules), 'module')} {state}{at}.{trouble}"
+
+
+def _sizes(case: Case) -> tuple[ModuleSize, ...]:
+    modules = {module.arrays[0].name: module for module in case.adapter.modules if module.path in case.sizes}
+    cells = places(case.adapter.tensors)
+    return tuple(
+        ModuleSize(
+            m.path, name, *cells[name], m.stored_rank, m.scale, case.sizes[m.path].norm, relative_size(case, m.path)
+        )
+        for name, m in modules.items()
+    )
+
+
+def _cached_base(adapter: Adapter) -> str | None:
+    """The folder of the base that the config names, if it is on this machine."""
+    name = adapter.settings.get("base_model_name_or_path")
+    if not name or not name.isprintable() or name.startswith(("//", "\\\\")):  # A share would be a connection.
+        return None
+    from huggingface_hub.constants import HF_HUB_CACHE  # The functions that look there take a while to import.
+
+    repo = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    try:
+        folder = Path(name) if os.path.isdir(name) else repo / "snapshots" / (repo / "refs/main").read_text().strip()  # noqa: PTH112
+        has_weights = any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir())
+        return str(folder.absolute()) if has_weights and (folder / MODEL_CONFIG).is_file() else None
+    except (OSError, ValueError):
+        return None

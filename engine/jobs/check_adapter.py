@@ -1,0 +1,39 @@
+"""What a check adds for an adapter, once its files are read and scanned."""
+
+from dataclasses import replace
+
+from ..adapters import doctor, formats, history
+from ..adapters.base import open_base
+from ..adapters.case import Case
+from ..adapters.rivals import with_rival_compared
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.runs import adapter_checkpoints
+from ..errors import WeighbridgeError
+from ..events import Job
+from ..findings import Finding, worst_first
+from ..requests import Check
+from ..results import CheckReport, Diagnosis
+
+
+def with_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: Check) -> Job[CheckReport]:
+    findings = [each for each in report.findings if each not in checkpoint.findings]
+    findings += (yield from with_rival_compared(checkpoint)).findings
+    diagnosis = Diagnosis("unknown", "No module could be examined.")
+    if doctor.is_one_adapter(checkpoint) and report.scan_complete:
+        case = Case(formats.read(checkpoint), dtype=request.dtype)
+        try:
+            if request.base:
+                case = replace(case, base=(yield from open_base(request.base, case.adapter, "outline")))
+        except WeighbridgeError as error:  # The adapter's own faults are still worth hearing.
+            findings.append(replace(error.finding, message=f"The base cannot be used. {error}"))
+        case = yield from doctor.weighed((yield from doctor.measured(case)))
+        found, diagnosis = doctor.diagnose(case, findings, request.runtime)
+        findings = list(found)
+    elif len(checkpoint.by_name) < len(checkpoint.tensors):
+        message = "This folder holds several adapters, so only their values were checked."
+        findings.append(Finding("note", "method-unchecked", None, message, "Give their files, one or many."))
+    if steps := (yield from history.follow(adapter_checkpoints(checkpoint.path))):
+        sound = history.last_sound(steps)
+        diagnosis = replace(diagnosis, steps=steps, last_sound=sound.path if sound else None)
+        findings = history.with_advice(findings, steps, checkpoint.path.name)
+    return replace(report, findings=worst_first(findings), adapter=diagnosis)

@@ -1,0 +1,30 @@
+"""The singular values of one module's update."""
+
+import numpy as np
+
+from ..adapters import formats
+from ..adapters.measures import effective_rank, singular_values
+from ..adapters.recognition import recognise
+from ..errors import BadRequest
+from ..events import Job
+from ..requests import Decompose
+from ..results import Spectrum
+from ..sources import open_source
+from .workspace import Workspace
+
+
+def decompose(request: Decompose, _: Workspace) -> Job[Spectrum]:
+    checkpoint = recognise((yield from open_source(request.path))[1])
+    checkpoint.require_readable()
+    for module in formats.read(checkpoint).pairs:
+        if request.module == module.path or any(array.name == request.module for array in module.arrays):
+            if not all(np.isfinite(factor.read()).all() for factor in module.pair):
+                message = f"{module.path} holds NaN or Inf, so it has no singular values."
+                raise BadRequest(message, remedy="Go back to an earlier checkpoint.")
+            expert, values = singular_values(module)
+            return Spectrum(
+                module.path, tuple(values.tolist()), effective_rank(values), expert if module.experts > 1 else None
+            )
+    raise BadRequest(
+        f"{request.module} is not a pair of LoRA factors.", remedy="Choose a module that `check --json` lists."
+    )

@@ -1,0 +1,179 @@
+"""Adapters that PEFT itself saved, on tiny bases, and ways to damage them."""
+
+import json
+import shutil
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from support.models import VOCABULARY, tiny_lm
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+IDS = torch.tensor([[5, 9, 3, 41, 7, 60, 12, 90]])
+_SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+_EXPERTS = {"num_experts_per_tok": 2, "experts_implementation": "eager"}
+_OTHERS = {
+    "mixtral": {"num_local_experts": 3, **_EXPERTS},
+    "qwen2_moe": {"num_experts": 3, "moe_intermediate_size": 24, "shared_expert_intermediate_size": 16, **_EXPERTS},
+    "gpt_oss": {"num_local_experts": 3, "head_dim": 8, **_EXPERTS},
+    "gpt_neox": {},
+}
+
+
+def build_base(family, **changes):
+    from transformers import AutoConfig, AutoModelForCausalLM, LlavaConfig, LlavaForConditionalGeneration
+
+    torch.manual_seed(0)
+    if family == "llava":
+        vision = {"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4, **_SMALL}
+        text = tiny_lm("mistral").config.to_dict()
+        return LlavaForConditionalGeneration(LlavaConfig(vision_config=vision, text_config=text, image_token_index=4))
+    if family in _OTHERS:
+        shared = {"vocab_size": VOCABULARY, "num_key_value_heads": 2, "initializer_range": 0.1}
+        config = AutoConfig.for_model(family, **_SMALL, **shared, **_OTHERS[family])
+    else:
+        config = tiny_lm(family).config
+    config.update(changes)
+    return AutoModelForCausalLM.from_config(config)
+
+
+def load_model(folder, auto=None, **options):
+    import transformers
+
+    name = auto or json.loads((folder / "config.json").read_text())["architectures"][0]
+    return getattr(transformers, name).from_pretrained(folder, **{"dtype": torch.float32} | options).eval()
+
+
+def logits_of(model):
+    with torch.no_grad():
+        return model(input_ids=IDS).logits
+
+
+def peft_logits(base, adapter):
+    """Any warning from PEFT's loader is a failure."""
+    from peft import PeftModel
+
+    model = load_model(base)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return logits_of(PeftModel.from_pretrained(model, adapter).eval())
+
+
+@dataclass(frozen=True)
+class Made:
+    base: Path
+    path: Path
+    logits: torch.Tensor
+
+    @property
+    def tensors(self):
+        return load_file(self.path / WEIGHTS)
+
+    @property
+    def config(self):
+        return json.loads((self.path / CONFIG).read_text())
+
+    def copy(self, path):
+        return Made(self.base, shutil.copytree(self.path, path), self.logits)
+
+    def save(self, tensors):
+        save_file(
+            {name: each.clone().contiguous() for name, each in tensors.items()}, self.path / WEIGHTS, {"format": "pt"}
+        )
+
+    def rename(self, old, new):
+        self.save({name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
+
+    def drop(self, words):
+        self.save({name: tensor for name, tensor in self.tensors.items() if words not in name})
+
+    def change(self, words, change):
+        self.save({name: change(tensor) if words in name else tensor for name, tensor in self.tensors.items()})
+
+    def configure(self, *absent, **fields):
+        config = {key: value for key, value in self.config.items() if key not in absent}
+        (self.path / CONFIG).write_text(json.dumps(config | fields))
+
+
+class Workshop:
+    def __init__(self, folders):
+        self._folders = folders
+        self.base = cache(self._base)
+
+    def _base(self, family, dtype=torch.float32, **changes):
+        folder = self._folders.mktemp(family)
+        build_base(family, **changes).to(dtype).save_pretrained(folder, max_shard_size="40KB")
+        return folder
+
+    def adapter(self, family="mistral", *, tokens=None, auto=None, trained=True, base=None, before=None, **settings):
+        """Noise on every trainable parameter stands in for training."""
+        from peft import LoraConfig, get_peft_model
+
+        base, path = base or self.base(family), self._folders.mktemp("adapter")
+        model = load_model(base, auto, **({"num_labels": 3} if auto else {}))
+        torch.manual_seed(1)
+        if tokens:
+            model.resize_token_embeddings(tokens, mean_resizing=False)
+        defaults = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "fan_in_fan_out": family == "gpt2"}
+        with warnings.catch_warnings(action="ignore"):
+            model = get_peft_model(model, settings.get("config") or LoraConfig(**defaults | settings)).eval()
+            if before:
+                model.save_pretrained(before)
+            with torch.no_grad():
+                for name, parameter in model.named_parameters():
+                    size = 0.005 if "embedding_A" in name else 0.03  # Its B starts far larger than a linear layer's A.
+                    parameter += size * torch.randn_like(parameter) * (parameter.requires_grad and trained)
+            model.save_pretrained(path)
+        return Made(base, path, logits_of(model))
+
+
+_QV = ["q_proj", "v_proj"]
+_FUSED = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+HEALTHY = {
+    "plain": {"task_type": "CAUSAL_LM"},
+    "rslora": {"use_rslora": True},
+    "patterns": {
+        "rank_pattern": {"q_proj": 2, r"layers\.1\..*": 6},
+        "alpha_pattern": {r"1\.mlp\.up_proj": 3, "up_proj": 20},
+    },
+    "some-layers": {"target_modules": _QV, "layers_to_transform": [0]},
+    "regex": {"target_modules": r".*\.1\.self_attn\.[qk]_proj"},
+    "excluded": {"target_modules": _QV, "exclude_modules": ["layers.1.self_attn.q_proj"]},
+    "dora": {"use_dora": True},
+    "orthogonal": {"init_lora_weights": "orthogonal"},
+    "embedding": {"target_modules": ["embed_tokens", "lm_head", "q_proj"]},
+    "embedding-dora": {"target_modules": ["embed_tokens", "q_proj"], "use_dora": True},
+    "saved": {"target_modules": _QV, "modules_to_save": ["lm_head", "embed_tokens", "input_layernorm"]},
+    "tokens": {"target_modules": _QV, "trainable_token_indices": [3, 41, 60]},
+    "biases": {"family": "qwen2", "target_modules": _QV, "bias": "all"},
+    "lora-bias": {"family": "qwen2", "target_modules": _QV, "lora_bias": True, "bias": "lora_only"},
+    "tied": {"family": "llama"},
+    "tied-embedding": {"family": "llama", "target_modules": ["embed_tokens", "q_proj"]},
+    "tied-head": {"family": "llama", "target_modules": ["lm_head"]},
+    "tied-saved": {"family": "llama", "target_modules": _QV, "modules_to_save": ["embed_tokens"]},
+    "tied-both-saved": {"family": "llama", "target_modules": _QV, "modules_to_save": ["embed_tokens", "lm_head"]},
+    "tied-kept": {
+        "family": "llama",
+        "target_modules": _QV,
+        "modules_to_save": ["embed_tokens"],
+        "ensure_weight_tying": True,
+    },
+    "tied-kept-lora": {"family": "llama", "target_modules": ["embed_tokens"], "ensure_weight_tying": True},
+    "tied-tokens": {"family": "llama", "target_modules": _QV, "trainable_token_indices": [3, 41]},
+    "gemma-embedding": {"family": "gemma2", "target_modules": ["embed_tokens", "q_proj"]},
+    "phi3": {"family": "phi3"},
+    "renamed-head": {"family": "gpt_neox", "target_modules": r".*(lm_head|embed_out|dense)"},
+    "conv1d": {"family": "gpt2"},
+    "conv1d-dora": {"family": "gpt2", "use_dora": True},
+    "classifier": {"auto": "AutoModelForSequenceClassification", "task_type": "SEQ_CLS", "target_modules": _QV},
+    "experts": {"family": "mixtral", "target_modules": [], "target_parameters": _FUSED},
+    "experts-by-old-names": {"family": "mixtral", "target_modules": ["w1", "w2", "w3", "gate", "q_proj"]},
+    "one-expert-parameter": {"family": "qwen2_moe", "target_modules": _QV, "target_parameters": _FUSED[:1]},
+    "transposed-experts": {"family": "gpt_oss", "target_modules": _QV, "target_parameters": _FUSED[::-1]},
+    "vision": {"family": "llava", "target_modules": [*_QV, "patch_embedding"]},
+}
+"""The odd but healthy. Each also merges."""
