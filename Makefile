@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint bench bench-chart bench-checkpoints bench-window screenshot
+.PHONY: run test test-gpu lint bench bench-adapters bench-chart bench-checkpoints bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -23,7 +23,8 @@ endif
 
 test: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q app engine  # The tests start many Pythons.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
 test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
@@ -42,9 +43,9 @@ bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 bench-chart: $(VENV)/.bench
 	$(BIN)/python scripts/bench_chart.py docs/benchmark.md docs/images/benchmark.png
 
-bench-checkpoints: $(VENV)/.dev
+bench-adapters bench-checkpoints: bench-%: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
-	PYTHONPATH=tests $(BIN)/python tests/benchmarks/checkpoints.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 
 bench-window: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb

@@ -1,8 +1,9 @@
 """The `weighbridge` command. It imports one front end only, so that each starts quickly."""
 
+import gc
 import sys
 
-COMMANDS = ("open", "sample", "inspect", "check", "stats", "consolidate", "diff", "sweep")
+COMMANDS = ("open", "sample", "inspect", "check", "stats", "consolidate", "diff", "repair", "merge", "sweep")
 
 
 def main() -> None:
@@ -11,6 +12,13 @@ def main() -> None:
         from .window.launch import launch
 
         sys.exit(launch(arguments))
+    if arguments[0] == "check":  # A gate in CI, whose time is mostly that of starting two Pythons.
+        from .spawning import start_early
+
+        start_early("check")
+    gc.disable()  # Imports make little garbage, but set off many collections.
     from .cli.commands import cli
 
+    gc.freeze()
+    gc.enable()
     cli(prog_name="weighbridge")

@@ -13,7 +13,8 @@ from ..engine import protocol
 from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
-from .worker_process import WORKER_COMMAND, WorkerProcess
+from .spawning import WORKER_COMMAND
+from .worker_process import WorkerProcess
 
 CANCEL_GRACE_SECONDS = 0.6
 """How long a job has to stop by itself. With terminate and kill after it, Cancel takes under a second."""

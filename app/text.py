@@ -8,6 +8,7 @@ from ..engine.results import (
     CheckReport,
     Difference,
     Inspection,
+    ModuleSize,
     NonFinite,
     Outcome,
     Repaired,
@@ -110,6 +111,11 @@ def written(result: Written) -> str:
     size = format_size(sum(part.size_bytes for part in result.parts))
     tensors, files = plural(result.tensor_count, "tensor"), plural(len(result.parts), "file")
     return f"Wrote and verified {tensors}, {size} in {files}: {result.path}"
+
+
+def size(module: ModuleSize) -> str:
+    share = "" if module.relative is None else f", {100 * module.relative:.3g}% of ‖W‖"
+    return f"‖ΔW‖ {module.norm:.3g}{share}"
 
 
 def repaired(result: Repaired) -> str:

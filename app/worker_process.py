@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,9 +10,8 @@ from contextlib import suppress
 from ..engine.errors import WorkerDied
 from ..engine.events import Event
 from . import wire
+from .spawning import spawn
 
-# -P keeps the current folder, which may be a downloaded checkpoint, off the import path.
-WORKER_COMMAND = (sys.executable, "-P", "-m", "weighbridge.engine.worker")
 _TERMINATE_SECONDS = 0.15
 
 
@@ -26,8 +24,7 @@ class WorkerProcess:
         on_event: Callable[["WorkerProcess", int, Event], None],
         on_exit: Callable[["WorkerProcess"], None],
     ) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+        self._process = spawn(command)
         self._last_words: deque[str] = deque(maxlen=1)
         self._bad_line: str | None = None
         self.greeted = False

@@ -107,7 +107,7 @@ class CannotWrite(WeighbridgeError):
 
 class TargetExists(WeighbridgeError):
     code = "target-exists"
-    remedy = "Choose another folder, or pass --force to replace it."
+    remedy = "Choose another folder, or have it replaced: --force on the command line."
 
 
 class TargetIsInput(WeighbridgeError):

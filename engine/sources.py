@@ -46,7 +46,7 @@ class Source:
 
 
 def local_path(text: str) -> Path:
-    """Undo what shells and file managers add: spaces, quotes, `~` and `file://`. A name that exists is kept as is."""
+    """Undo what shells and file managers add: spaces, quotes, escapes, `~`, `file://`. A name that exists is kept."""
     if not os.path.lexists(text):
         text = text.strip()
         if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”"):
@@ -56,6 +56,8 @@ def local_path(text: str) -> Path:
 
             text = url2pathname(urlparse(text).path)
         text = os.path.expanduser(text)  # noqa: PTH111 - Path's version raises on an unknown user.
+        if os.sep == "/" and "\\" in text and os.path.lexists(plain := re.sub(r"\\(.)", r"\1", text)):
+            text = plain
     if not text or "\0" in text:
         raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
     path = Path(text).absolute()
@@ -100,5 +102,5 @@ def _display_name(path: Path) -> str:
     folder = path if path.is_dir() else path.parent
     if folder.parent.name == "snapshots" and (repo := folder.parent.parent.name).startswith("models--"):
         return repo.removeprefix("models--").replace("--", "/")
-    standard = path.name.startswith(("model", "pytorch_model", "adapter_", "config."))
+    standard = path.name.startswith(("model", "pytorch_model", "adapter_", "config.", "params."))
     return (folder.name if standard and folder != path else path.name) or str(path)

@@ -3,6 +3,8 @@
 It starts on the standard library alone; each job imports what it needs.
 """
 
+import gc
+import importlib
 import json
 import os
 import queue
@@ -99,7 +101,14 @@ def main() -> NoReturn:
         Path("/proc/self/oom_score_adj").write_text("800")
     if sys.platform != "win32":
         os.nice(5)  # With every core busy, the window still gets its turn at once.
-    Worker(*_claim_pipes()).serve()
+    pipes = _claim_pipes()
+    gc.disable()
+    for name in sys.argv[1:]:
+        with suppress(ImportError):  # The job will say what is missing.
+            importlib.import_module(f"{jobs.__name__}.{name}")
+    gc.freeze()
+    gc.enable()
+    Worker(*pipes).serve()
     sys.stderr.flush()
     os._exit(0)  # Tearing down torch takes a while and saves nothing.
 

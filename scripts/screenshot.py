@@ -31,6 +31,9 @@ def main(folder: Path) -> None:
     window.model.layers.run_button.click()
     window.model.select_named("model.layers.0.mlp.up_proj.weight")
     wait(lambda: window.model.layers.result and window.model.tensor_view.result)
+    window.adapter.offer_button.click()
+    wait(lambda: window.adapter.report)
+    window.adapter.base.setText("sample/model")
     window.kernels.budget.setText("24 MiB")
     for panel in (window.model, window.adapter):  # Where the sample lies on this machine is of no interest.
         panel.path.setText(f"sample/{panel.title.text()}")

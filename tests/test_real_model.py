@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from support.jobs import command_json, result_of
+from support.jobs import check, command_json, result_of
 from support.real import SMOLLM2, smollm2
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Load
+from weighbridge.engine.requests import Load, Merge
 
 pytestmark = pytest.mark.hub
 
@@ -45,7 +47,9 @@ def test_load_gives_the_weights_that_transformers_has(sharded, original):
 
 
 def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
-    status, sweep = command_json("sweep", sharded, "--kernel", "mlp", "--tokens", "4096", "--repeats", "1")
+    status, sweep = command_json(
+        "sweep", sharded, "--kernel", "mlp", "--tokens", "4096", "--repeats", "1", "--dtype", "fp32"
+    )
     assert (status, sweep["setup"]["hidden"], sweep["setup"]["intermediate"]) == (0, 576, 1536)
     assert {"chunk_tokens", "peak_bytes", "predicted_bytes", "seconds"} <= sweep["points"][0].keys()
     assert sweep["points"][0]["peak_bytes"] < sweep["baseline"]["peak_bytes"] / 2
@@ -56,3 +60,38 @@ def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
 def test_models_from_the_hub_are_sound(name):
     status, report = command_json("check", name, "--checksums")
     assert (status, {finding["code"] for finding in report["findings"]} - {"other-weights"}) == (0, {"checksums-match"})
+
+
+def train(model, optimizer, rates):
+    """Yields after each step."""
+    ids = AutoTokenizer.from_pretrained(SMOLLM2)("A weighbridge weighs a loaded lorry.", return_tensors="pt").input_ids
+    for optimizer.param_groups[0]["lr"] in rates:
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        yield ids
+
+
+def test_a_trained_lora_passes_and_merges(sharded, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32)
+    model = get_peft_model(base, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+    *_, ids = train(model, torch.optim.AdamW(model.parameters()), [5e-4] * 3)
+    model.save_pretrained(adapter := tmp_path / "adapter")
+    report = check(adapter, base=str(sharded))
+    assert (report.adapter.verdict, report.findings) == ("210 of 210 modules apply to this base, at scale 2.0.", ())
+
+    result_of(Merge(str(adapter), str(tmp_path / "merged"), str(sharded), "float32"))
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
+    with torch.no_grad():  # In float64, so that only the merge's own rounding is measured, and not that of 30 layers.
+        torch.testing.assert_close(merged.double()(ids).logits, model.double()(ids).logits, atol=1e-4, rtol=0)
+
+
+def test_a_run_that_diverges_in_float16_has_its_last_sound_checkpoint_named(sharded, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float16)
+    config = LoraConfig(target_modules="all-linear", exclude_modules=r".*layers\.(1?\d|2[0-7])\..*")
+    model = get_peft_model(base, config, autocast_adapter_dtype=False)
+    for step, _ in enumerate(train(model, torch.optim.SGD(model.parameters()), [0.1, 0.1, 1e4, 1e4, 1e4]), 1):
+        model.save_pretrained(tmp_path / f"checkpoint-{step}")
+    assert not all(parameter.isfinite().all() for parameter in model.parameters())
+    report = check(tmp_path)
+    assert (report.findings[0].code, report.adapter.last_sound) == ("nan-values", str(tmp_path / "checkpoint-2"))

@@ -25,7 +25,7 @@ PATH_HELP = "A folder, any one part of a set, or a Hub id."
 PathArgument = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
 Target = Annotated[str, typer.Argument(metavar="OUT", help="The folder to make.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace OUT, and all that is in it, if it exists.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace OUT, if it holds an earlier output.")]
 AgainstConfig = Annotated[
     bool, typer.Option("--config/--no-config", help="Compare names and shapes with the config, which takes seconds.")
 ]

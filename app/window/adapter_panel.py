@@ -1,17 +1,24 @@
 """The Adapter panel: is my adapter sound?"""
 
-from PySide6.QtWidgets import QScrollArea, QWidget
+from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
 
-from ...engine.results import Inspection
+from ...engine.findings import has_error
+from ...engine.requests import Check
+from ...engine.results import CheckReport, Diagnosis, Inspection, ModuleSize
 from ..tensor_index import TensorTable
-from . import theme
+from . import charts, theme
 from .bridge import Engine
-from .charts import legend_label
 from .checkpoint_panel import CheckpointPanel
+from .merge_dialog import MergeDialog
 from .module_map import ModuleMap
-from .widgets import Card, column, holder, label, row
+from .paths import PathEdit
+from .repair_dialog import RepairDialog
+from .run_chart import RunChart
+from .runtime_matrix import RuntimeMatrix
+from .spectrum_view import SpectrumView
+from .widgets import Card, button, column, holder, label, row
 
-_MOST_MAP_HEIGHT = 230
+_MOST_MAP_HEIGHT = 180
 
 
 class AdapterPanel(CheckpointPanel):
@@ -19,22 +26,116 @@ class AdapterPanel(CheckpointPanel):
 
     def __init__(self, engine: Engine, empty: QWidget) -> None:
         super().__init__(engine, empty)
-        self.module_map = ModuleMap()
+        self._checked_base = self._offer = self._open_model = ""
+        self.base = PathEdit("The base model", "A path or a Hub id, to check more")
+        self.offer_button = button("", self._take_offer)
+        self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
+        self.module_map, self._legend = ModuleMap(), charts.legend_label()
         self._scroller = QScrollArea(widgetResizable=True)
         self._scroller.setWidget(self.module_map)
-        colours = theme.colours()
-        legend = legend_label((colours.ok, "■", "finite"), (colours.error, "N", "NaN"), (colours.warning, "∞", "Inf"))
-        map_card = Card(column(row(label("Layers and modules", "heading"), None, legend), self._scroller, spacing=2))
-        side = column(map_card, (Card(column((self.findings, 1), self.scan_progress)), 1), spacing=10)
-        self.arrange(row(), holder(side))
+        self.runtimes, self.spectrum, self.run = RuntimeMatrix(), SpectrumView(engine), RunChart()
+        self.side_tabs = QTabWidget()
+        pages = {"Findings": self.findings, "Runtimes": self.runtimes, "Module": self.spectrum, "Run": self.run}
+        for title, page in pages.items():
+            self.side_tabs.addTab(wrapper := holder(column(page)), title)
+            wrapper.setContentsMargins(0, 8, 0, 0)
+        map_card = Card(column(row(label("Updates", "heading"), None, self._legend), self._scroller, spacing=2))
+        side = column(map_card, (Card(column((self.side_tabs, 1), self.scan_progress)), 1), spacing=10)
+        base_row = row(label("Base", "muted"), (self.base.with_buttons(files=None), 1), self.offer_button)
+        self.arrange(row(self.repair_button, self.merge_button), holder(side), above_tree=base_row, share=0.56)
 
-        self.module_map.row_clicked.connect(self.browser.select_row)
-        self.browser.row_selected.connect(self.module_map.highlight)
-        self.checked.connect(self.module_map.show_marks)
-        self.checked.connect(self.scan_progress.hide)
+        self.base.editingFinished.connect(self._on_base)
+        self.base.picked.connect(self._on_base)
+        self.module_map.row_clicked.connect(self._on_cell)
+        self.browser.row_selected.connect(self._on_selected)
+        self.run.open_requested.connect(self.open_requested)
+        self.scan_started.connect(self._on_scan)
+        self.checked.connect(self._on_checked)
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self.report.adapter if self.report else None
 
     def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
+        before = self.inspection.adapter if self.inspection else None
+        if not (before and inspection.adapter and before.base_model == inspection.adapter.base_model):
+            self.base.clear()
         self.module_map.show_table(table)
-        self._scroller.setFixedHeight(min(self.module_map.sizeHint().height() + 10, _MOST_MAP_HEIGHT))
-        self.scan_progress.show()
+        self._scroller.setFixedHeight(min(self.module_map.sizeHint().height() + 4, _MOST_MAP_HEIGHT))
         super().show_checkpoint(inspection, table)
+        self._on_scan()
+
+    def check_request(self, path: str, *, checksums: bool) -> Check:
+        self._checked_base = self.base.text().strip()
+        return Check(path, checksums=checksums, base=self._checked_base or None)
+
+    def verdict(self, report: CheckReport) -> tuple[str, str] | None:
+        return ("error" if has_error(report.findings) else "ok", report.adapter.verdict) if report.adapter else None
+
+    def offer_model(self, path: str) -> None:
+        self._open_model = path
+        self._show_offer()
+
+    def _show_offer(self) -> None:
+        named = self.diagnosis.offered_base if self.diagnosis else None
+        self._offer = named or self._open_model
+        self.offer_button.setText("Use the one it names" if named else "Use the open model")
+        self.offer_button.setVisible(bool(self.report and self._offer and not self.base.text()))
+
+    def _take_offer(self) -> None:
+        self.base.pick(self._offer)
+
+    def _on_base(self) -> None:
+        if self.inspection and self.base.text().strip() != self._checked_base:
+            self.scan()
+
+    def _on_scan(self) -> None:
+        self.scan_progress.show()
+        self._show_diagnosis()
+
+    def _on_checked(self) -> None:
+        self.scan_progress.hide()
+        self._show_diagnosis()
+
+    def _show_diagnosis(self) -> None:
+        diagnosis, colours = self.diagnosis, theme.colours()
+        self.module_map.show_marks(diagnosis.modules if diagnosis else ())
+        keys = [(colours.accent, "■", self.module_map.scale)] * bool(self.module_map.scale)
+        bad = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] * bool(
+            self.report and self.report.non_finite
+        )
+        self._legend.setText(charts.legend(*keys, *bad))
+        self.runtimes.show_verdicts(diagnosis.runtimes if diagnosis else ())
+        self.spectrum.say("Click a cell of the map, for its singular values and effective rank.")
+        if diagnosis and diagnosis.steps:
+            self.run.show_run(diagnosis)
+        self.side_tabs.setCurrentIndex(0)
+        self.side_tabs.setTabEnabled(1, bool(diagnosis and diagnosis.runtimes))
+        self.side_tabs.setTabVisible(3, bool(diagnosis and diagnosis.steps))
+        self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
+        self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
+        self._show_offer()
+
+    def _size_at(self, table_row: int) -> ModuleSize | None:
+        return self.module_map.size_at(table_row) if self.report else None
+
+    def _on_cell(self, table_row: int) -> None:
+        self.browser.select_row(table_row)
+        if self._size_at(table_row):
+            self.side_tabs.setCurrentIndex(2)
+
+    def _on_selected(self, table_row: int) -> None:
+        self.module_map.highlight(table_row)
+        if self.inspection and (size := self._size_at(table_row)):
+            self.spectrum.decompose(self.inspection.path, size)
+        else:
+            self.spectrum.say("It is not part of a sound pair of factors.", self.browser.table.tensors[table_row].name)
+
+    def _repair(self) -> None:
+        assert self.inspection and self.report
+        self.open_dialog(RepairDialog(self, self.engine, self.inspection, self.report, self.base.text()))
+
+    def _merge(self) -> None:
+        assert self.inspection and self.inspection.adapter
+        base = self.base.text() or self._offer or self.inspection.adapter.base_model or ""
+        self.open_dialog(MergeDialog(self, self.engine, self.inspection, base))

@@ -9,8 +9,8 @@ from PySide6.QtCore import QObject, QThread, Signal
 from ...engine import events
 from ...engine.events import BytesDone, Ending, Event, Status
 from ...engine.requests import Request
+from ..spawning import WORKER_COMMAND
 from ..supervisor import Supervisor
-from ..worker_process import WORKER_COMMAND
 
 _BATCH_SECONDS = 1 / 30
 

@@ -53,7 +53,7 @@ def size_unit(largest_bytes: float) -> tuple[str, int]:
 
 def nice_ceiling(value: float) -> float:
     """A round number a little above `value`, so that an axis stays still while its data wobble."""
-    power = 10.0 ** math.floor(math.log10(max(value, 1e-3)))
+    power = 10.0 ** math.floor(math.log10(max(value, 1e-30)))
     return next(step * power for step in (1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if step * power >= value * 1.05)
 
 

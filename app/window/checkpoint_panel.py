@@ -17,6 +17,7 @@ from .progress_view import ProgressView
 from .tensor_browser import TensorBrowser
 from .tensor_view import TensorView
 from .widgets import ElidedLabel, button, column, holder, row
+from .write_dialog import WriteDialog
 
 
 class CheckpointPanel(QStackedWidget):
@@ -24,6 +25,7 @@ class CheckpointPanel(QStackedWidget):
 
     checked = Signal(object)
     scan_started = Signal()
+    open_requested = Signal(str)
     scans_in_background = True
 
     def __init__(self, engine: Engine, empty: QWidget) -> None:
@@ -31,6 +33,7 @@ class CheckpointPanel(QStackedWidget):
         self.engine = engine
         self.inspection: Inspection | None = None
         self.report: CheckReport | None = None
+        self.dialog: WriteDialog | None = None
         self._so_far: CheckReport | None = None
         self.title, self.path, self.facts = ElidedLabel("title"), ElidedLabel("muted"), Facts()
         self.browser, self.findings = TensorBrowser(), FindingsView()
@@ -41,11 +44,18 @@ class CheckpointPanel(QStackedWidget):
         self.findings.bad_clicked.connect(self._select_bad)
         self.addWidget(empty)
 
-    def arrange(self, actions: QLayout, right: QWidget) -> None:
+    def arrange(
+        self, actions: QLayout, right: QWidget, *, above_tree: QLayout | None = None, share: float = 0.6
+    ) -> None:
+        """`share` is the tree's, of the width."""
         splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False, handleWidth=10)
-        splitter.addWidget(holder(column((self.browser, 1), self.tensor_view, spacing=10)))
+        splitter.addWidget(
+            holder(
+                column(*([] if above_tree is None else [above_tree]), (self.browser, 1), self.tensor_view, spacing=10)
+            )
+        )
         splitter.addWidget(right)
-        splitter.setSizes([6000, 4000])
+        splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
         header = row((column(self.title, self.path, spacing=0), 1), self.rescan_button, actions)
         self.addWidget(holder(column(header, self.facts, (splitter, 1))))
 
@@ -78,13 +88,28 @@ class CheckpointPanel(QStackedWidget):
         self.rescan_button.hide()
         self.rescan_button.setText("Scan again")
         self.findings.show_findings(self.inspection.findings, verdict=("note", "Scanning the values for NaN and Inf…"))
-        job = self.engine.submit(Check(self.inspection.path, checksums=checksums), background=self.scans_in_background)
+        job = self.engine.submit(
+            self.check_request(self.inspection.path, checksums=checksums), background=self.scans_in_background
+        )
         self.scan_progress.follow(job, "Scanning")
         job.values_scanned.connect(self._on_values)
         job.done.connect(self._on_report)
         job.failed.connect(self._on_unfinished)
         job.cancelled.connect(self._on_unfinished)
         self.scan_started.emit()
+
+    def check_request(self, path: str, *, checksums: bool) -> Check:
+        return Check(path, checksums=checksums)
+
+    def verdict(self, report: CheckReport) -> tuple[str, str] | None:
+        return None if has_error(report.findings) else ("ok", text.all_clear(report))
+
+    def open_dialog(self, dialog: WriteDialog) -> None:
+        if self.dialog:
+            self.dialog.deleteLater()
+        self.dialog = dialog
+        dialog.open_requested.connect(self.open_requested)
+        dialog.open()
 
     def _on_unfinished(self, *why: Finding) -> None:
         assert self.inspection
@@ -103,7 +128,7 @@ class CheckpointPanel(QStackedWidget):
 
     def _on_report(self, report: CheckReport) -> None:
         self.report = report
-        self._show(report, None if has_error(report.findings) else ("ok", text.all_clear(report)))
+        self._show(report, self.verdict(report))
         self.checked.emit(report)
 
     def _show(self, report: CheckReport, verdict: tuple[str, str] | None) -> None:

@@ -18,6 +18,8 @@ from .widgets import Card, ElidedLabel, button, column, holder, label, row
 
 _Index = QModelIndex | QPersistentModelIndex
 _HEADERS = ("Tensor", "Status", "Change")
+_SIDES = (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignRight)
+_ALIGNMENTS = [side | Qt.AlignmentFlag.AlignVCenter for side in _SIDES]
 
 
 class _Changes(QAbstractTableModel):
@@ -39,15 +41,14 @@ class _Changes(QAbstractTableModel):
         return len(_HEADERS)
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> Any:
-        return (
-            _HEADERS[section]
-            if role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-            else None
-        )
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return _ALIGNMENTS[section % len(_HEADERS)]
+        is_title = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
+        return _HEADERS[section] if is_title else None
 
     def data(self, index: _Index, role: int = 0) -> Any:
         if role != Qt.ItemDataRole.DisplayRole:
-            return None
+            return _ALIGNMENTS[index.column()] if role == Qt.ItemDataRole.TextAlignmentRole else None
         change = self.rows[index.row()]
         return (text.printable(change.name), change.status, text.change(change))[index.column()]
 
@@ -60,14 +61,20 @@ class DiffPanel(QWidget):
         self.chart: LayerChart | None = None
         self.a, self.b = PathEdit("The earlier checkpoint"), PathEdit("The later checkpoint")
         self.run_button, self.progress = button("Compare", self._run, "primary"), ProgressView(parts=False)
-        self.verdict, self.changes = ElidedLabel("heading"), _Changes()
+        self.verdict, self._names, self.changes = ElidedLabel("heading"), ElidedLabel("muted"), _Changes()
         self.table = self._make_table()
         self._chart_box = column(label("Relative change, ‖B − A‖ / ‖A‖", "heading"))
         self._pages = QStackedWidget()
         explanation = "Give two checkpoints, in any formats and shardings, to see each tensor's change by layer."
         self._pages.addWidget(EmptyPage("What changed?", explanation))
         self._pages.addWidget(
-            holder(row((Card(column(self.verdict, self.table)), 1), (Card(self._chart_box), 1), spacing=10))
+            holder(
+                row(
+                    (Card(column(self.verdict, self._names, self.table, spacing=2)), 1),
+                    (Card(self._chart_box), 1),
+                    spacing=10,
+                )
+            )
         )
 
         form = QFormLayout(verticalSpacing=6)
@@ -89,7 +96,6 @@ class DiffPanel(QWidget):
         table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         table.verticalHeader().hide()
         table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
-        table.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
         table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         for number, widest in ((1, "reshaped"), (2, "[00000, 0000] → [00000, 0000]")):
             table.setColumnWidth(number, self.fontMetrics().horizontalAdvance(widest) + 20)
@@ -107,6 +113,8 @@ class DiffPanel(QWidget):
     def _run(self) -> None:
         job = self._engine.submit(Diff(self.a.text(), self.b.text()))
         changes: list[TensorChange] = []
+        self.result = None
+        self._pages.setCurrentIndex(0)
         self.progress.follow(job, "Comparing")
         self.progress.show()
         self._enable()
@@ -123,6 +131,7 @@ class DiffPanel(QWidget):
             self.chart.tensor_clicked.connect(self._select)
             self._chart_box.addWidget(self.chart, 1)
         self.verdict.setText(text.difference(result))
+        self._names.setText(f"{result.a} → {result.b}")
         self.changes.show(changes)
         self.chart.show_points(result.by_layer, percent=True)
         self._pages.setCurrentIndex(1)

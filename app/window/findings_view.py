@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize, QUrl, Signal
 from PySide6.QtWidgets import QSizePolicy, QTextBrowser
 
 from ...engine.findings import Finding
-from ...engine.results import NonFinite
+from ...engine.results import Edit, NonFinite
 from .. import text
 from . import theme
 from .widgets import Card, as_html, button, column, row
@@ -29,11 +29,20 @@ class FindingsView(QTextBrowser):
         self.anchorClicked.connect(self._follow)
 
     def show_findings(
-        self, findings: Sequence[Finding], *, verdict: tuple[str, str] | None = None, bad: Sequence[NonFinite] = ()
+        self,
+        findings: Sequence[Finding],
+        *,
+        verdict: tuple[str, str] | None = None,
+        bad: Sequence[NonFinite] = (),
+        changes: Sequence[Edit] = (),
     ) -> None:
         """`verdict` is a severity and a sentence, to stand first."""
         self._linked = bad[:_MOST_SHOWN]
-        blocks = [_heading(*verdict)] if verdict else []
+        blocks = [heading(*verdict)] if verdict else []
+        blocks += (
+            f"{heading('warning', 'Lossy') if c.lossy else heading('ok', 'Change')}&nbsp;&nbsp;{as_html(c.description)}"
+            for c in changes
+        )
         blocks += map(_group, text.grouped(findings))
         blocks += (
             f"<a href='#{number}' style='text-decoration:none'>{as_html(each.tensor[:_MOST_CHARACTERS])}</a>"
@@ -55,7 +64,7 @@ class FindingsView(QTextBrowser):
         self.bad_clicked.emit(self._linked[int(link.fragment())])
 
 
-def _heading(severity: str, words: str) -> str:
+def heading(severity: str, words: str) -> str:
     return f"<b style='color:{theme.colours().of(severity)}'>{theme.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
 
 
@@ -66,7 +75,7 @@ def _group(group: list[Finding]) -> str:
     if len(group) > _MOST_FILES:
         lines.append(f"And {len(group) - _MOST_FILES:,} more: <code>weighbridge check</code> lists them all.")
     return (
-        f"{_heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
+        f"{heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
         f"<span style='color:{theme.colours().muted}'>{as_html(where)}</span><br>"
         f"{'<br>'.join(lines)}<br>→ {as_html(first.remedy)}"
     )

@@ -27,14 +27,14 @@ class LayerChart(QWidget):
         self._plot.setLabel("bottom", "Layer")
         self._plot.setMinimumHeight(120)
         self._legend.setWordWrap(True)
-        self.setLayout(column((self._plot, 1), self._legend, spacing=2))
+        self.setLayout(column((self._plot, 1), self._legend, spacing=8))
 
     def show_points(self, points: Sequence[LayerPoint], *, percent: bool = False) -> None:
         """Zeros have no place on a log scale. What lies outside the layers stands to the left of them."""
         self.points = points = [point for point in points if point.value > 0]
         self._number = (lambda value: f"{100 * value:.3g}%") if percent else "{:.3g}".format
         last = max((point.layer or 0 for point in points), default=0)
-        self._outer = -1.0 - last / 16
+        self._outer = -1.0 - last / 10
         self._plot.clear()
         colours, keys = theme.colours(), []
         lined = [
@@ -81,7 +81,7 @@ class LayerChart(QWidget):
             [[(p + math.log10(s), self._number(s * 10.0**p)) for p in powers for s in steps]]
         )
         ticks = [(layer, str(layer)) for layer in range(0, last_layer + 1, last_layer // 10 + 1)]
-        self._plot.getAxis("bottom").setTicks([[(self._outer, "–"), *ticks]])
+        self._plot.getAxis("bottom").setTicks([[(self._outer, "other"), *ticks]])
         self._plot.setRange(xRange=(self._outer, last_layer), yRange=(low, high), padding=0.05)
 
 

@@ -57,8 +57,9 @@ class MainWindow(QMainWindow):
 
         self.address.returnPressed.connect(self._open_address)
         self.opener.opened.connect(self._on_opened)
-        self.model.checked.connect(self._on_checked)
-        self.adapter.checked.connect(self._on_checked)
+        for checked in (self.model, self.adapter):
+            checked.checked.connect(self._on_checked)
+            checked.open_requested.connect(lambda path: self.open([path]))
         engine.worker_lost.connect(self._on_worker_lost)
         QShortcut(QKeySequence.StandardKey.Open, self, self._choose_folder)
         QShortcut(QKeySequence("Ctrl+L"), self, self.address.setFocus)
@@ -87,7 +88,8 @@ class MainWindow(QMainWindow):
     def _no_adapter(self) -> EmptyPage:
         return EmptyPage(
             "Is my adapter sound?",
-            "Drop a PEFT LoRA adapter here, and every value is checked for NaN and Inf.",
+            "Drop a LoRA adapter here, to check, repair or merge it.\n"
+            "Or drop a training run, to find its last sound checkpoint.",
             button("Open folder…", self._choose_folder, "primary"),
             button("Try the sample", self._try_sample),
         )
@@ -123,6 +125,7 @@ class MainWindow(QMainWindow):
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
             self.diff.suggest(inspection.path)
+            self.adapter.offer_model(inspection.path)
         if self._bring_to_front:
             self._bring_to_front = False
             self.tabs.setCurrentWidget(panel)

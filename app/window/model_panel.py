@@ -37,7 +37,6 @@ class ModelPanel(CheckpointPanel):
         self._progress.setContentsMargins(0, 8, 0, 0)
         self.verify_button = button("Verify checksums", lambda: self.scan(checksums=True))
         self.consolidate_button = button("Consolidate…", self._consolidate)
-        self.consolidation: ConsolidateDialog | None = None
         side = column(Card(column(self.findings)), (Card(column(self.side_tabs)), 1), spacing=10)
         loading = (self.residence, self.device_box, self.load_button, self.unload_button)
         self.arrange(row(self.verify_button, self.consolidate_button, *loading), holder(side))
@@ -58,10 +57,7 @@ class ModelPanel(CheckpointPanel):
 
     def _consolidate(self) -> None:
         assert self.inspection
-        if self.consolidation:
-            self.consolidation.deleteLater()
-        self.consolidation = ConsolidateDialog(self, self.engine, self.inspection)
-        self.consolidation.open()
+        self.open_dialog(ConsolidateDialog(self, self.engine, self.inspection))
 
     def _load(self) -> None:
         assert self.inspection

@@ -1,11 +1,13 @@
 """The layer × module map of an adapter."""
 
 import math
+from collections.abc import Sequence
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QToolTip, QWidget
 
+from ...engine.results import ModuleSize
 from .. import text
 from ..tensor_index import TensorTable
 from . import theme
@@ -34,6 +36,9 @@ class ModuleMap(QWidget):
         self._clicked = -1
         self._cells: dict[Cell, list[int]] = {}
         self._symbols: dict[Cell, str] = {}
+        self._sizes: dict[Cell, list[ModuleSize]] = {}
+        self._heat: dict[Cell, float] = {}
+        self.scale = ""
         for table_row, tensor in enumerate(table.tensors):
             self._cells.setdefault((tensor.layer, tensor.module or ""), []).append(table_row)
         layers = sorted({layer for layer, _ in self._cells}, key=lambda layer: math.inf if layer is None else layer)
@@ -45,12 +50,29 @@ class ModuleMap(QWidget):
         self.updateGeometry()
         self.update()
 
-    def show_marks(self) -> None:
-        self._symbols = {}
+    def show_marks(self, sizes: Sequence[ModuleSize]) -> None:
+        """A cell with several modules, as with experts, is shaded by the largest."""
+        self._symbols, self._sizes = {}, {}
+        for size in sizes:
+            self._sizes.setdefault((size.layer, size.module), []).append(size)
+        is_relative = any(size.relative is not None for size in sizes)
+        values = {
+            cell: max((s.relative or 0) if is_relative else s.norm for s in own) for cell, own in self._sizes.items()
+        }
+        low, high = min(values.values(), default=0), max(values.values(), default=0)
+        self._heat = {cell: value / (high or 1) for cell, value in values.items()}
+        span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
+        self.scale = span if values else ""
         for table_row, bad in self._table.bad.items():
             cell = self._cell_of(table_row)
             self._symbols[cell] = "N" if bad.nan_count else self._symbols.get(cell, "∞")
         self.update()
+
+    def size_at(self, table_row: int) -> ModuleSize | None:
+        """That of the module that this tensor belongs to."""
+        name, own = self._table.tensors[table_row].name, self._sizes.get(self._cell_of(table_row), [])
+        size = min(own, key=lambda size: len({*size.tensor.split(".")} ^ {*name.split(".")}), default=None)
+        return None if table_row in self._table.bad else size
 
     def highlight(self, table_row: int) -> None:
         self._selected = table_row
@@ -87,6 +109,7 @@ class ModuleMap(QWidget):
             bad = [self._table.bad[table_row] for table_row in self._cells[cell] if table_row in self._table.bad]
             place = cell[1] if cell[0] is None else f"Layer {cell[0]}, {cell[1]}"
             lines = [place, *(f"{each.tensor}: {text.bad_values(each)}" for each in bad[:4])]
+            lines += map(text.size, self._sizes.get(cell, [])[:4])
             QToolTip.showText(event.globalPos(), "".join(map(tooltip, lines)), self)
             return True
         return super().event(event)
@@ -95,7 +118,6 @@ class ModuleMap(QWidget):
         if not self._cells:
             return
         colours = theme.colours()
-        plain = theme.tint(colours.ok, 0.22) if self._table.scanned else QColor(colours.border)
         fills = {"N": QColor(colours.error), "∞": QColor(colours.warning)}
         with QPainter(self) as painter:
             self._paint_labels(painter)
@@ -104,6 +126,8 @@ class ModuleMap(QWidget):
                 area = self.cell_rect(cell).adjusted(1, 1, -1, -1)
                 if area.intersects(event.rect()):
                     symbol = self._symbols.get(cell, "")
+                    heat = self._heat.get(cell)
+                    plain = QColor(colours.border) if heat is None else theme.tint(colours.accent, 0.08 + 0.92 * heat)
                     painter.fillRect(area, fills.get(symbol, plain))
                     painter.drawText(area, _CENTRE, symbol)
             if self._selected is not None:

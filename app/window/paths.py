@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QMimeData
+from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
@@ -34,19 +34,26 @@ def dropped_paths(data: QMimeData) -> list[str]:
 
 
 class PathEdit(QLineEdit):
+    picked = Signal()
+    """A path has come from a dialog or a drop."""
+
     def __init__(self, name: str, hint: str = "A path, or a Hub id") -> None:
         super().__init__(placeholderText=hint)
         self.setAccessibleName(name)
 
+    def pick(self, path: str) -> None:
+        self.setText(path)
+        self.picked.emit()
+
     def with_buttons(self, *, folders: bool = True, files: str | None = WEIGHT_FILES) -> QHBoxLayout:
         name = self.accessibleName()
-        folder = [button("Folder…", lambda: choose_folder(self, name, self.setText))] if folders else []
-        file = [button("File…", lambda: choose_file(self, name, self.setText, files))] if files else []
+        folder = [button("Folder…", lambda: choose_folder(self, name, self.pick))] if folders else []
+        file = [button("File…", lambda: choose_file(self, name, self.pick, files))] if files else []
         return row((self, 1), *folder, *file)
 
     def dropEvent(self, event: QDropEvent) -> None:
         if paths := dropped_paths(event.mimeData()):
-            self.setText(paths[0])
+            self.pick(paths[0])
             event.acceptProposedAction()
         else:
             super().dropEvent(event)

@@ -1,82 +1,117 @@
 """What the dialogs that write a folder share: the target, the progress, and the outcome."""
 
+import re
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLayout, QWidget
 
 from ...engine.findings import Finding
 from ...engine.requests import Request
-from ...engine.results import Written
+from ...engine.results import Inspection
 from .. import text
 from .bridge import Engine
 from .findings_view import FindingsView
-from .paths import PathEdit
+from .paths import PathEdit, choose_folder
 from .progress_view import ProgressView
-from .widgets import button, column, label, row
+from .widgets import ElidedLabel, button, column, label, row
+
+_SUFFIX = re.compile(r"\.(gguf|bin|pth|pt|safetensors)$")
 
 
 class WriteDialog(QDialog):
-    """A subclass adds its rows to `form`, and makes the `request`."""
+    """A subclass adds its rows to `form`, and makes the `request`. `written` is the path, once there is one."""
 
-    def __init__(self, parent: QWidget, engine: Engine, verb: str, purpose: str, suggested: str) -> None:
+    open_requested = Signal(str)
+
+    def __init__(self, parent: QWidget, engine: Engine, source: Inspection, verb: str, purpose: str, tag: str) -> None:
         super().__init__(parent)
-        self.engine = engine
-        self.written: Written | None = None
+        self.engine, self.source = engine, source
+        self.written: str | None = None
         self.setWindowTitle(verb)
-        self.target, self.force = PathEdit("The folder to make", "A new folder"), QCheckBox("Replace it if it exists")
-        self.target.setText(suggested)
-        self.form = QFormLayout(verticalSpacing=6)
-        self.form.addRow("Save to", self.target.with_buttons(files=None))
-        self.form.addRow("", self.force)
-        self.progress, self.outcome = ProgressView(parts=False), FindingsView(most_height=200)
-        self.run_button = button(verb, self._run, "primary")
-        self.run_button.setDefault(True)
-        buttons = row(None, button("Close", self.reject), self.run_button)
-        body = column(
-            label(purpose, "muted", wrap=True), self.form, self.progress, (self.outcome, 1), buttons, spacing=12
+        self.target, self.force = PathEdit("The folder to make", "A new folder"), QCheckBox("Replace an earlier output")
+        # Paths are the engine's, so this one is only edited as text. Nothing of ours belongs in the Hub's cache.
+        is_cached = source.on_hub or "snapshots" in source.path
+        self.target.setText("" if is_cached else f"{_SUFFIX.sub('', source.path)}-{tag}")
+        name = f"{_SUFFIX.sub('', source.name.rpartition('/')[2])}-{tag}"
+        inside = button(
+            "Inside…", lambda: choose_folder(self, "Save inside", lambda at: self.target.setText(f"{at}/{name}"))
         )
+        origin = ElidedLabel()
+        origin.setText(source.path)
+        self.form = QFormLayout(verticalSpacing=8, horizontalSpacing=12)
+        self.form.addRow("From", origin)
+        self.form.addRow("Save to", row((self.target, 1), inside))
+        self.form.addRow("", self.force)
+        self.progress, self.outcome = ProgressView(parts=False), FindingsView(most_height=240)
+        self.run_button = button(verb, self._run, "primary")
+        self.open_button = button("Open the result", self._open, "primary")
+        buttons = row(None, button("Close", self.reject), self.run_button, self.open_button)
+        body = column(label(purpose, "muted"), self.form, self.progress, self.outcome, buttons, spacing=14)
         body.setContentsMargins(16, 14, 16, 14)
+        body.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         self.setLayout(body)
-        self.setMinimumWidth(86 * self.fontMetrics().averageCharWidth())
+        self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
         self.progress.hide()
+        self.outcome.hide()
+        self.offer_to_run()
+        self.target.textChanged.connect(self.offer_to_run)
+        self.force.toggled.connect(self.offer_to_run)
         self.finished.connect(self.progress.abandon)
 
     def request(self) -> Request[Any]:
         """May raise a ValueError that is fit to show."""
         raise NotImplementedError
 
+    def offer_to_run(self) -> None:
+        self._set_written(None)
+
+    def _set_written(self, path: str | None) -> None:
+        self.written = path
+        self.run_button.setVisible(not path)
+        self.open_button.setVisible(bool(path))
+        (self.open_button if path else self.run_button).setDefault(True)
+
+    def _open(self) -> None:
+        self.open_requested.emit(self.written)
+        self.accept()
+
     def _run(self) -> None:
-        try:
-            job = self.engine.submit(self.request())
-        except ValueError as error:
-            self.outcome.show_findings((), verdict=("error", str(error)))
+        if not self.target.text().strip():
+            self.say("error", "Name the folder to make.")
             return
-        self.written = None
-        self.outcome.clear()
+        try:
+            self.start(self.request())
+        except ValueError as error:
+            self.say("error", str(error))
+
+    def start(self, request: Request[Any]) -> None:
+        job = self.engine.submit(request)
+        self.offer_to_run()
+        self.outcome.hide()
         self.progress.follow(job, "Checking")
         self._set_running(True)
         job.ended.connect(lambda: self._set_running(False))
-        job.done.connect(self.show_written)
-        job.failed.connect(self.show_failure)
-        job.cancelled.connect(lambda: self.outcome.show_findings((), verdict=("note", "Cancelled. Nothing was kept.")))
+        job.done.connect(self._on_done)
+        job.failed.connect(self._on_failed)
+        job.cancelled.connect(lambda: self.say("note", "Cancelled. Nothing was kept."))
 
     def _set_running(self, running: bool) -> None:
         self.progress.setVisible(running)
         self.run_button.setEnabled(not running)
 
-    def show_written(self, written: Written) -> None:
-        self.written = written
-        self.outcome.show_findings(written.findings, verdict=("ok", text.written(written)))
-        self.adjustSize()
+    def say(self, severity: str, words: str) -> None:
+        self.outcome.show()
+        self.outcome.show_findings((), verdict=(severity, words))
 
-    def show_failure(self, finding: Finding) -> None:
+    def _on_done(self, result: Any) -> None:
+        self._set_written(result.path)
+        self.outcome.show()
+        self.show_result(result)
+
+    def show_result(self, result: Any) -> None:
+        self.outcome.show_findings(result.findings, verdict=("ok", text.written(result)))
+
+    def _on_failed(self, finding: Finding) -> None:
+        self.outcome.show()
         self.outcome.show_findings([finding])
-        self.adjustSize()
-
-
-def beside(path: str, suffix: str, *, on_hub: bool = False) -> str:
-    """A name for the output. Paths are the engine's, so this one is only edited as text."""
-    if on_hub or "snapshots" in path:  # Nothing of ours belongs in the Hub's cache.
-        return ""
-    stem, dot, ending = path.rpartition(".")
-    return f"{stem if dot and ending in ('gguf', 'bin', 'pth', 'pt', 'safetensors') else path}-{suffix}"

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..checkpoints.dtypes import BY_NAME
+from ..checkpoints.values import numpy_type
+from ..units import DTYPES
 from .adapter import Module
 from .arrays import Floats
 from .base import Weight
@@ -91,26 +93,28 @@ def rounding_of(module: Module, weight: Weight, dtype: str | None) -> float:
     rows = next(weight.rows(source))[:_SAMPLE_ROWS]
     with np.errstate(all="ignore"):
         delta = Update(module, weight).delta(0, len(rows)).astype(np.float64)
-        kept = (rows + delta).astype(_float_name(dtype or source.dtype.name)).astype(np.float64) - rows
+        kept = (rows + delta).astype(_float_type(dtype or source.dtype.name)).astype(np.float64) - rows
         share = float(np.linalg.norm(kept - delta) / np.linalg.norm(delta))
     return share if math.isfinite(share) else 0.0
 
 
-def _float_name(name: str) -> str:
-    return name if name in BY_NAME and BY_NAME[name].inf_bits else "float32"
+def _float_type(name: str) -> np.dtype[Any]:
+    return numpy_type(name if name in DTYPES else "float32")
 
 
 def weigh(module: Module, weight: Weight, size: Size, dtype: str | None) -> Iterator[int | Weighing]:
     """Yields each count of values read, and then the result."""
     square, overflows, start, update = 0.0, False, 0, None
     for source in weight.sources:
-        name = _float_name(dtype or source.dtype.name)
+        merged_type = _float_type(dtype or source.dtype.name)
         for rows in weight.rows(source):
             with np.errstate(all="ignore"):
                 own = float(np.vdot(rows, rows))
-                if math.isfinite(own) and not np.isfinite(np.array(math.sqrt(own) + size.bound).astype(name)):
+                if math.isfinite(own) and not np.isfinite(np.array(math.sqrt(own) + size.bound).astype(merged_type)):
                     update = update or Update(module, weight)
-                    overflows |= not np.isfinite((rows + update.delta(start, start + len(rows))).astype(name)).all()
+                    overflows |= not np.isfinite(
+                        (rows + update.delta(start, start + len(rows))).astype(merged_type)
+                    ).all()
             square, start = square + own, start + len(rows)
             yield rows.size
     norm = math.sqrt(square) if 0 < square < math.inf else None

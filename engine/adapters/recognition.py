@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.names import places as module_places
 from ..results import AdapterSettings
+from . import formats
 from .keys import ROOT, without_wrappers
 
 _LORA_KEY = re.compile(r"[._]lora(_(embedding_)?[AB]|_(a|b|down|up)|(_linear_layer)?\.(down|up))\b|^lora_(unet|te\d?)_")
@@ -24,8 +25,6 @@ def recognise(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def summary(checkpoint: Checkpoint) -> AdapterSettings:
-    from . import formats  # A model's commands start sooner without it.
-
     adapter = formats.read(checkpoint)
     get, ranks = adapter.settings.get, {module.stored_rank for module in adapter.pairs}
     if adapter.format == "peft":

@@ -17,6 +17,7 @@ from .stored import read_values
 
 _LISTS = ("checklist.chk", "SHA256SUMS")
 _LINE = re.compile(r"\s*(?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})(?:\s+\*?(?P<file>.+?))?\s*")
+_TAGGED = re.compile(r"\s*(?:MD5|SHA256) ?\((?P<file>.+)\) ?= (?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})\s*")
 _HUB_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256"}
 _STEP_BYTES = 1 << 22
@@ -42,7 +43,9 @@ def _known(path: Path) -> _Known | None:
         case [_, digest, *_] if _HUB_DIGEST.fullmatch(digest):
             return _Known(digest, "the record of its download")
     for source in (f"{path.name}.sha256", *_LISTS):
-        for line in filter(None, map(_LINE.fullmatch, _lines(path.with_name(source)))):
+        for line in filter(
+            None, (_LINE.fullmatch(each) or _TAGGED.fullmatch(each) for each in _lines(path.with_name(source)))
+        ):
             if source not in _LISTS or PureWindowsPath(line["file"] or "").name == path.name:
                 return _Known(line["digest"].lower(), source)
     return None

@@ -3,18 +3,20 @@
 import copy
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadRequest, Unsupported
-from ..units import some_of
+from ..units import parse_count, some_of
 from . import llama
 from .checkpoint import Checkpoint, JoinedTensor
 from .values import numbers
 
 _ROPE_FACTORS = "rope_freqs.weight"
+_OPTIONAL = ("rope_scaling", "sliding_window")
 _HEADS = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
 
 
@@ -113,7 +115,7 @@ def _override(config: dict[str, Any], text: str) -> None:
     table: Any = config
     for step in outer:
         table = table.get(step) if isinstance(table, dict) else None
-    if not (equals and isinstance(table, dict) and key in table):
+    if not (equals and isinstance(table, dict) and (key in table or dotted in _OPTIONAL)):
         raise BadRequest(
             f"{text!r} does not set a key of this model's config.",
             remedy=f"Write key=value, with one of: {some_of(list(config), 60)}.",
@@ -122,11 +124,18 @@ def _override(config: dict[str, Any], text: str) -> None:
         value = json.loads(typed.lower() if typed in ("True", "False") else typed)
     except (ValueError, RecursionError):
         value = typed
-    old = table[key]
+    old = table.get(key)
+    if type(old) is int and isinstance(value, str):
+        with suppress(ValueError):
+            value = parse_count(value)
     if type(old) in (int, float):
-        if type(value) not in (int, float) or not 0 <= value < 2**63:
+        if (
+            type(value) not in (int, float)
+            or not 0 <= value < 2**63
+            or (old and not value and not key.endswith(("_id", "dropout")))
+        ):
             raise BadRequest(
-                f"{dotted} must be a number, such as {old}, not {typed!r}.",
+                f"{dotted} must be a positive number, such as {old}, not {typed!r}.",
                 remedy="Write it with a point, and no commas.",
             )
         value = float(value) if type(old) is float else int(value) if value == int(value) else value

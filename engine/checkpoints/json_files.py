@@ -28,7 +28,7 @@ def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
         raise BadJson(f"{path.name} does not hold a JSON object.", file=path)
     limits.require(path, _depth(value), limits.NESTING, "levels of nesting")
     if encoding:
-        message = f"{path.name} is saved {encoding}. Weighbridge reads it, but transformers and PEFT do not."
+        message = f"{path.name} is saved {encoding}. Weighbridge reads it, but the usual loaders do not."
         findings.append(Finding("error", "config-encoding", path.name, message, "Save it as UTF-8 without a BOM."))
     return value
 

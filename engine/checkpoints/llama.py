@@ -40,6 +40,13 @@ def transformers_name(name: str, naming: Naming) -> str | None:
     return found[0] if (found := _look_up(name, naming)) else None
 
 
+def own_name(name: str, naming: Naming) -> str:
+    """The reverse of `transformers_name`."""
+    layer, module, leaf = re.findall(r"(?:model\.layers\.([0-9]+)\.)?(.+)\.(\w+)", name)[0]
+    prefix = f"{'blk' if naming == 'gguf' else 'layers'}.{layer}." if layer else ""
+    return f"{prefix}{(_LAYER if layer else _OUTER)[module][1 if naming == 'gguf' else 0]}.{leaf}"
+
+
 def is_meta_name(name: str) -> bool:
     return _look_up(name, "meta") is not None
 
@@ -71,7 +78,7 @@ def describe(tensors: Iterable[JoinedTensor], naming: Naming, heads: int) -> dic
         "vocab_size": size(EMBEDDING, 0),
         "attention_bias": "model.layers.0.self_attn.q_proj.bias" in named,
         "mlp_bias": "model.layers.0.mlp.gate_proj.bias" in named,
-        "tie_word_embeddings": HEAD not in named,
+        "tie_word_embeddings": naming == "gguf" and HEAD not in named,
     }
 
 

@@ -1,5 +1,6 @@
 """Meta's own Llama checkpoints: consolidated.00.pth and one more for each rank, with params.json."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +64,8 @@ def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
     if is_scaled:  # The factor is 32 in Llama 3.2's 1B and 3B, and 8 in the others.
         config["rope_scaling"] = llama.llama3_scaling(32.0 if width in (2048, 3072) else 8.0)
         assumed.append("rope_scaling.factor")
+    if params.get("tied_embeddings") is True:
+        config["tie_word_embeddings"] = True
     if window := positive(params, "sliding_window"):
         config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": window}
 
@@ -76,6 +79,11 @@ def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
         f"{key} is {params[key]}, but the tensors have {config[own]}"
         for key, own in stated_sizes.items()
         if positive(params, key) not in (None, config[own])
+    ]
+    wrong += [
+        f"{key} is {json.dumps(params[key])[:40]}, which is not a positive number"
+        for key in (*stated_sizes, "n_heads", "norm_eps", "rope_theta")
+        if params.get(key) not in (None, -1) and not positive(params, key)
     ]
     mismatch = Finding(
         "error", "shape-mismatch", PARAMS, f"In {PARAMS}, {'; '.join(wrong)}.", f"Get the {PARAMS} of this model."

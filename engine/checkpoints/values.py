@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - Gives numpy the names of bfloat16 and the 8-bit floats.
 import numpy as np
 from numpy.typing import NDArray
 
@@ -94,13 +93,21 @@ def require_numbers(tensor: JoinedTensor) -> None:
         )
 
 
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401 - It gives numpy these names, and can take over a second to do so.
+    return np.dtype(name)
+
+
 def as_numbers(raw: Bytes, dtype: DType) -> NDArray[Any]:
     """float32, or float64 for the types that it would not hold."""
     if dtype.block > 1:
         return quants.dequantise(raw, dtype)
+    if dtype.name == "bfloat16":  # The upper half of a float32.
+        return np.left_shift(raw.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     with np.errstate(invalid="ignore"):
         wide = np.float64 if dtype.bits >= 32 and dtype.name != "float32" else np.float32
-        return raw.view(dtype.name).astype(wide, copy=False)
+        return raw.view(numpy_type(dtype.name)).astype(wide, copy=False)
 
 
 def number_blocks(tensor: JoinedTensor) -> Iterator[NDArray[Any]]:

@@ -42,6 +42,8 @@ class Vocabulary:
     added: Sequence[int] = ()
     bos: int | None = 1
     eos: int | None = 2
+    pad: int | None = None
+    unknown: int | None = None
     adds_bos: bool = True
     adds_space: bool = True
     chat_template: str | None = None
@@ -76,6 +78,8 @@ def _from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
         added=[number for number, kind in enumerate(types) if kind == _USER_TYPE],
         bos=metadata.get("tokenizer.ggml.bos_token_id", None if splitter else 1),
         eos=metadata.get("tokenizer.ggml.eos_token_id", None if splitter else 2),
+        pad=metadata.get("tokenizer.ggml.padding_token_id"),
+        unknown=metadata.get("tokenizer.ggml.unknown_token_id"),
         adds_bos=bool(metadata.get("tokenizer.ggml.add_bos_token", splitter in (None, "llama-bpe", "tekken"))),
         adds_space=bool(metadata.get("tokenizer.ggml.add_space_prefix", True)),
         chat_template=template if isinstance(template := metadata.get("tokenizer.chat_template"), str) else None,
@@ -111,6 +115,8 @@ def _from_model_file(path: Path) -> Vocabulary:
             special=special,
             bos=model.bos_id(),
             eos=model.eos_id(),
+            pad=model.pad_id(),
+            unknown=model.unk_id(),
         )
     tokens = [
         base64.b64decode(word, validate=True).decode("latin-1").translate(_BYTE_CHARACTERS)

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from ..adapters.recognition import recognise
-from ..checkpoints import against_config
+from ..checkpoints import against_config, against_llama
 from ..checkpoints.checksums import verify_checksums
 from ..checkpoints.copies import compare_copies
 from ..checkpoints.names import natural_key
@@ -15,6 +15,7 @@ from ..findings import worst_first
 from ..requests import Check
 from ..results import CheckReport
 from ..sources import open_source
+from .check_adapter import with_diagnosis
 from .workspace import Workspace
 
 
@@ -29,6 +30,7 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
             *checkpoint.findings,
             *scanned.findings,
             *value_findings(non_finite, checkpoint.kind, len(checkpoint.tensors)),
+            *(against_llama.findings(checkpoint) if request.against_config else ()),
             *unchecked_types(checkpoint.tensors),
         ]
         bad_names = {bad.tensor for bad in non_finite}  # Their copies differ too, for a cause already reported.
@@ -48,8 +50,6 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
             findings=worst_first(findings),
         )
         if checkpoint.kind == "adapter":
-            from .check_adapter import with_diagnosis  # A model's check starts sooner without it.
-
             return (yield from with_diagnosis(report, checkpoint, request))
         if comparison is None:
             return report

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..adapters.recognition import recognise
-from ..checkpoints import against_config, llama
+from ..checkpoints import against_config, against_llama, llama
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.conversion import config_value, converted
 from ..checkpoints.copies import compare_copies
@@ -39,6 +39,7 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
     refuse_target(target, source.paths, force=request.force)
     yield from _refuse_broken(source)
     model = replace(converted(source, request.overrides), indexed=frozenset())
+    refuse_errors(against_llama.findings(replace(source, config=model.config)))
     tensors, findings = _outgoing(model, request.dtype)
 
     config = {key: value for key, value in model.config.items() if key != "transformers_weights"}

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def diff(request: Diff, _: Workspace) -> Job[Difference]:
 
 
 def _under_one_naming(a_checkpoint: Checkpoint, b_checkpoint: Checkpoint) -> tuple[Tensors, Tensors]:
-    pair = (a_checkpoint, b_checkpoint)
+    pair = (_with_heads_of(a_checkpoint, b_checkpoint), _with_heads_of(b_checkpoint, a_checkpoint))
     is_same_kind = (a_checkpoint.naming, a_checkpoint.format) == (b_checkpoint.naming, b_checkpoint.format)
     a, b = (dict((each if is_same_kind else renamed(each)).by_name) for each in pair)
     for own, other, checkpoint in ((a, b, a_checkpoint), (b, a, b_checkpoint)):
@@ -70,6 +71,14 @@ def _under_one_naming(a_checkpoint: Checkpoint, b_checkpoint: Checkpoint) -> tup
         if checkpoint.config.get("tie_word_embeddings") and llama.HEAD in other and llama.EMBEDDING in own:
             own.setdefault(llama.HEAD, own[llama.EMBEDDING])
     return a, b
+
+
+def _with_heads_of(own: Checkpoint, other: Checkpoint) -> Checkpoint:
+    """The order of the rotary rows depends on the number of heads, so one that is stated beats one that is assumed."""
+    keys = ("num_attention_heads", "num_key_value_heads")
+    if keys[0] not in own.assumed or keys[0] in other.assumed or not (heads := other.config.get(keys[0])):
+        return own
+    return replace(own, config=own.config | {key: other.config.get(key) or heads for key in keys})
 
 
 def _add_base_prefix(own: Tensors, other: Tensors) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..checkpoints.checkpoint import JoinedTensor, whole_tensors
 from ..checkpoints.dtypes import BY_NAME, BY_SAFETENSORS_NAME, DType
 from ..checkpoints.folder import Folder
-from ..checkpoints.values import number_blocks, raw_blocks
+from ..checkpoints.values import number_blocks, numpy_type, raw_blocks
 from ..errors import Overflow, Unsupported, VerifyFailed
 from ..events import Job
 from ..progress import PartProgress
@@ -41,7 +41,7 @@ class Outgoing:
 def cast(values: NDArray[Any], dtype: DType, name: str) -> NDArray[Any]:
     try:
         with np.errstate(all="ignore", over="raise"):
-            return values.astype(dtype.name, copy=False)
+            return values.astype(numpy_type(dtype.name), copy=False)
     except FloatingPointError as error:
         largest = np.abs(values[np.isfinite(values)]).max()
         raise Overflow(f"{name} holds {largest:.4g}, which is too large for {dtype.name}.", tensor=name) from error

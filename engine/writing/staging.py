@@ -9,10 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .. import helpers
+from ..checkpoints.layout import COMPANIONS
 from ..errors import CannotWrite, TargetExists, TargetIsInput
-from ..units import format_size
+from ..units import format_size, some_of
 
 _SPARE_BYTES = 1 << 24  # For the configs and the tokenizer.
+_OURS = (*COMPANIONS, "model*.safetensors*", "adapter*", "*config.json", "README.md", ".DS_Store")
 
 
 def refuse_target(target: Path, inputs: Iterable[Path], *, force: bool) -> None:
@@ -33,8 +35,21 @@ def refuse_target(target: Path, inputs: Iterable[Path], *, force: bool) -> None:
         raise TargetExists(
             f"{target} holds your current or home folder.", file=target, remedy="Name a new folder inside it."
         )
+    with _writing(target):
+        strangers = (
+            sorted(entry.name for entry in real.iterdir() if not _is_ours(entry)) if real.is_dir() else [real.name]
+        )
+    if strangers:  # Replacing deletes all that is in it.
+        message = f"{target} exists, and is not an earlier output: replacing it would delete {some_of(strangers)}."
+        raise TargetExists(message, file=target, remedy="Name a new folder.")
     if not force:
         raise TargetExists(f"{target} already exists.", file=target)
+
+
+def _is_ours(entry: Path) -> bool:
+    if entry.is_dir():
+        return entry.name == "base" and all(map(_is_ours, entry.iterdir()))
+    return any(map(entry.match, _OURS))
 
 
 @contextmanager

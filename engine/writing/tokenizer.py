@@ -21,7 +21,12 @@ def write_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
     tokenizer = (_byte_level if vocabulary.splitter else _sentence_piece)(vocabulary, ids, _merges(vocabulary, ids))
     tokenizer.add_special_tokens([AddedToken(tokens[n], normalized=False, special=True) for n in vocabulary.special])
     tokenizer.add_tokens([AddedToken(tokens[n], normalized=False) for n in vocabulary.added])
-    ends = {"bos_token": vocabulary.bos, "eos_token": vocabulary.eos}
+    ends = {
+        "bos_token": vocabulary.bos,
+        "eos_token": vocabulary.eos,
+        "pad_token": vocabulary.pad,
+        "unk_token": vocabulary.unknown,
+    }
     named = {key: tokens[number] for key, number in ends.items() if number in range(len(tokens)) and number is not None}
     if vocabulary.adds_bos and "bos_token" in named:
         bos = {"id": "bos", "ids": [vocabulary.bos], "tokens": [named["bos_token"]]}

@@ -15,8 +15,8 @@ from support.jobs import COMMAND, command, command_json
 from support.llamas import meta_weights, write_ggml
 from weighbridge.app import main
 from weighbridge.app.cli.commands import cli
+from weighbridge.app.spawning import WORKER_COMMAND
 from weighbridge.app.sweep_record import SweepRecord
-from weighbridge.app.worker_process import WORKER_COMMAND
 from weighbridge.engine.events import PointMeasured
 
 

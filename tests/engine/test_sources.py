@@ -20,7 +20,7 @@ def asked(monkeypatch, sample):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}/", '"{}"', " '{}' ", "{}\n", "file://{}", "~/mön modèle", "mön modèle", "{}/x/.."]
+    "form", ["{}/", '"{}"', " '{}' ", "{}\n", "file://{}", "~/mön modèle", "mön modèle", "{}/x/..", r"mön\ modèle"]
 )
 def test_a_path_opens_as_people_type_or_paste_it(form, model, monkeypatch):
     folder = model.rename(model.with_name("mön modèle"))

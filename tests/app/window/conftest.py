@@ -5,6 +5,7 @@ import sys
 
 import psutil
 import pytest
+from PySide6.QtCore import Qt
 
 from weighbridge.app.window.launch import show_window
 
@@ -32,3 +33,18 @@ def window(qapp, qtbot, tmp_path, monkeypatch):
     yield made
     made.close()
     assert not [child for child in psutil.Process().children() if "weighbridge.engine.worker" in child.cmdline()]
+
+
+@pytest.fixture
+def wait(qtbot):
+    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=90_000)
+
+
+@pytest.fixture
+def click(qtbot):
+    def press(button):
+        assert button.isVisible()
+        assert button.isEnabled()
+        qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
+
+    return press

@@ -2,7 +2,6 @@ import json
 import os
 import signal
 
-import pytest
 import torch
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
@@ -17,21 +16,6 @@ from weighbridge.engine.memory.monitor import Monitor
 from weighbridge.engine.requests import Inspect
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-
-
-@pytest.fixture
-def wait(qtbot):
-    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=90_000)
-
-
-@pytest.fixture
-def click(qtbot):
-    def press(button):
-        assert button.isVisible()
-        assert button.isEnabled()
-        qtbot.mouseClick(button, LEFT)
-
-    return press
 
 
 def selected_name(panel):
@@ -93,6 +77,7 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
     wait(lambda: kernels.form.device_box.device != "auto")
     kernels.form.device_box.setCurrentText("CPU")
     kernels.form.tokens.setText("1k")
+    kernels.form.dtype.setCurrentText("float32")  # Without its instructions, the untiled bfloat16 takes a minute.
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
     peaks = [point.peak_bytes for point in kernels.record.points.values()]
@@ -132,6 +117,7 @@ def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sa
     click(model.load_button)
     wait(lambda: model.resident.device)
     window.tabs.setCurrentWidget(kernels)
+    kernels.form.dtype.setCurrentText("float32")
     click(kernels.run_button)
     wait(lambda: kernels.record.points)
     killed = window.engine.worker_pid
@@ -266,7 +252,7 @@ def test_a_legacy_set_is_looked_into_consolidated_and_compared(window, tmp_path,
     assert (model.tensor_view.result.name, model.tensor_view.result.max) == ("layers.1.attention.wv.weight", 900)
 
     click(model.consolidate_button)
-    dialog = model.consolidation
+    dialog = model.dialog
     dialog.assumed["rms_norm_eps"].setText("1e-5")
     click(dialog.run_button)
     wait(lambda: dialog.written)
@@ -275,7 +261,7 @@ def test_a_legacy_set_is_looked_into_consolidated_and_compared(window, tmp_path,
 
     window.tabs.setCurrentWidget(diff)
     diff.a.setText(str(write_ggml(tmp_path / "y.bin", meta_weights())))
-    diff.b.setText(dialog.written.path)
+    diff.b.setText(dialog.written)
     click(diff.run_button)
     wait(lambda: diff.result)
     assert diff.verdict.text() == "Of 21 tensors: 1 changed, 20 same."

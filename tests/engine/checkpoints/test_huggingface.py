@@ -249,7 +249,8 @@ def test_checksums_are_verified_wherever_they_came_with_the_files(model, tmp_pat
     (downloads := model / ".cache/huggingface/download").mkdir(parents=True)
     (downloads / f"{shard(3)}.metadata").write_text(f"{'a' * 40}\n{digest(3, 'sha256')}\n1.0\n")
     assert [(f.code, f.file) for f in check(model, checksums=True).findings] == [("checksum-missing", shard(4))]
+    (model / "SHA256SUMS").write_text(f"SHA256 ({shard(4)}) = {digest(4, 'sha256')}\n")
     for name in SHARDS:
         (model / name).write_bytes((model / name).read_bytes()[:-2] + b"\1\1")
     mismatches = [f.file for f in check(model, checksums=True).findings if f.code == "checksum-mismatch"]
-    assert (mismatches, faults(model)) == (SHARDS[:3], [])
+    assert (mismatches, faults(model)) == (SHARDS, [])

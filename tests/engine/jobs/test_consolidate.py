@@ -174,7 +174,9 @@ def test_the_input_is_never_the_target_and_another_needs_force(model, tmp_path):
     for target in (model, tmp_path, tmp_path / "link", model / shard(2)):
         assert failure_of(request(model / shard(1), target, force=True)).code == "target-is-input"
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/old").touch()
+    (tmp_path / "out/thesis.txt").touch()
+    assert "would delete thesis.txt" in failure_of(request(model, tmp_path / "out", force=True)).message
+    (tmp_path / "out/thesis.txt").rename(tmp_path / "out/model-00001-of-00009.safetensors")
     assert failure_of(request(model, tmp_path / "out")).code == "target-exists"
     result_of(request(model, tmp_path / "out", force=True))
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["config.json", "model.safetensors"]
@@ -243,3 +245,22 @@ def test_cancel_or_a_killed_worker_leaves_nothing_behind(killed, tmp_path):
         wait_until_only(tmp_path, source)
     finally:
         supervisor.close()
+
+
+def test_settings_are_typed_as_elsewhere_and_a_scaling_can_be_added(tmp_path):
+    source, scaling = write_ggml(tmp_path / "x.bin", meta_weights()), {"rope_type": "linear", "factor": 2.0}
+    assert failure_of(request(source, tmp_path / "out", overrides=("rope_theta=0",))).code == "bad-request"
+    overrides = ("max_position_embeddings=16k", f"rope_scaling={json.dumps(scaling)}")
+    result_of(request(source, tmp_path / "out", overrides=overrides))
+    assert json.loads((tmp_path / "out/config.json").read_text())["max_position_embeddings"] == 16384
+    assert_logits(tmp_path / "out", meta_logits(meta_weights(), divisors=2))
+
+
+def test_a_ggufs_padding_token_is_kept(tmp_path):
+    def describe(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list([f"t{number}" for number in range(288)])
+        writer.add_pad_token_id(7)
+
+    result_of(request(*write_gguf(tmp_path / "x.gguf", meta_weights(), describe=describe), tmp_path / "out"))
+    assert AutoTokenizer.from_pretrained(tmp_path / "out").pad_token_id == 7

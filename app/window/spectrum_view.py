@@ -1,0 +1,59 @@
+"""The selected module's singular values."""
+
+from typing import Any
+
+from PySide6.QtWidgets import QWidget
+
+from ...engine.requests import Decompose
+from ...engine.results import ModuleSize, Spectrum
+from .. import text
+from . import charts, theme
+from .bridge import Engine, JobHandle
+from .charts import pg
+from .widgets import ElidedLabel, column
+
+
+class SpectrumView(QWidget):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self._job: JobHandle | None = None
+        self._plot: Any = None
+        self.result: Spectrum | None = None
+        self.title, self.figures = ElidedLabel("heading"), ElidedLabel("muted")
+        self._box = column(self.title, self.figures, None, spacing=1)
+        self.setLayout(self._box)
+        self.say("Click a cell of the map, for its singular values and effective rank.")
+
+    def say(self, words: str, title: str = "No module is selected") -> None:
+        if self._job:
+            self._job.abandon()
+        self._job = self.result = None
+        self.title.setText(title)
+        self.figures.setText(words)
+        if self._plot:
+            self._plot.hide()
+
+    def decompose(self, path: str, size: ModuleSize) -> None:
+        self.say("Measuring…", size.path)
+        self._job = self._engine.submit(Decompose(path, size.tensor))
+        self._job.done.connect(lambda result: self._show(result, size))
+        self._job.failed.connect(lambda finding: self.figures.setText(finding.message))
+
+    def _show(self, result: Spectrum, size: ModuleSize) -> None:
+        self.result, values = result, result.singular_values
+        expert = "" if result.expert is None else f" in expert {result.expert}, the largest"
+        self.figures.setText(f"Effective rank {result.effective_rank:.1f} of {size.rank}{expert} · {text.size(size)}")
+        if self._plot is None:
+            self._plot = charts.plot("Singular values")
+            self._plot.setLabel("bottom", "Singular values of ΔW")
+            self._box.insertWidget(2, self._plot, 100)
+        self._plot.clear()
+        ranks = list(range(1, len(values) + 1))
+        self._plot.addItem(
+            pg.BarGraphItem(x=ranks, height=values, width=0.8, brush=theme.colours().accent, pen=pg.mkPen(None))
+        )
+        self._plot.getAxis("bottom").setTicks([[(rank, str(rank)) for rank in ranks[:: len(ranks) // 9 + 1]]])
+        self._plot.setXRange(0.4, len(values) + 0.6, padding=0)
+        charts.set_y_axis(self._plot, charts.nice_ceiling(values[0] or 1), steps=2)
+        self._plot.show()
