@@ -12,7 +12,9 @@ from support.mlps import Mlp, assert_tiled_and_exact, exact_step, relative_error
 from weighbridge.engine.kernels import tile_mlp
 
 
-@pytest.mark.parametrize("act_fn", [nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.functional.silu], ids=str)
+@pytest.mark.parametrize(
+    "act_fn", [nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.functional.silu], ids=["silu", "gelu", "tanh", "function"]
+)
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize(
     "policy", [{}, {"chunk_tokens": 7}, {"chunk_tokens": "arctic"}, {"budget_bytes": 9000}], ids=str
