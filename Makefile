@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint bench bench-adapters bench-chart bench-checkpoints bench-window screenshot
+.PHONY: run test test-gpu lint bench bench-adapters bench-chart bench-checkpoints bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -43,7 +43,7 @@ bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 bench-chart: $(VENV)/.bench
 	$(BIN)/python scripts/bench_chart.py docs/benchmark.md docs/images/benchmark.png
 
-bench-adapters bench-checkpoints: bench-%: $(VENV)/.dev
+bench-adapters bench-checkpoints bench-fit: bench-%: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 

@@ -1,9 +1,28 @@
 """The `weighbridge` command. It imports one front end only, so that each starts quickly."""
 
 import gc
+import signal
 import sys
 
-COMMANDS = ("open", "sample", "inspect", "check", "stats", "consolidate", "diff", "repair", "merge", "sweep")
+COMMANDS = (
+    "open",
+    "sample",
+    "inspect",
+    "check",
+    "stats",
+    "consolidate",
+    "diff",
+    "repair",
+    "merge",
+    "sweep",
+    "fit",
+    "score",
+)
+
+
+def _interrupted(*_: object) -> None:
+    print("Cancelled.", file=sys.stderr)
+    sys.exit(130)
 
 
 def main() -> None:
@@ -12,6 +31,7 @@ def main() -> None:
         from .window.launch import launch
 
         sys.exit(launch(arguments))
+    signal.signal(signal.SIGINT, _interrupted)  # Until a job runs, and has a handler that cancels it.
     if arguments[0] == "check":  # A gate in CI, whose time is mostly that of starting two Pythons.
         from .spawning import start_early
 

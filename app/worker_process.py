@@ -59,7 +59,7 @@ class WorkerProcess:
             return WorkerDied(f"The engine was stopped because {self._bad_line}.")
         if code < 0 and -code == getattr(signal, "SIGKILL", None):
             return WorkerDied(
-                "The engine was killed, most likely by the system because memory ran out.",
+                WorkerDied.KILLED,
                 remedy="Free some memory or try a smaller size. The next job gets a fresh engine.",
             )
         how = f"was stopped by a signal ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"

@@ -157,6 +157,11 @@ class MissingPackage(WeighbridgeError):
 class WorkerDied(WeighbridgeError):
     code = "worker-died"
     remedy = "Try again: the next job gets a fresh engine."
+    KILLED = "The engine was killed, most likely by the system because memory ran out."
+
+    @classmethod
+    def ran_out_of_memory(cls, finding: Finding) -> bool:
+        return finding.code == cls.code and finding.message.startswith(cls.KILLED)
 
 
 class InternalError(WeighbridgeError):

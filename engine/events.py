@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from .findings import Finding
-from .results import CheckReport, Hyperparameters, PartInfo, Result, SweepPoint, SweepSetup, TensorChange, TensorInfo
+from .results import (
+    CheckReport,
+    Hyperparameters,
+    Measurement,
+    PartInfo,
+    Plan,
+    Result,
+    SweepPoint,
+    SweepSetup,
+    TensorChange,
+    TensorInfo,
+)
 
 Activity = Literal[
     "Downloading", "Reading headers", "Scanning", "Loading", "Verifying", "Writing", "Measuring", "Comparing"
@@ -84,6 +95,38 @@ class PointMeasured:
     """A point is measured once in every round; a later event replaces the earlier one for the same chunk."""
 
     point: SweepPoint
+    step: int
+    steps: int
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """The plan, ahead of the points of its curve."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
+class LengthTraced:
+    """`needed_bytes` includes the allowances."""
+
+    tiled: bool
+    tokens: int
+    needed_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class StepBegun:
+    """What a real step comes to if it never ends."""
+
+    unfinished: Measurement
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """Work that goes in steps."""
+
+    text: str
     step: int
     steps: int
 
@@ -174,6 +217,10 @@ Event = (
     | TensorsCompared
     | SweepPlanned
     | PointMeasured
+    | Planned
+    | LengthTraced
+    | StepBegun
+    | Counted
     | Phase
     | Peak
     | MemorySample

@@ -12,11 +12,16 @@ from .results import (
     Inspection,
     Kernel,
     LayerSurvey,
+    Measurement,
+    Optimizer,
+    Plan,
     Repaired,
     Resident,
     Result,
     Runtime,
     SamplePaths,
+    Scores,
+    Sharding,
     Spectrum,
     SweepReport,
     TensorStatistics,
@@ -24,6 +29,7 @@ from .results import (
 )
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
+DEFAULT_SCORE_TOKENS, DEFAULT_MOST_SCORED = 1024, 16384
 DEFAULT_SHAPES = Hyperparameters(hidden=1024, intermediate=4096, vocabulary=32000, activation="silu", dtype="bfloat16")
 
 ResultT = TypeVar("ResultT", bound=Result, covariant=True)
@@ -118,6 +124,63 @@ class Consolidate(Request[Written]):
     overrides: tuple[str, ...] = ()
     force: bool = False
     against_config: bool = True
+
+
+@dataclass(frozen=True)
+class Step:
+    """A training step. `tokens` is the sequence length, and `batch` that of one device.
+
+    With no `lora_rank` every weight is trained, and with no `lora_targets` all the linear layers are adapted.
+    `float32_weights` keeps what is not 4-bit in float32 and computes under autocast: mixed precision, or on a 4-bit
+    base `prepare_model_for_kbit_training`.
+    """
+
+    path: str
+    tokens: int
+    batch: int = 1
+    dtype: str | None = None
+    lora_rank: int | None = None
+    lora_targets: tuple[str, ...] = ()
+    lora_dropout: float = 0.0
+    four_bit: bool = False
+    float32_weights: bool = False
+    autocast: bool = False
+    optimizer: Optimizer = "adamw"
+    checkpointing: bool = False
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Fit(Step, Request[Plan]):
+    """`device` need not be one that the engine has. With `curve`, points at other lengths follow the plan."""
+
+    gpus: int = 1
+    sharding: Sharding = "ddp"
+    budget_bytes: int | None = None
+    curve: bool = False
+
+
+@dataclass(frozen=True)
+class Measure(Step, Request[Measurement]):
+    """Unless `insist`, a step that is predicted not to fit is not run."""
+
+    tiled: bool = False
+    insist: bool = False
+
+
+@dataclass(frozen=True)
+class Score(Request[Scores]):
+    """`tokens` is the length of a sequence, and `most_tokens` how much of the text is used."""
+
+    path: str
+    text: str
+    adapter: str | None = None
+    tokens: int = DEFAULT_SCORE_TOKENS
+    most_tokens: int = DEFAULT_MOST_SCORED
+    label_smoothing: float = 0.0
+    prompt: str | None = None
+    dtype: str | None = None
+    device: str = "auto"
 
 
 @dataclass(frozen=True)

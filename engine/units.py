@@ -50,6 +50,11 @@ def parse_alpha(text: str) -> float:
     return int(number) if number == int(number) else float(number)
 
 
+def parse_names(text: str) -> tuple[str, ...]:
+    """From `q_proj,v_proj`, or a list as Python has it. `all-linear` is the same as none."""
+    return tuple(name for name in re.findall(r"[\w.-]+", text) if name != "all-linear")
+
+
 def parse_dtype(text: str) -> str:
     typed = text.strip().lower().removeprefix("torch.")
     for name, aliases in _DTYPE_ALIASES.items():

@@ -77,7 +77,7 @@ def test_a_trained_lora_passes_and_merges(sharded, tmp_path):
     model = get_peft_model(base, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
     *_, ids = train(model, torch.optim.AdamW(model.parameters()), [5e-4] * 3)
     model.save_pretrained(adapter := tmp_path / "adapter")
-    report = check(adapter, base=str(sharded))
+    report = check(adapter, base=str(sharded), dtype="float32")
     assert (report.adapter.verdict, report.findings) == ("210 of 210 modules apply to this base, at scale 2.0.", ())
 
     result_of(Merge(str(adapter), str(tmp_path / "merged"), str(sharded), "float32"))

@@ -9,7 +9,9 @@ import typer
 from .adapter_commands import merge, repair
 from .check_command import check
 from .checkpoint_commands import consolidate, diff, inspect, sample, stats
+from .fit_command import fit
 from .options import PATH_HELP
+from .score_command import score
 from .sweep_command import sweep
 
 cli = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,5 +48,5 @@ def open_window(
     raise typer.Exit(launch(paths or []))
 
 
-for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, sweep):
+for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, score, sweep, fit):
     cli.command()(_command)

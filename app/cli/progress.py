@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from ...engine.events import BytesDone, Event, PartsPlanned, PartStarted, PointMeasured, Status
+from ...engine.events import BytesDone, Counted, Event, PartsPlanned, PartStarted, PointMeasured, Status
 from ...engine.units import format_size
 from ..text import printable
 
@@ -53,6 +53,9 @@ class ProgressBars:
             case BytesDone(_, part_bytes, overall_bytes):
                 bars.update(self._part, completed=part_bytes)
                 bars.update(self._overall, completed=overall_bytes)
+            case Counted(text, step, steps):
+                bars.update(self._part, visible=False)
+                bars.update(self._overall, description=text, completed=step, total=steps, in_bytes=False)
             case PointMeasured(_, step, steps):
                 bars.update(self._part, visible=False)
                 bars.update(self._overall, completed=step, total=steps, in_bytes=False)

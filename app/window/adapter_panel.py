@@ -15,6 +15,7 @@ from .paths import PathEdit
 from .repair_dialog import RepairDialog
 from .run_chart import RunChart
 from .runtime_matrix import RuntimeMatrix
+from .score_view import ScoreView
 from .spectrum_view import SpectrumView
 from .widgets import Card, button, column, holder, label, row
 
@@ -34,8 +35,15 @@ class AdapterPanel(CheckpointPanel):
         self._scroller = QScrollArea(widgetResizable=True)
         self._scroller.setWidget(self.module_map)
         self.runtimes, self.spectrum, self.run = RuntimeMatrix(), SpectrumView(engine), RunChart()
+        self.score = ScoreView(engine, self._any_base)
         self.side_tabs = QTabWidget()
-        pages = {"Findings": self.findings, "Runtimes": self.runtimes, "Module": self.spectrum, "Run": self.run}
+        pages = {
+            "Findings": self.findings,
+            "Runtimes": self.runtimes,
+            "Module": self.spectrum,
+            "Score": self.score,
+            "Run": self.run,
+        }
         for title, page in pages.items():
             self.side_tabs.addTab(wrapper := holder(column(page)), title)
             wrapper.setContentsMargins(0, 8, 0, 0)
@@ -61,6 +69,7 @@ class AdapterPanel(CheckpointPanel):
         if not (before and inspection.adapter and before.base_model == inspection.adapter.base_model):
             self.base.clear()
         self.module_map.show_table(table)
+        self.score.reset(inspection.path)
         self._scroller.setFixedHeight(min(self.module_map.sizeHint().height() + 4, _MOST_MAP_HEIGHT))
         super().show_checkpoint(inspection, table)
         self._on_scan()
@@ -111,7 +120,7 @@ class AdapterPanel(CheckpointPanel):
             self.run.show_run(diagnosis)
         self.side_tabs.setCurrentIndex(0)
         self.side_tabs.setTabEnabled(1, bool(diagnosis and diagnosis.runtimes))
-        self.side_tabs.setTabVisible(3, bool(diagnosis and diagnosis.steps))
+        self.side_tabs.setTabVisible(4, bool(diagnosis and diagnosis.steps))
         self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
         self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
         self._show_offer()
@@ -136,6 +145,9 @@ class AdapterPanel(CheckpointPanel):
         self.open_dialog(RepairDialog(self, self.engine, self.inspection, self.report, self.base.text()))
 
     def _merge(self) -> None:
-        assert self.inspection and self.inspection.adapter
-        base = self.base.text() or self._offer or self.inspection.adapter.base_model or ""
-        self.open_dialog(MergeDialog(self, self.engine, self.inspection, base))
+        assert self.inspection
+        named = self.inspection.adapter.base_model if self.inspection.adapter else None
+        self.open_dialog(MergeDialog(self, self.engine, self.inspection, self._any_base() or named or ""))
+
+    def _any_base(self) -> str:
+        return self.base.text().strip() or self._offer

@@ -7,7 +7,7 @@ from typing import Any
 from PySide6.QtCore import QObject, QThread, Signal
 
 from ...engine import events
-from ...engine.events import BytesDone, Ending, Event, Status
+from ...engine.events import BytesDone, Counted, Ending, Event, Status
 from ...engine.requests import Request
 from ..spawning import WORKER_COMMAND
 from ..supervisor import Supervisor
@@ -29,6 +29,10 @@ class JobHandle(QObject):
     tensors_compared = Signal(object)
     sweep_planned = Signal(object)
     point_measured = Signal(object)
+    planned = Signal(object)
+    length_traced = Signal(object)
+    step_begun = Signal(object)
+    counted = Signal(object)
     ended = Signal()
     """Comes just before one of the next three, whichever it is."""
     done = Signal(object)
@@ -74,6 +78,10 @@ _SIGNALS: dict[type, str] = {
     events.TensorsCompared: "tensors_compared",
     events.SweepPlanned: "sweep_planned",
     events.PointMeasured: "point_measured",
+    events.Planned: "planned",
+    events.LengthTraced: "length_traced",
+    events.StepBegun: "step_begun",
+    events.Counted: "counted",
 }
 
 
@@ -100,7 +108,7 @@ class _EngineThread(QThread):
 
 
 def _supersedes(new: tuple[int, Event], old: tuple[int, Event]) -> bool:
-    return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | Status)
+    return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | Counted | Status)
 
 
 class Engine(QObject):

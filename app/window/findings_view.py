@@ -1,6 +1,6 @@
 """Findings, as a user should read them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from PySide6.QtCore import QSize, QUrl, Signal
 from PySide6.QtWidgets import QSizePolicy, QTextBrowser
@@ -35,10 +35,12 @@ class FindingsView(QTextBrowser):
         verdict: tuple[str, str] | None = None,
         bad: Sequence[NonFinite] = (),
         changes: Sequence[Edit] = (),
+        html: Sequence[str] = (),
     ) -> None:
-        """`verdict` is a severity and a sentence, to stand first."""
+        """`verdict` is a severity and a sentence, to stand first. `html` follows it, and must be escaped already."""
         self._linked = bad[:_MOST_SHOWN]
         blocks = [heading(*verdict)] if verdict else []
+        blocks += html
         blocks += (
             f"{heading('warning', 'Lossy') if c.lossy else heading('ok', 'Change')}&nbsp;&nbsp;{as_html(c.description)}"
             for c in changes
@@ -66,6 +68,17 @@ class FindingsView(QTextBrowser):
 
 def heading(severity: str, words: str) -> str:
     return f"<b style='color:{theme.colours().of(severity)}'>{theme.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
+
+
+def as_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Words at the left, and figures at the right."""
+
+    def line(cells: Sequence[str], style: str = "") -> str:
+        first, *rest = (as_html(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
+        figures = "".join(f"<td align='right' style='padding-left:26px;{style}'>{cell}</td>" for cell in rest)
+        return f"<tr><td style='{style}'>{first}</td>{figures}</tr>"
+
+    return f"<table>{line(headers, f'color:{theme.colours().muted}')}{''.join(map(line, rows))}</table>"
 
 
 def _group(group: list[Finding]) -> str:

@@ -16,6 +16,7 @@ from .bridge import Engine
 from .diff_panel import DiffPanel
 from .empty_page import EmptyPage
 from .findings_view import Notice
+from .fit_panel import FitPanel
 from .kernels_panel import KernelsPanel
 from .memory_strip import MemoryStrip
 from .model_panel import ModelPanel
@@ -40,6 +41,7 @@ class MainWindow(QMainWindow):
         self.model = ModelPanel(engine, self._welcome(), self.notice.tell)
         self.adapter = AdapterPanel(engine, self._no_adapter())
         self.kernels = KernelsPanel(engine, self.notice.tell)
+        self.fit = FitPanel(engine)
         self.diff = DiffPanel(engine, self.notice.tell)
         self.memory = MemoryStrip(engine)
         self.tabs = QTabWidget()
@@ -47,6 +49,7 @@ class MainWindow(QMainWindow):
             self.model: "Model",
             self.adapter: "Adapter",
             self.diff: "Diff",
+            self.fit: "Fit",
             self.kernels: "Kernels",
         }
         for panel, title in self._titles.items():
@@ -124,6 +127,7 @@ class MainWindow(QMainWindow):
         self._flag_tab(panel, has_error(inspection.findings))
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
+            self.fit.form.suggest(inspection.path)
             self.diff.suggest(inspection.path)
             self.adapter.offer_model(inspection.path)
         if self._bring_to_front:

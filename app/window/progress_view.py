@@ -7,7 +7,7 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QPainter
 from PySide6.QtWidgets import QListWidget, QProgressBar, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
-from ...engine.events import BytesDone, PartFinished, PartsPlanned, PartStarted, PointMeasured, Status
+from ...engine.events import BytesDone, Counted, PartFinished, PartsPlanned, PartStarted, PointMeasured, Status
 from ...engine.results import PartInfo
 from ...engine.units import format_size, plural
 from ..text import printable
@@ -122,6 +122,7 @@ class ProgressView(QWidget):
         job.bytes_done.connect(self._on_bytes)
         job.part_finished.connect(self.part_bars.finish)
         job.point_measured.connect(self._on_point)
+        job.counted.connect(self._on_count)
         job.ended.connect(self._on_end)
         job.done.connect(self._on_done)
         job.failed.connect(lambda _: self._say("Failed", ""))
@@ -181,6 +182,11 @@ class ProgressView(QWidget):
 
     def _on_point(self, event: PointMeasured) -> None:
         self._plan = None
+        self._show_fraction(event.step / event.steps)
+
+    def _on_count(self, event: Counted) -> None:
+        self._plan = None
+        self.detail.setText(event.text)
         self._show_fraction(event.step / event.steps)
 
     def _on_end(self) -> None:

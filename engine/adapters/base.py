@@ -160,7 +160,7 @@ def _needs_transformers(base: Base, adapter: Adapter) -> bool:
 def _as_live(base: Base, adapter: Adapter, *, is_packed: bool) -> Job[Base]:
     mapping = adapter.config.get("auto_mapping")
     trained_on = mapping.get("base_model_class") if isinstance(mapping, dict) else None
-    config = against_config.question(base.checkpoint)[0]
+    config = against_config.untuned(base.checkpoint.config)
     question = (config, list(base.arrays), list(adapter.weight_names()), str(adapter.config.get("task_type")))
     with helpers.asking("adapters.anatomy", (*question, str(trained_on)), "Matching modules with the base") as wait:
         answer = yield from wait()

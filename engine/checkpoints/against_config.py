@@ -17,7 +17,17 @@ from .names import natural_key
 _IN_A_LAYER = re.compile(r"\.[0-9]+\.")
 _NUMBERS = re.compile(r"[0-9]+")
 _BNB_STATE = re.compile(r"\.weight\.(absmax|quant_map|nested_\w+|quant_state\..*)$")
-_TUNING = ("quantization_config", "auto_map", "transformers_weights", "attn_implementation", "_attn_implementation")
+_TUNING = (
+    "quantization_config",
+    "auto_map",
+    "transformers_weights",
+    "attn_implementation",
+    "_attn_implementation",
+    "experts_implementation",
+    "_experts_implementation",
+    "_attn_implementation_internal",
+    "_experts_implementation_internal",
+)
 
 
 def applies(checkpoint: Checkpoint) -> bool:
@@ -50,9 +60,14 @@ def _shapes(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tup
     return {name: shape for name, shape in plain.items() if not name.endswith((".qzeros", ".scales", ".g_idx"))}, packed
 
 
+def untuned(config: dict[str, Any]) -> dict[str, Any]:
+    """Without what would make transformers fetch or run other code."""
+    return {key: value for key, value in config.items() if key not in _TUNING}
+
+
 def question(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
     """The arguments of `trial_load`."""
-    return {key: value for key, value in checkpoint.config.items() if key not in _TUNING}, _shapes(checkpoint)[0]
+    return untuned(checkpoint.config), _shapes(checkpoint)[0]
 
 
 @contextmanager

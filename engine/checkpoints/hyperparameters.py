@@ -26,6 +26,12 @@ def positive(fields: dict[str, Any], key: str) -> Any:
     return value if isinstance(value, int | float) and value is not True and 0 < value < 2**63 else None
 
 
+def context_tokens(config: dict[str, Any]) -> int | None:
+    nested = config.get("text_config")
+    fields = nested if isinstance(nested, dict) else config
+    return int(positive(fields, "max_position_embeddings") or positive(fields, "n_positions") or 0) or None
+
+
 def from_config(config: dict[str, Any]) -> Hyperparameters:
     nested = config.get("text_config")
     fields = config | nested if isinstance(nested, dict) else config

@@ -5,10 +5,8 @@ import math
 from dataclasses import replace
 
 from ..checkpoints import hyperparameters
-from ..checkpoints.json_files import read_object
-from ..checkpoints.layout import MODEL_CONFIG
-from ..checkpoints.opening import open_checkpoint
-from ..errors import BadRequest, OutOfMemory, PartMissing
+from ..described import config_of
+from ..errors import BadRequest, OutOfMemory
 from ..events import Job, PointMeasured, Status, SweepPlanned
 from ..findings import Finding
 from ..memory import devices
@@ -79,13 +77,8 @@ def _model_shapes(request: Sweep) -> Job[Hyperparameters]:
     """The model's, under what was typed. A config is enough, so the weights need not be downloaded."""
     model = DEFAULT_SHAPES
     if request.path is not None:
-        source = yield from locate(request.path, "config")
-        path = source.path
-        try:
-            model = hyperparameters.from_checkpoint((yield from open_checkpoint(path, source.remote)))
-        except PartMissing:
-            config = (path if path.is_dir() else path.parent) / MODEL_CONFIG
-            model = hyperparameters.from_config(read_object(config, []) if config.exists() else {})
+        config, checkpoint = yield from config_of((yield from locate(request.path, "config")))
+        model = hyperparameters.from_checkpoint(checkpoint) if checkpoint else hyperparameters.from_config(config)
     return replace(
         model,
         hidden=request.hidden or model.hidden,

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from . import torch_ops
+from . import rehearsal, torch_ops
 from .activations import ACTIVATIONS, Activation
 from .logs import say_once
 from .objective import Objective
@@ -30,7 +30,26 @@ class Backend(Protocol):
     def loss_scratch_bytes(self, tokens: int, width: int, precision: Precision, objective: Objective) -> int: ...
 
 
+class _AsTriton:
+    """For a rehearsal. Triton's kernels work in place, and allocate only the losses."""
+
+    def gate_forward(self, *_: object, **__: object) -> None:
+        pass
+
+    gate_backward = gate_forward
+
+    def cross_entropy(self, logits: Tensor, *_: object, **__: object) -> Tensor:
+        return logits.new_empty(2, len(logits), dtype=torch.float32)
+
+    def gate_scratch_bytes(self, *_: object, **__: object) -> int:
+        return 0
+
+    loss_scratch_bytes = gate_scratch_bytes
+
+
 def choose(device: torch.device, dtype: torch.dtype) -> Backend:
+    if rehearsal.device_kind(device.type) == "cuda" != device.type:
+        return _AsTriton()
     return _triton_or_torch(device, dtype) if device.type == "cuda" and dtype != torch.float64 else torch_ops
 
 

@@ -8,6 +8,8 @@ from typing import Literal
 
 import torch
 
+from . import rehearsal
+
 ChunkTokens = int | Literal["auto", "arctic"] | None
 WorkingBytes = Callable[[int], int]
 """What a kernel holds besides its inputs and its results, for a chunk of so many tokens."""
@@ -15,7 +17,8 @@ WorkingBytes = Callable[[int], int]
 
 def split(tokens: int, chunk_tokens: int) -> list[slice]:
     """Consecutive chunks, with the remainder last."""
-    return [slice(start, min(start + chunk_tokens, tokens)) for start in range(0, tokens, chunk_tokens)]
+    starts = range(0, tokens, chunk_tokens)
+    return [slice(start, min(start + chunk_tokens, tokens)) for start in (starts[:1] if rehearsal.is_on() else starts)]
 
 
 def arctic_tokens(tokens: int, hidden: int) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import products
+from .chunks import split
 from .precision import Precision
 from .products import Products
 from .projections import LowRank, Projection
@@ -90,8 +91,9 @@ class Linear:
             self._products.add_weight_grad(grad, x, weight_sum)
         if bias_sum is not None:
             # To sum in a wider dtype the CPU makes a copy, so there it takes a few rows at a time.
-            for rows in grad.split(8) if grad.is_cpu and grad.dtype != bias_sum.dtype else (grad,):
-                bias_sum.add_(rows.sum(0, dtype=bias_sum.dtype))
+            copies = self._products.precision.device_type == "cpu" and grad.dtype != bias_sum.dtype
+            for rows in split(len(grad), 8) if copies else (slice(None),):
+                bias_sum.add_(grad[rows].sum(0, dtype=bias_sum.dtype))
         for adapter, a_sum, b_sum in zip(self._adapters, factor_sums[::2], factor_sums[1::2], strict=True):
             if a_sum is not None or b_sum is not None:
                 adapter.add_grads(grad, x, a_sum, b_sum)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from . import activations, generic, overrides, projections
+from . import activations, generic, overrides, projections, rehearsal
 from .chunks import ChunkPolicy, ChunkTokens, WorkingBytes, auto_mlp_tokens
 from .gated import GatedMlp
 from .logs import log, say_once
@@ -119,9 +119,8 @@ class _Tiling(overrides.Override):
         return verdict
 
     def _choose(self, x: Tensor, weight_elements: int, working_bytes: WorkingBytes, *, trained: bool = False) -> int:
-        auto = auto_mlp_tokens(
-            weight_elements, autocast_dtype(x.device.type) or x.dtype, x.device.type, trained=trained
-        )
+        dtype, kind = autocast_dtype(x.device.type) or x.dtype, rehearsal.device_kind(x.device.type)
+        auto = auto_mlp_tokens(weight_elements, dtype, kind, trained=trained)
         return self._policy.choose(x.shape[:-1].numel(), hidden=x.shape[-1], auto=auto, working_bytes=working_bytes)
 
     def _announce(self, tokens: int, chunk_tokens: int, how: str) -> None:

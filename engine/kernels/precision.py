@@ -8,6 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from . import rehearsal
+
 _CLEAR_WIN = 1.4  # The routes that matter differ by two times or more, so noise does not decide.
 
 
@@ -63,7 +65,8 @@ class Precision:
     @classmethod
     def choose(cls, dtype: torch.dtype, device_type: str) -> "Precision":
         autocast = None if dtype == torch.float64 else autocast_dtype(device_type)
-        dtype, cpu = autocast or dtype, device_type == "cpu"
+        dtype, device_type = autocast or dtype, rehearsal.device_kind(device_type)
+        cpu = device_type == "cpu"
         work = torch.float32 if cpu and dtype.itemsize == 2 and cpu_prefers_float32(dtype) else dtype
         return cls(dtype, work, device_type, cpu and work == torch.float32 and cpu_prefers_onednn(), bool(autocast))
 

@@ -1,10 +1,12 @@
 """Matrix products into existing buffers."""
 
+import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from .chunks import split
 from .precision import Precision, onednn_linear
 
 # Weights are cast, and 16-bit gradients summed, one tile at a time. The CPU's stays in cache.
@@ -98,9 +100,7 @@ class Products:
     def _tiles(self, weight: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
         """The blocks that cover `weight`, each with a piece of scratch of its shape."""
         height, width = weight.shape
-        rows, columns = _tile_shape(self.precision, (height, width))
-        for top in range(0, height, rows):
-            for left in range(0, width, columns):
-                shape = (min(rows, height - top), min(columns, width - left))
-                scratch = self._scratch[: shape[0] * shape[1]].view(shape)
-                yield slice(top, top + rows), slice(left, left + columns), scratch
+        most_rows, most_columns = _tile_shape(self.precision, (height, width))
+        for rows, columns in itertools.product(split(height, most_rows), split(width, most_columns)):
+            shape = (rows.stop - rows.start, columns.stop - columns.start)
+            yield rows, columns, self._scratch[: shape[0] * shape[1]].view(shape)

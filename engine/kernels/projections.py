@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from . import rehearsal
 from .recognise import is_intercepted
 
 _LORA_LAYERS = ("peft.tuners.lora.layer.Linear", "peft.tuners.lora.bnb.Linear4bit")
@@ -82,7 +83,8 @@ def read(module: Any) -> Projection | None:
         return _read_four_bit(module)
     if isinstance(module, nn.Linear) and type(module).forward is nn.Linear.forward:
         weight = module.weight
-        if type(weight) in (nn.Parameter, Tensor) and weight.is_floating_point() and weight.numel():
+        is_plain = type(weight) in (nn.Parameter, Tensor) or rehearsal.is_on()
+        if is_plain and weight.is_floating_point() and weight.numel():
             return Projection(weight, module.bias)
     return None
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from . import rehearsal
 from .precision import autocast_dtype
 from .randomness import RandomState
 from .snapshot import Snapshot
@@ -31,6 +32,8 @@ class Profile:
 
 def examine(module: nn.Module, forward: Forward, x: Tensor) -> Profile:
     """Raises `CannotTile`. The module and the random state are left as they were; hooks do see the made-up tokens."""
+    if rehearsal.is_on():  # There are no values to look at.
+        return _profile(module, x, 0)
     _refuse_sharded(module)
     stand_ins = {id(p): p.detach().requires_grad_() for p in module.parameters() if p.requires_grad}
     stand_ins |= {id(buffer): buffer.clone() for buffer in module.buffers()}

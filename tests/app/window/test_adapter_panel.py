@@ -12,7 +12,7 @@ def test_a_diverged_run_leads_to_its_last_sound_checkpoint_and_on_to_a_merge(
     window.open([str(tmp_path)])
     wait(lambda: panel.report)
     assert "Use checkpoint-10" in panel.findings.toPlainText()
-    panel.side_tabs.setCurrentIndex(3)
+    panel.side_tabs.setCurrentIndex(4)
     click(panel.run.open_button)
     wait(lambda: panel.report and panel.report.name == "checkpoint-10")
 

@@ -21,7 +21,6 @@ def test_measured_peaks_are_those_predicted(kernel, trained, dtype, device):
     report = result_of(
         replace(
             SMALL,
-            tokens=1024,
             kernel=kernel,
             hidden=320,
             intermediate=1280,

@@ -1,0 +1,51 @@
+"""`score`."""
+
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from ...engine import requests, units
+from ...engine.findings import has_error
+from ...engine.results import Scores
+from .. import fit_text
+from .options import PATH_HELP, Json, parsed
+from .runner import finish, run
+from .terminal import findings, line, table
+
+
+def score(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=PATH_HELP)],
+    text: Annotated[
+        str, typer.Option("--text", metavar="FILE", help="Plain text, or JSONL of texts or chat messages.")
+    ],
+    adapter: Annotated[str | None, typer.Option("--adapter", metavar="ADAPTER", help="Score it with this too.")] = None,
+    tokens: Annotated[int, parsed(units.parse_count, "N", "The longest sequence.")] = requests.DEFAULT_SCORE_TOKENS,
+    most_tokens: Annotated[int, parsed(units.parse_count, "N", "How much of the text.")] = requests.DEFAULT_MOST_SCORED,
+    label_smoothing: Annotated[float, typer.Option(min=0, max=0.99, help="For the loss; never for the nll.")] = 0.0,
+    prompt: Annotated[str | None, typer.Option(help="For the samples; by default, the start of the text.")] = None,
+    dtype: Annotated[
+        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's, or fp32 on a CPU.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Give a text's loss and a short greedy sample, for a model and with its adapter."""
+    request = requests.Score(model, text, adapter, tokens, most_tokens, label_smoothing, prompt, dtype, device)
+    finish(run(request, as_json=as_json), _show, as_json=as_json)
+
+
+def _show(console: Console, scores: Scores) -> None:
+    line(console, scores.verdict, "bold red" if has_error(scores.findings) else "bold")
+    table(
+        console,
+        (units.plural(scores.tokens, "token"), "Loss", "NLL", "Perplexity"),
+        fit_text.marks(scores),
+        right=(1, 2, 3),
+    )
+    line(console)
+    for name, words in fit_text.samples(scores):
+        line(console, f"{name:<9}{words}")
+    if scores.findings:
+        line(console)
+        findings(console, scores.findings)

@@ -1,0 +1,93 @@
+"""Plans, measurements and scores in words, for the window and the command line alike."""
+
+from collections.abc import Sequence
+
+from ..engine.results import Footprint, Measurement, Plan, Scores
+from ..engine.units import format_size
+
+PARTS = {
+    "Weights": "weights_bytes",
+    "Gradients": "gradients_bytes",
+    "Optimizer": "optimizer_bytes",
+    "Activations": "activations_bytes",
+    "MLP": "mlp_bytes",
+    "Logits": "logits_bytes",
+}
+_ALLOWANCES = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
+Row = tuple[str, ...]
+
+
+def verdict(footprint: Footprint) -> str:
+    margin = format_size(abs(footprint.margin_bytes or 0))
+    return f"yes, {margin} to spare" if footprint.fits else f"no, {margin} over"
+
+
+def longest(footprint: Footprint) -> str:
+    return f"{footprint.longest_tokens:,} tokens" if footprint.longest_tokens else "none"
+
+
+def rows(plan: Plan) -> list[Row]:
+    pair = (plan.stock, plan.tiled)
+    found = [(name, *(format_size(getattr(each, field)) for each in pair)) for name, field in PARTS.items()]
+    found.append(("Total, traced", *(format_size(each.total_bytes) for each in pair)))
+    found.append(("  of which the step", *(format_size(each.step_bytes) for each in pair)))
+    for key in plan.stock.allowances:
+        found.append((f"{_ALLOWANCES[key]}, an allowance", *(format_size(each.allowances[key]) for each in pair)))
+    if plan.budget_bytes:
+        found.append((f"Fits in {format_size(plan.budget_bytes)}", *map(verdict, pair)))
+        found.append(("Longest sequence", *map(longest, pair)))
+    return found
+
+
+def _against(measured_bytes: int | None, predicted_bytes: int) -> str:
+    if not measured_bytes:
+        return "–"
+    return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+.1%})"
+
+
+def measured_rows(measured: Sequence[Measurement]) -> list[Row]:
+    def total(each: Measurement) -> str:
+        return _against(each.total_bytes, each.predicted.total_bytes) if each.stages else each.outcome.replace("-", " ")
+
+    def loss(each: Measurement) -> str:
+        return f"{each.loss:.4f}" if each.loss is not None else "not finite" if each.stages else "–"
+
+    return [
+        ("Total", *map(total, measured)),
+        ("Step", *(_against(each.step_bytes, each.predicted.step_bytes) for each in measured)),
+        ("Tokens per second", *(f"{each.tokens_per_second:,.0f}" if each.stages else "–" for each in measured)),
+        ("Loss", *map(loss, measured)),
+    ]
+
+
+def shortage(skipped: Measurement) -> str:
+    return (
+        f"The {'tiled' if skipped.tiled else 'stock'} step is predicted to need "
+        f"{format_size(skipped.predicted.total_bytes)}, and {skipped.device.id} has "
+        f"{format_size(skipped.free_bytes)} free."
+    )
+
+
+def question(skipped: Measurement) -> str:
+    return f"{shortage(skipped)} Run it anyway?"
+
+
+def marks(scores: Scores) -> list[Row]:
+    return [
+        (
+            name,
+            *(
+                "–" if value is None else f"{value:,.4f}" if value < 1e6 else f"{value:.3g}"
+                for value in (own.loss, own.nll, own.perplexity)
+            ),
+        )
+        for name, own in (("Base", scores.base), ("Adapter", scores.adapter))
+        if own
+    ]
+
+
+def samples(scores: Scores) -> list[tuple[str, str]]:
+    said = [
+        (name, own.sample) for name, own in (("Base", scores.base), ("Adapter", scores.adapter)) if own and own.sample
+    ]
+    return [("Prompt", scores.prompt), *said] if said else []

@@ -1,0 +1,148 @@
+"""The Fit panel: will my training step fit?"""
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QFontDatabase, QGuiApplication, QShowEvent
+from PySide6.QtWidgets import QPlainTextEdit, QScrollArea, QStackedWidget, QTabWidget, QWidget
+
+from ...engine.events import LengthTraced, Planned
+from ...engine.findings import Finding
+from ...engine.requests import Fit
+from ...engine.results import Plan
+from ...engine.units import format_size
+from .. import fit_text
+from .bridge import Engine
+from .empty_page import EmptyPage
+from .findings_view import FindingsView, as_table, heading
+from .fit_charts import BreakdownChart, LengthChart
+from .fit_form import FitForm
+from .measure_view import MeasureView
+from .progress_view import ProgressView
+from .widgets import Card, as_html, button, column, holder, label, row
+
+_SETTLE_MS = 250
+
+
+class FitPanel(QWidget):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self._asked: Fit | None = None
+        self.plan: Plan | None = None
+        self.curves: dict[bool, dict[int, int]] = {}
+        self._charts: tuple[LengthChart, BreakdownChart] | None = None
+        self.form, self.progress = FitForm(), ProgressView(parts=False)
+        self.verdict, self.figures = FindingsView(most_height=120), FindingsView(most_height=600)
+        self.python = QPlainTextEdit(readOnly=True)
+        self.python.setAccessibleName("Python to paste")
+        self.python.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self.copy_button = button("Copy", lambda: QGuiApplication.clipboard().setText(f"{self.python.toPlainText()}\n"))
+        self.measure = MeasureView(engine, self.form.step)
+        self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
+        self._settle.timeout.connect(self._plan)
+        self.form.changed.connect(self._settle.start)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        scroller = QScrollArea(widgetResizable=True)
+        scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroller.setWidget(holder(column(self.form, None)))
+        side = Card(column(label("Training step", "heading"), (scroller, 1), self.progress, spacing=6))
+        side.setFixedWidth(44 * self.fontMetrics().averageCharWidth() + 36)
+        self._chart_row, self.tabs = row(spacing=10), QTabWidget()
+        pages = {
+            "Charts": holder(self._chart_row),
+            "Figures": Card(column(self.figures)),
+            "Python": Card(row((self.python, 1), column(self.copy_button, None))),
+            "Measure": self.measure,
+        }
+        self._plan_pages = list(pages.values())[:-1]
+        for title, page in pages.items():
+            self.tabs.addTab(wrapper := holder(column(page)), title)
+            wrapper.setContentsMargins(0, 8, 0, 0)
+        self._pages = QStackedWidget()
+        explanation = (
+            "Open a model, or type a Hub id. Its config is enough: no weights are fetched, and you need no GPU."
+        )
+        self._pages.addWidget(EmptyPage("Will my training step fit?", explanation))
+        self._pages.addWidget(holder(column(Card(column(self.verdict)), (self.tabs, 1), spacing=4)))
+        self.setLayout(row(side, (self._pages, 1), spacing=10))
+        self.progress.hide()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._settle.start()
+
+    def _plan(self) -> None:
+        """Not while it is hidden: the first plan has the engine import torch."""
+        if not (self.isVisible() and self.form.model.text().strip()):
+            return
+        try:
+            request = self.form.request()
+        except ValueError as error:
+            self.progress.abandon()
+            self.progress.hide()
+            self._stop(verdict=("error", str(error)))
+            return
+        if request == self._asked:
+            return
+        self._asked, job = request, self._engine.submit(request)
+        self.progress.follow(job, "Planning")
+        self.progress.show()
+        self.verdict.setEnabled(False)  # What is on show is the last plan, until this one comes.
+        job.planned.connect(self._on_plan)
+        job.length_traced.connect(self._on_length)
+        job.ended.connect(self.progress.hide)
+        job.failed.connect(self._stop)
+        job.cancelled.connect(lambda: self._stop(verdict=("note", "Cancelled. Change a setting to plan again.")))
+
+    def _stop(self, *findings: Finding, verdict: tuple[str, str] | None = None) -> None:
+        self._asked = self.plan = None
+        self.verdict.setEnabled(True)
+        self.verdict.show_findings(findings, verdict=verdict)
+        self._pages.setCurrentIndex(1)
+        self._show_plan_pages(False)
+
+    def _show_plan_pages(self, visible: bool) -> None:
+        for page in self._plan_pages:
+            page.setVisible(visible)
+
+    def _on_plan(self, event: Planned) -> None:
+        self.plan = plan = event.plan
+        if self._charts is None:
+            self._charts = LengthChart(), BreakdownChart()
+            for chart, stretch in zip(self._charts, (3, 2), strict=True):
+                self._chart_row.addWidget(chart, stretch)
+        self.curves = {False: {plan.tokens: plan.stock.needed_bytes}, True: {plan.tokens: plan.tiled.needed_bytes}}
+        self._charts[0].show_curves(plan, self.curves)
+        self._charts[1].show_plan(plan)
+        self.verdict.setEnabled(True)
+        self.verdict.show_findings(plan.findings, html=[_summary(plan)])
+        table = as_table(("At the peak", "Stock", "Tiled"), fit_text.rows(plan))
+        self.figures.show_findings(
+            (), html=[as_html(f"{plan.name}: {plan.description}"), table, as_html(plan.evidence)]
+        )
+        self.python.setPlainText(plan.advice.python if plan.advice else "")
+        self.python.setPlaceholderText(
+            "No settings fit." if plan.budget_bytes else "Give a budget, for what fits in it."
+        )
+        self.copy_button.setEnabled(plan.advice is not None)
+        self._pages.setCurrentIndex(1)
+        self._show_plan_pages(True)
+
+    def _on_length(self, event: LengthTraced) -> None:
+        assert self.plan and self._charts
+        self.curves[event.tiled][event.tokens] = event.needed_bytes
+        self._charts[0].show_curves(self.plan, self.curves)
+
+
+def _summary(plan: Plan) -> str:
+    lines = []
+    for name, footprint in (("As it is", plan.stock), ("After patch", plan.tiled)):
+        words = f"{name}: {format_size(footprint.needed_bytes)}"
+        if footprint.fits is None:
+            lines.append(heading("note", words))
+        else:
+            margin = f"{format_size(abs(footprint.margin_bytes or 0))} {'to spare' if footprint.fits else 'over'}"
+            verdict = heading("ok" if footprint.fits else "error", f"{words}, {margin}.")
+            lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest(footprint)}.")
+    return "<br>".join([*lines, *([f"{plan.advice.words} See Python."] if plan.advice else [])])

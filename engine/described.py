@@ -1,0 +1,22 @@
+"""A model's config, where there may be no weights to go with it."""
+
+from typing import Any
+
+from .checkpoints.checkpoint import Checkpoint
+from .checkpoints.json_files import read_object
+from .checkpoints.layout import MODEL_CONFIG
+from .checkpoints.opening import open_checkpoint
+from .errors import PartMissing
+from .events import Job
+from .sources import Source
+
+
+def config_of(source: Source) -> Job[tuple[dict[str, Any], Checkpoint | None]]:
+    """With the checkpoint, if there is one."""
+    path = source.path
+    try:
+        checkpoint = yield from open_checkpoint(path, source.remote)
+    except PartMissing:
+        config = path if path.suffix == ".json" else path / MODEL_CONFIG
+        return read_object(config, []) if config.exists() else {}, None
+    return checkpoint.config, checkpoint

@@ -1,0 +1,142 @@
+"""Plans a training step's memory from a config alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from ..checkpoints import against_config
+from ..checkpoints.hyperparameters import context_tokens
+from ..checkpoints.layout import MODEL_CONFIG
+from ..described import config_of
+from ..errors import BadRequest, refuse_errors
+from ..events import Job, LengthTraced, Planned, Status
+from ..findings import Finding
+from ..memory import devices
+from ..progress import in_thread
+from ..requests import Fit, Step
+from ..results import Advice, Footprint, Plan, Sharding
+from ..sources import locate
+from ..training import models, planner, recipe, wording
+from ..training.predictor import Predictor, Variant
+from ..units import format_size
+from .workspace import Workspace
+
+_SIXTEENTHS = (16, 1, 8, 4, 12, 2)  # The ends first, so that the chart has its shape at once.
+
+
+def predictor_for(config: dict[str, Any], step: Step, device_type: str) -> Job[Predictor]:
+    """The last few are kept with their traces, so that a panel can follow its controls."""
+    lasting = Step(**{name: getattr(step, name) for name in Step.__dataclass_fields__})
+    same_model = replace(lasting, path="", tokens=0, batch=0, checkpointing=False, device="")
+    building = partial(_predictor, json.dumps(config), same_model, device_type)
+    return (yield from in_thread(building, lambda: Status("Building the model, without its weights")))
+
+
+@lru_cache(maxsize=4)
+def _predictor(config: str, step: Step, device_type: str) -> Predictor:
+    return Predictor(json.loads(config), step, device_type)
+
+
+def predicted(predictor: Predictor, variant: Variant, gpus: int = 1, sharding: Sharding = "ddp") -> Job[Footprint]:
+    status = Status(f"Tracing the {'tiled' if variant.tiled else 'stock'} step at {variant.tokens:,} tokens")
+    return in_thread(partial(predictor.footprint, variant, gpus, sharding), lambda: status)
+
+
+def traced_as(device: str) -> str:
+    """Apple's GPU runs our kernels as NVIDIA's does, but for Triton."""
+    return "cpu" if device == "cpu" else "cuda"
+
+
+def fit(request: Fit, _: Workspace) -> Job[Plan]:
+    source = yield from locate(request.path, "config")
+    config, checkpoint = yield from config_of(source)
+    if checkpoint:
+        if checkpoint.kind == "adapter":
+            raise BadRequest(f"{source.name} is an adapter.", file=source.path, remedy="Give its base, and its rank.")
+        refuse_errors(each for each in checkpoint.findings if each.file == MODEL_CONFIG and not config)
+    step = models.completed(request, config)
+    typed = step.device.strip().lower()
+    wants_gpu = typed.startswith(("cuda", "gpu")) or (typed == "auto" and step.gpus > 1)
+    predictor = yield from predictor_for(config, step, "cuda" if wants_gpu else traced_as(devices.choose(typed).id))
+    predict = partial(predicted, predictor, gpus=step.gpus, sharding=step.sharding)
+
+    variants = [Variant(step.tokens, step.batch, step.checkpointing, tiled) for tiled in (False, True)]
+    footprints = []
+    for variant in variants:
+        footprints.append((yield from _judged(predict, variant, step)))
+    advice, model = None, predictor.stand_in.model
+    if step.budget_bytes:
+        can_checkpoint = model.supports_gradient_checkpointing
+        if chosen := (
+            yield from planner.lightest(predict, variants[1], step.budget_bytes, can_checkpoint=can_checkpoint)
+        ):
+            address = (
+                source.name if "/" in source.name else str(source.path if source.path.is_dir() else source.path.parent)
+            )
+            python = wording.python(step, chosen, address, recipe.checkpointing_method(model))
+            settings = (chosen.checkpointing, chosen.tiled, chosen.chunk_tokens, chosen.batch)
+            advice = Advice(*settings, (yield from predict(chosen)).needed_bytes, wording.advice(step, chosen), python)
+    plan = Plan(
+        name=source.name,
+        description=wording.describe(step),
+        tokens=step.tokens,
+        device=predictor.device_type,
+        parameters=predictor.stand_in.parameters,
+        trained_parameters=predictor.trained_parameters,
+        budget_bytes=step.budget_bytes,
+        stock=footprints[0],
+        tiled=footprints[1],
+        advice=advice,
+        evidence=wording.EVIDENCE[predictor.device_type],
+        findings=tuple(_remarks(config, step, footprints[1], advice, predictor.device_type)),
+    )
+    if step.curve:
+        yield Planned(plan)
+        for tokens in _curve(plan, models.longest_possible(step)):
+            for variant in variants:
+                yield LengthTraced(
+                    variant.tiled, tokens, (yield from predict(replace(variant, tokens=tokens))).needed_bytes
+                )
+    return plan
+
+
+def _judged(predict: planner.Predict, variant: Variant, step: Fit) -> Job[Footprint]:
+    footprint = yield from predict(variant)
+    if not step.budget_bytes:
+        return footprint
+    longest = yield from planner.longest(predict, variant, step.budget_bytes, models.longest_possible(step))
+    margin_bytes = step.budget_bytes - footprint.needed_bytes
+    return replace(footprint, fits=margin_bytes >= 0, margin_bytes=margin_bytes, longest_tokens=longest)
+
+
+def _curve(plan: Plan, most_tokens: int) -> list[int]:
+    """Even steps up to a power of two, so that a small change of the controls finds them traced already."""
+    end = min(1 << int(1.2 * max(plan.tokens, plan.tiled.longest_tokens or 0)).bit_length(), most_tokens)
+    return list(dict.fromkeys(max(end * share // 16, 2) for share in _SIXTEENTHS))
+
+
+def _remarks(
+    config: dict[str, Any], step: Fit, tiled: Footprint, advice: Advice | None, device: str
+) -> Iterator[Finding]:
+    if step.budget_bytes and not advice:
+        ways = ["LoRA"] * (not step.lora_rank) + ["a 4-bit base"] * (not step.four_bit) + ["FSDP on more GPUs"]
+        ways += ["a shorter sequence"] * (tiled.stages[-1].peak_bytes < step.budget_bytes)
+        message = (
+            f"No setting of checkpointing, tiling or batch fits in {format_size(step.budget_bytes)}. The weights, "
+            f"their gradients and the optimizer alone take {format_size(tiled.stages[-1].peak_bytes)}."
+        )
+        yield Finding("warning", "does-not-fit", None, message, f"Try {', or '.join(ways)}.")
+    context = context_tokens(config)
+    if context and step.tokens > context:
+        message = f"The model's context is {context:,} tokens, and the sequence {step.tokens:,}."
+        yield Finding("warning", "past-context", MODEL_CONFIG, message, "Shorten it, or extend the context first.")
+    if against_config.is_quantised(config) and not models.is_four_bit(config):
+        message = "This model is quantised by another method than bitsandbytes', and was planned as if it were not."
+        yield Finding(
+            "warning", "quantisation-ignored", MODEL_CONFIG, message, "Plan it with a 4-bit base, as a guide."
+        )
+    if device == "cpu" and step.device == "auto" and step.budget_bytes:
+        message = "The engine has no GPU, so this plan is for its CPU."
+        yield Finding("note", "planned-for-cpu", None, message, "For a GPU, add --device cuda, or choose a --card.")

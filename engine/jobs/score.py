@@ -1,0 +1,162 @@
+"""Scores a text with a model, and again with its adapter: does the adapter do anything?"""
+
+import gc
+import threading
+import warnings
+from itertools import chain
+from typing import Any
+
+import torch
+
+from ..adapters import doctor, formats
+from ..adapters.adapter import Adapter
+from ..adapters.case import Case
+from ..adapters.opening import open_adapter
+from ..checkpoints import hyperparameters
+from ..checkpoints.checkpoint import Checkpoint
+from ..errors import BadRequest, OutOfMemory, Unsupported
+from ..events import Counted, Event, Job, Status
+from ..findings import Finding, worst_first
+from ..helpers import gist
+from ..memory import devices
+from ..progress import in_thread
+from ..requests import Score
+from ..results import Marks, Scores
+from ..sources import local_path, open_source
+from ..training import scoring, texts, tokenising
+from ..training.loading import load_model, refuse_unloadable
+from ..training.scoring import Ids
+from .workspace import Workspace
+
+_NO_EFFECT = 1e-5
+
+
+class _Stopped(Exception):
+    pass
+
+
+def score(request: Score, _: Workspace) -> Job[Scores]:
+    if not 0 <= request.label_smoothing < 1 or request.tokens < 2:
+        raise BadRequest("Smoothing is from 0 to below 1, and a sequence 2 tokens at least.", remedy="Choose others.")
+    text_path = local_path(request.text)
+    examples = texts.read_examples(text_path)
+    if (first := next(examples, None)) is None:
+        raise BadRequest(f"{text_path.name} is empty.", file=text_path, remedy="Give a file with some text in it.")
+    adapter, findings = (yield from _adapter(request.adapter)) if request.adapter else (None, [])
+    source, checkpoint = yield from open_source(request.path, "everything")
+    refuse_unloadable(checkpoint, source.name)
+
+    def tokenise() -> tuple[Any, tokenising.Batch]:
+        tokenizer = tokenising.load_tokenizer(checkpoint.folder, adapter.file.parent if adapter else None)
+        length = min(request.tokens, hyperparameters.context_tokens(checkpoint.config) or request.tokens)
+        return tokenizer, tokenising.tokenised(
+            tokenizer, chain([first], examples), length, request.most_tokens, request.prompt
+        )
+
+    tokenizer, batch = yield from in_thread(tokenise, lambda: Status("Reading the text"))
+    if not batch.sequences:
+        raise BadRequest(f"{text_path.name} has no two tokens in a row.", file=text_path, remedy="Give more text.")
+    if batch.is_cut:
+        message = f"Only the first {request.most_tokens:,} tokens were scored."
+        findings.append(Finding("note", "text-cut", text_path.name, message, "For more, raise --most-tokens."))
+    run = _Run(request, checkpoint, adapter, tokenizer, batch)
+    try:
+        base, adapted = yield from in_thread(run.both, lambda: run.latest, run.stop)
+    finally:
+        gc.collect()
+        devices.release()
+    verdict, remarks = _judged(base, adapted)
+    count = sum(len(ids) - 1 for ids in batch.sequences)
+    prompt = tokenizer.decode(batch.prompt)
+    return Scores(source.name, count, prompt, base, adapted, verdict, worst_first([*remarks, *findings]))
+
+
+def _adapter(path: str) -> Job[tuple[Adapter, list[Finding]]]:
+    """Its errors do not stop it, since the point may be to see what they do."""
+    opened = yield from open_adapter(path)
+    if (adapter := formats.read(opened.checkpoint)).format != "peft":
+        message = f"{adapter.file.name} is a {adapter.format} adapter, and only PEFT's can be scored."
+        raise Unsupported(message, file=adapter.file, remedy="Merge it, and score the result.")
+    found = doctor.diagnose((yield from doctor.measured(Case(adapter))), opened.findings)[0]
+    return adapter, [each for each in found if each.severity == "error"]
+
+
+class _Run:
+    def __init__(
+        self, request: Score, checkpoint: Checkpoint, adapter: Adapter | None, tokenizer: Any, batch: tokenising.Batch
+    ) -> None:
+        self._request, self._checkpoint, self._adapter = request, checkpoint, adapter
+        self._tokenizer, self._batch, self._done = tokenizer, batch, 0
+        self.latest: Event = Status("Loading the model")
+        self.stop = threading.Event()
+
+    def both(self) -> tuple[Marks, Marks | None]:
+        """The base comes first, since loading some adapters changes it."""
+        device = torch.device(devices.choose(self._request.device).id)
+        stored = hyperparameters.from_config(self._checkpoint.config).dtype
+        dtype = getattr(torch, self._request.dtype or (stored if device.type != "cpu" else None) or "float32")
+        with devices.unless_out_of_memory():
+            model = load_model(self._checkpoint.folder, self._checkpoint.config, dtype, device)
+            self._make_room(model, self._batch.sequences)
+            base = self._marks(model, "the base")
+            return base, self._marks(self._adapted(model, self._adapter), "the adapter") if self._adapter else None
+        raise OutOfMemory(f"{device} ran out of memory.", remedy="Try a shorter sequence, or 16 bits with --dtype.")
+
+    def _make_room(self, model: Any, sequences: list[Ids]) -> None:
+        """For an adapter that has another number of tokens. The base is scored with the new rows at their mean."""
+        embedding = model.get_input_embeddings().weight
+        name = next(name for name, each in model.named_parameters() if each is embedding)
+        saved = self._adapter.saved.get(name) if self._adapter else None
+        if saved and saved.shape[1:] == embedding.shape[1:] and saved.shape != embedding.shape:
+            model.resize_token_embeddings(saved.shape[0])
+        if (largest := max(map(max, sequences))) >= (rows := model.get_input_embeddings().weight.shape[0]):
+            message = f"The tokenizer gives the id {largest:,}, and the model has {rows:,} tokens."
+            raise BadRequest(message, remedy="Export the adapter again with save_embedding_layers=True.")
+
+    def _adapted(self, model: Any, adapter: Adapter) -> Any:
+        import peft
+
+        self.latest = Status("Loading the adapter")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                config = peft.PeftConfig.from_pretrained(str(adapter.file.parent))
+                if config.is_prompt_learning or getattr(config, "megatron_config", None):  # That one names code.
+                    raise ValueError("only adapters that change weights can be scored")
+                return peft.PeftModel.from_pretrained(model, str(adapter.file.parent), config=config).get_base_model()
+        except (ValueError, KeyError, RuntimeError, TypeError, OSError) as error:
+            remedy = "Run `weighbridge check` on it, with --base."
+            raise BadRequest(
+                f"PEFT cannot load the adapter: {gist(error)}.", file=adapter.file, remedy=remedy
+            ) from error
+
+    def _marks(self, model: Any, whose: str) -> Marks:
+        steps = len(self._batch.sequences) * (2 if self._adapter else 1)
+
+        def tell() -> None:
+            if self.stop.is_set():
+                raise _Stopped
+            self._done += 1
+            self.latest = Counted(f"Scoring {whose}", self._done, steps)
+
+        self.latest = Counted(f"Scoring {whose}", self._done, steps)
+        return scoring.marks(model, self._tokenizer, *self._batch[:2], self._request.label_smoothing, tell)
+
+
+def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
+    for marks, whose, remedy in (
+        (base, "the base", "Check the base, or score it in bfloat16 or float32."),
+        (adapted, "the adapter", "Go back to an earlier checkpoint, or retrain."),
+    ):
+        if marks and marks.non_finite_in:
+            verdict = f"With {whose}, the output is not finite, first in {marks.non_finite_in}."
+            return verdict, [Finding("error", "output-not-finite", None, verdict, remedy, marks.non_finite_in)]
+    assert base.nll is not None and base.perplexity is not None
+    if not (adapted and adapted.nll is not None):
+        return f"The perplexity is {base.perplexity:.4g}.", []
+    if abs(adapted.nll - base.nll) <= _NO_EFFECT * base.nll:
+        verdict = "The adapter does nothing: the loss is the base's."
+        return verdict, [
+            Finding("error", "adapter-no-effect", None, verdict, "Run `weighbridge check` on it, with --base.")
+        ]
+    how = "lowers" if adapted.nll < base.nll else "raises"
+    return f"The adapter {how} the perplexity from {base.perplexity:.4g} to {adapted.perplexity:.4g}.", []

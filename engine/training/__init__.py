@@ -1,0 +1,1 @@
+"""A training step: predicted on fake tensors, and run on real ones."""

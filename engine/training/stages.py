@@ -1,0 +1,44 @@
+"""Tells where in a step the model has got to, through hooks that the kernels do not mind."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from .recipe import Mark
+
+
+def first_tensor(value: Any) -> Tensor | None:
+    while not isinstance(value, Tensor):
+        if not (isinstance(value, tuple | list | dict) and value):
+            return None
+        value = next(iter(value.values() if isinstance(value, dict) else value))
+    return value
+
+
+def on_gradient(value: Any, call: Callable[[Tensor], None]) -> None:
+    if (tensor := first_tensor(value)) is not None and tensor.requires_grad:
+        tensor.register_hook(call)
+
+
+@contextmanager
+def marking(backbone: Any, layers: list[Any], mark: Mark, idle: Collection[int] = ()) -> Iterator[None]:
+    """The `idle` layers pass their input on, and so have no backward."""
+
+    def before(number: int, _layer: Any, args: Any) -> None:
+        mark("forward", number)
+        if number == 0:
+            on_gradient(args, lambda _: mark("backward", None))
+
+    def after(number: int, _layer: Any, _args: Any, output: Any) -> None:
+        on_gradient(output, lambda _: mark("backward", number))
+
+    with ExitStack() as hooks:
+        hooks.enter_context(backbone.register_forward_hook(lambda *_: mark("loss", None)))
+        for number, layer in enumerate(layers):
+            hooks.enter_context(layer.register_forward_pre_hook(partial(before, number)))
+            if number not in idle:
+                hooks.enter_context(layer.register_forward_hook(partial(after, number)))
+        yield

@@ -1,0 +1,82 @@
+"""Reads what is to be scored: plain text, or JSON with a text or a conversation in each record."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..checkpoints import limits
+from ..checkpoints.json_files import decode
+from ..errors import BadJson, BadRequest, reading
+
+Conversation = list[dict[str, Any]]
+Example = str | Conversation
+_SHAREGPT = {"human": "user", "gpt": "assistant"}
+_FORMS = 'Give each record "text", "messages", or "prompt" and "completion".'
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    with reading(path):
+        if (size_bytes := path.stat().st_size) > limits.HEADER_BYTES:
+            message = f"{path.name} has {size_bytes:,} bytes, past the limit of {limits.HEADER_BYTES:,}."
+            raise BadRequest(message, file=path, remedy="Give a sample of it: a few hundred lines are plenty.")
+        if not path.is_file():
+            raise BadRequest(f"{path} is not a file.", file=path, remedy="Give a text or a JSONL file.")
+        text = decode(path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        raise BadRequest(f"{path.name} is not text.", file=path, remedy="Export it as text or as JSONL.")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _is_record(text.lstrip().partition("\n")[0]):
+        return (_example(path, where, record) for where, record in _records(path, text))
+    return iter([text] if text.strip() else [])
+
+
+def _is_record(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _records(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    else:
+        is_list = isinstance(whole, list) and not _is_conversation(whole)
+        yield from ((f"Record {n}", each) for n, each in enumerate(whole if is_list else [whole], 1))
+        return
+    for number, line in enumerate(text.split("\n"), 1):  # Not `splitlines`, which also cuts inside a JSON string.
+        try:
+            yield from [(f"Line {number}", json.loads(line))] if line.strip() else ()
+        except (ValueError, RecursionError) as error:
+            remedy = "Put one whole JSON object on each line."
+            raise BadJson(f"Line {number} of {path.name} is not JSON: {error}.", file=path, remedy=remedy) from error
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and "role" in each for each in value)
+
+
+def _example(path: Path, where: str, record: Any) -> Example:
+    match record:
+        case {"messages": turns} | {"conversations": turns} if isinstance(turns, list) and turns:
+            turns = [_turn(each) for each in turns]
+            if _is_conversation(turns):
+                return turns
+        case {"text": str(text)} | str(text):
+            return text
+        case {"prompt": str(prompt), "completion": str(completion)}:
+            return prompt + completion
+        case {"prompt": list(prompt), "completion": list(completion)} if _is_conversation(prompt + completion):
+            return prompt + completion
+        case list(turns) if _is_conversation(turns):
+            return turns
+    raise BadJson(f"{where} of {path.name} holds nothing to score.", file=path, remedy=_FORMS)
+
+
+def _turn(turn: Any) -> Any:
+    match turn:
+        case {"from": str(speaker), "value": content}:
+            return {"role": _SHAREGPT.get(speaker, speaker), "content": content}
+    return turn

@@ -1,0 +1,77 @@
+"""A step in words, and as Python to paste."""
+
+from ..recommend import IMPORT_LINE
+from ..requests import Fit, Step
+from ..units import plural
+from .predictor import Variant
+
+_OPTIMIZERS = {
+    "adamw": ("AdamW", "adamw_torch"),
+    "adamw-fused": ("fused AdamW", "adamw_torch_fused"),
+    "adamw-8bit": ("8-bit AdamW", "adamw_bnb_8bit"),
+    "sgd": ("SGD", "sgd"),
+}
+EVIDENCE = {
+    "cpu": "Traced for this CPU. Such traces have been checked against real steps on a CPU.",
+    "cuda": "Traced for an NVIDIA GPU. Such traces have been checked against real steps on a CPU only, never on a GPU. "
+    "The allowances are estimates.",
+}
+
+
+def describe(step: Fit) -> str:
+    method = f"{'Q' * step.four_bit}LoRA rank {step.lora_rank}" if step.lora_rank else "full fine-tuning"
+    mixed = " over float32 weights" if step.float32_weights else " under autocast" * step.autocast
+    words = [
+        f"{step.batch:,} × {plural(step.tokens, 'token')}",
+        method,
+        f"{step.dtype}{mixed}",
+        _OPTIMIZERS[step.optimizer][0],
+    ]
+    words += ["checkpointing"] * step.checkpointing + [f"{step.sharding.upper()} on {step.gpus} GPUs"] * (step.gpus > 1)
+    return ", ".join(words)
+
+
+def advice(step: Step, variant: Variant) -> str:
+    chunks = f" with chunks of {variant.chunk_tokens}" if variant.chunk_tokens else ""
+    needs = [f"patch{chunks}"] * variant.tiled + ["checkpointing"] * variant.checkpointing
+    needs += [f"a batch of {variant.batch}, accumulated"] * (variant.batch != step.batch)
+    return f"It fits with {' and '.join(needs)}." if needs else "It fits as it is, with no recomputation."
+
+
+def python(step: Fit, variant: Variant, address: str, checkpointing_method: str) -> str:
+    dtype = "float32" if step.float32_weights and not step.four_bit else step.dtype
+    names, from_peft = ["AutoModelForCausalLM", "TrainingArguments"], []
+    loading, lines = f'{address!r}, dtype="{dtype}"', []
+    if step.four_bit:
+        names.insert(1, "BitsAndBytesConfig")
+        settings = f'bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{step.dtype}"'
+        lines.append(f"nf4 = BitsAndBytesConfig(load_in_4bit=True, {settings})")
+        loading += ", quantization_config=nf4"
+    lines.append(f"model = AutoModelForCausalLM.from_pretrained({loading})")
+    if step.four_bit and step.float32_weights:
+        from_peft.append("prepare_model_for_kbit_training")
+        lines.append("model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)")
+    if step.lora_rank:
+        from_peft[:0] = ["LoraConfig", "get_peft_model"]
+        targets, dropout = (
+            list(step.lora_targets) or "all-linear",
+            f", lora_dropout={step.lora_dropout}" * bool(step.lora_dropout),
+        )
+        lines.append(
+            f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={targets!r}{dropout}))"
+        )
+    if variant.checkpointing:
+        lines.append(f"model.{checkpointing_method}_enable()")
+    if variant.tiled:
+        chunks = f", mlp_chunk_tokens={variant.chunk_tokens}, loss_chunk_tokens={variant.chunk_tokens}"
+        lines.append(f"patch(model{chunks * bool(variant.chunk_tokens)})")
+    arguments = [f"per_device_train_batch_size={variant.batch}", f'optim="{_OPTIMIZERS[step.optimizer][1]}"']
+    arguments += [f"gradient_accumulation_steps={step.batch // variant.batch}"] * (variant.batch != step.batch)
+    if (step.autocast or step.float32_weights) and step.dtype != "float32":
+        arguments.append("bf16=True" if step.dtype == "bfloat16" else "fp16=True")
+    arguments += ["fsdp=True"] * (step.gpus > 1 and step.sharding == "fsdp")
+    lines.append(f"arguments = TrainingArguments({', '.join(arguments)})")
+    imports = [f"from peft import {', '.join(from_peft)}"] * bool(from_peft) + [
+        f"from transformers import {', '.join(names)}"
+    ]
+    return "\n".join([*imports, *[IMPORT_LINE] * variant.tiled, "", *lines])

@@ -1,0 +1,140 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+
+from support.jobs import events_of, failure_of, result_of
+from support.steps import LLAMA_70B, METHODS, save_small
+from weighbridge.engine.events import LengthTraced, Planned
+from weighbridge.engine.memory import devices
+from weighbridge.engine.requests import Fit, Measure
+from weighbridge.engine.training import real_step, stand_in
+
+GIB = 1 << 30
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    return lambda family: str(folder / family if (folder / family).exists() else save_small(folder, family))
+
+
+@pytest.fixture(scope="module")
+def llama_70b(tmp_path_factory):
+    transformers.LlamaConfig(**LLAMA_70B).save_pretrained(folder := tmp_path_factory.mktemp("70B"))
+    return Fit(str(folder), 8192, dtype="bfloat16", device="cuda", checkpointing=True)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("qwen3", {"dtype": "bfloat16", "checkpointing": True}),
+        ("qwen3", {"dtype": "bfloat16", **METHODS["QLoRA, prepared"]}),
+        ("qwen3", {"dtype": "bfloat16", "float32_weights": True, "checkpointing": True, "optimizer": "adamw-fused"}),
+        ("gemma2", {"tokens": 256, "lora_rank": 8, "lora_dropout": 0.1, "optimizer": "adamw-8bit"}),
+        ("gpt2", {"batch": 2, "checkpointing": True, "optimizer": "sgd"}),
+        ("mixtral", {}),
+    ],
+)
+def test_a_real_step_needs_what_was_predicted(family, settings, tiled, small, device):
+    step = Measure(small(family), **{"tokens": 128, "dtype": "float32"} | settings, tiled=tiled, device=device)
+    measured = result_of(step)
+    assert measured.predicted.step_bytes == pytest.approx(measured.step_bytes, rel=0.05)
+    assert measured.predicted.total_bytes == pytest.approx(measured.total_bytes, rel=0.05)
+    places = [[(stage.phase, stage.layer) for stage in each.stages] for each in (measured, measured.predicted)]
+    assert places[0] == places[1]
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt2"])
+@pytest.mark.parametrize("settings", [{}, {"float32_weights": True, "checkpointing": True}, METHODS["QLoRA"]])
+def test_a_few_layers_give_what_tracing_them_all_gives(family, settings, tmp_path, monkeypatch):
+    config = json.loads((save_small(tmp_path, family, num_hidden_layers=7) / "config.json").read_text())
+    plans = []
+    for name in ("few", "all"):
+        (tmp_path / family / "config.json").write_text(json.dumps(config | {"note": name}))  # So that it is built anew.
+        plans.append(result_of(Fit(str(tmp_path / family), 300, dtype="bfloat16", device="cuda", **settings)))
+        monkeypatch.setattr(stand_in, "_leaders", lambda layers, _: list(range(len(layers))))
+    for few, every in ((plans[0].stock, plans[1].stock), (plans[0].tiled, plans[1].tiled)):
+        assert [s.peak_bytes for s in few.stages] == pytest.approx([s.peak_bytes for s in every.stages], rel=0.01)
+
+
+def test_a_70b_model_is_planned_from_its_config_for_a_gpu_that_is_not_here(llama_70b):
+    plan = result_of(llama_70b)
+    count, stock = 70_553_706_496, plan.stock  # As published for Llama 3 70B.
+    assert (plan.parameters, plan.trained_parameters, plan.device) == (count, count, "cuda")
+    # Weights, gradients, two moments, and the square roots that torch takes of one of them all at once.
+    expected = (2 * count, 2 * count, 6 * count)
+    assert (stock.weights_bytes, stock.gradients_bytes, stock.optimizer_bytes) == pytest.approx(expected, rel=1e-4)
+    sharded = result_of(replace(llama_70b, gpus=8, sharding="fsdp")).stock
+    assert sharded.weights_bytes == pytest.approx(2 * count / 8, rel=1e-4)
+    assert (
+        result_of(replace(llama_70b, gpus=8)).stock.allowances["sharding"] > 2 * count > sharded.allowances["sharding"]
+    )
+
+
+def test_the_logits_are_the_stock_peak_and_the_longest_length_is_the_last_that_fits(llama_70b):
+    request = replace(llama_70b, **METHODS["QLoRA"], budget_bytes=80 * GIB)
+    plan = result_of(request)
+    assert plan.stock.logits_bytes == pytest.approx(3 * 4 * 8192 * 128256, rel=0.01)  # Three copies in float32.
+    assert plan.tiled.longest_tokens > plan.stock.longest_tokens > 8192
+    for tokens, fits in ((plan.tiled.longest_tokens, True), (round(1.02 * plan.tiled.longest_tokens), False)):
+        needed_bytes = result_of(replace(request, tokens=tokens, budget_bytes=None)).tiled.needed_bytes
+        assert (needed_bytes <= 80 * GIB) is fits
+
+
+def test_a_gpu_is_traced_with_its_own_attention(small):
+    """With dropout the CPU keeps tokens² weights for each head, and a GPU never does."""
+    request = Fit(small("gpt2"), 1024, dtype="bfloat16")
+    on_cpu, on_gpu = (result_of(replace(request, device=each)).stock.activations_bytes for each in ("cpu", "cuda"))
+    assert on_gpu < 5 * 4 * 1024**2 * 2 < on_cpu
+
+
+def test_each_smaller_budget_takes_the_next_least_recomputation_and_its_python_runs(small):
+    request = Fit(small("qwen3"), 2048, batch=2, dtype="float32", lora_rank=8, device="cpu", budget_bytes=GIB)
+    seen = []
+    while advice := result_of(request).advice:
+        seen.append((advice.tiled, advice.checkpointing, advice.batch))
+        request, last = replace(request, budget_bytes=advice.needed_bytes - 1), advice
+    assert list(dict.fromkeys(seen)) == [(False, False, 2), (True, False, 2), (True, True, 2), (True, True, 1)]
+    assert [each.code for each in result_of(request).findings] == ["does-not-fit"]
+    exec(last.python, pasted := {})
+    assert pasted["model"].is_gradient_checkpointing and pasted["arguments"].gradient_accumulation_steps == 2
+
+
+def test_the_plan_comes_before_its_curve(small):
+    events = [
+        e
+        for e in events_of(Fit(small("qwen3"), 300, device="cuda", curve=True))
+        if isinstance(e, Planned | LengthTraced)
+    ]
+    assert isinstance(events[0], Planned)
+    assert sorted({event.tokens for event in events[1:]}) == [32, 64, 128, 256, 384, 512]
+
+
+def test_a_step_that_will_not_fit_waits_to_be_insisted_on_and_running_out_is_a_result(small, monkeypatch):
+    def run_out(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(devices, "free_bytes", lambda _: 1 << 20)
+    monkeypatch.setattr(real_step, "weigh", run_out)
+    step = Measure(small("qwen3"), 128, device="cpu")
+    assert [result_of(replace(step, insist=each)).outcome for each in (False, True)] == ["skipped", "out-of-memory"]
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "words"),
+    [
+        ({"model_type": "no-such", "auto_map": {"AutoConfig": "evil.Config"}}, {}, "does not know the model type"),
+        ({"model_type": "t5"}, {}, "not a causal language model"),
+        ({"model_type": "llama", "num_hidden_layers": 10**6}, {}, "past the limit"),
+        ({"model_type": "llama", "hidden_size": "wide"}, {}, "refuses the config"),
+        ({"model_type": "llama"}, {"four_bit": True}, "no LoRA rank"),
+        ({"model_type": "llama"}, {"lora_rank": 4, "lora_targets": ("qproj",)}, "PEFT refuses these targets"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused_by_name(config, options, words, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert words in failure_of(Fit(str(tmp_path), 128, **options)).message
