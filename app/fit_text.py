@@ -42,7 +42,7 @@ def rows(plan: Plan) -> list[Row]:
 def _against(measured_bytes: int | None, predicted_bytes: int) -> str:
     if not measured_bytes:
         return "–"
-    return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+.1%})"
+    return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+z.1%})"
 
 
 def measured_rows(measured: Sequence[Measurement]) -> list[Row]:

@@ -1,5 +1,6 @@
 """Takes the documentation's pictures from the real window. Run it with `make screenshot`."""
 
+import json
 import os
 import sys
 import tempfile
@@ -17,6 +18,14 @@ def wait(condition: Callable[[], object]) -> None:
     timer.timeout.connect(lambda: condition() and loop.quit())
     timer.start()
     loop.exec()
+
+
+def _write_config(folder: Path) -> Path:
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8, "vocab_size": 128256}
+    folder.mkdir()
+    config = {"model_type": "llama", "dtype": "bfloat16", "max_position_embeddings": 131072, **sizes}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def main(folder: Path) -> None:
@@ -38,7 +47,13 @@ def main(folder: Path) -> None:
     for panel in (window.model, window.adapter):  # Where the sample lies on this machine is of no interest.
         panel.path.setText(f"sample/{panel.title.text()}")
     window.adapter.facts.show_facts(list((window.adapter.facts.values | {"Base model": "sample/model"}).items()))
-    for name in ("model", "adapter", "kernels"):
+    window.tabs.setCurrentWidget(window.fit)
+    window.fit.form.tokens.setText("16k")
+    window.fit.form.method.setCurrentIndex(1)
+    window.fit.form.model.pick(str(_write_config(Path(os.environ["XDG_CACHE_HOME"], "Llama-3.1-8B"))))
+    wait(lambda: window.fit.plan and not window.fit.progress.job)
+    window.fit.form.model.setText("Llama-3.1-8B")
+    for name in ("fit", "model", "adapter", "kernels"):
         window.tabs.setCurrentWidget(getattr(window, name))
         wait(lambda: True)
         window.grab().save(str(folder / f"{name}.png"))

@@ -1,5 +1,7 @@
 """SmolLM2-135M-Instruct, saved again in 60 MB shards."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -8,7 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from support.jobs import check, command_json, result_of
 from support.real import SMOLLM2, smollm2
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Load, Merge
+from weighbridge.engine.kernels import patch
+from weighbridge.engine.requests import Load, Merge, Score
 
 pytestmark = pytest.mark.hub
 
@@ -48,7 +51,7 @@ def test_load_gives_the_weights_that_transformers_has(sharded, original):
 
 def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
     status, sweep = command_json(
-        "sweep", sharded, "--kernel", "mlp", "--tokens", "4096", "--repeats", "1", "--dtype", "fp32"
+        "sweep", sharded, "--kernel", "mlp", "--tokens", "4096", "--repeats", "1", "--dtype", "fp32", "--chunks", "32"
     )
     assert (status, sweep["setup"]["hidden"], sweep["setup"]["intermediate"]) == (0, 576, 1536)
     assert {"chunk_tokens", "peak_bytes", "predicted_bytes", "seconds"} <= sweep["points"][0].keys()
@@ -95,3 +98,35 @@ def test_a_run_that_diverges_in_float16_has_its_last_sound_checkpoint_named(shar
     assert not all(parameter.isfinite().all() for parameter in model.parameters())
     report = check(tmp_path)
     assert (report.findings[0].code, report.adapter.last_sound) == ("nan-values", str(tmp_path / "checkpoint-2"))
+
+
+def test_thirty_lora_steps_follow_the_same_curve_with_and_without_patch(sharded):
+    text = (Path(__file__).parents[1] / "docs/kernels.md").read_text(encoding="utf-8")
+    batches = AutoTokenizer.from_pretrained(SMOLLM2)(text, return_tensors="pt").input_ids[0, :240].view(10, 1, 24)
+
+    def curve(change):
+        torch.manual_seed(0)
+        base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32)
+        model = change(
+            get_peft_model(base, LoraConfig(r=16, target_modules=["q_proj", "up_proj", "down_proj"]))
+        ).train()
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+        for ids in batches.repeat(3, 1, 1):
+            (loss := model(ids, labels=ids).loss).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield loss.item()
+
+    stock = list(curve(lambda model: model))
+    assert sum(stock[-10:]) < 0.8 * sum(stock[:10])
+    assert list(curve(lambda model: patch(model, mlp_chunk_tokens=16, loss_chunk_tokens=16))) == pytest.approx(
+        stock, rel=1e-3
+    )
+
+
+def test_score_agrees_with_transformers(sharded, tmp_path):
+    (path := tmp_path / "a.txt").write_text("The capital of France is Paris. The capital of Italy is Rome.")
+    ids = AutoTokenizer.from_pretrained(SMOLLM2)(path.read_text(), return_tensors="pt").input_ids
+    expected = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32)(ids, labels=ids).loss.item()
+    scores = result_of(Score(SMOLLM2, str(path), prompt="The capital of Spain is", device="cpu"))
+    assert (scores.base.nll, scores.base.sample.split()[0]) == (pytest.approx(expected, rel=1e-5), "Madrid.")

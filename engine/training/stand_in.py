@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ..requests import Step
 from . import recipe
+from .fakes import Fakes
 from .models import decoder_layers, parsed_config
 
 _BLOCK, _NESTED_BLOCK = 64, 256
@@ -39,7 +39,7 @@ class StandIn:
             _pack(model, step)
         with torch.device("meta"):
             self.model = recipe.with_lora(model, step)
-        self.fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        self.fakes = Fakes()
         self._make_fake(torch.float32 if step.float32_weights else None)
 
     def _hollow_out(self, layer: Any) -> None:
@@ -65,7 +65,7 @@ class StandIn:
                 kept.append(tensor)
             return made[id(tensor)]
 
-        with self.fakes:
+        with self.fakes.mode:
             for module in self.model.modules():
                 if type(weight := module._parameters.get("weight")).__name__ == "Params4bit":
                     made[id(weight)] = _packed(module)

@@ -12,16 +12,16 @@ from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
     FakeTensor,
-    FakeTensorMode,
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..results import StagePhase
 from . import scratch
+from .fakes import Fakes
 
 Category = Literal["weights", "gradients", "optimizer", "activations", "mlp", "logits"]
 StageKey = tuple[StagePhase, int | None]
-_MOST_REAL_FLOATS, _MOST_REAL_INTEGERS = 16, 1 << 24
+_MOST_REAL_FLOATS, _MOST_REAL_INTEGERS = 512, 1 << 24
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +49,7 @@ class Tracer(TorchDispatchMode):
     `stages` has each allocation with +1 where it was made and −1 where it was freed.
     """
 
-    def __init__(self, fakes: FakeTensorMode, device_type: str) -> None:
+    def __init__(self, fakes: Fakes, device_type: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._fakes, self._device_type = fakes, device_type
         self._live: dict[int, tuple[Allocation, Any]] = {}
@@ -86,24 +86,18 @@ class Tracer(TorchDispatchMode):
 
     def _run(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
         if inputs and not any(isinstance(each, FakeTensor) for each in inputs):
-            if func.is_view or func._schema.is_mutable or self._is_small(func, args, kwargs):
+            if func.is_view or func._schema.is_mutable or self._is_small(func, args, kwargs, inputs):
                 return func(*args, **kwargs)
-        elif not inputs and (func.namespace != "aten" or self._is_small(func, args, kwargs)):
+        elif not inputs and (func.namespace != "aten" or self._is_small(func, args, kwargs, inputs)):
             return func(*args, **kwargs)
-        result = self._fake(func, args, kwargs)
+        result = self._fakes.run(func, args, kwargs, inputs)
         if func._schema.is_mutable and isinstance(result, Tensor):  # The fake mode has written to a copy of a real one.
             return kwargs.get("out", args[0]) if not isinstance(kwargs.get("out", args[0]), FakeTensor) else result
         return result
 
-    def _fake(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if stand_in := scratch.STAND_INS.get(func):
-            with self._fakes:
-                return stand_in(*args, **kwargs)
-        return self._fakes.dispatch(func, (), args, kwargs)
-
-    def _is_small(self, func: Any, args: Any, kwargs: Any) -> bool:
+    def _is_small(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> bool:
         with suppress(DataDependentOutputException, DynamicOutputShapeException):
-            outputs = tensors_in(self._fake(func, args, kwargs))
+            outputs = tensors_in(self._fakes.run(func, args, kwargs, inputs))
             return all(
                 t.numel() <= (_MOST_REAL_FLOATS if t.is_floating_point() else _MOST_REAL_INTEGERS) for t in outputs
             )

@@ -38,14 +38,20 @@ def advice(step: Step, variant: Variant) -> str:
     return f"It fits with {' and '.join(needs)}." if needs else "It fits as it is, with no recomputation."
 
 
+def _quoted(value: object) -> str:
+    """As a formatter would have it, where that changes nothing."""
+    text = repr(value)
+    return text if '"' in text or "\\" in text else text.replace("'", '"')
+
+
 def python(step: Fit, variant: Variant, address: str, checkpointing_method: str) -> str:
     dtype = "float32" if step.float32_weights and not step.four_bit else step.dtype
     names, from_peft = ["AutoModelForCausalLM", "TrainingArguments"], []
-    loading, lines = f'{address!r}, dtype="{dtype}"', []
+    loading, lines = f'{_quoted(address)}, dtype="{dtype}"', []
     if step.four_bit:
         names.insert(1, "BitsAndBytesConfig")
         settings = f'bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{step.dtype}"'
-        lines.append(f"nf4 = BitsAndBytesConfig(load_in_4bit=True, {settings})")
+        lines += ["nf4 = BitsAndBytesConfig(", f"    load_in_4bit=True, {settings}", ")"]
         loading += ", quantization_config=nf4"
     lines.append(f"model = AutoModelForCausalLM.from_pretrained({loading})")
     if step.four_bit and step.float32_weights:
@@ -58,7 +64,7 @@ def python(step: Fit, variant: Variant, address: str, checkpointing_method: str)
             f", lora_dropout={step.lora_dropout}" * bool(step.lora_dropout),
         )
         lines.append(
-            f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={targets!r}{dropout}))"
+            f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={_quoted(targets)}{dropout}))"
         )
     if variant.checkpointing:
         lines.append(f"model.{checkpointing_method}_enable()")

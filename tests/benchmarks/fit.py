@@ -12,10 +12,12 @@ import transformers
 from commands import processor
 
 from support.jobs import result_of
-from support.real import SMOLLM2
+from support.real import SMOLLM2, smollm2
 from support.steps import LLAMA_70B, METHODS, save_small
 from weighbridge.engine.kernels.precision import cpu_prefers_float32
-from weighbridge.engine.requests import Fit, Measure
+from weighbridge.engine.memory.peaks import track_peak
+from weighbridge.engine.requests import Fit, Measure, Step
+from weighbridge.engine.training import recipe
 
 
 def errors_of(step):
@@ -26,8 +28,8 @@ def errors_of(step):
 def grid(scratch, device, chosen):
     """Without instructions for it, SmolLM2's stock step in bfloat16 takes a quarter of an hour."""
     is_slow = device == "cpu" and cpu_prefers_float32(torch.bfloat16)
-    subjects = {name: (save_small(scratch, name), "bfloat16", (128, 384, 768)) for name in ("qwen3", "gemma2", "gpt2")}
-    subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (64, 192, 384))
+    subjects = {name: (save_small(scratch, name), "bfloat16", (128, 256, 512)) for name in ("qwen3", "gemma2", "gpt2")}
+    subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (64, 128, 256))
     print("\n| Model | Training | Step, stock | Step, tiled | Total, stock | Total, tiled |\n|---|---|--:|--:|--:|--:|")
     for (name, (path, dtype, lengths)), (method, settings) in itertools.product(subjects.items(), METHODS.items()):
         if chosen and name not in chosen:
@@ -38,7 +40,7 @@ def grid(scratch, device, chosen):
             cases = itertools.product(lengths, (False, True))
             errors = [errors_of(replace(step, tokens=tokens, checkpointing=on)) for tokens, on in cases]
             worst.append([max(own, key=abs) for own in zip(*errors, strict=True)])
-        cells = " | ".join(f"{error:+.1%}" for pair in zip(*worst, strict=True) for error in pair)
+        cells = " | ".join(f"{error:+z.1%}" for pair in zip(*worst, strict=True) for error in pair)
         print(f"| {name}, {dtype} | {method} | {cells} |", flush=True)
 
 
@@ -57,13 +59,24 @@ def planning(scratch, *_):
 
 
 def saving(_, device, __):
-    step = Measure(SMOLLM2, 1500, dtype="bfloat16", lora_rank=16, checkpointing=True, device=device)
-    stock, tiled = (result_of(replace(step, tiled=each)) for each in (False, True))
-    for name, each in (("stock", stock), ("tiled", tiled)):
-        sizes = f"{each.step_bytes / 2**20:.0f} MiB, predicted {each.predicted.step_bytes / 2**20:.0f}"
-        print(f"SmolLM2, {name}: {sizes}; {each.tokens_per_second:.1f} tokens/s; loss {each.loss:.4f}")
-    speed = tiled.tokens_per_second / stock.tokens_per_second
-    print(f"{stock.step_bytes / tiled.step_bytes:.1f}× less memory, {speed:.2f}× the speed")
+    """One pass each, after a short one to warm up: without bfloat16 instructions, it takes a quarter of an hour."""
+    step, figures = Step(SMOLLM2, 1500, dtype="bfloat16", lora_rank=16, checkpointing=True, device=device), []
+    plan, model = result_of(Fit(**vars(step))), recipe.with_lora(smollm2().to(device), step)
+    ids = torch.randint(model.config.vocab_size, (1, step.tokens), device=device)
+    for name, predicted in (("stock", plan.stock), ("tiled", plan.tiled)):
+        recipe.set_up(model, checkpointing=True, tiled=name == "tiled")
+        recipe.forward_and_backward(model, ids[:, :4], step)
+        model.zero_grad()
+        with track_peak(ids.device) as reading:
+            start = time.perf_counter()
+            loss = float(recipe.forward_and_backward(model, ids, step))
+            seconds = time.perf_counter() - start
+        figures.append((reading.peak_bytes, seconds))
+        sizes = f"{reading.peak_bytes / 2**20:.0f} MiB, predicted {predicted.step_bytes / 2**20:.0f}"
+        print(f"SmolLM2, {name}: {sizes}; {seconds:.1f} s; loss {loss:.4f}", flush=True)
+    print(
+        "{:.1f}× less memory, {:.2f}× the speed".format(*(stock / tiled for stock, tiled in zip(*figures, strict=True)))
+    )
 
 
 if __name__ == "__main__":
