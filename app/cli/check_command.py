@@ -1,7 +1,6 @@
 """`check`, on one path or on many."""
 
 import shlex
-from pathlib import PurePath
 from typing import Annotated
 
 import msgspec
@@ -86,7 +85,7 @@ def _show_run(console: Console, diagnosis: Diagnosis) -> None:
     top = max(step.norm or 0 for step in diagnosis.steps if not step.fault) if diagnosis.last_sound else 0
     rows = (
         (
-            PurePath(step.path).name,
+            f"checkpoint-{step.step}",
             "–" if step.norm is None else f"{step.norm:.4g}",
             step.fault
             or "█" * round(24 * (step.norm or 0) / (top or 1)) + "  last sound" * (step.path == diagnosis.last_sound),

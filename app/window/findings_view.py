@@ -78,7 +78,8 @@ def as_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         figures = "".join(f"<td align='right' style='padding-left:26px;{style}'>{cell}</td>" for cell in rest)
         return f"<tr><td style='{style}'>{first}</td>{figures}</tr>"
 
-    return f"<table style='margin-bottom:9px'>{line(headers, f'color:{theme.colours().muted}')}{''.join(map(line, rows))}</table>"
+    lines = (line(headers, f"color:{theme.colours().muted}"), *map(line, rows))
+    return f"<table style='margin-bottom:9px'>{''.join(lines)}</table>"
 
 
 def _group(group: list[Finding]) -> str:

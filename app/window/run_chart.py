@@ -1,7 +1,6 @@
 """The size of the update by step, through a training run."""
 
 import math
-from pathlib import PurePath
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -29,7 +28,7 @@ class RunChart(QWidget):
 
     def show_run(self, diagnosis: Diagnosis) -> None:
         self._last_sound, steps, colours = diagnosis.last_sound, diagnosis.steps, theme.colours()
-        name = PurePath(self._last_sound or "").name
+        name = next((f"checkpoint-{step.step}" for step in steps if step.path == self._last_sound), "")
         self.verdict.setText(f"The last sound one is {name}" if name else "No checkpoint is sound")
         self.open_button.setVisible(bool(name))
         if self._plot is None:

@@ -76,6 +76,7 @@ class Base:
     aliases: dict[str, Weight] = field(default_factory=dict)
     class_name: str | None = None
     is_exact: bool = True
+    unstored: frozenset[str] = frozenset()
 
     @cached_property
     def dtype(self) -> str | None:
@@ -152,6 +153,7 @@ def _needs_transformers(base: Base, adapter: Adapter) -> bool:
     targets, leaves = adapter.settings.get("target_modules"), {w.path.rpartition(".")[2] for w in base.weights.values()}
     return (
         any(name not in base.weights or base.weights[name].kind != "linear" for name in adapter.weight_names())
+        or bool(adapter.settings.get("modules_to_save"))
         or any(map(_OUT_OF_THE_ORDINARY.search, base.weights))
         or (isinstance(targets, list) and not leaves.issuperset(each.rpartition(".")[2] for each in targets))
     )
@@ -186,7 +188,15 @@ def _as_live(base: Base, adapter: Adapter, *, is_packed: bool) -> Job[Base]:
             aliases[name] = base.weights[name]
     arrays = base.arrays | {each.name: each for weight in weights.values() for each in weight.sources}
     is_exact = not (is_packed and any("experts" in name for name in answer["renamed"]))
-    return replace(base, arrays=arrays, weights=weights, aliases=aliases, class_name=answer["class"], is_exact=is_exact)
+    return replace(
+        base,
+        arrays=arrays,
+        weights=weights,
+        aliases=aliases,
+        class_name=answer["class"],
+        is_exact=is_exact,
+        unstored=frozenset(weights.keys() - joins.keys()),
+    )
 
 
 def _with_sources(weight: Weight, sources: tuple[Array, ...]) -> Weight:

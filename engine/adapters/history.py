@@ -24,7 +24,9 @@ _LEAP = 10
 def follow(checkpoints: Sequence[tuple[int, Path]]) -> Job[tuple[RunStep, ...]]:
     steps: list[RunStep] = []
     for number, (step, path) in enumerate(checkpoints, 1):
-        norm, fault = yield from quietly(_judge(path), Status(f"Checking {path.name}, {number} of {len(checkpoints)}"))
+        norm, fault = yield from quietly(
+            _judge(path), Status(f"Checking step {step:,}, {number} of {len(checkpoints)}")
+        )
         last = last_sound(steps)
         if not fault and norm and last and last.norm and norm > _LEAP * last.norm * (step / max(last.step, 1)) ** 2:
             fault = "update-leapt"
@@ -54,7 +56,7 @@ def _judge(path: Path) -> Job[tuple[float | None, str | None]]:
 def with_advice(findings: Sequence[Finding], steps: Sequence[RunStep], file: str) -> list[Finding]:
     """Points the findings that call for an earlier checkpoint to the right one."""
     sound, broken = last_sound(steps), [step for step in steps if step.fault and step.fault != "untrained"]
-    advice = f"Use {Path(sound.path).name}, the last sound checkpoint." if sound else "No checkpoint is sound."
+    advice = f"Use checkpoint-{sound.step}, the last sound checkpoint." if sound else "No checkpoint is sound."
     retrain = f"{advice} To go further, retrain in bf16 or with a lower learning rate."
     found = [replace(each, remedy=retrain) if each.code in ("nan-values", "inf-values") else each for each in findings]
     if broken and found == list(findings):

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from .arrays import Array, Floats
 from .base import Base, Weight
 from .case import Case
 from .rules.vocabulary import resized
+from .settings import TASK_HEADS
 from .update import Update
+
+_LOGITS_BIAS = "final_logits_bias"  # BART and its kin have one, which PEFT does not save.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,25 +49,16 @@ def merge(case: Case, base: Base, *, only_vocabulary: bool = False) -> Job[Merge
             new |= _updated(module, new.get(weight.name, weight), new, weights)
 
     config, arrays = copy.deepcopy(base.checkpoint.config), dict(base.arrays)
-    for names in {weights[name].owner: ties[weights[name].owner] for name in new}.values():
-        group = [new.get(name, weights[name]) for name in names]
-        stays_tied = len(group) == 1 or (yield from _are_equal(group))
-        for weight in group:
-            stored = [each.name for each in weights[weight.name].sources]
-            if (
-                not stays_tied
-                and weight.name != weight.owner
-                and stored == [each.name for each in weights[weight.owner].sources]
-            ):
-                stored = []  # It was left out for being tied, and now needs a tensor of its own.
-            names = stored if len(stored) == len(weight.sources) else [weight.name]
-            for name in set(stored) - set(names):
-                del arrays[name]
-            arrays |= {name: replace(each, name=name) for name, each in zip(names, weight.sources, strict=True)}
-        if not stays_tied:
+    for owner in dict.fromkeys(weights[name].owner for name in new):
+        group = [new.get(name, weights[name]) for name in ties[owner]]
+        if not (stays_tied := (yield from _are_equal(group))):
             _set(config, "tie_word_embeddings", False)
+        for weight in group:
+            _store(weight, weights, arrays, stays_tied=stays_tied)
     for size in set(resized(case).values()):
         _set(config, "vocab_size", size)
+        if bias := arrays.get(_LOGITS_BIAS):
+            arrays[_LOGITS_BIAS] = replace(bias.changed(partial(_resized, size=size), (1, size)), dtype=bias.dtype)
     _name_the_head(config, base, new)
     if base.is_four_bit:
         config.pop("quantization_config", None)
@@ -76,6 +71,21 @@ def merge(case: Case, base: Base, *, only_vocabulary: bool = False) -> Job[Merge
     return Merged([own for own in parts.values() if own], config, changed)
 
 
+def _store(weight: Weight, before: dict[str, Weight], arrays: dict[str, Array], *, stays_tied: bool) -> None:
+    """Under the names that it was stored by, or its own if it had none or is now in one piece."""
+    stored, owners = ([each.name for each in before[name].sources] for name in (weight.name, weight.owner))
+    if not stays_tied and weight.name != weight.owner and stored == owners:
+        stored = []  # It was left out for being tied.
+    names = stored if len(stored) == len(weight.sources) else [weight.name]
+    for name in set(stored) - set(names):
+        del arrays[name]
+    arrays |= {name: replace(each, name=name) for name, each in zip(names, weight.sources, strict=True)}
+
+
+def _resized(row: Floats, size: int) -> Floats:
+    return np.pad(row[:, :size], ((0, 0), (0, max(size - row.shape[1], 0))))
+
+
 def _set(config: dict[str, Any], key: str, value: Any) -> None:
     inner = config.get("text_config")
     if isinstance(inner, dict):
@@ -85,9 +95,9 @@ def _set(config: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _name_the_head(config: dict[str, Any], base: Base, new: dict[str, Weight]) -> None:
-    """An adapter for classification brings a head that the base does not have."""
-    heads = [each for name, each in new.items() if not base.weights.get(name, each).sources and len(each.shape) == 2]
-    if heads and base.class_name and not base.class_name.endswith(("LM", "Generation", "LMHeadModel")):
+    """An adapter for classification brings a head, whose last layer has a row for each label."""
+    named = (new[name] for name in base.weights if name in new and not TASK_HEADS.isdisjoint(name.split(".")))
+    if base.class_name and (heads := [weight for weight in named if len(weight.shape) == 2]):
         config["architectures"] = [base.class_name]
         if len(config.get("id2label") or ()) != (labels := heads[-1].shape[0]):
             config["id2label"] = {str(number): f"LABEL_{number}" for number in range(labels)}

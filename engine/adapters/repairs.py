@@ -13,6 +13,7 @@ from .arrays import Array
 from .case import Case, in_layer
 from .formats import edited, with_arrays
 from .rules.pairs import true_rank
+from .settings import NEVER_NULL
 
 Mended = tuple[Adapter, str] | None
 
@@ -109,14 +110,20 @@ def _fill_config(case: Case) -> Mended:
     return edited(adapter, **fields), f"Write {', '.join(fields)} into the config, from the tensors.{assumed}"
 
 
-def _set_ranks(case: Case) -> Mended:
-    ranks = {
-        module.path: true_rank(case, module) for module in case.adapter.pairs if case.base or not module.is_parameter
-    }
-    if not ranks or not all(rank.is_integer() for rank in ranks.values()) or not case.adapter.is_peft_lora:
+def _drop_nulls(case: Case) -> Mended:
+    config = case.adapter.config
+    if not (nulls := [key for key in NEVER_NULL if config.get(key, True) is None]):
         return None
-    usual = int(Counter(ranks.values()).most_common(1)[0][0])
-    mended = edited(case.adapter, r=usual) if case.base or len(ranks) == len(case.adapter.pairs) else case.adapter
+    kept = {key: value for key, value in config.items() if key not in nulls}
+    return edited(replace(case.adapter, config=kept)), f"Leave {', '.join(nulls)} out of the config, as null."
+
+
+def _set_ranks(case: Case) -> Mended:
+    ranks = {module.path: true_rank(case, module) for module in case.adapter.pairs}
+    is_knowable = case.base or not any(module.is_parameter for module in case.adapter.pairs)  # It counts the experts.
+    if not (ranks and is_knowable and all(rank.is_integer() for rank in ranks.values())):
+        return None
+    mended = edited(case.adapter, r=int(Counter(ranks.values()).most_common(1)[0][0]))
 
     def wrong(adapter: Adapter) -> list[Module]:
         return [module for module in adapter.pairs if ranks.get(module.path, module.rank) != module.rank]
@@ -157,6 +164,7 @@ _STEPS: Sequence[tuple[tuple[str, ...], Callable[[Case], Mended]]] = (
     (("nesting-mismatch",), _renest),
     (("flattened-shards",), _unflatten),
     (("config-missing", "config-field-missing"), _fill_config),
+    (("bad-config",), _drop_nulls),
     (("rank-mismatch",), _set_ranks),
     (("dora-flag-mismatch",), _set_flag("use_dora", "magnitude")),
     (("bias-flag-mismatch",), _set_flag("lora_bias", "bias")),

@@ -23,6 +23,10 @@ _EVERY_LAYER = {"layers_to_transform": None, "layers_pattern": None, "exclude_mo
 
 
 def has_conv1d(case: Case) -> bool:
+    if not case.base:  # GPT-2's, which has queries, keys and values in one.
+        return any(
+            m.path.endswith(".c_attn") and m.features.outputs == 3 * m.features.inputs for m in case.adapter.pairs
+        )
     return any(weight.kind == "conv1d" for _, weight in case.fitted(case.adapter.modules))
 
 
@@ -60,12 +64,8 @@ def without_initial(adapter: Adapter, initial: Adapter) -> Adapter:
     starts, arrays = {module.path: module for module in initial.pairs}, []
     for module in adapter.pairs:
         start = starts.get(module.path)
-        if (
-            not start
-            or [each.shape for each in start.pair] != [each.shape for each in module.pair]
-            or module.is_parameter
-        ):
-            message = f"{initial.file} has no {module.path} of the same shape, so it is not this adapter's start."
+        if not (start and _is_start_of(start, module, adapter.settings.altered_base or "")):
+            message = f"{initial.file} is not where this adapter's training began: {module.path} does not match."
             raise BadRequest(message, file=initial.file, remedy="Give the adapter as it was saved before training.")
         arrays += [_joined(module.pair[0], start.pair[0], 0), _joined(module.pair[1], start.pair[1].times(-1), 1)]
     get, gain = adapter.settings.get, math.sqrt(2) if adapter.settings.get("use_rslora") else 2
@@ -77,6 +77,22 @@ def without_initial(adapter: Adapter, initial: Adapter) -> Adapter:
         lora_alpha=gain * get("lora_alpha"),
         rank_pattern={key: 2 * rank for key, rank in get("rank_pattern", {}).items()},
         alpha_pattern={key: gain * alpha for key, alpha in get("alpha_pattern", {}).items()},
+    )
+
+
+def _is_start_of(start: Module, module: Module, method: str) -> bool:
+    """PiSSA splits the singular values evenly, so that BᵀB = AAᵀ, a diagonal. OLoRA's B is orthonormal."""
+    if module.is_parameter or [each.shape for each in start.pair] != [each.shape for each in module.pair]:
+        return False
+    (a,), (b,) = start.factors()
+    if not (a.any() and b.any()) or np.array_equal(b, module.factors()[1][0]):
+        return False
+    gram = b.T @ b
+    expected = (
+        np.diag(np.diag(a @ a.T)) if method.startswith("pissa") else np.eye(len(gram)) if method == "olora" else gram
+    )
+    return bool(
+        np.linalg.norm(gram - expected) <= (1e-3 if start.pair[1].dtype.bits > 16 else 2e-2) * np.linalg.norm(gram)
     )
 
 

@@ -62,12 +62,12 @@ def findings(case: Case, runtime: str) -> Iterator[Finding]:
     rules, file = table("runtimes")[runtime], case.adapter.file.name
     who = f"{rules['name']} {rules['version']}"
     for outcome, own in obstacles(case, runtime).items():
-        what = ", ".join(own.values())
+        own.pop("altered-base", None)  # It has a finding of its own.
+        if not (what := ", ".join(own.values())):
+            continue
         if own.keys() <= REWRITABLE:
             flags = f"--runtime {runtime}{' and --base' * ('partial-layers' in own)}"
             remedy = f"{REPAIR} with {flags} rewrites it as a plain LoRA with the same output."
-        elif "altered-base" in own:
-            remedy = f"{REPAIR} with --initial, the adapter as saved before training, makes it a plain LoRA."
         elif case.adapter.is_peft_lora:
             remedy = "Merge it into its base, and serve the merged model."
         else:

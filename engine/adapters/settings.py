@@ -10,8 +10,8 @@ import regex
 from ..checkpoints.layout import ADAPTER_CONFIG
 from ..errors import BadJson
 
-TASK_HEADS = frozenset({"classifier", "pre_classifier", "score", "qa_outputs"})
-"""PEFT lists several of these in modules_to_save for a task, of which a model has one."""
+TASK_HEADS = frozenset({"classifier", "pre_classifier", "classification_head", "score", "qa_outputs"})
+"""For a task, PEFT lists several of these in modules_to_save, whichever the model has."""
 _PATIENCE_SECONDS = 1
 _ALTERING = ("pissa", "olora", "loftq", "corda", "astra", "lora_ga")
 _VARIANTS = ("use_qalora", "use_bdlora", "arrow_config", "kasa_config", "velora_config", "monteclora_config")
@@ -54,10 +54,30 @@ def _either(*checks: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: any(check(value) for check in checks)
 
 
+def _is_flag(value: Any) -> bool:
+    return value in (True, False)
+
+
+def _is_initialisation(value: Any) -> bool:
+    return _is_flag(value) or str(value).lower().startswith(
+        (*_ALTERING, "gaussian", "eva", "orthogonal", "mica", "nora")
+    )
+
+
+def _one_of(*names: str) -> tuple[str, Callable[[Any], bool]]:
+    return f"one of {', '.join(names)}", lambda value: value in names
+
+
+NEVER_NULL = ("rank_pattern", "alpha_pattern", "bias", "lora_dropout")
 FORMS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "peft_type": ("a name", _is_text),
     "r": ("a positive whole number", _is_count),
-    "lora_alpha": ("a number", _is_number),
+    "lora_alpha": ("a number other than zero", lambda value: _is_number(value) and value != 0),
+    "lora_dropout": ("a number from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1),
+    "task_type": _one_of("CAUSAL_LM", "SEQ_CLS", "SEQ_2_SEQ_LM", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION"),
+    "bias": _one_of("none", "all", "lora_only"),
+    "init_lora_weights": ("true, false or the name of a method", _is_initialisation),
+    **dict.fromkeys(("use_dora", "use_rslora", "lora_bias", "fan_in_fan_out"), ("true or false", _is_flag)),
     "target_modules": ("a list of names, or a regex", _either(_list_of(_is_text), _is_regex)),
     "exclude_modules": ("a list of names, or a regex", _either(_list_of(_is_text), _is_regex)),
     "target_parameters": ("a list of names", _list_of(_is_text)),

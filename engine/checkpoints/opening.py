@@ -58,7 +58,7 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
 
 def _open_run(path: Path, latest: Path) -> Job[Checkpoint]:
     checkpoint = yield from open_checkpoint(latest)
-    message = f"This is a training run. What follows is about its latest adapter, in {latest.name}."
+    message = f"This is a training run. What follows is about its latest adapter, in {latest.relative_to(path)}."
     note = Finding("note", "training-run", latest.name, message, "To examine another, open its folder.")
     return replace(checkpoint, path=path, findings=(*checkpoint.findings, note))
 

@@ -1,9 +1,9 @@
 """The defects. A rule is a function from a `Case` to its faults, and a line in its module's `RULES`."""
 
 from ..case import Case, Fault
-from . import config, fit, names, pairs, targets, tokenizer, values, vocabulary
+from . import config, fit, names, pairs, saved, targets, tokenizer, values, vocabulary
 
-_OF_STRUCTURE = (*names.RULES, *config.RULES, *pairs.RULES, *fit.RULES, *vocabulary.RULES, *targets.RULES)
+_OF_STRUCTURE = (*names.RULES, *config.RULES, *pairs.RULES, *saved.RULES, *fit.RULES, *vocabulary.RULES, *targets.RULES)
 
 
 def of_structure(case: Case) -> list[Fault]:

@@ -7,7 +7,7 @@ from ...checkpoints.layout import ADAPTER_CONFIG
 from ...tables import table
 from ...units import some_of
 from ..case import EXPORT, REPAIR, Case, Fault
-from ..settings import FORMS, TASK_HEADS
+from ..settings import FORMS, NEVER_NULL
 
 _DEFAULTS = {"r": "a rank of 8", "lora_alpha": "an alpha of 8", "target_modules": "the architecture's usual targets"}
 
@@ -48,12 +48,14 @@ def malformed_fields(case: Case) -> Iterator[Fault]:
         return
     settings, config = adapter.settings, adapter.config
     wrong = [f"{key} is {json.dumps(config[key])[:80]}, and should be {FORMS[key][0]}" for key in settings.malformed]
+    nulls = [f"{key} cannot be null" for key in NEVER_NULL if config.get(key, True) is None]
     if isinstance(settings.get("target_modules"), str) and settings.get("layers_to_transform") is not None:
         wrong.append("layers_to_transform cannot go with a target_modules that is a string")
     elif settings.get("layers_pattern") and config.get("layers_to_transform") is None:
         wrong.append("layers_pattern needs layers_to_transform")
-    if wrong:
-        message, remedy = f"In the config, {'; '.join(wrong)}.", f"Correct it, or {EXPORT.lower()}."
+    if wrong or nulls:
+        message = f"In the config, {'; '.join(wrong + nulls)}."
+        remedy = f"Correct it, or {EXPORT.lower()}." if wrong else f"{REPAIR} leaves those fields out."
         yield case.fault("error", "bad-config", message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 
@@ -90,29 +92,6 @@ def flag_mismatches(case: Case) -> Iterator[Fault]:
             yield case.fault("error", code, message, remedy, wrong)
 
 
-def missing_saved_modules(case: Case) -> Iterator[Fault]:
-    adapter, base = case.adapter, case.base
-    if not (adapter.is_peft_lora and adapter.tensors):
-        return
-
-    def holds(names: list[str], entry: str) -> bool:
-        return any(f".{entry}." in f".{name}" for name in names)
-
-    saved, entries = list(adapter.saved), adapter.settings.get("modules_to_save", ())
-    lost = [entry for entry in entries if not holds(saved, entry)]
-    if any(holds(saved, head) for head in TASK_HEADS):
-        lost = [entry for entry in lost if entry not in TASK_HEADS]
-    if base and base.is_exact:  # PEFT passes over an entry that names nothing.
-        lost = [entry for entry in lost if holds(list(base.weights), entry) or entry in (*TASK_HEADS, "lm_head")]
-    if adapter.settings.get("trainable_token_indices") and not adapter.token_rows:
-        lost.append("the trainable tokens")
-    if lost:
-        message = (
-            f"The config says that {some_of(lost)} was trained too, but the file lacks it. PEFT raises a KeyError."
-        )
-        yield case.fault("error", "saved-module-missing", message, f"{EXPORT}.")
-
-
 def token_rows(case: Case) -> Iterator[Fault]:
     for name, rows in case.adapter.token_rows.items():
         ids = case.adapter.settings.token_ids(name.removesuffix(".weight"))
@@ -130,7 +109,9 @@ def altered_base(case: Case) -> Iterator[Fault]:
             f"It was initialised with {name}, which changed the base's weights too. PEFT repeats that when it loads "
             "the adapter on the original base; a server or a plain merge does not, and is silently wrong."
         )
-        remedy = f"To serve or merge it, {REPAIR.lower()} with --initial, the adapter as saved before training."
+        remedy = (
+            "To serve or merge it, repair it: `weighbridge repair --initial`, with the adapter as it was untrained."
+        )
         remedy = "Use it on the base that LoftQ saved." if name == "loftq" else remedy
         yield case.fault("warning", "needs-altered-base", message, remedy, file=ADAPTER_CONFIG)
 
@@ -141,7 +122,6 @@ RULES = (
     malformed_fields,
     unknown_fields,
     flag_mismatches,
-    missing_saved_modules,
     token_rows,
     altered_base,
 )

@@ -34,6 +34,11 @@ def flattened(case: Case) -> Iterator[Fault]:
             f"{format_shape(first.shape)}."
         )
         remedy = f"{REPAIR} with --base reshapes them, if they are whole. If not, {EXPORT.lower()}, gathered."
+        remedy = (
+            f"{REPAIR} reshapes those that are whole at the config's rank. For others, {EXPORT.lower()}."
+            if case.base
+            else remedy
+        )
         yield case.fault("error", "flattened-shards", message, remedy, [each for each, _ in flat], tensor=first.name)
 
 
@@ -66,7 +71,8 @@ def wrong_ranks(case: Case) -> Iterator[Fault]:
             f"{case.count(wrong)} differ from the config in rank: {wrong[0].path} has {true_rank(case, wrong[0]):g}, "
             f"and the config says {wrong[0].rank}."
         )
-        remedy = f"{REPAIR} sets the ranks. Confirm alpha: the config may be another run's."
+        flag = " with --base" * any(module.is_parameter for module in case.adapter.modules)
+        remedy = f"{REPAIR}{flag} sets the ranks. Confirm alpha: the config may be another run's."
         yield case.fault(
             "error", "rank-mismatch", message, remedy if case.adapter.is_peft_lora else f"{EXPORT}.", wrong
         )
@@ -77,7 +83,7 @@ def wrong_vectors(case: Case) -> Iterator[Fault]:
         for vector in filter(None, (module.magnitude, module.bias)):
             if vector.elements not in (0, outputs := module.features.outputs * module.experts):
                 message = f"{vector.name} has {vector.elements:,} values, for a module with {outputs:,} outputs."
-                yield case.fault("error", "wrong-tensor-size", message, f"{EXPORT}.", [module], tensor=vector.name)
+                yield case.fault("error", "vector-mismatch", message, f"{EXPORT}.", [module], tensor=vector.name)
                 return
 
 

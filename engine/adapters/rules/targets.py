@@ -98,7 +98,13 @@ def idle_targets(case: Case) -> Iterator[Fault]:
                 "error", "base-layer-count", message, "Use the base that it was trained on.", adapter.modules
             )
             bare = [path for path in bare if path not in deeper]
-        if absent := _idle_entries(case, held | {weight.path for weight in base.weights.values()}):
+        absent = _idle_entries(case, held | {weight.path for weight in base.weights.values()})
+        parents = {name.rsplit(".", up)[0] for name in base.weights for up in (2, 3)}
+        if containers := [entry for entry in absent if entry not in _idle_entries(case, parents)]:
+            message = f"target_modules lists {some_of(containers)}, which holds layers but is not one. PEFT raises."
+            remedy = f"{REPAIR} with --base sets the targets to match."
+            yield case.fault("error", "target-not-in-base", message, remedy, adapter.modules, file=ADAPTER_CONFIG)
+        elif absent:
             message = f"target_modules lists {some_of(absent)}, which this base does not have. PEFT passes over it."
             remedy = f"Nothing, unless it was meant to be trained. {REPAIR} with --base removes it."
             yield case.fault("note", "target-not-in-base", message, remedy, file=ADAPTER_CONFIG)

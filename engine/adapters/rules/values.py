@@ -1,11 +1,15 @@
 """Updates that are absent, too large, or lost in the type that they will be served or merged in."""
 
 from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
 
 from ...units import some_of
 from ..adapter import Module
 from ..case import EXPORT, REPAIR, Case, Fault
 from ..measures import SLIGHT_LOSS, Size
+from ..update import Update
 
 _HALF_OVERFLOWS = 65520
 _HUGE = 1.0
@@ -16,13 +20,39 @@ def _measured(case: Case) -> list[tuple[Module, Size]]:
     return [(module, case.sizes[module.path]) for module in case.adapter.modules if module.path in case.sizes]
 
 
+def _keeps_its_lengths(case: Case, module: Module) -> bool | None:
+    """Whether DoRA's magnitudes are still the weight's own, to within its rounding. Only a base can tell."""
+    weight = case.weight_of(module.weight_name)
+    if not (weight and weight.sources and module.features == weight.features):
+        return None
+    source = weight.sources[0]
+    rows = next(Update(module, weight).applied(lambda: weight.rows(source)))
+    return np.allclose(rows, next(weight.rows(source)), rtol=1e-5 if source.dtype.bits > 16 else 2**-7, atol=0)
+
+
+def _differs_from_the_base(case: Case, name: str) -> bool:
+    weight, array = case.weight_of(name), case.adapter.saved[name]
+    if not (weight and len(weight.sources) == 1 and weight.shape == array.shape):
+        return True
+    return not all(
+        np.array_equal(a, b.reshape(-1)) for a, b in zip(array.blocks(), weight.sources[0].blocks(), strict=False)
+    )
+
+
 def untrained(case: Case) -> Iterator[Fault]:
     adapter = case.adapter
-    zero = [module for module, size in _measured(case) if size.is_zero and not module.magnitude]
-    if not (zero := [module for module in zero if not (module.bias and module.bias.read().any())]):
+    zero = [
+        module for module, size in _measured(case) if size.is_zero and not (module.bias and module.bias.read().any())
+    ]
+    if not zero:
         return
-    trained_whole = [name for name in adapter.saved if adapter.settings.saves(name) or name.endswith(".bias")]
-    if len(zero) == len(adapter.modules) and not (trained_whole or adapter.token_rows or adapter.unread):
+    whole = (name for name in adapter.saved if adapter.settings.saves(name) or name.endswith(".bias"))
+    has_more = chain(
+        (adapter.token_rows, adapter.unread),
+        (_differs_from_the_base(case, name) for name in whole),
+        (not _keeps_its_lengths(case, module) for module in zero if module.magnitude),
+    )
+    if len(zero) == len(adapter.modules) and not any(has_more):
         message = f"In all {len(zero):,} modules a factor is all zeros, as before training. It acts as the base model."
         remedy = f"{EXPORT}. If that is the same, its weights got no gradient: retrain."
         yield case.fault("error", "untrained", message, remedy, zero)

@@ -70,6 +70,7 @@ REPAIRABLE = {
         "target-without-tensors",
         lambda m: m.configure(target_modules=[*m.config["target_modules"], "k_proj"]),
     ),
+    "null-pattern": ("error", "bad-config", lambda m: m.configure(rank_pattern=None, bias=None)),
     "no-r": ("error", "config-field-missing", lambda m: m.configure("r")),
     "no-targets": ("error", "config-field-missing", lambda m: m.configure("target_modules")),
     "no-type": ("error", "config-missing", lambda m: m.configure("peft_type")),
@@ -373,3 +374,50 @@ def test_other_methods_get_the_value_checks_and_a_note(method, workshop):
 def test_a_regex_that_never_ends_is_refused(plain):
     plain.configure(target_modules=r"(.|\w|[a-z])*\1[!?]")
     assert failure_of(Repair(str(plain.path), None)).code == "bad-json"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"task_type": "causal_lm"},
+        {"bias": "None"},
+        {"lora_dropout": "0.05"},
+        {"use_rslora": "false"},
+        {"lora_alpha": 0},
+    ],
+)
+def test_a_field_of_the_wrong_form(fields, plain):
+    plain.configure(**fields)
+    assert found(plain) == [("error", "bad-config")]
+
+
+def test_a_target_that_is_a_container(plain):
+    plain.configure(target_modules=[*plain.config["target_modules"], "mlp"])
+    assert found(plain, base=True) == [("error", "target-not-in-base")]
+    assert_repairs(plain, base=True)
+
+
+def test_with_a_base_every_saved_tensor_is_counted_and_an_idle_entry_is_no_fault(workshop):
+    made = workshop.adapter(modules_to_save=["input_layernorm", "wte"])
+    assert (found(made), found(made, base=True)) == ([("warning", "saved-module-missing")], [])
+    made.drop("layers.1.input_layernorm")
+    assert found(made, base=True) == [("error", "saved-module-missing")]
+
+
+@pytest.mark.parametrize("settings", [{"use_dora": True}, {"modules_to_save": ["lm_head"]}])
+def test_the_base_shows_that_nothing_else_was_trained_either(settings, workshop):
+    made = workshop.adapter(trained=False, **settings)
+    assert (found(made), found(made, base=True)) == ([("note", "modules-untrained")], [("error", "untrained")])
+
+
+def test_only_the_true_start_is_subtracted(workshop):
+    made, other = (workshop.adapter(init_lora_weights=each) for each in ("pissa", "olora"))
+    for wrong in (made, other, workshop.adapter(trained=False)):
+        assert "not where" in failure_of(Repair(str(made.path), None, initial=str(wrong.path))).message
+
+
+def test_the_rank_of_experts_takes_a_base(workshop):
+    made = workshop.adapter(**HEALTHY["one-expert-parameter"])
+    made.configure(r=2)
+    assert "--base" in repaired(made).findings[0].remedy
+    assert_repairs(made, base=True)

@@ -63,6 +63,11 @@ def test_a_run_names_its_last_sound_checkpoint(plain, tmp_path):
     assert (report.findings[0].code, "Use checkpoint-100" in report.findings[0].remedy) == ("nan-values", True)
 
 
+def test_a_run_may_keep_its_adapter_under_a_name(plain, tmp_path):
+    plain.copy(tmp_path / "run/checkpoint-5/mine")
+    assert check(tmp_path / "run").adapter.last_sound == str(tmp_path / "run/checkpoint-5/mine")
+
+
 def test_the_named_base_is_offered_if_the_hub_cache_has_it(plain, tmp_path, monkeypatch):
     from huggingface_hub import constants
 

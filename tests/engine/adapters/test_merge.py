@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, BitsAndBytesConfig, GenerationConfig, PreTrainedTokenizerFast
@@ -171,3 +172,34 @@ def test_an_adapter_with_an_error_is_refused_and_leaves_nothing(damage, code, pl
 def test_neither_input_can_be_the_target(plain):
     for target in (plain.path, plain.base):
         assert failure_of(merging(plain, target, force=True)).code == "target-is-input"
+
+
+def saved_base(folder, auto, family, **sizes):
+    config = transformers.AutoConfig.for_model(family, vocab_size=VOCABULARY, **sizes)
+    getattr(transformers, auto).from_config(config).save_pretrained(folder)
+    return folder
+
+
+CLASSIFIER = {"auto": "AutoModelForSequenceClassification", "task_type": "SEQ_CLS"}
+ENCODER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+def test_a_classifier_has_as_many_labels_as_its_last_layer_has_rows(workshop, tmp_path):
+    base = saved_base(tmp_path / "base", "AutoModelForMaskedLM", "distilbert", hidden_dim=48, **ENCODER)
+    made = workshop.adapter(base=base, target_modules=["q_lin"], **CLASSIFIER)
+    result_of(merging(made, tmp_path / "out"))
+    assert_gives_pefts_logits(made, tmp_path / "out")
+
+
+def test_a_pooler_that_nobody_saved_is_refused(workshop, tmp_path):
+    base = saved_base(tmp_path / "base", "AutoModelForMaskedLM", "bert", intermediate_size=48, **ENCODER)
+    made = workshop.adapter(base=base, target_modules=["query"], **CLASSIFIER)
+    assert "bert.pooler.dense.weight" in failure_of(merging(made, tmp_path / "out")).message
+
+
+def test_barts_bias_grows_with_its_vocabulary(workshop, tmp_path):
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48}
+    base = saved_base(tmp_path / "base", "AutoModelForSeq2SeqLM", "bart", **sizes, **ENCODER)
+    made = workshop.adapter(base=base, target_modules=["q_proj"], tokens=VOCABULARY + 3)
+    result_of(merging(made, tmp_path / "out"))
+    assert_gives_pefts_logits(made, tmp_path / "out")
