@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint bench bench-adapters bench-chart bench-checkpoints bench-fit bench-window screenshot
+.PHONY: run test test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -51,6 +51,14 @@ bench-window: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
 	$(XVFB) $(BIN)/python tests/benchmarks/window.py
+
+installer:
+	$(PYTHON) installer/build.py --torch '$(TORCH)'
+
+# As root, after `make installer`.
+test-installer: $(VENV)/.dev
+	sh installer/linux/prove.sh build/dist/*.deb
+	WEIGHBRIDGE_FROZEN=build/installer/weighbridge/weighbridge $(BIN)/pytest tests/app/test_engines.py -k environment
 
 screenshot: $(VENV)/.dev
 	$(XVFB) $(BIN)/python scripts/screenshot.py docs/images

@@ -73,17 +73,11 @@ def question(skipped: Measurement) -> str:
 
 
 def marks(scores: Scores) -> list[Row]:
-    return [
-        (
-            name,
-            *(
-                "–" if value is None else f"{value:,.4f}" if value < 1e6 else f"{value:.3g}"
-                for value in (own.loss, own.nll, own.perplexity)
-            ),
-        )
-        for name, own in (("Base", scores.base), ("Adapter", scores.adapter))
-        if own
-    ]
+    def figure(value: float | None, places: int) -> str:
+        return "–" if value is None else f"{value:,.{places}f}" if value < 1e9 else f"{value:.3g}"
+
+    rows = (("Base", scores.base), ("Adapter", scores.adapter))
+    return [(name, figure(own.loss, 4), figure(own.nll, 4), figure(own.perplexity, 2)) for name, own in rows if own]
 
 
 def samples(scores: Scores) -> list[tuple[str, str]]:

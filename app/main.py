@@ -1,44 +1,60 @@
 """The `weighbridge` command. It imports one front end only, so that each starts quickly."""
 
 import gc
+import os
+import runpy
 import signal
 import sys
 
+from ..engine.processes import RUN_MODULE
+
 COMMANDS = (
-    "open",
-    "sample",
-    "inspect",
-    "check",
-    "stats",
-    "consolidate",
-    "diff",
-    "repair",
-    "merge",
-    "sweep",
-    "fit",
-    "score",
+    *("open", "sample", "inspect", "check", "stats", "consolidate", "diff"),
+    *("repair", "merge", "score", "sweep", "fit", "doctor"),
 )
 
 
-def _interrupted(*_: object) -> None:
-    print("Cancelled.", file=sys.stderr)
-    sys.exit(130)
-
-
 def main() -> None:
-    arguments = sys.argv[1:]
+    if sys.argv[1:2] == [RUN_MODULE]:  # A frozen build has no Python to start, and so starts itself.
+        module, sys.argv[1:] = sys.argv[2], sys.argv[3:]
+        runpy.run_module(f"weighbridge.engine.{module}", run_name="__main__", alter_sys=True)
+        return
+    try:
+        _dispatch(_without_engine(sys.argv[1:]))
+    except ModuleNotFoundError as error:
+        sys.exit(f"The command needs {error.name}. Installed with --no-deps, only weighbridge.engine.kernels works.")
+
+
+def _without_engine(arguments: list[str]) -> list[str]:
+    """`--engine` may stand anywhere, with any command or with none."""
+    words, rest = iter(arguments), []
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag == "--engine" and (value := value if equals else next(words, "")):
+            os.environ["WEIGHBRIDGE_ENGINE"] = value
+        else:
+            rest += [word, *words] if word == "--" else [word]
+    return rest
+
+
+def _dispatch(arguments: list[str]) -> None:
     if len(arguments) <= 1 and not any(word in COMMANDS or word.startswith("-") for word in arguments):
         from .window.launch import launch
 
         sys.exit(launch(arguments))
     signal.signal(signal.SIGINT, _interrupted)  # Until a job runs, and has a handler that cancels it.
-    if arguments[0] == "check":  # A gate in CI, whose time is mostly that of starting two Pythons.
+    if arguments[0] == "check" and "WEIGHBRIDGE_ENGINE" not in os.environ:
         from .spawning import start_early
 
-        start_early("check")
+        start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.
     gc.disable()  # Imports make little garbage, but set off many collections.
     from .cli.commands import cli
 
     gc.freeze()
     gc.enable()
-    cli(prog_name="weighbridge")
+    cli(arguments, prog_name="weighbridge")
+
+
+def _interrupted(*_: object) -> None:
+    print("Cancelled.", file=sys.stderr)
+    sys.exit(130)

@@ -18,6 +18,9 @@ class MemoryHistory:
         return self.samples[-1].at_seconds
 
     def add_sample(self, sample: MemorySample) -> None:
+        if self.samples and sample.at_seconds < self.now_seconds:  # Another machine's clock.
+            for each in (self.samples, self.phases, self.peaks):
+                each.clear()
         self.samples.append(sample)
         oldest = sample.at_seconds - WINDOW_SECONDS
         while self.samples[0].at_seconds < oldest:

@@ -3,17 +3,18 @@
 import itertools
 import queue
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from ..engine import protocol
+from ..engine.errors import WeighbridgeError, WorkerDied
 from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
-from .spawning import WORKER_COMMAND
+from .spawning import WORKER_COMMAND, Launch
 from .worker_process import WorkerProcess
 
 CANCEL_GRACE_SECONDS = 0.6
@@ -34,8 +35,8 @@ class Supervisor:
     `submit` and `cancel` may be called from any thread. All the work happens in the one that calls `poll`.
     """
 
-    def __init__(self, command: Sequence[str] = WORKER_COMMAND) -> None:
-        self._command = command
+    def __init__(self, launch: Launch | None = None) -> None:
+        self._launch = launch or Launch(WORKER_COMMAND)
         self._ids = itertools.count(NO_JOB + 1)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._outbox: list[tuple[int, Event]] = []
@@ -57,6 +58,10 @@ class Supervisor:
     def cancel(self, job: int) -> None:
         self._inbox.put(partial(self._cancel, job))
 
+    def switch(self, launch: Launch) -> None:
+        """Cancel every job, and run those that come later in this engine."""
+        self._inbox.put(partial(self._switch, launch))
+
     def poll(self, timeout_seconds: float) -> list[tuple[int, Event]]:
         """Wait this long for something to happen, and return the events that it led to, each with its job's id."""
         with suppress(queue.Empty):
@@ -69,21 +74,31 @@ class Supervisor:
         events, self._outbox = self._outbox, []
         return events
 
-    def start(self) -> WorkerProcess:
+    def start(self) -> WorkerProcess | None:
         """Start the worker, unless it is running. The first job does so too."""
         if self._worker is None:
             self._worker_started = time.monotonic()
-            self._worker = WorkerProcess(
-                self._command,
-                on_event=lambda *arguments: self._inbox.put(partial(self._on_event, *arguments)),
-                on_exit=lambda worker: self._inbox.put(partial(self._on_exit, worker)),
-            )
+            try:
+                self._worker = WorkerProcess(
+                    self._launch,
+                    on_event=lambda *arguments: self._inbox.put(partial(self._on_event, *arguments)),
+                    on_exit=lambda worker: self._inbox.put(partial(self._on_exit, worker)),
+                )
+            except WeighbridgeError as error:
+                self._give_up(error)
         return self._worker
 
     def close(self, patience_seconds: float = CANCEL_GRACE_SECONDS) -> None:
         worker, self._worker, self._running = self._worker, None, NO_JOB
         if worker:
             worker.stop(patience_seconds)
+
+    def _switch(self, launch: Launch) -> None:
+        self._launch = launch
+        for job in list(self._jobs):
+            self._end(job, Cancelled())
+        self.close()
+        self._outbox.append((NO_JOB, WorkerLost(None)))
 
     def _queue(self, job: int, queued: _Queued) -> None:
         if any(not other.background for other in self._jobs.values()):
@@ -96,7 +111,8 @@ class Supervisor:
         job = min(self._jobs, key=lambda job: (self._jobs[job].background, job))
         if job != self._running:
             self._running = job
-            self.start().send(protocol.run_line(job, self._jobs[job].request))
+            if worker := self.start():
+                worker.send(protocol.run_line(job, self._jobs[job].request))
 
     def _cancel(self, job: int) -> None:
         if job not in self._jobs:
@@ -128,7 +144,10 @@ class Supervisor:
         """The running job takes the blame. Those that were waiting or paused start afresh in the next worker."""
         if worker is not self._worker:
             return
-        finding, blamed = worker.cause_of_death().finding, self._running
+        if not isinstance(cause := worker.cause_of_death(), WorkerDied):
+            self._give_up(cause)
+            return
+        finding, blamed = cause.finding, self._running
         if blamed != NO_JOB:
             if doing := self._jobs[blamed].doing:
                 finding = replace(finding, message=f"{finding.message} It had reached: {doing}.")
@@ -139,6 +158,13 @@ class Supervisor:
             self._replace_worker()
         else:
             self.close(0)
+
+    def _give_up(self, cause: WeighbridgeError) -> None:
+        """The engine is out of reach, for the jobs that wait too. A later one tries again."""
+        self._outbox.append((NO_JOB, WorkerLost(cause.finding)))
+        for job in list(self._jobs):
+            self._end(job, Failed(cause.finding))
+        self.close(0)
 
     def _replace_worker(self) -> None:
         self.close(0)

@@ -1,20 +1,27 @@
 """Decodes the worker's lines into typed events, and checks them on the way."""
 
 import json
+import re
 from typing import get_args
 
 import msgspec
 
 from ..engine import protocol
+from ..engine.errors import EngineUnavailable
 from ..engine.events import Done, Event
 from ..engine.results import Result
 
 _TYPES = {kind.__name__: kind for kind in (*get_args(Event), *get_args(Result))}
 
 
-def check_greeting(line: bytes) -> None:
-    if line.strip() != protocol.greeting_line().strip():
-        raise ValueError(f"it greeted with {line[:80]!r}, not with version {protocol.VERSION} of the protocol")
+def is_greeting(line: bytes) -> bool:
+    """What a login prints comes before it, and may not end its last line."""
+    if not (found := re.search(rb'\{"protocol": ?([0-9]+)\}\s*$', line)):
+        return False
+    if (version := int(found[1])) != protocol.VERSION:
+        message = f"The engine speaks version {version} of the protocol, and this program version {protocol.VERSION}."
+        raise EngineUnavailable(message, remedy="Restart Weighbridge: it may have been upgraded while it was open.")
+    return True
 
 
 def decode(line: bytes) -> tuple[int, Event]:

@@ -1,35 +1,47 @@
 """One worker process and its three pipes."""
 
-import signal
+import queue
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
-from ..engine.errors import WorkerDied
+from ..engine import protocol
+from ..engine.errors import EngineUnavailable, WeighbridgeError, WorkerDied
 from ..engine.events import Event
-from . import wire
-from .spawning import spawn
+from . import deaths, wire
+from .spawning import Launch, spawn
 
 _TERMINATE_SECONDS = 0.15
 
 
 class WorkerProcess:
-    """Calls `on_event` for each event and `on_exit` at the end, both from its reader thread."""
+    """Calls `on_event` for each event and `on_exit` at the end, both from its reader thread.
+
+    Raises `EngineUnavailable` if its program cannot be started.
+    """
 
     def __init__(
         self,
-        command: Sequence[str],
+        launch: Launch,
         on_event: Callable[["WorkerProcess", int, Event], None],
         on_exit: Callable[["WorkerProcess"], None],
     ) -> None:
-        self._process = spawn(command)
+        self._launch = launch
+        try:
+            self._process = spawn(launch)
+        except OSError as error:
+            remedy = "Install OpenSSH's client." if launch.host else "Choose another engine."
+            raise EngineUnavailable(f"{launch.command[0]} cannot be run: {error.strerror}.", remedy=remedy) from error
         self._last_words: deque[str] = deque(maxlen=1)
-        self._bad_line: str | None = None
+        self._fault: WeighbridgeError | None = None
+        self._to_send: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self.greeted = False
+        self.send(launch.delivery)
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
+        threading.Thread(target=self._write, daemon=True).start()
         threading.Thread(target=self._read_events, args=(on_event, on_exit), daemon=True).start()
 
     @property
@@ -37,34 +49,34 @@ class WorkerProcess:
         return self._process.pid
 
     def send(self, line: bytes) -> None:
-        assert self._process.stdin
-        with suppress(OSError):  # If it has died, the reader is about to say so.
-            self._process.stdin.write(line)
-            self._process.stdin.flush()
+        self._to_send.put(line)
 
     def stop(self, patience_seconds: float = 0) -> None:
         """Ask, then terminate, then kill."""
-        assert self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.close()
+        self._to_send.put(None)
         for seconds, insist in ((patience_seconds, self._process.terminate), (_TERMINATE_SECONDS, self._process.kill)):
             try:
                 self._process.wait(seconds)
             except subprocess.TimeoutExpired:
                 insist()
 
-    def cause_of_death(self) -> WorkerDied:
-        code = self._process.returncode
-        if self._bad_line:
-            return WorkerDied(f"The engine was stopped because {self._bad_line}.")
-        if code < 0 and -code == getattr(signal, "SIGKILL", None):
-            return WorkerDied(
-                WorkerDied.KILLED,
-                remedy="Free some memory or try a smaller size. The next job gets a fresh engine.",
-            )
-        how = f"was stopped by a signal ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        last_words = f" Its last words: {self._last_words[0]}" if self._last_words else ""
-        return WorkerDied(f"The engine {how}.{last_words}")
+    def cause_of_death(self) -> WeighbridgeError:
+        last_words = "".join(self._last_words)
+        return self._fault or deaths.cause(self._launch, self._process.returncode, last_words, greeted=self.greeted)
+
+    def _write(self) -> None:
+        """In a thread, since a slow link may block it. If the worker has died, the reader is about to say so."""
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as pipe:
+            while True:
+                try:
+                    line = self._to_send.get(timeout=protocol.HEARTBEAT_SECONDS)
+                except queue.Empty:
+                    line = protocol.HEARTBEAT
+                if line is None:
+                    return
+                pipe.write(line)
+                pipe.flush()
 
     def _read_events(
         self, on_event: Callable[["WorkerProcess", int, Event], None], on_exit: Callable[["WorkerProcess"], None]
@@ -78,11 +90,13 @@ class WorkerProcess:
                     if self.greeted:
                         on_event(self, *wire.decode(line))
                     else:
-                        wire.check_greeting(line)
-                        self.greeted = True
+                        self.greeted = wire.is_greeting(line)
+            except EngineUnavailable as error:
+                self._fault = error
             except (ValueError, KeyError, TypeError) as error:
-                self._bad_line = f"it sent something unreadable: {error}"
-                self._process.kill()
+                self._fault = WorkerDied(f"The engine was stopped because it sent something unreadable: {error}.")
+        if self._fault:
+            self.stop()
         self._process.wait()
         self._log_reader.join(0.2)
         on_exit(self)

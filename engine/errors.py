@@ -164,6 +164,15 @@ class WorkerDied(WeighbridgeError):
         return finding.code == cls.code and finding.message.startswith(cls.KILLED)
 
 
+class EngineUnavailable(WeighbridgeError):
+    code = "engine-unavailable"
+
+
+class ConnectionLost(WeighbridgeError):
+    code = "connection-lost"
+    remedy = "Reconnect, and run the job again. The engine there stops by itself."
+
+
 class InternalError(WeighbridgeError):
     code = "internal-error"
     remedy = "This is a fault in Weighbridge. Please report it, with this message."

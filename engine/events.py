@@ -198,7 +198,7 @@ class Cancelled:
 
 @dataclass(frozen=True, slots=True)
 class WorkerLost:
-    """The worker is gone, and with it any loaded weights. `finding` is set when no job was there to take the blame."""
+    """The worker is gone, and with it any loaded weights. `finding` is set unless one job took the blame."""
 
     finding: Finding | None
     to_cancel: bool = False

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .events import Event, Job, Status
+from .processes import NO_WINDOW, module_command
 from .progress import in_thread
 
 Answer = dict[str, Any]
@@ -24,9 +25,9 @@ _answers: dict[bytes, Answer] = {}
 
 
 def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
-    """Runs a module of the engine. -P keeps the current folder, which may be a download, off the import path."""
     return subprocess.Popen(
-        (sys.executable, "-P", "-m", f"{__package__}.{module}"),
+        module_command(module),
+        creationflags=NO_WINDOW,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import closing
 from typing import TypeVar
 
@@ -39,6 +39,14 @@ class PartProgress:
         yield self.reach(size_bytes)
         self._earlier_bytes += size_bytes
         yield PartFinished(self._index, ok)
+
+
+class Stop(threading.Event):
+    """For `in_thread`. The call heeds it wherever it can."""
+
+    def heed(self) -> None:
+        if self.is_set():
+            raise CancelledError
 
 
 def quietly(job: Job[_T], status: Event) -> Job[_T]:

@@ -2,6 +2,7 @@
 
 To the worker:    {"run": JOB, "type": "Inspect", "data": {...}}   start or resume JOB, pausing any other
                   {"cancel": JOB}
+                  {}                                               a heartbeat, when there is nothing else to say
 From the worker:  {"protocol": VERSION}                            once, first
                   {"job": JOB, "type": "BytesDone", "data": {...}} an event, or the result that ends JOB
 """
@@ -15,6 +16,9 @@ from .requests import Request
 VERSION = 1
 NO_JOB = 0
 """The job id of events that belong to the worker itself, such as memory samples."""
+HEARTBEAT, HEARTBEAT_SECONDS = b"{}\n", 5
+PATIENCE_VARIABLE, PATIENCE_SECONDS = "WEIGHBRIDGE_PATIENCE_SECONDS", 60
+"""A link can die without closing, so a remote worker exits when it has heard nothing for this long."""
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from .results import (
     DeviceList,
     Difference,
     Hyperparameters,
+    Identity,
     Inspection,
     Kernel,
     LayerSurvey,
+    Listing,
     Measurement,
     Optimizer,
     Plan,
@@ -197,6 +199,18 @@ class Unload(Request[Resident]):
 @dataclass(frozen=True)
 class ListDevices(Request[DeviceList]):
     pass
+
+
+@dataclass(frozen=True)
+class Identify(Request[Identity]):
+    """Unless `thorough`, torch is imported only if there is a GPU."""
+
+    thorough: bool = False
+
+
+@dataclass(frozen=True)
+class ListFolder(Request[Listing]):
+    path: str
 
 
 @dataclass(frozen=True)

@@ -283,6 +283,28 @@ class DeviceList:
 
 
 @dataclass(frozen=True, slots=True)
+class Identity:
+    """`gpus` are those that NVIDIA's driver lists, used or not. A package that is absent has no version."""
+
+    host: str
+    python: str
+    executable: str
+    device: str
+    gpus: tuple[str, ...]
+    packages: dict[str, str | None]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    path: str
+    parent: str
+    folders: tuple[str, ...]
+    files: tuple[str, ...]
+    is_whole: bool
+
+
+@dataclass(frozen=True, slots=True)
 class SamplePaths:
     model: str
     sound_adapter: str
@@ -454,6 +476,8 @@ Result = (
     | Scores
     | Resident
     | DeviceList
+    | Identity
+    | Listing
     | SamplePaths
     | SweepReport
 )

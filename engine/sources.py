@@ -5,14 +5,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-from urllib.parse import unquote, urlparse
+from urllib.parse import unquote
 
 from .checkpoints.checkpoint import Checkpoint
 from .checkpoints.folder import Folder
 from .checkpoints.layout import WEIGHT_SUFFIXES
 from .checkpoints.opening import open_checkpoint
-from .errors import CannotOpen, reading
+from .errors import reading
 from .events import Job
+from .paths import local_path
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _HUB_ID = re.compile(rf"{_NAME}(/{_NAME})?")
@@ -43,25 +44,6 @@ class Source:
     name: str
     path: Path
     remote: Folder | None = None
-
-
-def local_path(text: str) -> Path:
-    """Undo what shells and file managers add: spaces, quotes, escapes, `~`, `file://`. A name that exists is kept."""
-    if not os.path.lexists(text):
-        text = text.strip()
-        if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”"):
-            text = text[1:-1]
-        if text.startswith("file://"):
-            from urllib.request import url2pathname  # It brings in the whole of http and ssl.
-
-            text = url2pathname(urlparse(text).path)
-        text = os.path.expanduser(text)  # noqa: PTH111 - Path's version raises on an unknown user.
-        if os.sep == "/" and "\\" in text and os.path.lexists(plain := re.sub(r"\\(.)", r"\1", text)):
-            text = plain
-    if not text or "\0" in text:
-        raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
-    path = Path(text).absolute()
-    return path.resolve() if path.name == ".." else path
 
 
 def open_source(text: str, want: Want = "weights") -> Job[tuple[Source, Checkpoint]]:

@@ -35,12 +35,15 @@ class Worker:
         self._live: dict[int, Job[None]] = {}
         self._current = protocol.NO_JOB
         self._ended: set[int] = set()
+        self._last_heard = time.monotonic()
 
     def serve(self) -> None:
         """Run until the front end closes the pipe, by choice or by dying."""
         self._write(protocol.greeting_line())
         threading.Thread(target=self._read_commands, daemon=True).start()
         threading.Thread(target=self._sample_memory, daemon=True).start()
+        if patience := os.environ.get(protocol.PATIENCE_VARIABLE):
+            threading.Thread(target=self._exit_when_forgotten, args=(float(patience),), daemon=True).start()
         while True:
             if self._current in self._live and self._inbox.empty():
                 if event := next(self._live[self._current]):
@@ -75,10 +78,17 @@ class Worker:
 
     def _read_commands(self) -> NoReturn:
         for line in self._commands:
-            self._inbox.put(json.loads(line))
+            self._last_heard = time.monotonic()
+            if command := json.loads(line):
+                self._inbox.put(command)
         self._inbox.put(None)
         time.sleep(_CLEANUP_SECONDS)
         os._exit(0)  # A job that is stuck in a long call must not outlive its front end.
+
+    def _exit_when_forgotten(self, patience_seconds: float) -> NoReturn:
+        while (left := self._last_heard + patience_seconds - time.monotonic()) > 0:
+            time.sleep(left)
+        os._exit(0)
 
     def _sample_memory(self) -> NoReturn:
         monitor = Monitor()

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs what Qt needs from the system, or prints the command that would.
 #   --xvfb  also the virtual display, for the tests
+#   --sshd  instead, an ssh server and client, for the tests of a remote engine
 #   --venv  instead, Python's venv module, which Debian and Ubuntu ship apart
 set -eu
 [ "$(uname)" = Linux ] || exit 0
@@ -33,6 +34,9 @@ case "${1:-}" in
   --venv)
     "${PYTHON:=python3}" -c 'import ensurepip' 2>/dev/null && exit 0
     table="ensurepip $("$PYTHON" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])') python3-pip python" ;;
+  --sshd) table='
+sshd openssh-server openssh-server openssh
+ssh  openssh-client openssh-clients openssh' ;;
   --xvfb) table="$QT$XVFB" ;;
   *) table=$QT ;;
 esac

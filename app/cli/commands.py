@@ -5,10 +5,13 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.markup import escape
 
+from ..engines import FORMS
 from .adapter_commands import merge, repair
 from .check_command import check
 from .checkpoint_commands import consolidate, diff, inspect, sample, stats
+from .doctor_command import doctor
 from .fit_command import fit
 from .options import PATH_HELP
 from .score_command import score
@@ -28,6 +31,9 @@ def _show_version(asked: bool) -> None:
 @cli.callback()
 def _start(
     _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    _engine: Annotated[
+        str | None, typer.Option("--engine", metavar="ENGINE", help=f"With any command: {escape(FORMS)}.")
+    ] = None,
 ) -> None:
     """Check checkpoints and adapters, and size a training step, before you spend GPU hours.
 
@@ -48,5 +54,5 @@ def open_window(
     raise typer.Exit(launch(paths or []))
 
 
-for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, score, sweep, fit):
+for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, score, sweep, fit, doctor):
     cli.command()(_command)

@@ -50,9 +50,22 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Predict a training step's memory, as it is and after `patch`."""
-    lora = (lora_rank, lora_targets or (), lora_dropout)
+    if budget and card:
+        raise typer.BadParameter("Give --budget or --card, not both.")
     step = requests.Step(
-        model, tokens, batch, dtype, *lora, four_bit, float32_weights, autocast, optimizer, checkpointing, device
+        model,
+        tokens,
+        batch,
+        dtype,
+        lora_rank=lora_rank,
+        lora_targets=lora_targets or (),
+        lora_dropout=lora_dropout,
+        four_bit=four_bit,
+        float32_weights=float32_weights,
+        autocast=autocast,
+        optimizer=optimizer,
+        checkpointing=checkpointing,
+        device=device,
     )
     target = "cuda" if card and device == "auto" else device
     request = requests.Fit(

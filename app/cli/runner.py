@@ -14,12 +14,21 @@ from rich.console import Console
 from ...engine.events import Cancelled, Done, Event, Failed
 from ...engine.findings import Finding, has_error
 from ...engine.requests import Request, ResultT
+from .. import settings
+from ..engines import EngineChoice
 from ..supervisor import Supervisor
 from . import terminal
 from .progress import ProgressBars
 
 Listener = Callable[[Event], None]
 _INTERRUPTED = 130
+
+
+def chosen_engine() -> EngineChoice:
+    try:
+        return EngineChoice.parse(settings.engine())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--engine") from error
 
 
 def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None = None) -> ResultT:
@@ -35,7 +44,10 @@ def attempt(request: Request[ResultT], on_event: Listener | None) -> ResultT | F
 
 def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None = None) -> list[ResultT | Finding]:
     """One after another, in one worker."""
-    supervisor, previous_handler = Supervisor(), signal.getsignal(signal.SIGINT)
+    engine = chosen_engine()
+    if engine.host and sys.stderr.isatty():
+        print(f"On {engine.host}:", file=sys.stderr)
+    supervisor, previous_handler = Supervisor(engine.launch()), signal.getsignal(signal.SIGINT)
     results: list[ResultT | Finding] = []
     try:
         for request in requests:

@@ -1,7 +1,6 @@
 """The engine thread, and the Qt signals that its events become."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import QObject, QThread, Signal
@@ -9,7 +8,7 @@ from PySide6.QtCore import QObject, QThread, Signal
 from ...engine import events
 from ...engine.events import BytesDone, Counted, Ending, Event, Status
 from ...engine.requests import Request
-from ..spawning import WORKER_COMMAND
+from ..engines import EngineChoice
 from ..supervisor import Supervisor
 
 _BATCH_SECONDS = 1 / 30
@@ -118,10 +117,14 @@ class Engine(QObject):
     phase_marked = Signal(object)
     peak_measured = Signal(object)
     worker_lost = Signal(object)
+    trouble = Signal(object)
+    """The finding of a lost worker, if it has one."""
+    switched = Signal()
 
-    def __init__(self, command: Sequence[str] = WORKER_COMMAND) -> None:
+    def __init__(self, choice: EngineChoice) -> None:
         super().__init__()
-        self._supervisor = Supervisor(command)
+        self.choice, self.last_folder = choice, "~"
+        self._supervisor = Supervisor(choice.launch())
         self._handles: dict[int, JobHandle] = {}
         self._thread = _EngineThread(self._supervisor)
         self._thread.batch.connect(self._deliver)
@@ -132,6 +135,12 @@ class Engine(QObject):
 
     def start(self) -> None:
         self._thread.start()
+
+    def switch(self, choice: EngineChoice) -> None:
+        if choice != self.choice:
+            self.choice, self.last_folder = choice, "~"
+            self._supervisor.switch(choice.launch())
+            self.switched.emit()
 
     def stop(self) -> None:
         self._handles.clear()
@@ -154,6 +163,8 @@ class Engine(QObject):
                     self.peak_measured.emit(event)
                 case events.WorkerLost():
                     self.worker_lost.emit(event)
+                    if event.finding:
+                        self.trouble.emit(event.finding)
                 case _ if job in self._handles:
                     handle = self._handles.pop(job) if isinstance(event, Ending) else self._handles[job]
                     handle.deliver(event)

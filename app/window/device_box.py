@@ -16,6 +16,12 @@ class DeviceBox(QComboBox):
         self._job: JobHandle | None = None
         self.setAccessibleName("Device")
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self._forget()
+        engine.switched.connect(self._forget)
+
+    def _forget(self) -> None:
+        self._job = None
+        self.clear()
         self.addItem("Best device", "auto")
 
     @property

@@ -10,8 +10,8 @@ from ...engine.requests import Fit, Step
 from ...engine.results import Optimizer
 from ...engine.units import DTYPES, format_size, parse_count, parse_names, parse_size
 from .. import cards
-from .paths import PathEdit
-from .widgets import QuantityEdit, choice, row
+from .paths import PathEdit, choose_folder
+from .widgets import QuantityEdit, button, choice, row
 
 
 class FitForm(QWidget):
@@ -53,12 +53,14 @@ class FitForm(QWidget):
         form.setContentsMargins(0, 0, 0, 0)
         self._lora = row((self.rank, 1), (self.targets, 3), spacing=6)
         rows: dict[str, Any] = {
-            "Model": self.model,
+            "Model": row(
+                (self.model, 1), button("…", lambda: choose_folder(self, "The model", self.model.pick)), spacing=6
+            ),
             "Length, batch": row((self.tokens, 2), (self.batch, 1), spacing=6),
             "Training": self.method,
             "Rank, targets": self._lora,
-            "Type": self.dtype,
-            "Mixing": self.mixing,
+            "Data type": self.dtype,
+            "Mixed precision": self.mixing,
             "Optimizer": self.optimizer,
             "": self.checkpointing,
             "Plan for": self.device,

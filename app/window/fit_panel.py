@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QFontDatabase, QGuiApplication, QShowEvent
-from PySide6.QtWidgets import QPlainTextEdit, QScrollArea, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import QGraphicsOpacityEffect, QPlainTextEdit, QScrollArea, QStackedWidget, QTabWidget, QWidget
 
 from ...engine.events import LengthTraced, Planned
 from ...engine.findings import Finding
@@ -100,11 +100,15 @@ class FitPanel(QWidget):
         self.verdict.setEnabled(True)
         self.verdict.show_findings(findings, verdict=verdict)
         self._pages.setCurrentIndex(1)
-        self._show_plan_pages(False)
+        self._set_current(False)
 
-    def _show_plan_pages(self, visible: bool) -> None:
+    def _set_current(self, is_current: bool) -> None:
         for page in self._plan_pages:
-            page.setVisible(visible)
+            page.setEnabled(is_current)
+            fade = QGraphicsOpacityEffect(page)
+            fade.setOpacity(0.3)
+            fade.setEnabled(not is_current)
+            page.setGraphicsEffect(fade)
 
     def _on_plan(self, event: Planned) -> None:
         self.plan = plan = event.plan
@@ -127,7 +131,7 @@ class FitPanel(QWidget):
         )
         self.copy_button.setEnabled(plan.advice is not None)
         self._pages.setCurrentIndex(1)
-        self._show_plan_pages(True)
+        self._set_current(True)
 
     def _on_length(self, event: LengthTraced) -> None:
         assert self.plan and self._charts
@@ -137,7 +141,7 @@ class FitPanel(QWidget):
 
 def _summary(plan: Plan) -> str:
     lines = []
-    for name, footprint in (("As it is", plan.stock), ("After patch", plan.tiled)):
+    for name, footprint in (("Stock", plan.stock), ("After patch", plan.tiled)):
         words = f"{name}: {format_size(footprint.needed_bytes)}"
         if footprint.fits is None:
             lines.append(heading("note", words))

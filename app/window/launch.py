@@ -32,15 +32,28 @@ def launch(paths: Sequence[str]) -> int:
 
 def show_window(app: "QApplication") -> "MainWindow":
     gc.disable()  # Start-up makes little garbage, and a later collection need not walk what Qt and pyqtgraph define.
+    from ...engine.errors import EngineUnavailable
+    from .. import settings
+    from ..engines import EngineChoice
     from . import theme
     from .bridge import Engine
     from .main_window import MainWindow
 
     theme.apply_palette(app)
-    window = MainWindow(Engine())
+    try:
+        choice, problem = EngineChoice.parse(settings.engine()), None
+    except ValueError as error:
+        choice, problem = (
+            EngineChoice(),
+            EngineUnavailable(str(error), remedy="The built-in one is in use: see Settings."),
+        )
+    window = MainWindow(Engine(choice))
+    if problem:
+        window.notice.tell(problem.finding)
     theme.apply_style_sheet(window)
     window.show()
     window.engine.start()
+    window.engine_bar.ask()
     gc.freeze()
     gc.enable()
     # While events are being decoded, the GUI thread waits this long each time that Qt calls into Python.

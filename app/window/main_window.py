@@ -6,7 +6,6 @@ from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLineEdit, QMainWindow, QScrollArea, QTabWidget, QWidget
 
-from ...engine.events import WorkerLost
 from ...engine.findings import has_error
 from ...engine.results import CheckReport, Inspection
 from ..tensor_index import TensorTable
@@ -15,6 +14,7 @@ from .adapter_panel import AdapterPanel
 from .bridge import Engine
 from .diff_panel import DiffPanel
 from .empty_page import EmptyPage
+from .engine_bar import EngineBar
 from .findings_view import Notice
 from .fit_panel import FitPanel
 from .kernels_panel import KernelsPanel
@@ -44,6 +44,7 @@ class MainWindow(QMainWindow):
         self.fit = FitPanel(engine)
         self.diff = DiffPanel(engine, self.notice.tell)
         self.memory = MemoryStrip(engine)
+        self.engine_bar, self._host = EngineBar(engine), engine.choice.host
         self.tabs = QTabWidget()
         self._titles: dict[QWidget, str] = {
             self.model: "Model",
@@ -63,7 +64,10 @@ class MainWindow(QMainWindow):
         for checked in (self.model, self.adapter):
             checked.checked.connect(self._on_checked)
             checked.open_requested.connect(lambda path: self.open([path]))
-        engine.worker_lost.connect(self._on_worker_lost)
+        engine.trouble.connect(self.notice.tell)
+        engine.switched.connect(self._on_switched)
+        self.engine_bar.reconnect_button.clicked.connect(self.notice.hide)
+        QShortcut(QKeySequence("Ctrl+,"), self, self.engine_bar.open_settings)
         QShortcut(QKeySequence.StandardKey.Open, self, self._choose_folder)
         QShortcut(QKeySequence("Ctrl+L"), self, self.address.setFocus)
         QShortcut(QKeySequence("Ctrl+Q"), self, self.close)
@@ -74,7 +78,8 @@ class MainWindow(QMainWindow):
         scroller = QScrollArea(widgetResizable=True)  # On a small screen the panels give way, never the memory strip.
         scroller.setWidget(self.tabs)
         body = column(top, self.notice, self.opener, (scroller, 1), self.memory)
-        body.setContentsMargins(12, 10, 12, 12)
+        body.setContentsMargins(12, 10, 12, 2)
+        self.setStatusBar(self.engine_bar)
         self.setCentralWidget(holder(body))
         self.resize(self.screen().availableSize().boundedTo(QSize(1280, 840)))
         self.address.setFocus()
@@ -141,12 +146,17 @@ class MainWindow(QMainWindow):
         flag = f"  {theme.SYMBOLS['warning']} errors" if broken else ""
         self.tabs.setTabText(self.tabs.indexOf(panel), self._titles[panel] + flag)
 
-    def _on_worker_lost(self, event: WorkerLost) -> None:
-        if event.finding:
-            self.notice.tell(event.finding)
+    def _on_switched(self) -> None:
+        """What is open may not be there on another machine."""
+        self.notice.hide()
+        host, self._host = self._host, self.engine.choice.host
+        for panel in (self.model, self.adapter) if host != self._host else ():
+            panel.setCurrentIndex(0)
+            self._flag_tab(panel, False)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if dropped_paths(event.mimeData()):
+        is_local_file = any(url.isLocalFile() for url in event.mimeData().urls())
+        if dropped_paths(event.mimeData()) and not (is_local_file and self.engine.choice.host):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:

@@ -39,9 +39,9 @@ class Opener(Card):
         self._open_next()
 
     def open_sample(self) -> None:
-        folder = platformdirs.user_cache_path("weighbridge") / "sample"
+        cache = "~/.cache/weighbridge" if self._engine.choice.host else platformdirs.user_cache_dir("weighbridge")
         self._waiting.clear()
-        job = self._engine.submit(WriteSample(str(folder), force=True))
+        job = self._engine.submit(WriteSample(f"{cache}/sample", force=True))
         self._follow(job, "Making the sample")
         job.done.connect(self._open_written_sample)
 

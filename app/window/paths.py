@@ -6,6 +6,8 @@ from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
+from .bridge import Engine
+from .remote_picker import RemotePicker
 from .widgets import button, row
 
 WEIGHT_FILES = "Weights, indexes and configs (*.safetensors *.gguf *.bin *.bin.* *.pt *.pth *.json);;All files (*)"
@@ -13,11 +15,23 @@ Take = Callable[[str], object]
 
 
 def choose_folder(parent: QWidget, title: str, take: Take) -> None:
-    _open(QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory), take)
+    if engine := _remote_engine(parent):
+        RemotePicker(parent, engine, title, take, files=False).open()
+    else:
+        _open(QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory), take)
 
 
 def choose_file(parent: QWidget, title: str, take: Take, kinds: str = WEIGHT_FILES) -> None:
-    _open(QFileDialog(parent, title, "", kinds, fileMode=QFileDialog.FileMode.ExistingFile), take)
+    if engine := _remote_engine(parent):
+        RemotePicker(parent, engine, title, take, files=True).open()
+    else:
+        _open(QFileDialog(parent, title, "", kinds, fileMode=QFileDialog.FileMode.ExistingFile), take)
+
+
+def _remote_engine(widget: QWidget) -> Engine | None:
+    """Every window that asks for a path has the engine."""
+    engine: Engine = widget.window().engine  # type: ignore[attr-defined]
+    return engine if engine.choice.host else None
 
 
 def _open(dialog: QFileDialog, take: Take) -> None:

@@ -54,8 +54,13 @@ class ScoreView(QWidget):
 
     def _show(self, scores: Scores) -> None:
         self.result = scores
-        marks = as_table((f"{scores.tokens:,} tokens", "Loss", "NLL", "Perplexity"), fit_text.marks(scores))
-        samples = [f"<b>{name}</b>&nbsp; {as_html(words)}" for name, words in fit_text.samples(scores)]
+        marks = as_table(
+            (f"{scores.tokens:,} tokens, on {scores.name}", "Loss", "NLL", "Perplexity"), fit_text.marks(scores)
+        )
+        samples = [
+            f"<b>{name}</b>&nbsp; {as_html(words.replace(chr(10), ' ↵ '))}" for name, words in fit_text.samples(scores)
+        ]
         findings = [each for each in scores.findings if each.message != scores.verdict]
-        verdict = ("error" if has_error(scores.findings) else "ok", scores.verdict)
+        helps = scores.adapter and (scores.adapter.nll or 0) < (scores.base.nll or 0)
+        verdict = ("error" if has_error(scores.findings) else "ok" if helps else "warning", scores.verdict)
         self.outcome.show_findings(findings, verdict=verdict, html=[marks, *samples])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import requests
-from ..errors import InternalError, MissingPackage, OutOfMemory, WeighbridgeError
+from ..errors import InternalError, OutOfMemory, WeighbridgeError
 from ..events import Done, Failed, Job, Status
 from ..progress import in_thread
 from .workspace import Workspace
@@ -25,6 +25,8 @@ _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
     requests.Fit: ("fit", "fit"),
     requests.Measure: ("measure", "measure"),
     requests.Score: ("score", "score"),
+    requests.Identify: ("machine", "identify"),
+    requests.ListFolder: ("machine", "list_folder"),
     requests.Load: ("load", "load"),
     requests.Unload: ("load", "unload"),
     requests.ListDevices: ("load", "list_devices"),
@@ -52,10 +54,9 @@ def _typed(error: Exception) -> WeighbridgeError:
         return error
     if isinstance(error, MemoryError):
         return OutOfMemory("The engine ran out of memory.")
-    if isinstance(error, ModuleNotFoundError):
-        return MissingPackage(
-            f"This job needs the Python package {error.name}, which the engine does not have.",
-            remedy="Install Weighbridge again, with its dependencies.",
-        )
+    from ..requirements import explain  # Reading packages' versions takes a while to import.
+
+    if missing := explain(error):
+        return missing
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return InternalError(f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}")

@@ -19,10 +19,11 @@ from ..checkpoints.vocabulary import find_vocabulary
 from ..errors import BadRequest, refuse_errors
 from ..events import Job, Status
 from ..findings import Finding, worst_first
+from ..paths import local_path
 from ..progress import in_thread
 from ..requests import Consolidate
 from ..results import Written
-from ..sources import local_path, open_source
+from ..sources import open_source
 from ..units import some_of
 from ..writing.companions import copy_companions
 from ..writing.shards import Outgoing, copied, into_shards, write_json, write_shards

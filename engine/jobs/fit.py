@@ -1,6 +1,7 @@
 """Plans a training step's memory from a config alone."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -58,7 +59,11 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
         refuse_errors(each for each in checkpoint.findings if each.file == MODEL_CONFIG and not config)
     step = models.completed(request, config)
     typed = step.device.strip().lower()
-    wants_gpu = typed.startswith(("cuda", "gpu")) or (typed == "auto" and step.gpus > 1)
+    wants_gpu = re.fullmatch("gpu|cuda(:[0-9]+)?", typed) or (typed == "auto" and step.gpus > 1)
+    if step.gpus > 1 and not wants_gpu:
+        raise BadRequest(
+            f"{step.gpus} GPUs cannot be planned for on {typed}.", remedy="Plan for a GPU, or for one device."
+        )
     predictor = yield from predictor_for(config, step, "cuda" if wants_gpu else traced_as(devices.choose(typed).id))
     predict = partial(predicted, predictor, gpus=step.gpus, sharding=step.sharding)
 
@@ -75,7 +80,9 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
             address = (
                 source.name if "/" in source.name else str(source.path if source.path.is_dir() else source.path.parent)
             )
-            python = wording.python(step, chosen, address, recipe.checkpointing_method(model))
+            python = wording.python(
+                step, chosen, address, predictor.stand_in.auto_class, recipe.checkpointing_method(model)
+            )
             settings = (chosen.checkpointing, chosen.tiled, chosen.chunk_tokens, chosen.batch)
             advice = Advice(*settings, (yield from predict(chosen)).needed_bytes, wording.advice(step, chosen), python)
     plan = Plan(
@@ -90,7 +97,7 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
         tiled=footprints[1],
         advice=advice,
         evidence=wording.EVIDENCE[predictor.device_type],
-        findings=tuple(_remarks(config, step, footprints[1], advice, predictor.device_type)),
+        findings=tuple(_remarks(config, step, footprints[1], advice, predictor)),
     )
     if step.curve:
         yield Planned(plan)
@@ -118,25 +125,32 @@ def _curve(plan: Plan, most_tokens: int) -> list[int]:
 
 
 def _remarks(
-    config: dict[str, Any], step: Fit, tiled: Footprint, advice: Advice | None, device: str
+    config: dict[str, Any], step: Fit, tiled: Footprint, advice: Advice | None, predictor: Predictor
 ) -> Iterator[Finding]:
     if step.budget_bytes and not advice:
         ways = ["LoRA"] * (not step.lora_rank) + ["a 4-bit base"] * (not step.four_bit) + ["FSDP on more GPUs"]
-        ways += ["a shorter sequence"] * (tiled.stages[-1].peak_bytes < step.budget_bytes)
+        ways += ["a shorter sequence"] if tiled.longest_tokens else []
         message = (
             f"No setting of checkpointing, tiling or batch fits in {format_size(step.budget_bytes)}. The weights, "
-            f"their gradients and the optimizer alone take {format_size(tiled.stages[-1].peak_bytes)}."
+            f"their gradients and the optimizer alone take {format_size(tiled.stages[-1].peak_bytes)}, "
+            "before any allowance."
         )
         yield Finding("warning", "does-not-fit", None, message, f"Try {', or '.join(ways)}.")
     context = context_tokens(config)
     if context and step.tokens > context:
         message = f"The model's context is {context:,} tokens, and the sequence {step.tokens:,}."
         yield Finding("warning", "past-context", MODEL_CONFIG, message, "Shorten it, or extend the context first.")
+    elif context and (tiled.longest_tokens or 0) > context:
+        message = f"The longest sequences are those that memory allows. The model's context is {context:,} tokens."
+        yield Finding("note", "past-context", MODEL_CONFIG, message, "Stay within it, unless you extend it.")
     if against_config.is_quantised(config) and not models.is_four_bit(config):
         message = "This model is quantised by another method than bitsandbytes', and was planned as if it were not."
         yield Finding(
             "warning", "quantisation-ignored", MODEL_CONFIG, message, "Plan it with a 4-bit base, as a guide."
         )
-    if device == "cpu" and step.device == "auto" and step.budget_bytes:
+    if step.four_bit and (share := predictor.stand_in.packed_share) < 0.5:
+        message = f"Only {share:.0%} of the weights are in 4 bits: transformers packs plain linear layers alone."
+        yield Finding("warning", "hardly-packed", None, message, "Experts and embeddings stay in 16 bits.")
+    if predictor.device_type == "cpu" and step.device == "auto" and step.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
         yield Finding("note", "planned-for-cpu", None, message, "For a GPU, add --device cuda, or choose a --card.")

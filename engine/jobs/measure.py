@@ -2,7 +2,6 @@
 
 import gc
 import queue
-import threading
 import time
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ import torch
 
 from ..events import Counted, Event, Job, Peak, Phase, Status, StepBegun
 from ..memory import devices
-from ..progress import in_thread
+from ..progress import Stop, in_thread
 from ..requests import Measure
 from ..results import Measurement
 from ..sources import open_source
@@ -24,14 +23,11 @@ from .workspace import Workspace
 _RAM_HEADROOM = 1.15  # The C library keeps some of what is freed.
 
 
-class _Stopped(Exception):
-    pass
-
-
 def measure(request: Measure, _: Workspace) -> Job[Measurement]:
     source, checkpoint = yield from open_source(request.path)
     refuse_unloadable(checkpoint, source.name)
     step, chosen = models.completed(request, checkpoint.config), devices.choose(request.device)
+    models.refuse_past_positions(step, checkpoint.config)
     device = torch.device(chosen.id)
     predictor = yield from fit.predictor_for(checkpoint.config, step, fit.traced_as(chosen.id))
     predicted = yield from fit.predicted(predictor, Variant(step.tokens, step.batch, step.checkpointing, step.tiled))
@@ -41,11 +37,10 @@ def measure(request: Measure, _: Workspace) -> Job[Measurement]:
         return replace(result, outcome="skipped")
     yield StepBegun(result)
 
-    watch, stop = _Watch(step, chosen.id, len(predicted.stages)), threading.Event()
+    watch, stop = _Watch(step, chosen.id, len(predicted.stages)), Stop()
 
     def tell(number: int, key: StageKey) -> None:
-        if stop.is_set():
-            raise _Stopped
+        stop.heed()
         watch.hear(number, key)
 
     def run() -> real_step.Weighed | None:

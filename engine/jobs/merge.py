@@ -23,9 +23,9 @@ from ..checkpoints.scan import is_finite
 from ..errors import MergeOverflow, Overflow, Unsupported, refuse_errors
 from ..events import Job
 from ..findings import Finding, worst_first
+from ..paths import local_path
 from ..requests import Merge
 from ..results import PartInfo, Written
-from ..sources import local_path
 from ..writing.shards import Outgoing, shard_names, write_json, write_shards
 from ..writing.staging import refuse_target, staged
 from .workspace import Workspace

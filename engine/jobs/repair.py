@@ -15,9 +15,9 @@ from ..checkpoints.layout import ADAPTER_CONFIG, ADAPTER_NAMES, COMPANIONS
 from ..errors import BadRequest, Unsupported, VerifyFailed, refuse_errors
 from ..events import Job
 from ..findings import Finding, has_error
+from ..paths import local_path
 from ..requests import Repair
 from ..results import Edit, Repaired
-from ..sources import local_path
 from ..units import plural
 from ..writing.companions import copy_companions
 from ..writing.shards import write_json, write_shards

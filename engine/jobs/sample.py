@@ -15,9 +15,9 @@ from safetensors.numpy import save
 from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
 from ..errors import CannotWrite, TargetExists
 from ..events import Job, Status
+from ..paths import local_path
 from ..requests import WriteSample
 from ..results import SamplePaths
-from ..sources import local_path
 from .workspace import Workspace
 
 Tensors = dict[str, NDArray[Any]]

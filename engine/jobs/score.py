@@ -1,7 +1,6 @@
 """Scores a text with a model, and again with its adapter: does the adapter do anything?"""
 
 import gc
-import threading
 import warnings
 from itertools import chain
 from typing import Any
@@ -19,30 +18,29 @@ from ..events import Counted, Event, Job, Status
 from ..findings import Finding, worst_first
 from ..helpers import gist
 from ..memory import devices
-from ..progress import in_thread
+from ..paths import local_path
+from ..progress import Stop, in_thread
 from ..requests import Score
 from ..results import Marks, Scores
-from ..sources import local_path, open_source
+from ..sources import open_source
 from ..training import scoring, texts, tokenising
 from ..training.loading import load_model, refuse_unloadable
 from ..training.scoring import Ids
 from .workspace import Workspace
 
 _NO_EFFECT = 1e-5
-
-
-class _Stopped(Exception):
-    pass
+_UNSCORABLE = ("megatron_config", "alora_invocation_tokens")
 
 
 def score(request: Score, _: Workspace) -> Job[Scores]:
-    if not 0 <= request.label_smoothing < 1 or request.tokens < 2:
+    if not 0 <= request.label_smoothing < 1 or min(request.tokens, request.most_tokens) < 2:
         raise BadRequest("Smoothing is from 0 to below 1, and a sequence 2 tokens at least.", remedy="Choose others.")
     text_path = local_path(request.text)
-    examples = texts.read_examples(text_path)
+    examples, doubts = texts.read_examples(text_path)
     if (first := next(examples, None)) is None:
         raise BadRequest(f"{text_path.name} is empty.", file=text_path, remedy="Give a file with some text in it.")
     adapter, findings = (yield from _adapter(request.adapter)) if request.adapter else (None, [])
+    findings += doubts
     source, checkpoint = yield from open_source(request.path, "everything")
     refuse_unloadable(checkpoint, source.name)
 
@@ -88,7 +86,7 @@ class _Run:
         self._request, self._checkpoint, self._adapter = request, checkpoint, adapter
         self._tokenizer, self._batch, self._done = tokenizer, batch, 0
         self.latest: Event = Status("Loading the model")
-        self.stop = threading.Event()
+        self.stop = Stop()
 
     def both(self) -> tuple[Marks, Marks | None]:
         """The base comes first, since loading some adapters changes it."""
@@ -120,8 +118,9 @@ class _Run:
         try:
             with warnings.catch_warnings(action="ignore"):
                 config = peft.PeftConfig.from_pretrained(str(adapter.file.parent))
-                if config.is_prompt_learning or getattr(config, "megatron_config", None):  # That one names code.
-                    raise ValueError("only adapters that change weights can be scored")
+                # Megatron's config names code to import, and an activated LoRA works only through PEFT's own forward.
+                if config.is_prompt_learning or any(vars(config).get(each) for each in _UNSCORABLE):
+                    raise ValueError("only adapters that always change weights can be scored")
                 return peft.PeftModel.from_pretrained(model, str(adapter.file.parent), config=config).get_base_model()
         except (ValueError, KeyError, RuntimeError, TypeError, OSError) as error:
             remedy = "Run `weighbridge check` on it, with --base."
@@ -133,8 +132,7 @@ class _Run:
         steps = len(self._batch.sequences) * (2 if self._adapter else 1)
 
         def tell() -> None:
-            if self.stop.is_set():
-                raise _Stopped
+            self.stop.heed()
             self._done += 1
             self.latest = Counted(f"Scoring {whose}", self._done, steps)
 
@@ -152,11 +150,11 @@ def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
             return verdict, [Finding("error", "output-not-finite", None, verdict, remedy, marks.non_finite_in)]
     assert base.nll is not None and base.perplexity is not None
     if not (adapted and adapted.nll is not None):
-        return f"The perplexity is {base.perplexity:.4g}.", []
+        return f"The perplexity is {base.perplexity:,.2f}.", []
     if abs(adapted.nll - base.nll) <= _NO_EFFECT * base.nll:
         verdict = "The adapter does nothing: the loss is the base's."
         return verdict, [
             Finding("error", "adapter-no-effect", None, verdict, "Run `weighbridge check` on it, with --base.")
         ]
     how = "lowers" if adapted.nll < base.nll else "raises"
-    return f"The adapter {how} the perplexity from {base.perplexity:.4g} to {adapted.perplexity:.4g}.", []
+    return f"The adapter {how} the perplexity from {base.perplexity:,.2f} to {adapted.perplexity:,.2f}.", []

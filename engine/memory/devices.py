@@ -1,16 +1,15 @@
 """The devices that this torch can use."""
 
-import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import torch
 
 from ..errors import BadRequest
 from ..results import Device
 from . import system
+from .processor import processor_name
 
 
 def usable() -> tuple[Device, ...]:
@@ -19,7 +18,7 @@ def usable() -> tuple[Device, ...]:
     gpus = [Device(f"cuda:{index}", torch.cuda.get_device_name(index)) for index in range(count)]
     if torch.backends.mps.is_available():
         gpus.append(Device("mps", "Apple GPU"))
-    return (*gpus, Device("cpu", _processor_name()))
+    return (*gpus, Device("cpu", processor_name()))
 
 
 def choose(typed: str) -> Device:
@@ -68,10 +67,3 @@ def unless_out_of_memory() -> Iterator[None]:
     except RuntimeError as error:
         if not re.search("out of memory|(allocate|enough) memory|ALLOC_FAILED", str(error)):
             raise
-
-
-def _processor_name() -> str:
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return found[1].strip()
-    return platform.processor() or platform.machine()

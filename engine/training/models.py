@@ -59,6 +59,15 @@ def completed(step: _Step, config: dict[str, Any]) -> _Step:
     return step
 
 
+def refuse_past_positions(step: Step, config: dict[str, Any]) -> None:
+    """Rotary positions go on past the context. A table of learned ones ends there."""
+    context, text = hyperparameters.context_tokens(config), parsed_config(config)[0].get_text_config()
+    if context and step.tokens > context and not getattr(text, "rope_parameters", None):
+        raise BadRequest(
+            f"The model has {context:,} positions, so it cannot run {step.tokens:,}.", remedy="Shorten it."
+        )
+
+
 def longest_possible(step: Step) -> int:
     return min(MOST_TOKENS, _MOST_IN_A_BATCH // step.batch)
 

@@ -68,12 +68,12 @@ def _explained() -> Iterator[None]:
     fake_log.disabled = True  # It prints the traceback of whatever it raises.
     try:
         yield
-    except WeighbridgeError:
+    except (WeighbridgeError, ImportError):
         raise
     except Exception as error:
         is_dynamic = isinstance(error, DataDependentOutputException | DynamicOutputShapeException)
         cause = "its shapes depend on its values" if is_dynamic else gist(error)
-        remedy = "Check the config, or measure a real step."
+        remedy = "Check the config. With LoRA, name the targets: a router may not take one."
         raise Unsupported(f"This model's step cannot be traced: {cause}.", remedy=remedy) from error
     finally:
         fake_log.disabled = False

@@ -9,10 +9,10 @@ import transformers
 from torch import Tensor
 
 from ..errors import BadRequest
-from ..helpers import gist
 from ..kernels import patch, unpatch
 from ..requests import Step
 from ..results import StagePhase
+from ..units import some_of
 
 Mark = Callable[[StagePhase, int | None], None]
 _LEARNING_RATE = 1e-5
@@ -49,9 +49,10 @@ def with_lora(model: Any, step: Step) -> Any:
         with warnings.catch_warnings(action="ignore"):
             return peft.get_peft_model(model, config)
     except ValueError as error:
-        raise BadRequest(
-            f"PEFT refuses these targets: {gist(error)}.", remedy="Name modules such as q_proj."
-        ) from error
+        paths = (path for path, each in model.named_modules() if hasattr(each, "in_features") or hasattr(each, "nf"))
+        names = some_of(sorted({path.rpartition(".")[2] for path in paths}), 12)
+        message = f"PEFT refuses the targets {', '.join(step.lora_targets) or 'all-linear'}."
+        raise BadRequest(message, remedy=f"Choose the targets among {names}.") from error
 
 
 def checkpointing_method(model: Any) -> str:

@@ -26,6 +26,8 @@ def marks(
 ) -> Marks:
     """`tell` is called after each sequence, and may raise."""
     model.eval().requires_grad_(False)
+    for config in (model.config, model.config.get_text_config()):
+        config.output_router_logits = False  # Or a router's own loss is added.
     sums = dict.fromkeys((0.0, smoothing), 0.0)
     for ids in sequences:
         for each in sums:

@@ -23,11 +23,14 @@ class StandIn:
 
     def __init__(self, config: dict[str, Any], step: Step) -> None:
         parsed, auto = parsed_config(config)
+        self.auto_class: str = auto.__name__
         with torch.device("meta"):
             model = auto.from_config(parsed, dtype=recipe.weights_dtype(step))
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.backbone, self.layers = model.base_model, decoder_layers(model)
-        self.leaders = _leaders(self.layers, getattr(parsed.get_text_config(), "layer_types", None) or ())
+        self.leaders = _leaders(
+            self.layers, getattr(parsed.get_text_config(), "layer_types", None) or (), step.lora_targets
+        )
         self.counts = Counter(self.leaders)
         self.idle = frozenset(range(len(self.layers))) - self.counts.keys()
         for number in self.idle:
@@ -73,18 +76,30 @@ class StandIn:
                 for table, is_parameter in ((module._parameters, True), (module._buffers, False)):
                     table.update({n: fake(t, is_parameter=is_parameter) for n, t in table.items() if t is not None})
 
+    @property
+    def packed_share(self) -> float:
+        """Of the parameters, those in 4 bits."""
+
+        def packed(module: Any) -> int:
+            return sum(each.quant_state.shape.numel() for each in module.parameters() if hasattr(each, "quant_state"))
+
+        return float(self.over_all_layers(packed) / self.parameters)
+
     def over_all_layers(self, measure: Any) -> int:
         """`measure` of the whole model, from that of the modules that are here."""
         repeats = sum((count - 1) * measure(self.layers[number]) for number, count in self.counts.items())
         return int(measure(self.model) + repeats)
 
 
-def _leaders(layers: list[Any], layer_types: Any) -> list[int]:
+def _leaders(layers: list[Any], layer_types: Any, targets: tuple[str, ...]) -> list[int]:
+    """Flags tell apart, for one, the layer whose keys and values later ones share."""
     firsts: dict[object, int] = {}
     leaders = []
     for number, layer in enumerate(layers):
         shapes = tuple((name, tuple(parameter.shape)) for name, parameter in layer.named_parameters())
-        kind = (number == 0, type(layer), shapes, *layer_types[number : number + 1])
+        flags = tuple(value for each in layer.modules() for value in vars(each).values() if isinstance(value, bool))
+        named = tuple(target for target in targets if f".{number}." in f".{target}.")
+        kind = (number == 0, type(layer), shapes, flags, named, *layer_types[number : number + 1])
         leaders.append(firsts.setdefault(kind, number))
     return leaders
 

@@ -18,24 +18,33 @@ EVIDENCE = {
 }
 
 
+def _those(words: dict[str, bool]) -> list[str]:
+    return [each for each, applies in words.items() if applies]
+
+
 def describe(step: Fit) -> str:
-    method = f"{'Q' * step.four_bit}LoRA rank {step.lora_rank}" if step.lora_rank else "full fine-tuning"
-    mixed = " over float32 weights" if step.float32_weights else " under autocast" * step.autocast
-    words = [
-        f"{step.batch:,} × {plural(step.tokens, 'token')}",
-        method,
-        f"{step.dtype}{mixed}",
-        _OPTIMIZERS[step.optimizer][0],
-    ]
-    words += ["checkpointing"] * step.checkpointing + [f"{step.sharding.upper()} on {step.gpus} GPUs"] * (step.gpus > 1)
-    return ", ".join(words)
+    lora = f"{'QLoRA' if step.four_bit else 'LoRA'} rank {step.lora_rank}"
+    words = {
+        f"{step.batch:,} × {plural(step.tokens, 'token')}": True,
+        lora if step.lora_rank else "full fine-tuning": True,
+        str(step.dtype): True,
+        "float32 weights": step.float32_weights,
+        "autocast": step.autocast or step.float32_weights,
+        _OPTIMIZERS[step.optimizer][0]: True,
+        "checkpointing": step.checkpointing,
+        f"{step.sharding.upper()} on {step.gpus} GPUs": step.gpus > 1,
+    }
+    return ", ".join(_those(words))
 
 
 def advice(step: Step, variant: Variant) -> str:
-    chunks = f" with chunks of {variant.chunk_tokens}" if variant.chunk_tokens else ""
-    needs = [f"patch{chunks}"] * variant.tiled + ["checkpointing"] * variant.checkpointing
-    needs += [f"a batch of {variant.batch}, accumulated"] * (variant.batch != step.batch)
-    return f"It fits with {' and '.join(needs)}." if needs else "It fits as it is, with no recomputation."
+    needs = {
+        f"patch in chunks of {variant.chunk_tokens}" if variant.chunk_tokens else "patch": variant.tiled,
+        "checkpointing": variant.checkpointing,
+        f"a batch of {variant.batch}, accumulated": variant.batch != step.batch,
+    }
+    spared = ", and needs no checkpointing" if step.checkpointing and not variant.checkpointing else ""
+    return f"It fits with {' and '.join(_those(needs)) or 'the stock model'}{spared}."
 
 
 def _quoted(value: object) -> str:
@@ -44,16 +53,16 @@ def _quoted(value: object) -> str:
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
-def python(step: Fit, variant: Variant, address: str, checkpointing_method: str) -> str:
+def python(step: Fit, variant: Variant, address: str, auto_class: str, checkpointing_method: str) -> str:
     dtype = "float32" if step.float32_weights and not step.four_bit else step.dtype
-    names, from_peft = ["AutoModelForCausalLM", "TrainingArguments"], []
+    names, from_peft = [auto_class, "TrainingArguments"], []
     loading, lines = f'{_quoted(address)}, dtype="{dtype}"', []
     if step.four_bit:
         names.insert(1, "BitsAndBytesConfig")
         settings = f'bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{step.dtype}"'
         lines += ["nf4 = BitsAndBytesConfig(", f"    load_in_4bit=True, {settings}", ")"]
         loading += ", quantization_config=nf4"
-    lines.append(f"model = AutoModelForCausalLM.from_pretrained({loading})")
+    lines.append(f"model = {auto_class}.from_pretrained({loading})")
     if step.four_bit and step.float32_weights:
         from_peft.append("prepare_model_for_kbit_training")
         lines.append("model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)")

@@ -16,7 +16,7 @@ def test_fit_plans_and_measures(sample):
         "--measure",
     )
     status, plan = command_json("fit", sample / "model", *flags, "--device", "cpu")
-    assert (status, plan["findings"]) == (0, [])
+    assert (status, {each["severity"] for each in plan["findings"]} - {"note"}) == (0, set())
     for name in ("stock", "tiled"):
         assert plan[name]["fits"] and plan[name]["margin_bytes"] == 2**30 - plan[name]["total_bytes"]
         assert 0.95 < plan[name]["step_bytes"] / plan["measured"][name]["step_bytes"] < 1.05

@@ -9,6 +9,7 @@ import pytest
 
 from support.files import write_sparse
 from support.hub_server import serve
+from weighbridge.app.spawning import Launch
 from weighbridge.app.supervisor import Supervisor
 from weighbridge.engine import events
 from weighbridge.engine.protocol import NO_JOB
@@ -104,7 +105,7 @@ def test_memory_samples_keep_coming_during_a_job(supervisor, endless):
     [("import sys; sys.exit('no numpy here')", "no numpy here"), ("print('{\"protocol\":99}'); input()", "version 1")],
 )
 def test_a_worker_that_cannot_start_says_why_and_is_not_started_over_and_over(script, words):
-    supervisor = Supervisor((sys.executable, "-u", "-c", script))
+    supervisor = Supervisor(Launch((sys.executable, "-u", "-c", script)))
     assert words in ending(supervisor, supervisor.submit(Inspect("x"))).finding.message
     assert supervisor.worker_pid is None
 

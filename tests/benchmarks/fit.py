@@ -28,7 +28,7 @@ def errors_of(step):
 def grid(scratch, device, chosen):
     """Without instructions for it, SmolLM2's stock step in bfloat16 takes a quarter of an hour."""
     is_slow = device == "cpu" and cpu_prefers_float32(torch.bfloat16)
-    subjects = {name: (save_small(scratch, name), "bfloat16", (128, 256, 512)) for name in ("qwen3", "gemma2", "gpt2")}
+    subjects = {name: (save_small(scratch, name), "bfloat16", (128, 256, 512)) for name in ("qwen3", "gemma2")}
     subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (64, 128, 256))
     print("\n| Model | Training | Step, stock | Step, tiled | Total, stock | Total, tiled |\n|---|---|--:|--:|--:|--:|")
     for (name, (path, dtype, lengths)), (method, settings) in itertools.product(subjects.items(), METHODS.items()):
@@ -83,7 +83,7 @@ if __name__ == "__main__":
     parts = {"planning": planning, "grid": grid, "saving": saving}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Among {', '.join(parts)}. By default, all.")
-    parser.add_argument("--models", nargs="*", help="For the grid: qwen3, gemma2, gpt2, SmolLM2.")
+    parser.add_argument("--models", nargs="*", help="For the grid: qwen3, gemma2, SmolLM2.")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()

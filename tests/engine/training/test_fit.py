@@ -56,7 +56,7 @@ def test_a_few_layers_give_what_tracing_them_all_gives(family, settings, tmp_pat
     for name in ("few", "all"):
         (tmp_path / family / "config.json").write_text(json.dumps(config | {"note": name}))  # So that it is built anew.
         plans.append(result_of(Fit(str(tmp_path / family), 300, dtype="bfloat16", device="cuda", **settings)))
-        monkeypatch.setattr(stand_in, "_leaders", lambda layers, _: list(range(len(layers))))
+        monkeypatch.setattr(stand_in, "_leaders", lambda layers, *_: list(range(len(layers))))
     for few, every in ((plans[0].stock, plans[1].stock), (plans[0].tiled, plans[1].tiled)):
         assert [s.peak_bytes for s in few.stages] == pytest.approx([s.peak_bytes for s in every.stages], rel=0.01)
 
@@ -132,9 +132,27 @@ def test_a_step_that_will_not_fit_waits_to_be_insisted_on_and_running_out_is_a_r
         ({"model_type": "llama", "num_hidden_layers": 10**6}, {}, "past the limit"),
         ({"model_type": "llama", "hidden_size": "wide"}, {}, "refuses the config"),
         ({"model_type": "llama"}, {"four_bit": True}, "no LoRA rank"),
-        ({"model_type": "llama"}, {"lora_rank": 4, "lora_targets": ("qproj",)}, "PEFT refuses these targets"),
+        ({"model_type": "llama"}, {"lora_rank": 4, "lora_targets": ("qproj",)}, "PEFT refuses the targets qproj"),
     ],
 )
 def test_what_cannot_be_planned_is_refused_by_name(config, options, words, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert words in failure_of(Fit(str(tmp_path), 128, **options)).message
+
+
+def test_a_target_in_one_layer_counts_once(small):
+    plan = result_of(Fit(small("qwen3"), 64, lora_rank=2, lora_targets=("layers.3.mlp.up_proj",)))
+    assert plan.trained_parameters == 2 * (128 + 384)
+
+
+def test_layers_that_share_keys_and_values(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma4_text", "num_kv_shared_layers": 10}))
+    plan = result_of(Fit(str(tmp_path), 512, dtype="bfloat16", device="cuda"))
+    assert plan.stock.weights_bytes == pytest.approx(2 * plan.parameters, rel=1e-3)
+
+
+def test_what_a_plan_would_otherwise_hide_is_said(small):
+    assert [each.code for each in result_of(Fit(small("mixtral"), 64, **METHODS["QLoRA"])).findings] == [
+        "hardly-packed"
+    ]
+    assert "1,024 positions" in failure_of(Measure(small("gpt2"), 2048)).message

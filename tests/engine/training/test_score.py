@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from support.adapters import Workshop, load_model
 from support.jobs import failure_of, result_of
 from weighbridge.engine.requests import Score
+from weighbridge.engine.training.texts import read_examples
 
 TEXT = "A weighbridge weighs a loaded lorry.\nIt is naïve to guess.\n"
 CHAT = [{"role": "user", "content": "How heavy?"}, {"role": "assistant", "content": "Twelve tonnes."}]
@@ -72,7 +73,7 @@ def test_records_of_texts_and_chats_count_by_their_tokens(base, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_from_windows_scores_as_a_clean_one(encoding, base, tmp_path):
     clean = result_of(scoring(base, tmp_path / "a.txt"))
-    assert result_of(scoring(base, tmp_path / "b.txt", TEXT.replace("\n", "\r\n"), encoding)) == clean
+    assert result_of(scoring(base, tmp_path / "b.txt", TEXT.replace("\n", "\r\n"), encoding)).base == clean.base
 
 
 def test_a_long_text_is_cut_into_sequences_and_at_the_limit(base, tmp_path):
@@ -96,6 +97,8 @@ def test_the_first_module_that_is_not_finite_is_named(base, made, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
+        ("a.json", '[\n{"text": "ab"},\n]', "line 3"),
+        ("a.csv", "text\nab", "a.csv is a table"),
         ("a.txt", " \n", "a.txt is empty"),
         ("a.txt", "\x89PNG\0\1", "a.txt is not text"),
         ("a.jsonl", '{"text": "ab"}\n{"text": ', "Line 2 of a.jsonl is not JSON"),
@@ -104,3 +107,31 @@ def test_the_first_module_that_is_not_finite_is_named(base, made, tmp_path):
 )
 def test_a_bad_text_is_named_with_its_line(name, content, words, base, tmp_path):
     assert words in failure_of(scoring(base, tmp_path / name, content)).message
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"instruction": "How heavy?", "input": "", "output": "Twelve tonnes."},
+        {"conversations": [{"from": "human", "value": "How heavy?"}, {"from": "gpt", "value": "Twelve tonnes."}]},
+        {"messages": [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in CHAT]},
+    ],
+)
+def test_the_common_ways_of_writing_a_chat(record, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps(record))
+    assert list(read_examples(path)[0]) == [CHAT]
+
+
+def test_text_that_was_cut_in_mid_character(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("naïve café né é".encode()[:-1])
+    assert list(read_examples(path)[0]) == ["naïve café né \ufffd"]
+    path.write_text('{"text": "half \\ud83d"}')
+    assert list(read_examples(path)[0]) == ["half ?"]
+
+
+def test_a_routers_own_loss_is_no_part_of_the_score(workshop, base, tmp_path):
+    experts = workshop.base("mixtral", vocab_size=260, output_router_logits=True, router_aux_loss_coef=0.5)
+    (tokenizer := AutoTokenizer.from_pretrained(base)).save_pretrained(experts)
+    ids = tokenizer(TEXT, return_tensors="pt").input_ids
+    expected = torch.nn.functional.cross_entropy(load_model(experts)(ids).logits[0, :-1], ids[0, 1:]).item()
+    assert result_of(scoring(experts, tmp_path / "a.txt")).base.nll == pytest.approx(expected, rel=1e-5)

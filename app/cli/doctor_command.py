@@ -1,0 +1,32 @@
+"""`doctor`."""
+
+from functools import partial
+
+from rich.console import Console
+
+from ...engine import requests
+from ...engine.results import Identity
+from .options import Json
+from .runner import chosen_engine, finish, run
+from .terminal import findings, line
+
+
+def doctor(as_json: Json = False) -> None:
+    """Show the engine, its device and its packages, and why a GPU goes unused."""
+    identity, engine = run(requests.Identify(thorough=True), as_json=as_json), str(chosen_engine())
+    finish(identity, partial(_show, engine=engine), as_json=as_json, engine=engine)
+
+
+def _show(console: Console, identity: Identity, engine: str) -> None:
+    facts = {
+        "Engine": engine,
+        "Host": identity.host,
+        "Python": f"{identity.python}, {identity.executable}",
+        "Device": identity.device,
+        "NVIDIA GPUs": ", ".join(identity.gpus) or "none",
+    }
+    for name, value in (facts | identity.packages).items():
+        line(console, f"{name:<17}{value or 'not installed'}")
+    if identity.findings:
+        line(console)
+        findings(console, identity.findings)

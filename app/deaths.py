@@ -1,0 +1,35 @@
+"""Says why a worker is gone."""
+
+import signal
+
+from ..engine.courier import TOO_OLD
+from ..engine.errors import ConnectionLost, EngineUnavailable, WeighbridgeError, WorkerDied
+from .spawning import Launch
+
+_SSH_FAILED, _NO_SUCH_COMMAND, _BY_SIGNAL = 255, (126, 127), 128
+_ANOTHER_PYTHON = "Choose an environment with Python 3.11 or later."
+
+
+def cause(launch: Launch, status: int, last_words: str, *, greeted: bool) -> WeighbridgeError:
+    said = f" Its last words: {last_words}" if last_words else ""
+    if launch.host and (status == _SSH_FAILED or status < 0):
+        if greeted:
+            return ConnectionLost(f"The connection to {launch.host} was lost.{said}")
+        remedy = f"Run `ssh {launch.host}` in a terminal. It must log in with a key, and know the host, without asking."
+        return EngineUnavailable(f"ssh could not log in to {launch.host}.{said}", remedy=remedy)
+    if launch.python and not greeted:
+        which = f"{launch.python}{f' on {launch.host}' if launch.host else ''}"
+        if status == TOO_OLD:
+            return EngineUnavailable(f"{which} is Python {last_words}, which is too old.", remedy=_ANOTHER_PYTHON)
+        what = "is not there" if status in _NO_SUCH_COMMAND else "did not start the engine"
+        return EngineUnavailable(f"{which} {what}.{said}", remedy=_ANOTHER_PYTHON)
+    number = -status if status < 0 else status - _BY_SIGNAL if launch.python else 0
+    if number == 9:  # SIGKILL, which this machine may not have a name for.
+        remedy = "Free some memory or try a smaller size. The next job gets a fresh engine."
+        return WorkerDied(WorkerDied.KILLED, remedy=remedy)
+    how = (
+        f"was stopped by a signal ({signal.strsignal(number)})"
+        if number in signal.valid_signals()
+        else f"exited with status {status}"
+    )
+    return WorkerDied(f"The engine {how}.{said}")

@@ -1,0 +1,48 @@
+"""What the user has chosen, kept between runs."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+VERSION = 1
+
+
+def path() -> Path:
+    return platformdirs.user_config_path("weighbridge", appauthor=False) / "settings.json"
+
+
+def _read() -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(fields := json.loads(path().read_bytes()), dict):
+            return fields
+    return None
+
+
+def load() -> dict[str, Any]:
+    """Nothing, from a file that is absent or damaged."""
+    return _read() or {}
+
+
+def save(**changes: Any) -> None:
+    """Whole or not at all. A later release's fields are kept, and a copy of a damaged file. May raise OSError."""
+    target, fields = path(), _read()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if fields is None and target.exists():
+        shutil.copyfile(target, target.with_suffix(".damaged.json"))
+    draft = target.with_suffix(f".{os.getpid()}.tmp")
+    try:
+        draft.write_text(json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2) + "\n", encoding="utf-8")
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def engine() -> str:
+    """`--engine` sets the variable."""
+    saved = load().get("engine")
+    return os.environ.get("WEIGHBRIDGE_ENGINE") or (saved if isinstance(saved, str) else "builtin")

@@ -1,0 +1,41 @@
+"""Runs in a Python that has no Weighbridge: unpacks the engine from its input, runs it, and removes it again.
+
+It keeps to old syntax and the standard library, so that an old Python gets as far as saying that it is too old.
+"""
+
+import contextlib
+import io
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import zipfile
+
+TOO_OLD = 3
+
+
+def main(size_bytes: int, environment: "dict[str, str]") -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.stderr.write(sys.version.split()[0] + "\n")
+        return TOO_OLD
+    packed = b""
+    while len(packed) < size_bytes:  # Unbuffered, since what follows is for the worker.
+        piece = os.read(0, size_bytes - len(packed))
+        if not piece:
+            return 1
+        packed += piece
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for name in ("SIGTERM", "SIGHUP"):
+        with contextlib.suppress(AttributeError):
+            signal.signal(getattr(signal, name), lambda *_: sys.exit(1))
+    with tempfile.TemporaryDirectory(prefix="weighbridge-") as folder:
+        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
+        search = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
+        command = (sys.executable, "-P", "-m", "weighbridge.engine.worker")
+        worker = subprocess.Popen(command, env=dict(os.environ, PYTHONPATH=search, **environment))
+        try:
+            status = worker.wait()
+        finally:
+            worker.kill()
+    return status if status >= 0 else 128 - status  # As a shell reports a signal, which ssh would not pass on.

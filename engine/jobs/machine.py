@@ -1,0 +1,65 @@
+"""What the engine is, and what is in its folders."""
+
+import importlib
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .. import requirements
+from ..errors import reading
+from ..events import Job, Status
+from ..findings import Finding
+from ..memory import unused_gpus
+from ..memory.nvidia import Nvml
+from ..memory.processor import processor_name
+from ..paths import local_path
+from ..progress import in_thread
+from ..requests import Identify, ListFolder
+from ..results import Identity, Listing
+from .workspace import Workspace
+
+_MOST_ENTRIES = 5000
+
+
+def identify(request: Identify, _: Workspace) -> Job[Identity]:
+    versions = {name: requirements.version_of(name) for name in requirements.PACKAGES}
+    gpus = tuple(reading.name for reading in Nvml(str).read().values())
+    findings = list(_package_findings(versions))
+    if versions["torch"] and (request.thorough or gpus or platform.system() == "Darwin"):
+        devices = yield from in_thread(
+            lambda: importlib.import_module("..memory.devices", __package__), lambda: Status("Starting torch")
+        )
+        best = devices.usable()[0]
+        device = f"{best.id} ({best.name})"
+        findings += filter(None, [unused_gpus.explain(devices.torch, gpus)])
+    else:  # With no GPU to ask it about, importing torch would only cost seconds.
+        device = f"cpu ({processor_name()})"
+    return Identity(platform.node(), platform.python_version(), sys.executable, device, gpus, versions, tuple(findings))
+
+
+def _package_findings(versions: dict[str, str | None]) -> Iterator[Finding]:
+    for code, what, names in (
+        ("missing-package", "does not have", [name for name, version in versions.items() if not version]),
+        ("old-package", "has too old a version of", list(filter(requirements.is_too_old, versions))),
+    ):
+        if names:
+            message = f"The engine {what} {', '.join(names)}, which some jobs need."
+            yield Finding("warning", code, None, message, requirements.install_command(names))
+
+
+def list_folder(request: ListFolder, _: Workspace) -> Job[Listing]:
+    path = Path(os.path.normpath(local_path(request.path)))
+    folders: list[str] = []
+    files: list[str] = []
+    with reading(path), os.scandir(path := path.parent if path.is_file() else path) as entries:
+        for entry in entries:
+            yield None
+            with suppress(OSError):
+                (folders if entry.is_dir() else files).append(entry.name)
+            if len(folders) + len(files) >= _MOST_ENTRIES:
+                break
+    names = (tuple(sorted(each, key=str.casefold)) for each in (folders, files))
+    return Listing(str(path), str(path.parent), next(names), next(names), len(folders) + len(files) < _MOST_ENTRIES)
