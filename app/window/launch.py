@@ -26,6 +26,10 @@ def launch(paths: Sequence[str]) -> int:
     app = QApplication(["weighbridge"])
     window = show_window(app)
     window.open(paths)
+    if sys.platform == "darwin":
+        from .finder import OpenRequests
+
+        app.installEventFilter(OpenRequests(window))
     signal.signal(signal.SIGINT, lambda *_: window.close())
     return app.exec()
 

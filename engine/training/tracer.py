@@ -54,6 +54,7 @@ class Tracer(TorchDispatchMode):
         self._fakes, self._device_type = fakes, device_type
         self._live: dict[int, tuple[Allocation, Any]] = {}
         self.stages: dict[StageKey, list[tuple[Allocation, int]]] = {}
+        self._may_reuse: Allocation | None = None
         self.category: Category = "activations"
         self.mark("forward", None)
 
@@ -79,10 +80,16 @@ class Tracer(TorchDispatchMode):
             for tensor in tensors_in(result):
                 if (storage := tensor.untyped_storage())._cdata not in given:
                     self._note(storage)
+            self._may_reuse = self.allocation_of(args[0]) if self._sums_gradients(func, args, result) else None
             if size_bytes := scratch.size_bytes(func, args, inputs, result, self._device_type):
                 passing = Allocation(size_bytes, self.category, self._stage)
                 self._changes += [(passing, 1), (passing, -1)]
         return result
+
+    def _sums_gradients(self, func: Any, args: Any, result: Any) -> bool:
+        """Autograd adds a real gradient into the one before, if nothing else holds that. A fake it never does."""
+        is_sum = func is torch.ops.aten.add.Tensor and self._stage[0] != "forward" and not torch.is_grad_enabled()
+        return is_sum and not args[0]._is_view() and args[0].nbytes == result.nbytes
 
     def _run(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
         if inputs and not any(isinstance(each, FakeTensor) for each in inputs):
@@ -108,7 +115,10 @@ class Tracer(TorchDispatchMode):
             return
 
         def freed(_: object) -> None:
-            self._changes.append((self._live.pop(key)[0], -1))
+            del self._live[key]
+            is_reused = allocation is self._may_reuse  # Then it is as if it went before the sum was made.
+            self._changes.insert(len(self._changes) - is_reused, (allocation, -1))
+            self._may_reuse = None
 
         allocation = Allocation(storage.nbytes(), self.category, self._stage)
         self._live[key] = allocation, weakref.ref(storage, freed)

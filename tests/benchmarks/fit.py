@@ -28,8 +28,8 @@ def errors_of(step):
 def grid(scratch, device, chosen):
     """Without instructions for it, SmolLM2's stock step in bfloat16 takes a quarter of an hour."""
     is_slow = device == "cpu" and cpu_prefers_float32(torch.bfloat16)
-    subjects = {name: (save_small(scratch, name), "bfloat16", (128, 256, 512)) for name in ("qwen3", "gemma2")}
-    subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (64, 128, 256))
+    subjects = {name: (save_small(scratch, name), "bfloat16", (96, 192, 384)) for name in ("qwen3", "gemma2")}
+    subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (48, 96, 192))
     print("\n| Model | Training | Step, stock | Step, tiled | Total, stock | Total, tiled |\n|---|---|--:|--:|--:|--:|")
     for (name, (path, dtype, lengths)), (method, settings) in itertools.product(subjects.items(), METHODS.items()):
         if chosen and name not in chosen:

@@ -37,6 +37,7 @@ def llama_70b(tmp_path_factory):
         ("gemma2", {"tokens": 256, "lora_rank": 8, "lora_dropout": 0.1, "optimizer": "adamw-8bit"}),
         ("gpt2", {"batch": 2, "checkpointing": True, "optimizer": "sgd"}),
         ("mixtral", {}),
+        ("gemma2", {"tokens": 16}),  # Its peak is where the two gradients of the tied embedding meet.
     ],
 )
 def test_a_real_step_needs_what_was_predicted(family, settings, tiled, small, device):
