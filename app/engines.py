@@ -4,7 +4,9 @@ import io
 import os
 import re
 import shlex
+import shutil
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -14,7 +16,7 @@ from ..engine import protocol
 from .spawning import WORKER_COMMAND, Launch
 
 _REMOTE = re.compile(
-    r"ssh:(//)?(?P<host>(\w[\w.@-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]))(:(?P<port>[0-9]{1,5}))?:?(?P<python>[/~].*)?"
+    r"ssh:(//)?(?P<host>(\w[\w.@-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\]))(:(?P<port>[0-9]{1,5}))?:?(?P<python>[/~].*|(?<=:)python[0-9.]*)?"
 )
 # One line that every shell leaves alone. It takes the current folder off the path, and reads the rest from its input.
 _BOOTSTRAP = 'import sys; sys.path[:] = filter(None, sys.path); exec(open(0, "rb", 0, closefd=False).readline())'
@@ -58,7 +60,8 @@ class EngineChoice:
     def __str__(self) -> str:
         if not self.host:
             return self.python or "builtin"
-        port, python = f":{self.port}" if self.port else "", f"/{self.python.lstrip('/')}" if self.python else ""
+        port, python = f":{self.port}" if self.port else "", self.python or ""
+        python = f"/{python}" if python[:1] == "~" else f":{python}" if python[:1] == "p" else python
         return f"ssh://{self.host}{port}{python}"
 
     @property
@@ -73,13 +76,14 @@ class EngineChoice:
                 else Launch(WORKER_COMMAND)
             )
         options = [word for name, value in _SSH_OPTIONS.items() for word in ("-o", f"{name}={value}")]
-        ssh = shlex.split(os.environ.get("WEIGHBRIDGE_SSH", "ssh"), posix=os.name != "nt")
         python = self.python or "python3"
-        python += "" if re.search(r"(^|/)python[0-9.]*$", python) else "/bin/python"
+        python += (
+            "" if re.search(r"(^|/)python[0-9.]*$", python) else "/python" if python.endswith("/bin") else "/bin/python"
+        )
         quoted = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
         port = ("-p", str(self.port)) if self.port else ()
         command = (
-            *ssh,
+            *_ssh(),
             "-T",
             *options,
             *port,
@@ -88,8 +92,21 @@ class EngineChoice:
             f"{quoted} -c '{_BOOTSTRAP}'",
         )
         return Launch(
-            command, _delivery({protocol.PATIENCE_VARIABLE: str(protocol.PATIENCE_SECONDS)}), python, self.host
+            command,
+            _delivery({protocol.PATIENCE_VARIABLE: str(protocol.PATIENCE_SECONDS)}),
+            python,
+            self.host,
+            self.port,
         )
+
+
+def _ssh() -> list[str]:
+    """A path, which may hold spaces, or else a command line."""
+    given = os.environ.get("WEIGHBRIDGE_SSH") or "ssh"
+    with suppress(ValueError):
+        if not shutil.which(given):
+            return [word.strip('"') for word in shlex.split(given, posix=os.name != "nt")] or ["ssh"]
+    return [given]
 
 
 def interpreter_at(path: Path) -> Path | None:

@@ -19,6 +19,7 @@ class Launch(NamedTuple):
     delivery: bytes = b""
     python: str | None = None
     host: str | None = None
+    port: int | None = None
 
 
 def start_early(*jobs: str) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ..engine import protocol
-from ..engine.errors import WeighbridgeError, WorkerDied
+from ..engine.errors import CannotOpen, WeighbridgeError, WorkerDied
 from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
@@ -135,6 +135,8 @@ class Supervisor:
             return
         if isinstance(event, Status | PartStarted):
             self._jobs[job].doing = event.text if isinstance(event, Status) else event.file
+        if isinstance(event, Failed) and event.finding.code == CannotOpen.code and self._launch.host:
+            event = Failed(replace(event.finding, message=f"On {self._launch.host}: {event.finding.message}"))
         if isinstance(event, Ending):
             self._end(job, event)
         else:

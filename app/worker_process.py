@@ -14,6 +14,7 @@ from . import deaths, wire
 from .spawning import Launch, spawn
 
 _TERMINATE_SECONDS = 0.15
+GREETING_SECONDS = 60
 
 
 class WorkerProcess:
@@ -39,6 +40,9 @@ class WorkerProcess:
         self._to_send: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self.greeted = False
         self.send(launch.delivery)
+        self._impatience = threading.Timer(GREETING_SECONDS, self._give_up)
+        self._impatience.daemon = True
+        self._impatience.start()
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
         threading.Thread(target=self._write, daemon=True).start()
@@ -63,6 +67,12 @@ class WorkerProcess:
     def cause_of_death(self) -> WeighbridgeError:
         last_words = "".join(self._last_words)
         return self._fault or deaths.cause(self._launch, self._process.returncode, last_words, greeted=self.greeted)
+
+    def _give_up(self) -> None:
+        if not self.greeted:
+            message = f"The engine did not answer within {GREETING_SECONDS} s. {''.join(self._last_words)}".strip()
+            self._fault = EngineUnavailable(message, remedy="Check that its login starts no shell and asks nothing.")
+            self.stop()
 
     def _write(self) -> None:
         """In a thread, since a slow link may block it. If the worker has died, the reader is about to say so."""
@@ -95,6 +105,7 @@ class WorkerProcess:
                 self._fault = error
             except (ValueError, KeyError, TypeError) as error:
                 self._fault = WorkerDied(f"The engine was stopped because it sent something unreadable: {error}.")
+        self._impatience.cancel()
         if self._fault:
             self.stop()
         self._process.wait()

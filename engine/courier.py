@@ -6,6 +6,7 @@ It keeps to old syntax and the standard library, so that an old Python gets as f
 import contextlib
 import io
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -13,6 +14,20 @@ import tempfile
 import zipfile
 
 TOO_OLD = 3
+_GRACE_SECONDS = 1.5
+
+
+def _outlast(worker: "subprocess.Popen[bytes]") -> int:
+    """A worker exits when its input closes, unless it is stuck where no thread of its own can run."""
+    if not hasattr(select, "poll"):  # Windows.
+        return worker.wait()
+    line = select.poll()
+    line.register(0, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    while worker.poll() is None and not line.poll(50):
+        pass
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return worker.wait(_GRACE_SECONDS)
+    return 1
 
 
 def main(size_bytes: int, environment: "dict[str, str]") -> int:
@@ -35,7 +50,7 @@ def main(size_bytes: int, environment: "dict[str, str]") -> int:
         command = (sys.executable, "-P", "-m", "weighbridge.engine.worker")
         worker = subprocess.Popen(command, env=dict(os.environ, PYTHONPATH=search, **environment))
         try:
-            status = worker.wait()
+            status = _outlast(worker)
         finally:
             worker.kill()
     return status if status >= 0 else 128 - status  # As a shell reports a signal, which ssh would not pass on.

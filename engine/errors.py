@@ -170,7 +170,7 @@ class EngineUnavailable(WeighbridgeError):
 
 class ConnectionLost(WeighbridgeError):
     code = "connection-lost"
-    remedy = "Reconnect, and run the job again. The engine there stops by itself."
+    remedy = "Press Reconnect, in the status bar, or run the job again. The engine there stops by itself."
 
 
 class InternalError(WeighbridgeError):

@@ -6,14 +6,15 @@ from rich.console import Console
 
 from ...engine import requests
 from ...engine.results import Identity
+from .. import settings
 from .options import Json
-from .runner import chosen_engine, finish, run
+from .runner import finish, run
 from .terminal import findings, line
 
 
 def doctor(as_json: Json = False) -> None:
     """Show the engine, its device and its packages, and why a GPU goes unused."""
-    identity, engine = run(requests.Identify(thorough=True), as_json=as_json), str(chosen_engine())
+    identity, engine = run(requests.Identify(thorough=True), as_json=as_json), settings.engine()
     finish(identity, partial(_show, engine=engine), as_json=as_json, engine=engine)
 
 

@@ -1,6 +1,7 @@
 """Runs jobs for the command line: progress on stderr, and a failure as a finding with exit status 1."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import msgspec
 import typer
 from rich.console import Console
 
+from ...engine.errors import EngineUnavailable
 from ...engine.events import Cancelled, Done, Event, Failed
 from ...engine.findings import Finding, has_error
 from ...engine.requests import Request, ResultT
@@ -22,13 +24,6 @@ from .progress import ProgressBars
 
 Listener = Callable[[Event], None]
 _INTERRUPTED = 130
-
-
-def chosen_engine() -> EngineChoice:
-    try:
-        return EngineChoice.parse(settings.engine())
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--engine") from error
 
 
 def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None = None) -> ResultT:
@@ -44,7 +39,13 @@ def attempt(request: Request[ResultT], on_event: Listener | None) -> ResultT | F
 
 def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None = None) -> list[ResultT | Finding]:
     """One after another, in one worker."""
-    engine = chosen_engine()
+    try:
+        engine = EngineChoice.parse(settings.engine())
+    except ValueError as error:
+        if "WEIGHBRIDGE_ENGINE" in os.environ:
+            raise typer.BadParameter(str(error), param_hint="--engine") from error
+        remedy = f"Add --engine builtin, or choose another in Settings, which are in {settings.path()}."
+        return [EngineUnavailable(f"The saved engine is gone. {error}", remedy=remedy).finding for _ in requests]
     if engine.host and sys.stderr.isatty():
         print(f"On {engine.host}:", file=sys.stderr)
     supervisor, previous_handler = Supervisor(engine.launch()), signal.getsignal(signal.SIGINT)

@@ -20,7 +20,7 @@ class EngineBar(QStatusBar):
         self.identity: Identity | None = None
         self.dialog: SettingsDialog | None = None
         self.words = ElidedLabel("muted")
-        self.reconnect_button = button("Reconnect", self.ask, "quiet")
+        self.reconnect_button = button("Reconnect", self.ask, "primary")
         self.settings_button = button("Settings…", self.open_settings, "quiet")
         self.setContentsMargins(10, 0, 6, 2)
         self.addWidget(self.words, 1)

@@ -39,6 +39,7 @@ class RemotePicker(QDialog):
         self.entries.activated.connect(lambda index: self._activate(index.row()))
         self.finished.connect(self._abandon)
         self.finished.connect(self.deleteLater)
+        self.entries.setFocus()
         self.go_to(engine.last_folder)
 
     def _abandon(self) -> None:
@@ -56,6 +57,7 @@ class RemotePicker(QDialog):
     def _show(self, listing: Listing) -> None:
         self.listing, self._engine.last_folder = listing, listing.path
         self._rows = [*((name, True) for name in listing.folders), *((name, False) for name in listing.files)]
+        typed = self.address.text().strip().rpartition("/")[2]
         self.address.setText(listing.path)
         self.status.setText("" if listing.is_whole else "There is more than is shown: type the path.")
         icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
@@ -63,6 +65,8 @@ class RemotePicker(QDialog):
         self.entries.clear()
         for name, is_folder in self._rows:
             self.entries.addItem(QListWidgetItem(drawn[is_folder], printable(name)))
+        if (typed, False) in self._rows and not listing.path.endswith(typed):
+            self.entries.setCurrentRow(self._rows.index((typed, False)))
 
     def _path_at(self, number: int) -> str:
         assert self.listing
@@ -75,8 +79,11 @@ class RemotePicker(QDialog):
             self._choose()
 
     def _choose(self) -> None:
-        """What is selected, or else the folder on show."""
-        if self.listing:
+        """What is typed, or selected, or else the folder on show."""
+        if self.listing and (typed := self.address.text().strip()) not in ("", self.listing.path):
+            self._take(typed)
+            self.accept()
+        elif self.listing:
             selected = [index.row() for index in self.entries.selectedIndexes()]
             usable = [number for number in selected if self._files or self._rows[number][1]]
             self._take(self._path_at(usable[0]) if usable else self.listing.path)

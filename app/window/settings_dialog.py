@@ -1,5 +1,6 @@
 """Settings: where the jobs run."""
 
+import re
 import threading
 from contextlib import suppress
 
@@ -55,6 +56,7 @@ class SettingsDialog(QDialog):
             row(None, button("Cancel", self.reject), self.save_button),
         )
         body.setContentsMargins(16, 14, 16, 14)
+        self.problem.setMinimumHeight(2 * self.fontMetrics().height())
         self.setLayout(body)
         self.setMinimumWidth(80 * self.fontMetrics().averageCharWidth())
         (self.remote if now.host else self.own if now.python else self.built_in).setChecked(True)
@@ -68,7 +70,9 @@ class SettingsDialog(QDialog):
         form.setContentsMargins(_INDENT, 0, 0, 6)
         form.addRow(label(purpose, "muted"))
         for name, field in fields.items():
-            form.addRow(name, field)
+            form.addRow(caption := label(name), field)
+            caption.setFixedWidth(14 * self.fontMetrics().averageCharWidth())
+            caption.setBuddy(field)
         owner.toggled.connect(part.setEnabled)
         return part
 
@@ -86,9 +90,11 @@ class SettingsDialog(QDialog):
 
     def _typed(self) -> str:
         if self.remote.isChecked():
-            python = self.python.text().strip()
-            python = python if python[:1] in ("", "/", "~") else "" if python == "python3" else f"~/{python}"
-            return f"ssh://{self.host.text().strip().removeprefix('ssh ')}{python}"
+            host, python = re.sub(r"^ssh(:/*| +)", "", self.host.text().strip()), self.python.text().strip()
+            if not host:
+                raise ValueError("Give a host, such as user@gpu-box.")
+            is_in_home = python[:1] not in ("", "/", "~") and not re.fullmatch("python[0-9.]*", python)
+            return f"ssh://{host}{':' if python else ''}{'~/' if is_in_home else ''}{python}"
         if self.built_in.isChecked():
             return "builtin"
         if not (typed := self.environment.currentText().strip()):

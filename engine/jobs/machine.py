@@ -61,5 +61,5 @@ def list_folder(request: ListFolder, _: Workspace) -> Job[Listing]:
                 (folders if entry.is_dir() else files).append(entry.name)
             if len(folders) + len(files) >= _MOST_ENTRIES:
                 break
-    names = (tuple(sorted(each, key=str.casefold)) for each in (folders, files))
+    names = (tuple(sorted(each, key=lambda name: (name.startswith("."), name.casefold()))) for each in (folders, files))
     return Listing(str(path), str(path.parent), next(names), next(names), len(folders) + len(files) < _MOST_ENTRIES)

@@ -13,7 +13,7 @@ import pytest
 from support import jobs
 from support.files import write_sparse
 from support.ssh_server import cut_connections
-from weighbridge.app import environments, settings
+from weighbridge.app import environments, settings, worker_process
 from weighbridge.app.engines import EngineChoice
 from weighbridge.app.supervisor import Supervisor
 from weighbridge.engine import protocol
@@ -137,6 +137,7 @@ def test_an_unknown_host_key_or_python_is_refused(engine, words):
     ("typed", "expected"),
     [
         ("Built-in", EngineChoice()),
+        ("ssh://box:python3.12", EngineChoice("python3.12", "box")),
         ("ssh:box", EngineChoice(None, "box")),
         ("ssh://me@box.example:2222/opt/my env/", EngineChoice("/opt/my env", "me@box.example", 2222)),
         ("ssh://box:~/venv/bin/python", EngineChoice("~/venv/bin/python", "box")),
@@ -172,3 +173,28 @@ def test_settings_keep_what_a_later_release_wrote_and_survive_damage():
     assert settings.engine() == "builtin"
     settings.save(engine="ssh://box")
     assert (settings.engine(), settings.path().with_suffix(".damaged.json").read_text()) == ("ssh://box", "{oops")
+
+
+def test_a_saved_engine_that_has_gone_names_the_way_out():
+    settings.save(engine="/gone/bin/python")
+    status, result = jobs.command_json("doctor")
+    assert (status, "--engine builtin" in result["findings"][0]["remedy"]) == (1, True)
+
+
+def test_a_remote_worker_that_is_stuck_goes_with_its_link(sshd, other_python):
+    supervisor = Supervisor(EngineChoice.parse(f"ssh://gpu-box{other_python}/bin").launch())
+    supervisor.submit(Check("/no/such.safetensors"))
+    assert until(supervisor, Failed).finding.message.startswith("On gpu-box: ")
+    worker = next(each for each in sshd.children(recursive=True) if "weighbridge.engine.worker" in each.cmdline())
+    worker.suspend()
+    supervisor.close()
+    assert_gone([worker])
+
+
+def test_a_python_that_never_answers_is_given_up_on(tmp_path, monkeypatch):
+    (python := tmp_path / "python").write_text("#!/bin/sh\nexec cat 3>&1 >/dev/null\n")
+    python.chmod(0o755)
+    monkeypatch.setattr(worker_process, "GREETING_SECONDS", 0.2)
+    supervisor = Supervisor(EngineChoice.parse(str(python)).launch())
+    supervisor.submit(Identify())
+    assert "did not answer" in until(supervisor, Failed).finding.message
