@@ -27,7 +27,7 @@ def install_the_wheel(torch: str) -> None:
     if not PYTHON.exists():
         venv.create(WORK / "venv", with_pip=True)
     pip = (PYTHON, "-m", "pip", "install", "--quiet", "--no-compile")
-    run(*pip, torch, "pyinstaller>=6.10", "build", "pillow")
+    run(*pip, torch, "pyinstaller>=6.10", "build", "pillow", "patchelf; sys_platform == 'linux'")
     if subprocess.run([PYTHON, "-c", "import torch; exit(bool(torch.version.cuda))"], check=False).returncode:
         shutil.rmtree(WORK / "venv")
         sys.exit("That torch is a CUDA build. Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds.")

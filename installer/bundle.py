@@ -8,6 +8,7 @@ import compileall
 import py_compile
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 from importlib import metadata
@@ -42,6 +43,15 @@ def licence_of(distribution: metadata.Distribution) -> str:
     return "\n\n".join([f"{'=' * 80}\n{distribution.name} {distribution.version}: {name}", *texts])
 
 
+def keep_only_relative_search_paths(library: Path) -> None:
+    """The others are folders of the machine that built it, where anyone might put a library on the user's."""
+    dynamic = subprocess.run(["objdump", "-p", library], capture_output=True, text=True, check=False).stdout
+    for kind, paths in re.findall(r"\b(RPATH|RUNPATH) +(.+)", dynamic):
+        if (kept := ":".join(each for each in paths.split(":") if each.startswith("$ORIGIN"))) != paths:
+            change = ("--set-rpath", kept, *["--force-rpath"] * (kind == "RPATH")) if kept else ("--remove-rpath",)
+            subprocess.run([Path(sys.executable).with_name("patchelf"), *change, library], check=True)
+
+
 def main(contents: Path) -> None:
     distributions = closure("weighbridge", {})
     for name, distribution in distributions.items():
@@ -49,6 +59,9 @@ def main(contents: Path) -> None:
             if not (UNUSED.match(file.as_posix()) or file.name == "direct_url.json"):
                 (contents / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(str(file.locate()), contents / file)
+    for library in (*contents.rglob("*.so*"), *contents.glob("torch/bin/*")) if sys.platform == "linux" else ():
+        if not library.is_symlink():
+            keep_only_relative_search_paths(library)
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH  # An installer may not keep the files' times.
     compileall.compile_dir(contents, stripdir=contents, quiet=2, workers=0, invalidation_mode=unchecked)
 

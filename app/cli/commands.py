@@ -8,6 +8,7 @@ import typer
 from rich.markup import escape
 
 from ..engines import FORMS
+from . import runner
 from .adapter_commands import merge, repair
 from .check_command import check
 from .checkpoint_commands import consolidate, diff, inspect, sample, stats
@@ -30,6 +31,7 @@ def _show_version(asked: bool) -> None:
 
 @cli.callback()
 def _start(
+    context: typer.Context,
     _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
     _engine: Annotated[
         str | None, typer.Option("--engine", metavar="ENGINE", help=f"With any command: {escape(FORMS)}.")
@@ -39,6 +41,7 @@ def _start(
 
     `weighbridge [PATH]` opens the window. Exit status: 0 fine, 1 an error was found, 2 wrong usage.
     """
+    context.call_on_close(runner.close)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A terminal that is not UTF-8 should not end in a traceback.
             stream.reconfigure(errors="backslashreplace")

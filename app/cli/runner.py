@@ -24,6 +24,7 @@ from .progress import ProgressBars
 
 Listener = Callable[[Event], None]
 _INTERRUPTED = 130
+_open: list[Supervisor] = []
 
 
 def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None = None) -> ResultT:
@@ -48,7 +49,7 @@ def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None
         return [EngineUnavailable(f"The saved engine is gone. {error}", remedy=remedy).finding for _ in requests]
     if engine.host and sys.stderr.isatty():
         print(f"On {engine.host}:", file=sys.stderr)
-    supervisor, previous_handler = Supervisor(engine.launch()), signal.getsignal(signal.SIGINT)
+    supervisor, previous_handler = _supervisor(engine), signal.getsignal(signal.SIGINT)
     results: list[ResultT | Finding] = []
     try:
         for request in requests:
@@ -60,9 +61,20 @@ def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None
                 raise typer.Exit(_INTERRUPTED)
             results.append(ending.finding if isinstance(ending, Failed) else cast(ResultT, ending.result))
     finally:
-        supervisor.close()
         signal.signal(signal.SIGINT, previous_handler)
     return results
+
+
+def _supervisor(engine: EngineChoice) -> Supervisor:
+    """One for all of a command's jobs, so that torch is imported, and the processor probed, only once."""
+    if not _open:
+        _open.append(Supervisor(engine.launch()))
+    return _open[0]
+
+
+def close() -> None:
+    while _open:
+        _open.pop().close()
 
 
 def _cancel(supervisor: Supervisor, job: int, *_: object) -> None:
