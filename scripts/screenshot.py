@@ -34,6 +34,8 @@ def main(folder: Path) -> None:
     wait(lambda: window.model.report and window.adapter.report)
     window.model.load_button.click()
     wait(lambda: window.model.resident.device)
+    window.kernels.form.dtype.setCurrentText("float32")  # Quick on any processor.
+    window.kernels.form.tokens.setText("2k")
     window.kernels.run_button.click()
     wait(lambda: not window.kernels.progress.job)
     window.model.side_tabs.setCurrentWidget(window.model.layers)
