@@ -22,7 +22,7 @@ class FitForm(QWidget):
         self._suggested = ""
         self.model = PathEdit("The model", "A folder, a config or a Hub id")
         self.tokens, self.batch = QuantityEdit(parse_count, "4096"), QuantityEdit(parse_count, "1")
-        self.method = choice(("LoRA", "lora"), ("QLoRA, on a 4-bit base", "qlora"), ("Full fine-tuning", "full"))
+        self.method = choice(("LoRA", "lora"), ("QLoRA (4-bit base)", "qlora"), ("Full fine-tuning", "full"))
         self.rank, self.targets = QuantityEdit(parse_count, "16"), QLineEdit(placeholderText="all linear layers")
         self.dtype = choice(("The model's", None), *((name, name) for name in DTYPES))
         self.mixing = choice(("None", None), ("Autocast", "autocast"), ("Autocast, float32 weights", "float32"))

@@ -79,6 +79,7 @@ class SweepCharts(QWidget):
         colours = theme.colours()
         self.memory = _Chart("Peak memory", (colours.accent, "●", "measured"), (colours.second, "◇", "predicted"))
         self.speed = _Chart("Tokens per second", (colours.accent, "●", "median, with slowest and fastest round"))
+        self.speed.baseline.label.setPosition(0.08)  # The curve is lowest there.
         self.setLayout(row((self.memory, 1), (self.speed, 1), spacing=10))
 
         self.predicted = self.memory.scatter(symbol="d", size=15, brush=None, pen=charts.pen(colours.second, 1.2))

@@ -95,8 +95,8 @@ class TensorView(Card):
         pixels = pg.colormap.get("viridis").map(np.nan_to_num(cells) / (top or 1))
         pixels[np.isnan(cells)] = QColor(theme.colours().error).getRgb()
         self.image.setImage(pixels, levels=(0, 255), rect=QRectF(0, 0, 1, 1))
-        bad = "; red is NaN or Inf" if result.non_finite_count else ""
-        self._heat_caption.setText(f"Largest size, 0 to {top:.3g}{bad}")
+        bad = "; red: NaN, Inf" if result.non_finite_count else ""
+        self._heat_caption.setText(f"Magnitude, to {top:.3g}{bad}")
         columns = result.shape[-1] if result.shape else 1
         for side, length in (("bottom", columns), ("left", int(np.prod(result.shape[:-1])))):
             self._heat.getAxis(side).setTicks([[(0, "0"), (1, f"{length:,}")]])
