@@ -62,7 +62,7 @@ def quietly(job: Job[_T], status: Event) -> Job[_T]:
             return result
 
 
-def in_thread(call: Callable[[], _T], tick: Callable[[], Event], stop: threading.Event | None = None) -> Job[_T]:
+def in_thread(call: Callable[[], _T], tick: Callable[[], Event | None], stop: threading.Event | None = None) -> Job[_T]:
     """Make a blocking call, yielding `tick()` until it returns.
 
     On cancel the call is left to run out. With `stop`, that is set and the call is awaited instead: one that

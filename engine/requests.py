@@ -8,6 +8,7 @@ from .results import (
     CheckReport,
     DeviceList,
     Difference,
+    HubCache,
     Hyperparameters,
     Identity,
     Inspection,
@@ -211,6 +212,11 @@ class Identify(Request[Identity]):
 @dataclass(frozen=True)
 class ListFolder(Request[Listing]):
     path: str
+
+
+@dataclass(frozen=True)
+class ListCached(Request[HubCache]):
+    pass
 
 
 @dataclass(frozen=True)

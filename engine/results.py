@@ -305,6 +305,18 @@ class Listing:
 
 
 @dataclass(frozen=True, slots=True)
+class CachedModel:
+    name: str
+    path: str
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class HubCache:
+    models: tuple[CachedModel, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class SamplePaths:
     model: str
     sound_adapter: str
@@ -478,6 +490,7 @@ Result = (
     | DeviceList
     | Identity
     | Listing
+    | HubCache
     | SamplePaths
     | SweepReport
 )

@@ -13,6 +13,7 @@ from .checkpoints.layout import WEIGHT_SUFFIXES
 from .checkpoints.opening import open_checkpoint
 from .errors import reading
 from .events import Job
+from .hub_snapshots import repo_id
 from .paths import local_path
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
@@ -82,7 +83,7 @@ def _looks_like_hub_id(text: str) -> bool:
 
 def _display_name(path: Path) -> str:
     folder = path if path.is_dir() else path.parent
-    if folder.parent.name == "snapshots" and (repo := folder.parent.parent.name).startswith("models--"):
-        return repo.removeprefix("models--").replace("--", "/")
+    if name := repo_id(folder):
+        return name
     standard = path.name.startswith(("model", "pytorch_model", "adapter_", "config.", "params."))
     return (folder.name if standard and folder != path else path.name) or str(path)

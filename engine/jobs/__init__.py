@@ -27,6 +27,7 @@ _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
     requests.Score: ("score", "score"),
     requests.Identify: ("machine", "identify"),
     requests.ListFolder: ("machine", "list_folder"),
+    requests.ListCached: ("hub_cache", "list_cached"),
     requests.Load: ("load", "load"),
     requests.Unload: ("load", "unload"),
     requests.ListDevices: ("load", "list_devices"),

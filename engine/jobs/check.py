@@ -12,6 +12,7 @@ from ..checkpoints.scan import scan
 from ..checkpoints.value_findings import unchecked_types, value_findings
 from ..events import Job, ValuesScanned
 from ..findings import worst_first
+from ..hub_snapshots import with_download_remedy
 from ..requests import Check
 from ..results import CheckReport
 from ..sources import open_source
@@ -47,11 +48,11 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
             scanned_bytes=scanned.scanned_bytes,
             scan_complete=not scanned.findings,
             non_finite=non_finite,
-            findings=worst_first(findings),
+            findings=worst_first(with_download_remedy(findings, checkpoint.path)),
         )
         if checkpoint.kind == "adapter":
             return (yield from with_diagnosis(report, checkpoint, request))
         if comparison is None:
             return report
         yield ValuesScanned(report)
-        return replace(report, findings=worst_first([*findings, *(yield from comparison())]))
+        return replace(report, findings=worst_first([*report.findings, *(yield from comparison())]))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..events import Job, Status
 from ..paths import local_path
 from ..requests import WriteSample
 from ..results import SamplePaths
+from ..writing.staging import scratch_for, swap
 from .workspace import Workspace
 
 Tensors = dict[str, NDArray[Any]]
@@ -43,18 +43,16 @@ def write_sample(request: WriteSample, _: Workspace) -> Job[SamplePaths]:
         if os.path.lexists(target) and not request.force:
             raise TargetExists(f"{target} already exists.", file=target)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".sample-", dir=folder) as scratch:
-            model, sound, broken = (Path(scratch, name) for name in _FOLDERS)
+        with scratch_for(targets[0]) as scratch:
+            model, sound, broken = (scratch / name for name in _FOLDERS)
             random = np.random.default_rng(0)
             yield from _write_model(model, random)
             adapter = _adapter_tensors(random)
             _write_adapter(sound, adapter, targets[0])
             _write_adapter(broken, _diverged(adapter), targets[0])
+            folder.mkdir(parents=True, exist_ok=True)
             for target in targets:
-                if os.path.lexists(target):
-                    target.rename(Path(scratch, f"old-{target.name}"))
-                Path(scratch, target.name).rename(target)
+                swap(scratch / target.name, target, scratch / f"old-{target.name}")
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise CannotWrite(f"The sample could not be written to {folder}: {cause}.", file=folder) from error

@@ -1,9 +1,9 @@
 """A folder that appears whole, or not at all."""
 
 import os
+import secrets
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -65,32 +65,44 @@ def staged(target: Path, size_bytes: int) -> Iterator[Path]:
     """An empty folder, which takes the target's place if the block ends well."""
     real = Path(os.path.realpath(target))
     with _writing(target):
-        anchor = next(parent for parent in real.parents if parent.exists())
+        anchor = _anchor(real)
         if (free_bytes := shutil.disk_usage(anchor).free) < size_bytes + _SPARE_BYTES:
             message = f"The output takes {format_size(size_bytes)}, and {anchor} has {format_size(free_bytes)} free."
             raise CannotWrite(message, file=target, remedy="Free some room, or choose another disk.")
-        janitor = helpers.spawn("writing.janitor")
-        assert janitor.stdin
-        try:
-            scratch = Path(tempfile.mkdtemp(prefix=".weighbridge-", dir=anchor))
-            janitor.stdin.write(os.fsencode(scratch))
-            janitor.stdin.flush()
+        with scratch_for(real) as scratch:
             (new := scratch / "new").mkdir()
             yield new
             real.parent.mkdir(parents=True, exist_ok=True)
-            _swap(new, real, scratch / "old")
-        finally:
-            janitor.stdin.close()
-            with suppress(subprocess.TimeoutExpired):  # Removing many gigabytes should not hold up Cancel.
-                janitor.wait(0.4)
+            swap(new, real, scratch / "old")
 
 
-def _swap(new: Path, target: Path, old: Path) -> None:
-    if target.exists():
+def _anchor(target: Path) -> Path:
+    return next(parent for parent in target.parents if parent.exists())
+
+
+@contextmanager
+def scratch_for(target: Path) -> Iterator[Path]:
+    """A folder on the target's disk, which is removed even if this process is killed."""
+    janitor = helpers.spawn("writing.janitor")
+    assert janitor.stdin
+    try:
+        scratch = _anchor(target) / f".weighbridge-{secrets.token_hex(6)}"
+        janitor.stdin.write(os.fsencode(scratch))
+        janitor.stdin.flush()
+        scratch.mkdir(mode=0o700)
+        yield scratch
+    finally:
+        janitor.stdin.close()
+        with suppress(subprocess.TimeoutExpired):  # Removing many gigabytes should not hold up Cancel.
+            janitor.wait(0.4)
+
+
+def swap(new: Path, target: Path, old: Path) -> None:
+    if os.path.lexists(target):
         target.rename(old)
     try:
         new.rename(target)
     except OSError:
-        if old.exists():
+        if os.path.lexists(old):
             old.rename(target)
         raise

@@ -31,6 +31,17 @@ def tiny_lm(family="llama"):
     return AutoModelForCausalLM.from_config(config).train()
 
 
+def with_tokenizer(folder, **options):
+    """One of 257 tokens: the bytes, and the end of a text."""
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator([""], 257, special_tokens=["</s>"], show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="</s>", **options).save_pretrained(folder)
+    return folder
+
+
 def as_peft(model, **settings):
     from peft import LoraConfig, get_peft_model
 

@@ -4,11 +4,11 @@ import math
 import pytest
 import torch
 from peft import PeftModel
-from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer
 
 from support.adapters import Workshop, load_model
 from support.jobs import failure_of, result_of
+from support.models import with_tokenizer
 from weighbridge.engine.requests import Score
 from weighbridge.engine.training.texts import read_examples
 
@@ -27,11 +27,7 @@ def workshop(tmp_path_factory):
 @pytest.fixture(scope="module")
 def base(workshop):
     """Gemma 2 caps its logits, which the fused loss has to follow."""
-    folder, trained = workshop.base("gemma2", vocab_size=260), ByteLevelBPETokenizer()
-    trained.train_from_iterator([TEXT], 257, special_tokens=["</s>"], show_progress=False)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="</s>", chat_template=TEMPLATE)
-    tokenizer.save_pretrained(folder)
-    return folder
+    return with_tokenizer(workshop.base("gemma2", vocab_size=260), chat_template=TEMPLATE)
 
 
 @pytest.fixture
