@@ -14,7 +14,12 @@ PARTS = {
     "Logits": "logits_bytes",
 }
 _ALLOWANCES = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
+NAMES = ("Stock", "Tiled")
 Row = tuple[str, ...]
+
+
+def name(step: Measurement) -> str:
+    return NAMES[step.tiled]
 
 
 def verdict(footprint: Footprint) -> str:

@@ -9,7 +9,7 @@ import sys
 from ..engine.processes import RUN_MODULE
 
 COMMANDS = (
-    *("open", "sample", "inspect", "check", "stats", "consolidate", "diff"),
+    *("open", "sample", "inspect", "check", "load", "stats", "spectrum", "consolidate", "diff"),
     *("repair", "merge", "score", "sweep", "fit", "doctor"),
 )
 
@@ -38,12 +38,13 @@ def _without_engine(arguments: list[str]) -> list[str]:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    if len(arguments) <= 1 and not any(word in COMMANDS or word.startswith("-") for word in arguments):
+    is_for_window = len(arguments) <= 1 and not any(word in COMMANDS or word.startswith("-") for word in arguments)
+    if is_for_window and "_WEIGHBRIDGE_COMPLETE" not in os.environ:  # A shell asks for completions by that variable.
         from .window.launch import launch
 
         sys.exit(launch(arguments))
     signal.signal(signal.SIGINT, _interrupted)  # Until a job runs, and has a handler that cancels it.
-    if arguments[0] == "check" and "WEIGHBRIDGE_ENGINE" not in os.environ:
+    if arguments[:1] == ["check"] and "WEIGHBRIDGE_ENGINE" not in os.environ:
         from .spawning import start_early
 
         start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.

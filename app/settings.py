@@ -9,6 +9,9 @@ from typing import Any
 
 import platformdirs
 
+from ..engine.errors import CannotWrite
+from .files import write_whole
+
 VERSION = 1
 
 
@@ -29,17 +32,15 @@ def load() -> dict[str, Any]:
 
 
 def save(**changes: Any) -> None:
-    """Whole or not at all. A later release's fields are kept, and a copy of a damaged file. May raise OSError."""
+    """A later release's fields are kept, and a copy of a damaged file. Raises `CannotWrite`."""
     target, fields = path(), _read()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if fields is None and target.exists():
-        shutil.copyfile(target, target.with_suffix(".damaged.json"))
-    draft = target.with_suffix(f".{os.getpid()}.tmp")
     try:
-        draft.write_text(json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2) + "\n", encoding="utf-8")
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if fields is None and target.exists():
+            shutil.copyfile(target, target.with_suffix(".damaged.json"))
+    except OSError as error:
+        raise CannotWrite(f"{target} cannot be written: {error.strerror}.", file=target) from error
+    write_whole(target, json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2).encode() + b"\n")
 
 
 def engine() -> str:

@@ -1,7 +1,10 @@
 """A sweep's points so far, which outlast a job that fails or is cancelled."""
 
+from typing import Self
+
 from ..engine.events import Event, PointMeasured, SweepPlanned
 from ..engine.findings import Finding
+from ..engine.recommend import recommend
 from ..engine.results import SweepPoint, SweepReport
 
 
@@ -11,6 +14,13 @@ class SweepRecord:
         self.baseline: SweepPoint | None = None
         self.points: dict[int, SweepPoint] = {}
 
+    @classmethod
+    def of(cls, report: SweepReport) -> Self:
+        record = cls()
+        record.baseline, record.points = report.baseline, {point.chunk_tokens or 0: point for point in report.points}
+        record.plan = SweepPlanned(report.setup, tuple(record.points))
+        return record
+
     def take(self, event: Event) -> None:
         if isinstance(event, SweepPlanned):
             self.plan = event
@@ -19,6 +29,13 @@ class SweepRecord:
                 self.baseline = event.point
             else:
                 self.points[event.point.chunk_tokens] = event.point
+
+    def within(self, budget_bytes: int | None) -> SweepReport | None:
+        if not (self.plan and self.baseline):
+            return None
+        points = tuple(self.points[chunk] for chunk in sorted(self.points))
+        advice = recommend(self.plan.setup.kernel, self.baseline, points, budget_bytes)
+        return SweepReport(self.plan.setup, self.baseline, points, budget_bytes, advice)
 
     def cut_short_by(self, finding: Finding) -> SweepReport | None:
         if not (self.plan and self.baseline):

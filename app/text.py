@@ -12,14 +12,15 @@ from ..engine.results import (
     NonFinite,
     Outcome,
     Repaired,
-    SweepPoint,
-    SweepSetup,
+    Spectrum,
     TensorChange,
     TensorStatistics,
     Written,
 )
 from ..engine.units import format_count, format_shape, format_size, plural
 
+SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
+"""Severity is never shown by colour alone."""
 _FORMATS = {"pytorch": "PyTorch", "gguf": "GGUF", "meta": "Meta", "deepspeed-zero": "DeepSpeed ZeRO"}
 
 _METHODS = {
@@ -82,6 +83,18 @@ def all_clear(report: CheckReport) -> str:
     return f"No errors in {tensors}, and no NaN or Inf in {scanned} of values.{but}"
 
 
+def verdict(report: CheckReport) -> tuple[str, str]:
+    """A severity, and a sentence."""
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    words = f"It has {plural(errors, 'error')}." if errors else all_clear(report)
+    return "error" if errors else "ok", report.adapter.verdict if report.adapter else words
+
+
+def spectrum(result: Spectrum) -> str:
+    expert = "" if result.expert is None else f" in expert {result.expert}, the largest"
+    return f"Effective rank {result.effective_rank:.1f} of {len(result.singular_values)}{expert}"
+
+
 def assumptions(assumed: dict[str, int | float]) -> str:
     return ", ".join(f"{key} = {value:g}" for key, value in assumed.items())
 
@@ -127,16 +140,6 @@ def repaired(result: Repaired) -> str:
     return f"With {changes}, it has no errors." if result.changes else "It needs no repair."
 
 
-def sweep_title(setup: SweepSetup) -> str:
-    weights = "trained" if setup.trained else "frozen"
-    if setup.kernel == "mlp":
-        layer = f"Gated MLP {setup.hidden:,} → {setup.intermediate:,}, {setup.activation}"
-    else:
-        layer = f"Output layer and loss {setup.hidden:,} → {setup.vocabulary:,}"
-    where = f"{setup.device.id} ({setup.device.name})"
-    return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {where}"
-
-
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Each broken file has its own finding, for scripts. A reader wants those with one cause and remedy together."""
     groups: dict[tuple[str, str], list[Finding]] = {}
@@ -149,8 +152,7 @@ def where(group: list[Finding]) -> str:
     return plural(len(group), "file") if len(group) > 1 else printable(group[0].file or "")
 
 
-def against_untiled(point: SweepPoint, baseline: SweepPoint) -> str:
-    if not (point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds):
-        return "they fit where the untiled pass does not"
-    memory, speed = point.peak_bytes / baseline.peak_bytes, baseline.seconds / point.seconds
-    return f"{memory:.2f}× the untiled memory, at {speed:.2f}× the speed"
+def version() -> str:
+    from importlib import metadata  # It takes as long to import as a small adapter does to check.
+
+    return metadata.version("weighbridge")

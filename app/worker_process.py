@@ -1,5 +1,6 @@
 """One worker process and its three pipes."""
 
+import logging
 import queue
 import subprocess
 import threading
@@ -13,6 +14,7 @@ from ..engine.events import Event
 from . import deaths, wire
 from .spawning import Launch, spawn
 
+_log = logging.getLogger(__name__)
 _TERMINATE_SECONDS = 0.15
 GREETING_SECONDS = 60
 
@@ -118,3 +120,4 @@ class WorkerProcess:
             for line in lines:
                 if (text := line.decode(errors="replace").strip()) and "profiler_st" not in text:  # torch's chatter
                     self._last_words.append(text[:300])
+                    _log.info("The engine printed: %s", text[:1000])

@@ -63,5 +63,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(XDG_CACHE_HOME=scratch, XDG_CONFIG_HOME=scratch, XDG_STATE_HOME=scratch)
         main(Path(sys.argv[1]))

@@ -19,6 +19,7 @@ def _seed():
 @pytest.fixture(autouse=True)
 def _no_settings(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.delenv("WEIGHBRIDGE_ENGINE", raising=False)
 
 

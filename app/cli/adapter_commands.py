@@ -1,4 +1,4 @@
-"""`repair` and `merge`."""
+"""`spectrum`, `repair` and `merge`."""
 
 from typing import Annotated
 
@@ -15,6 +15,15 @@ from .runner import finish, run
 from .terminal import findings, line
 
 _Adapter = Annotated[str, typer.Argument(metavar="ADAPTER", help=PATH_HELP)]
+
+
+def spectrum(
+    path: _Adapter,
+    module: Annotated[str, typer.Argument(metavar="MODULE", help="Its path in the model, or one of its tensors.")],
+    as_json: Json = False,
+) -> None:
+    """Show the singular values and the effective rank of one module's update."""
+    finish(run(requests.Decompose(path, module), as_json=as_json), checkpoint_tables.spectrum, as_json=as_json)
 
 
 def repair(

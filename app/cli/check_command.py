@@ -11,8 +11,11 @@ from ...engine import requests, units
 from ...engine.findings import Finding, has_error
 from ...engine.results import CheckReport, Diagnosis
 from .. import text
+from ..reports import sections
+from ..reports.blocks import Section
 from . import terminal
 from .options import PATH_HELP, AgainstConfig, Base, Json, RuntimeName, parsed
+from .outputs import Outputs, Replace, Report
 from .runner import attempt_each, fail, finish, print_json
 from .terminal import line, table
 
@@ -26,15 +29,22 @@ def check(
     ] = None,
     checksums: Annotated[bool, typer.Option("--checksums", help="Verify those that came with the download.")] = False,
     against_config: AgainstConfig = True,
+    report_file: Report = None,
+    force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Check models and adapters: their structure, and every value."""
+    outputs = Outputs(report_file, force)
     endings = attempt_each([requests.Check(path, against_config, checksums, base, runtime, dtype) for path in paths])
+    unwritten = outputs.write(
+        Section(path, [each]) if isinstance(each, Finding) else sections.checkpoint(None, each)
+        for path, each in zip(paths, endings, strict=True)
+    )
     match endings:
         case [Finding() as finding]:
             fail(finding, as_json=as_json)
         case [CheckReport() as report]:
-            finish(report, _show, as_json=as_json)
+            finish(report, _show, as_json=as_json, unwritten=unwritten)
     found = [(each,) if isinstance(each, Finding) else each.findings for each in endings]
     if as_json:
         reports = [
@@ -42,10 +52,11 @@ def check(
             for path, each, own in zip(paths, endings, found, strict=True)
         ]
         flat = [msgspec.to_builtins(f) | {"path": path} for path, own in zip(paths, found, strict=True) for f in own]
-        print_json({"findings": flat, "reports": reports})
+        print_json({"findings": [*flat, *unwritten], "reports": reports})
     else:
         _show_many(Console(), paths, endings)
-    raise typer.Exit(int(any(map(has_error, found))))
+        terminal.findings(Console(stderr=True), unwritten)
+    raise typer.Exit(int(any(map(has_error, (*found, unwritten)))))
 
 
 def _show_many(console: Console, paths: list[str], endings: list[CheckReport | Finding]) -> None:

@@ -1,4 +1,4 @@
-"""`sample`, `inspect`, `stats`, `consolidate` and `diff`."""
+"""`sample`, `inspect`, `load`, `stats`, `consolidate` and `diff`."""
 
 from functools import partial
 from typing import Annotated
@@ -8,8 +8,10 @@ import typer
 from ...engine import requests, units
 from ...engine.events import Event, TensorsCompared, TensorsListed
 from ...engine.results import TensorChange, TensorInfo
+from ..reports import sections
 from . import checkpoint_tables as tables
 from .options import PATH_HELP, AgainstConfig, Force, Json, PathArgument, Target, parsed
+from .outputs import Outputs, Replace, Report
 from .runner import finish, run
 
 
@@ -32,6 +34,15 @@ def inspect(path: PathArgument, as_json: Json = False) -> None:
 
     inspection = run(requests.Inspect(path), as_json=as_json, on_event=collect)
     finish(inspection, partial(tables.inspection, tensors=tensors), as_json=as_json, tensors=tensors)
+
+
+def load(
+    path: PathArgument,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Read the weights onto a device as they are stored, to see that they fit, and free them again."""
+    finish(run(requests.Load(path, device), as_json=as_json), tables.resident, as_json=as_json)
 
 
 def stats(
@@ -70,14 +81,19 @@ def consolidate(
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help=PATH_HELP)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Changes are from A to B.")],
+    report_file: Report = None,
+    force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Compare two checkpoints tensor by tensor, whatever their formats and shardings."""
-    changes: list[TensorChange] = []
+    outputs, changes = Outputs(report_file, force), list[TensorChange]()
 
     def collect(event: Event) -> None:
         if isinstance(event, TensorsCompared):
             changes.extend(event.changes)
 
     difference = run(requests.Diff(a, b), as_json=as_json, on_event=collect)
-    finish(difference, partial(tables.difference, changes=changes), as_json=as_json, tensors=changes)
+    unwritten = outputs.write([sections.difference(difference, changes)])
+    finish(
+        difference, partial(tables.difference, changes=changes), as_json=as_json, unwritten=unwritten, tensors=changes
+    )

@@ -9,13 +9,15 @@ from ...engine.results import (
     Difference,
     Inspection,
     LayerSurvey,
+    Resident,
     SamplePaths,
+    Spectrum,
     TensorChange,
     TensorInfo,
     TensorStatistics,
     Written,
 )
-from ...engine.units import format_shape, format_size
+from ...engine.units import format_shape, format_size, plural
 from .. import text
 from .terminal import bars, by_layer, findings, line, table
 
@@ -71,6 +73,18 @@ def written(console: Console, result: Written) -> None:
         line(console, f"No file states these, so they were assumed: {text.assumptions(result.assumed)}.", "yellow")
         line(console, "If one is wrong, run this again with --set KEY=VALUE --force.", "italic")
     line(console, text.written(result), "green")
+
+
+def resident(console: Console, result: Resident) -> None:
+    tensors = plural(result.tensor_count, "tensor")
+    line(console, f"Loaded {tensors}, {format_size(result.size_bytes)}, onto {result.device}.", "green")
+
+
+def spectrum(console: Console, result: Spectrum) -> None:
+    line(console, result.module, "bold")
+    line(console, f"  {text.spectrum(result)}")
+    values = result.singular_values
+    line(console, f"  {values[0]:.3g} {bars(values)} {values[-1]:.3g}")
 
 
 def sample(console: Console, paths: SamplePaths) -> None:

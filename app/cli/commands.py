@@ -7,29 +7,29 @@ from typing import Annotated
 import typer
 from rich.markup import escape
 
+from .. import text
 from ..engines import FORMS
 from . import runner
-from .adapter_commands import merge, repair
+from .adapter_commands import merge, repair, spectrum
 from .check_command import check
-from .checkpoint_commands import consolidate, diff, inspect, sample, stats
+from .checkpoint_commands import consolidate, diff, inspect, load, sample, stats
 from .doctor_command import doctor
+from .examples import EXAMPLES, epilog
 from .fit_command import fit
 from .options import PATH_HELP
 from .score_command import score
 from .sweep_command import sweep
 
-cli = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"weighbridge {version('weighbridge')}")
+        print(f"weighbridge {text.version()}")
         raise typer.Exit
 
 
-@cli.callback()
+@cli.callback(epilog=epilog(*(EXAMPLES[name][0] for name in ("check", "repair", "fit"))))
 def _start(
     context: typer.Context,
     _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
@@ -47,15 +47,30 @@ def _start(
             stream.reconfigure(errors="backslashreplace")
 
 
-@cli.command("open")
+@cli.command("open", epilog=epilog(*EXAMPLES["open"]))
 def open_window(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=PATH_HELP)] = None,
 ) -> None:
-    """Open the window on a model, an adapter, or both."""
+    """Open the window on a model, an adapter, or saved runs."""
     from ..window.launch import launch
 
     raise typer.Exit(launch(paths or []))
 
 
-for _command in (sample, inspect, check, stats, consolidate, diff, repair, merge, score, sweep, fit, doctor):
-    cli.command()(_command)
+for _command in (
+    sample,
+    inspect,
+    check,
+    load,
+    stats,
+    spectrum,
+    consolidate,
+    diff,
+    repair,
+    merge,
+    score,
+    sweep,
+    fit,
+    doctor,
+):
+    cli.command(epilog=epilog(*EXAMPLES[_command.__name__]))(_command)

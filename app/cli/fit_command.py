@@ -14,11 +14,15 @@ from ...engine.events import Event, StepBegun
 from ...engine.findings import Finding
 from ...engine.results import Measurement, Optimizer, Plan, Sharding
 from ...engine.units import format_count, format_size
-from .. import fit_text
+from .. import fit_text, settings
 from ..cards import parse_card
+from ..command_lines import command_line
+from ..reports import sections
+from ..saved_runs import SavedRun
 from .options import Dtype, Json, parsed
+from .outputs import Outputs, Replace, Report, Save
 from .runner import attempt, finish, run
-from .terminal import findings, line, table
+from .terminal import code, findings, line, table
 
 _Flag = partial(typer.Option, show_default=False)
 
@@ -47,11 +51,17 @@ def fit(
     device: Annotated[str, typer.Option(help="auto, cpu or cuda. To plan for a GPU you need not have one.")] = "auto",
     measure: Annotated[bool, _Flag("--measure", help="Also run real steps, stock and tiled.")] = False,
     yes: Annotated[bool, _Flag("--yes", help="Measure even a step that is predicted not to fit.")] = False,
+    save: Save = None,
+    report_file: Report = None,
+    force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Predict a training step's memory, as it is and after `patch`."""
     if budget and card:
         raise typer.BadParameter("Give --budget or --card, not both.")
+    if save and not measure:
+        raise typer.BadParameter("--save keeps measured steps: add --measure, or write the plan with --report.")
+    outputs = Outputs(report_file, force, save)
     step = requests.Step(
         model,
         tokens,
@@ -73,12 +83,15 @@ def fit(
     )
     plan = run(request, as_json=as_json)
     if not measure:
-        finish(plan, _show, as_json=as_json)
+        finish(plan, _show, as_json=as_json, unwritten=outputs.write([sections.plan(plan)]))
     endings = [_measure(requests.Measure(**vars(step), tiled=tiled, insist=yes)) for tiled in (False, True)]
     measured = [each for each in endings if isinstance(each, Measurement)]
     plan = replace(plan, findings=(*dict.fromkeys(e for e in endings if isinstance(e, Finding)), *plan.findings))
     by_name = {"tiled" if each.tiled else "stock": each for each in measured}
-    finish(plan, partial(_show, measured=measured), as_json=as_json, measured=by_name)
+    saved = SavedRun(command_line(requests.Measure(**vars(step)), settings.engine()) or "", measured=tuple(measured))
+    described = [sections.plan(plan), *([sections.measured(measured)] if measured else [])]
+    unwritten = outputs.write(described, saved if measured else None)
+    finish(plan, partial(_show, measured=measured), as_json=as_json, unwritten=unwritten, measured=by_name)
 
 
 def _measure(request: requests.Measure) -> Measurement | Finding:
@@ -104,7 +117,7 @@ def _show(console: Console, plan: Plan, measured: list[Measurement] | None = Non
     line(console)
     line(console, plan.evidence, "italic")
     if measured:
-        headers = (f"Measured on {measured[0].device.id}", *("Tiled" if each.tiled else "Stock" for each in measured))
+        headers = (f"Measured on {measured[0].device.id}", *map(fit_text.name, measured))
         table(console, headers, fit_text.measured_rows(measured), right=(1, 2))
         for each in measured:
             if each.outcome == "skipped":
@@ -115,6 +128,4 @@ def _show(console: Console, plan: Plan, measured: list[Measurement] | None = Non
     if plan.advice:
         line(console)
         line(console, f"{plan.advice.words} That takes {format_size(plan.advice.needed_bytes)}.", "bold green")
-        line(console)
-        for words in plan.advice.python.split("\n"):
-            line(console, f"    {words}".rstrip(), "cyan")
+        code(console, plan.advice.python)

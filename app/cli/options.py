@@ -11,14 +11,14 @@ from ...engine.results import Runtime
 _T = TypeVar("_T")
 
 
-def parsed(parse: Callable[[str], _T], metavar: str, help_text: str) -> Any:
+def parsed(parse: Callable[[str], _T], metavar: str, help_text: str, *flags: str) -> Any:
     def parser(value: object) -> _T:
         try:
             return parse(str(value))
         except ValueError as error:
             raise typer.BadParameter(str(error)) from error
 
-    return typer.Option(parser=parser, metavar=metavar, help=help_text)
+    return typer.Option(*flags, parser=parser, metavar=metavar, help=help_text)
 
 
 PATH_HELP = "A folder, any one part of a set, or a Hub id."

@@ -90,13 +90,22 @@ def _follow(supervisor: Supervisor, *listeners: Listener | None) -> Done | Faile
                 listener(event)
 
 
-def finish(result: ResultT, show: Callable[[Console, ResultT], None], *, as_json: bool, **extra: Any) -> NoReturn:  # type: ignore[misc]
-    """Print the result, with `extra` fields if as JSON, and exit by its findings."""
+def finish(
+    result: ResultT,  # type: ignore[misc]
+    show: Callable[[Console, ResultT], None],
+    *,
+    as_json: bool,
+    unwritten: Sequence[Finding] = (),
+    **extra: Any,
+) -> NoReturn:
+    """Print the result, with `extra` fields if as JSON, and exit by its findings and those of `unwritten` files."""
+    findings = (*getattr(result, "findings", ()), *unwritten)
     if as_json:
-        print_json(result, **extra)
+        print_json(result, findings=findings, **extra)
     else:
         show(Console(), result)
-    raise typer.Exit(int(has_error(getattr(result, "findings", ()))))
+        terminal.findings(Console(stderr=True), unwritten)
+    raise typer.Exit(int(has_error(findings)))
 
 
 def fail(finding: Finding, *, as_json: bool) -> NoReturn:

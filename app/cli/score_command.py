@@ -9,7 +9,9 @@ from ...engine import requests, units
 from ...engine.findings import has_error
 from ...engine.results import Scores
 from .. import fit_text
+from ..reports import sections
 from .options import PATH_HELP, Json, parsed
+from .outputs import Outputs, Replace, Report
 from .runner import finish, run
 from .terminal import findings, line, table
 
@@ -28,11 +30,15 @@ def score(
         str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's, or fp32 on a CPU.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    report_file: Report = None,
+    force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Give a text's loss and a short greedy sample, for a model and with its adapter."""
     request = requests.Score(model, text, adapter, tokens, most_tokens, label_smoothing, prompt, dtype, device)
-    finish(run(request, as_json=as_json), _show, as_json=as_json)
+    outputs = Outputs(report_file, force)
+    scores = run(request, as_json=as_json)
+    finish(scores, _show, as_json=as_json, unwritten=outputs.write([sections.scores(scores)]))
 
 
 def _show(console: Console, scores: Scores) -> None:

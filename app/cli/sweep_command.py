@@ -7,12 +7,15 @@ from rich.console import Console
 
 from ...engine import requests, units
 from ...engine.findings import Finding, has_error
-from ...engine.recommend import IMPORT_LINE, why_none
-from ...engine.results import Activation, Kernel, SweepPoint, SweepReport
-from ...engine.units import format_size, plural
-from .. import text
+from ...engine.results import Activation, Kernel, SweepReport
+from .. import settings, sweep_text
+from ..command_lines import command_line
+from ..reports import sections
+from ..saved_runs import SavedRun
 from ..sweep_record import SweepRecord
+from . import terminal
 from .options import Dtype, Json, parsed
+from .outputs import Outputs, Replace, Report, Save
 from .runner import attempt, fail, finish
 from .terminal import findings, line, table
 
@@ -37,6 +40,9 @@ def sweep(
     chunks: Annotated[Any, parsed(_parse_counts, "N,N,…", "Chunk sizes; by default, powers of two.")] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Rounds of timing.")] = 5,
     budget: Annotated[int | None, parsed(units.parse_size, "SIZE", "Recommend within this peak.")] = None,
+    save: Save = None,
+    report_file: Report = None,
+    force: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Measure a kernel's peak memory and speed against its chunk size."""
@@ -55,49 +61,23 @@ def sweep(
         repeats=repeats,
         budget_bytes=budget,
     )
-    record = SweepRecord()
+    outputs, record = Outputs(report_file, force, save), SweepRecord()
     report = attempt(request, record.take)
     if isinstance(report, Finding):
         report = record.cut_short_by(report) or fail(report, as_json=as_json)
-    finish(report, _show, as_json=as_json)
+    saved = SavedRun(command_line(request, settings.engine()) or "", sweep=report) if report.points else None
+    finish(report, _show, as_json=as_json, unwritten=outputs.write([sections.sweep(report)], saved))
 
 
 def _show(console: Console, report: SweepReport) -> None:
-    setup, baseline, advice = report.setup, report.baseline, report.recommended
-
-    def row(point: SweepPoint) -> tuple[str, ...]:
-        chunk = f"{point.chunk_tokens:,}" if point.chunk_tokens else "untiled"
-        if not (point.peak_bytes and point.seconds and point.seconds_min and point.seconds_max):
-            return chunk, "–", format_size(point.predicted_bytes), "–", "", "", "", "out of memory"
-        notes = {
-            "recommended": advice is not None and advice.chunk_tokens == point.chunk_tokens,
-            "auto": point.chunk_tokens == setup.auto_chunk_tokens,
-            "over budget": report.budget_bytes is not None and point.peak_bytes > report.budget_bytes,
-        }
-        return (
-            chunk,
-            format_size(point.peak_bytes),
-            format_size(point.predicted_bytes),
-            f"{setup.tokens / point.seconds:,.0f}",
-            f"±{(point.seconds_max - point.seconds_min) / point.seconds / 2:.0%}",
-            f"{point.peak_bytes / baseline.peak_bytes:.2f}×" if baseline.peak_bytes else "",
-            f"{baseline.seconds / point.seconds:.2f}×" if baseline.seconds else "",
-            ", ".join(note for note, applies in notes.items() if applies),
-        )
-
-    line(console, text.sweep_title(setup), "bold")
-    headers = ("Chunk", "Peak", "Predicted", "Tokens/s", "Spread", "Memory", "Speed", "")
-    table(console, headers, map(row, (baseline, *report.points)), right=range(7))
+    line(console, sweep_text.title(report.setup), "bold")
+    table(console, sweep_text.HEADERS, sweep_text.rows(report), right=range(7))
     line(console)
     findings(console, report.findings)
     if has_error(report.findings):
         return
-    if advice is None:
-        line(console, why_none(baseline, report.budget_bytes), "bold yellow")
-        return
-    chosen = next(point for point in report.points if point.chunk_tokens == advice.chunk_tokens)
-    line(console, f"Use chunks of {plural(advice.chunk_tokens, 'token')}: {text.against_untiled(chosen, baseline)}.")
-    line(console, advice.reason)
-    line(console)
-    line(console, f"    {IMPORT_LINE}", "cyan")
-    line(console, f"    {advice.python}", "cyan")
+    verdict, reason = sweep_text.verdict(report)
+    line(console, verdict, "bold" if report.recommended else "bold yellow")
+    line(console, reason)
+    if report.recommended:
+        terminal.code(console, sweep_text.python(report.recommended))

@@ -20,6 +20,12 @@ def line(console: Console, words: str = "", style: str = "") -> None:
     console.print(Text(text.printable(words), style), soft_wrap=True)
 
 
+def code(console: Console, python: str) -> None:
+    line(console)
+    for words in python.split("\n"):
+        line(console, f"    {words}".rstrip(), "cyan")
+
+
 def table(
     console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequence[int] = ()
 ) -> None:

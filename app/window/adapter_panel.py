@@ -1,10 +1,13 @@
 """The Adapter panel: is my adapter sound?"""
 
-from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
+from typing import Any
 
-from ...engine.findings import has_error
-from ...engine.requests import Check
-from ...engine.results import CheckReport, Diagnosis, Inspection, ModuleSize
+from PySide6.QtWidgets import QTabWidget, QWidget
+
+from ...engine.requests import Check, Request
+from ...engine.results import Diagnosis, Inspection, ModuleSize
+from ..reports import sections
+from ..reports.blocks import Section
 from ..tensor_index import TensorTable
 from . import charts, theme
 from .bridge import Engine
@@ -17,7 +20,7 @@ from .run_chart import RunChart
 from .runtime_matrix import RuntimeMatrix
 from .score_view import ScoreView
 from .spectrum_view import SpectrumView
-from .widgets import Card, button, column, holder, label, row
+from .widgets import Card, button, column, holder, label, row, scrolling
 
 _MOST_MAP_HEIGHT = 180
 
@@ -31,12 +34,12 @@ class AdapterPanel(CheckpointPanel):
         self.base = PathEdit("The base model", "A path or a Hub id, to check more")
         self.offer_button = button("", self._take_offer)
         self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
-        self.module_map, self._legend = ModuleMap(), charts.legend_label()
-        self._scroller = QScrollArea(widgetResizable=True)
-        self._scroller.setWidget(self.module_map)
+        self.module_map, self._legend = ModuleMap(), charts.Legend()
+        self._scroller = scrolling(self.module_map)
         self.runtimes, self.spectrum, self.run = RuntimeMatrix(), SpectrumView(engine), RunChart()
         self.score = ScoreView(engine, self._any_base)
         self.side_tabs = QTabWidget()
+        self.side_tabs.tabBar().setAccessibleName("Views of the adapter")
         pages = {
             "Findings": self.findings,
             "Runtimes": self.runtimes,
@@ -78,8 +81,25 @@ class AdapterPanel(CheckpointPanel):
         self._checked_base = self.base.text().strip()
         return Check(path, checksums=checksums, base=self._checked_base or None)
 
-    def verdict(self, report: CheckReport) -> tuple[str, str] | None:
-        return ("error" if has_error(report.findings) else "ok", report.adapter.verdict) if report.adapter else None
+    def start(self) -> None:
+        if self.score.isVisible():
+            self.score.run_button.click()
+        else:
+            super().start()
+
+    def request(self) -> Request[Any]:
+        if self.score.isVisible():
+            return self.score.request()
+        return (self.spectrum.isVisible() and self.spectrum.request) or super().request()
+
+    def sections(self) -> list[Section]:
+        return super().sections() + ([sections.scores(self.score.result)] if self.score.result else [])
+
+    def close_checkpoint(self) -> None:
+        super().close_checkpoint()
+        self.module_map.show_table(self.browser.table)
+        self.score.reset("")
+        self._show_diagnosis()
 
     def offer_model(self, path: str) -> None:
         self._open_model = path
@@ -107,23 +127,25 @@ class AdapterPanel(CheckpointPanel):
         self._show_diagnosis()
 
     def _show_diagnosis(self) -> None:
-        diagnosis, colours = self.diagnosis, theme.colours()
+        diagnosis = self.diagnosis
         self.module_map.show_marks(diagnosis.modules if diagnosis else ())
-        keys = [(colours.accent, "■", self.module_map.scale)] * bool(self.module_map.scale)
-        bad = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] * bool(
-            self.report and self.report.non_finite
-        )
-        self._legend.setText(charts.legend(*keys, *bad))
+        self._show_legend()
         self.runtimes.show_verdicts(diagnosis.runtimes if diagnosis else ())
         self.spectrum.say("Click a cell of the map, for its singular values and effective rank.")
-        if diagnosis and diagnosis.steps:
-            self.run.show_run(diagnosis)
+        self.run.show_run(diagnosis.steps if diagnosis else (), diagnosis.last_sound if diagnosis else None)
         self.side_tabs.setCurrentIndex(0)
         self.side_tabs.setTabEnabled(1, bool(diagnosis and diagnosis.runtimes))
         self.side_tabs.setTabVisible(4, bool(diagnosis and diagnosis.steps))
         self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
         self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
         self._show_offer()
+
+    @theme.redrawn
+    def _show_legend(self) -> None:
+        colours = theme.colours()
+        scale = [(colours.accent, "■", self.module_map.scale)] if self.module_map.scale else []
+        bad = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self.browser.table.bad else []
+        self._legend.show_keys(*scale, *bad)
 
     def _size_at(self, table_row: int) -> ModuleSize | None:
         return self.module_map.size_at(table_row) if self.report else None

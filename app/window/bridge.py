@@ -1,6 +1,8 @@
 """The engine thread, and the Qt signals that its events become."""
 
 import time
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from PySide6.QtCore import QObject, QThread, Signal
@@ -8,10 +10,13 @@ from PySide6.QtCore import QObject, QThread, Signal
 from ...engine import events
 from ...engine.events import BytesDone, Counted, Ending, Event, Status
 from ...engine.requests import Request
+from ..command_lines import command_line
 from ..engines import EngineChoice
+from ..log import LOGGER
 from ..supervisor import Supervisor
 
 _BATCH_SECONDS = 1 / 30
+_MOST_COMMANDS, _MOST_FINDINGS = 12, 20
 
 
 class JobHandle(QObject):
@@ -126,6 +131,8 @@ class Engine(QObject):
         self.choice, self.last_folder = choice, "~"
         self._supervisor = Supervisor(choice.launch())
         self._handles: dict[int, JobHandle] = {}
+        self._logged: dict[int, float] = {}
+        self.history: deque[str] = deque(maxlen=_MOST_COMMANDS)
         self._thread = _EngineThread(self._supervisor)
         self._thread.batch.connect(self._deliver)
 
@@ -150,7 +157,23 @@ class Engine(QObject):
     def submit(self, request: Request[Any], *, background: bool = False) -> JobHandle:
         job = self._supervisor.submit(request, background=background)
         self._handles[job] = JobHandle(self._supervisor, job)
+        if command := self.command_for(request):
+            with suppress(ValueError):
+                self.history.remove(command)
+            self.history.append(command)
+            self._logged[job] = time.monotonic()
+            LOGGER.info("[%d] %s", job, command)
         return self._handles[job]
+
+    def command_for(self, request: Request[Any]) -> str:
+        return command_line(request, str(self.choice)) or ""
+
+    def _log_ending(self, job: int, ending: Ending) -> None:
+        if started := self._logged.pop(job, None):
+            LOGGER.info("[%d] %s after %.1f s", job, type(ending).__name__, time.monotonic() - started)
+            failure = [ending.finding] if isinstance(ending, events.Failed) else []
+            for finding in getattr(getattr(ending, "result", None), "findings", failure)[:_MOST_FINDINGS]:
+                LOGGER.info("[%d] %s %s: %s", job, finding.severity, finding.code, finding.message)
 
     def _deliver(self, batch: list[tuple[int, Event]]) -> None:
         for job, event in batch:
@@ -164,7 +187,10 @@ class Engine(QObject):
                 case events.WorkerLost():
                     self.worker_lost.emit(event)
                     if event.finding:
+                        LOGGER.info("%s: %s", event.finding.code, event.finding.message)
                         self.trouble.emit(event.finding)
+                case events.Done() | events.Failed() | events.Cancelled() if job in self._handles:
+                    self._log_ending(job, event)
+                    self._handles.pop(job).deliver(event)
                 case _ if job in self._handles:
-                    handle = self._handles.pop(job) if isinstance(event, Ending) else self._handles[job]
-                    handle.deliver(event)
+                    self._handles[job].deliver(event)

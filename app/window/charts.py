@@ -2,49 +2,113 @@
 
 import math
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLabel
+from PySide6.QtCore import QEvent, Qt
+from PySide6.QtGui import QContextMenuEvent, QHelpEvent
+from PySide6.QtWidgets import QLabel, QMenu, QToolTip
 
+from ..reports.blocks import Table
 from . import theme
+from .chart_export import fill_export_menu
+from .widgets import Card, as_html, column, label, row, tooltip
 
 os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # It would otherwise take any other binding that is installed.
 import pyqtgraph as pg
 
-__all__ = ["legend", "legend_label", "nice_ceiling", "pen", "pg", "plot", "set_y_axis", "size_unit"]
+__all__ = ["Chart", "Key", "Legend", "Plot", "nice_ceiling", "pen", "pg", "size_unit"]
+
+Key = tuple[str, str, str]
+"""A colour, a symbol and a name."""
 
 
-def plot(name: str) -> Any:
-    """A chart that the mouse does not pan or zoom."""
-    colours = theme.colours()
-    widget = pg.PlotWidget(background=colours.surface, enableMenu=False)
-    widget.setAccessibleName(name)
-    widget.setMouseEnabled(False, False)
-    widget.hideButtons()
-    widget.disableAutoRange()
-    for side in ("left", "bottom"):
-        axis = widget.getAxis(side)
-        axis.setPen(colours.border)
-        axis.setTextPen(colours.muted)
-        axis.enableAutoSIPrefix(False)
-        axis.setStyle(maxTickLevel=0)
-    widget.getAxis("left").setGrid(110)
-    widget.getAxis("left").setZValue(-1000)
-    return widget
+class Legend(QLabel):
+    """Outside the plot, it never hides the data."""
+
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.RichText)
+
+    def show_keys(self, *keys: Key) -> None:
+        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{as_html(name)}" for colour, symbol, name in keys)
+        self.setText(" &nbsp; ".join(entries))
+
+
+class Plot(pg.PlotWidget):  # type: ignore[misc]
+    """A chart that the mouse does not pan or zoom.
+
+    Its owner places `legend`, and sets `table` to give the figures on show. Where there are no dots to point at,
+    `tip_at` gives the words for a position.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(enableMenu=False)
+        self.legend = Legend()
+        self.table: Callable[[], Table] = lambda: Table((), ())
+        self.tip_at: Callable[[float, float], str | None] | None = None
+        self.setAccessibleName(name)
+        self.setMouseEnabled(False, False)
+        self.hideButtons()
+        self.disableAutoRange()
+        for side in ("left", "bottom"):
+            self.getAxis(side).enableAutoSIPrefix(False)
+            self.getAxis(side).setStyle(maxTickLevel=0)
+        self.getAxis("left").setGrid(110)
+        self.getAxis("left").setZValue(-1000)
+        self._dress()
+
+    @theme.redrawn
+    def _dress(self) -> None:
+        colours = theme.colours()
+        self.setBackground(colours.surface)
+        for side in ("left", "bottom"):
+            self.getAxis(side).setPen(colours.border)
+            self.getAxis(side).setTextPen(colours.muted)
+
+    def dots(self, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> Any:
+        """Each shows its tip under the mouse."""
+        style = {"pen": None, "brush": None} | style
+        item = pg.ScatterPlotItem(xs, ys, data=tips, hoverable=True, tip=lambda x, y, data: tooltip(data), **style)
+        self.addItem(item)
+        return item
+
+    def set_y_axis(self, top: float, unit: str = "", *, steps: int = 4) -> None:
+        """From zero to `top`, in even steps."""
+        ticks = [(top * step / steps, f"{top * step / steps:,.10g} {unit}".rstrip()) for step in range(steps + 1)]
+        self.getAxis("left").setTicks([ticks])
+        self.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps), padding=0)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent) and self.tip_at:
+            at = self.getViewBox().mapSceneToView(self.mapToScene(event.pos()))
+            words = self.tip_at(at.x(), at.y())
+            QToolTip.showText(event.globalPos(), tooltip(words) if words else "", self)
+            return True
+        return bool(super().viewportEvent(event))
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        fill_export_menu(menu, self)
+        menu.popup(event.globalPos())
+
+
+class Chart(Card):
+    """A plot on a card, under its title and its legend."""
+
+    def __init__(self, title: str, *, beside: bool = False) -> None:
+        super().__init__()
+        self.plot = Plot(title)
+        self.plot.setMinimumHeight(150)
+        self.plot.legend.setWordWrap(not beside)
+        name, legend = label(title, "heading"), self.plot.legend
+        self.fill(
+            column(row(name, None, legend) if beside else column(name, legend, spacing=2), (self.plot, 1), spacing=2)
+        )
 
 
 def pen(colour: str, width: float = 2, *, dashed: bool = False) -> Any:
     return pg.mkPen(colour, width=width, style=Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine)
-
-
-def legend(*keys: tuple[str, str, str]) -> str:
-    """HTML for a label, from our own colours, symbols and names. Outside the plot, it never hides the data."""
-    return " &nbsp; ".join(f"<b style='color:{colour}'>{symbol}</b>&nbsp;{name}" for colour, symbol, name in keys)
-
-
-def legend_label(*keys: tuple[str, str, str]) -> QLabel:
-    return QLabel(legend(*keys), textFormat=Qt.TextFormat.RichText)
 
 
 def size_unit(largest_bytes: float) -> tuple[str, int]:
@@ -55,10 +119,3 @@ def nice_ceiling(value: float) -> float:
     """A round number a little above `value`, so that an axis stays still while its data wobble."""
     power = 10.0 ** math.floor(math.log10(max(value, 1e-30)))
     return next(step * power for step in (1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if step * power >= value * 1.05)
-
-
-def set_y_axis(widget: Any, top: float, unit: str = "", *, steps: int = 4) -> None:
-    """From zero to `top`, in even steps."""
-    ticks = [(top * step / steps, f"{top * step / steps:,.10g} {unit}".rstrip()) for step in range(steps + 1)]
-    widget.getAxis("left").setTicks([ticks])
-    widget.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps), padding=0)

@@ -1,14 +1,18 @@
 """What the Model and Adapter panels share: a summary, the tensor tree, and the scan with its findings."""
 
+from typing import Any
+
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLayout, QSplitter, QStackedWidget, QWidget
 
 from ...engine.events import ValuesScanned
-from ...engine.findings import Finding, has_error
-from ...engine.requests import Check
+from ...engine.findings import Finding
+from ...engine.requests import Check, Inspect, Request
 from ...engine.results import CheckReport, Inspection, NonFinite
 from ...engine.units import format_size
 from .. import text
+from ..reports import sections
+from ..reports.blocks import Section
 from ..tensor_index import TensorTable
 from .bridge import Engine
 from .facts import Facts
@@ -33,31 +37,60 @@ class CheckpointPanel(QStackedWidget):
         self.engine = engine
         self.inspection: Inspection | None = None
         self.report: CheckReport | None = None
+        self._asked: Check | None = None
         self.dialog: WriteDialog | None = None
         self._so_far: CheckReport | None = None
         self.title, self.path, self.facts = ElidedLabel("title"), ElidedLabel("muted"), Facts()
         self.browser, self.findings = TensorBrowser(), FindingsView()
         self.scan_progress = ProgressView(parts=self.scans_in_background)
         self.tensor_view = TensorView(engine)
-        self.rescan_button = button("Scan again", self.scan)
+        self.rescan_button = button("Check again", self.start)
         self.browser.row_selected.connect(self._describe)
         self.findings.bad_clicked.connect(self._select_bad)
+        self._splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False, handleWidth=10)
+        self._splitter.splitterMoved.connect(lambda at: self.set_share(at / self._splitter.width()))
         self.addWidget(empty)
 
     def arrange(
         self, actions: QLayout, right: QWidget, *, above_tree: QLayout | None = None, share: float = 0.6
     ) -> None:
         """`share` is the tree's, of the width."""
-        splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False, handleWidth=10)
+        splitter = self._splitter
         splitter.addWidget(
             holder(
                 column(*([] if above_tree is None else [above_tree]), (self.browser, 1), self.tensor_view, spacing=10)
             )
         )
         splitter.addWidget(right)
-        splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
+        self.set_share(share)
         header = row((column(self.title, self.path, spacing=0), 1), self.rescan_button, actions)
         self.addWidget(holder(column(header, self.facts, (splitter, 1))))
+
+    def set_share(self, share: float) -> None:
+        self.share = share
+        self._splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
+
+    def start(self) -> None:
+        """From the headers on, since a file may have been replaced. A model on the Hub is downloaded."""
+        if self.inspection and not self.is_local:
+            self.scan()
+        elif self.inspection:
+            self.open_requested.emit(self.inspection.path)
+
+    def request(self) -> Request[Any]:
+        if not self.inspection:
+            raise ValueError("Nothing is open here.")
+        return self._asked or Inspect(self.inspection.path)
+
+    def sections(self) -> list[Section]:
+        return [sections.checkpoint(self.inspection, self.report or self._so_far)] if self.inspection else []
+
+    def close_checkpoint(self) -> None:
+        self.inspection = self.report = self._so_far = self._asked = None
+        self.scan_progress.abandon()
+        self.tensor_view.dismiss()
+        self.browser.show_table(TensorTable())
+        self.setCurrentIndex(0)
 
     def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
         self.inspection = inspection
@@ -73,7 +106,7 @@ class CheckpointPanel(QStackedWidget):
             self.scan()
 
     def _offer_download(self, inspection: Inspection) -> None:
-        self.report = self._so_far = None
+        self.report = self._so_far = self._asked = None
         self.scan_progress.idle("Not downloaded", inspection.parts)
         self.rescan_button.setText(
             f"Download {format_size(sum(part.size_bytes for part in inspection.parts))} and scan"
@@ -86,11 +119,10 @@ class CheckpointPanel(QStackedWidget):
         assert self.inspection
         self.report = self._so_far = None
         self.rescan_button.hide()
-        self.rescan_button.setText("Scan again")
+        self.rescan_button.setText("Check again")
         self.findings.show_findings(self.inspection.findings, verdict=("note", "Scanning the values for NaN and Inf…"))
-        job = self.engine.submit(
-            self.check_request(self.inspection.path, checksums=checksums), background=self.scans_in_background
-        )
+        self._asked = self.check_request(self.inspection.path, checksums=checksums)
+        job = self.engine.submit(self._asked, background=self.scans_in_background)
         self.scan_progress.follow(job, "Scanning")
         job.values_scanned.connect(self._on_values)
         job.done.connect(self._on_report)
@@ -100,9 +132,6 @@ class CheckpointPanel(QStackedWidget):
 
     def check_request(self, path: str, *, checksums: bool) -> Check:
         return Check(path, checksums=checksums)
-
-    def verdict(self, report: CheckReport) -> tuple[str, str] | None:
-        return None if has_error(report.findings) else ("ok", text.all_clear(report))
 
     def open_dialog(self, dialog: WriteDialog) -> None:
         if self.dialog:
@@ -128,7 +157,8 @@ class CheckpointPanel(QStackedWidget):
 
     def _on_report(self, report: CheckReport) -> None:
         self.report = report
-        self._show(report, self.verdict(report))
+        self.rescan_button.show()
+        self._show(report, text.verdict(report))
         self.checked.emit(report)
 
     def _show(self, report: CheckReport, verdict: tuple[str, str] | None) -> None:

@@ -8,6 +8,8 @@ from PySide6.QtWidgets import QFormLayout, QHeaderView, QStackedWidget, QTableVi
 from ...engine.requests import Diff
 from ...engine.results import Difference, TensorChange
 from .. import text
+from ..reports import sections
+from ..reports.blocks import Section
 from .bridge import Engine
 from .empty_page import EmptyPage
 from .findings_view import Tell
@@ -90,6 +92,7 @@ class DiffPanel(QWidget):
 
     def _make_table(self) -> QTableView:
         table = QTableView(showGrid=False, wordWrap=False)
+        table.setTabKeyNavigation(False)
         table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         table.setModel(self.changes)
         table.setAccessibleName("Tensors that differ")
@@ -107,11 +110,22 @@ class DiffPanel(QWidget):
             self.a.setText(path)
         self._suggested = path
 
+    def start(self) -> None:
+        self.run_button.click()
+
+    def request(self) -> Diff:
+        if not (self.a.text().strip() and self.b.text().strip()):
+            raise ValueError("Give both checkpoints first.")
+        return Diff(self.a.text(), self.b.text())
+
+    def sections(self) -> list[Section]:
+        return [sections.difference(self.result, self.changes.rows)] if self.result else []
+
     def _enable(self) -> None:
         self.run_button.setEnabled(bool(self.a.text().strip() and self.b.text().strip()) and not self.progress.job)
 
     def _run(self) -> None:
-        job = self._engine.submit(Diff(self.a.text(), self.b.text()))
+        job = self._engine.submit(self.request())
         changes: list[TensorChange] = []
         self.result = None
         self._pages.setCurrentIndex(0)

@@ -8,11 +8,11 @@ from .widgets import column, label, row
 
 
 class EmptyPage(QWidget):
-    def __init__(self, title: str, explanation: str, *buttons: QPushButton) -> None:
+    def __init__(self, title: str, explanation: str, *buttons: QPushButton, below: QWidget | None = None) -> None:
         super().__init__()
         picture = label()
         picture.setPixmap(theme.icon().pixmap(64, 64))
         lines = (picture, label(title, "title"), label(explanation, "muted"))
         for line in lines:
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.setLayout(column(None, *lines, row(None, *buttons, None), None, spacing=14))
+        self.setLayout(column(None, *lines, row(None, *buttons, None), *filter(None, [below]), None, spacing=14))

@@ -6,10 +6,12 @@ from ...engine.errors import ConnectionLost, EngineUnavailable
 from ...engine.findings import Finding
 from ...engine.requests import Identify
 from ...engine.results import Identity
-from . import theme
+from ..text import SYMBOLS, printable
 from .bridge import Engine, JobHandle
 from .settings_dialog import SettingsDialog
 from .widgets import ElidedLabel, button, tooltip
+
+_FLASH_MS = 5000
 
 
 class EngineBar(QStatusBar):
@@ -31,6 +33,9 @@ class EngineBar(QStatusBar):
         engine.trouble.connect(self._on_trouble)
         engine.memory_sampled.connect(self._on_life)
 
+    def flash(self, words: str) -> None:
+        self.showMessage(printable(words), _FLASH_MS)
+
     def open_settings(self) -> None:
         self.dialog = SettingsDialog(self.window(), self._engine)
         self.dialog.open()
@@ -49,9 +54,7 @@ class EngineBar(QStatusBar):
 
     def _show(self, identity: Identity) -> None:
         self.identity, torch = identity, identity.packages["torch"]
-        unused = [
-            f"{theme.SYMBOLS['warning']} {each.message}" for each in identity.findings if each.code == "gpu-unused"
-        ]
+        unused = [f"{SYMBOLS['warning']} {each.message}" for each in identity.findings if each.code == "gpu-unused"]
         self._say(identity.device, f"torch {torch}" if torch else "no torch", *unused)
         lines = [
             f"Python {identity.python}, {identity.executable}",
@@ -62,7 +65,7 @@ class EngineBar(QStatusBar):
     def _on_trouble(self, finding: Finding) -> None:
         if finding.code in (ConnectionLost.code, EngineUnavailable.code):
             self.identity = None
-            self._say(f"{theme.SYMBOLS['error']} {finding.message}")
+            self._say(f"{SYMBOLS['error']} {finding.message}")
             self.reconnect_button.show()
 
     def _on_life(self) -> None:

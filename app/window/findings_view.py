@@ -15,16 +15,33 @@ _MOST_SHOWN, _MOST_FILES = 30, 4
 _MOST_CHARACTERS = 2000
 
 
-class FindingsView(QTextBrowser):
+class RichText(QTextBrowser):
+    """Its HTML takes colours by class: a severity, or `muted`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(openLinks=False)
+        self.setAccessibleName(name)
+        self.document().setDocumentMargin(0)
+
+    @theme.redrawn
+    def show_html(self, html: str) -> None:
+        colours = theme.colours()
+        classes = {name: colours.of(name) for name in text.SYMBOLS} | {"muted": colours.muted}
+        self.document().setDefaultStyleSheet("".join(f".{name} {{ color: {ink} }}" for name, ink in classes.items()))
+        self.setHtml(html)
+
+    def say(self, words: str) -> None:
+        self.show_html(f"<p>{as_html(words)}</p>")
+
+
+class FindingsView(RichText):
     bad_clicked = Signal(object)
 
     def __init__(self, most_height: int = 260) -> None:
-        super().__init__(openLinks=False)
+        super().__init__("Findings")
         self._most_height = most_height
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.document().documentLayout().documentSizeChanged.connect(self.updateGeometry)
-        self.setAccessibleName("Findings")
-        self.document().setDocumentMargin(0)
         self._linked: Sequence[NonFinite] = ()
         self.anchorClicked.connect(self._follow)
 
@@ -53,7 +70,7 @@ class FindingsView(QTextBrowser):
         )
         if len(bad) > _MOST_SHOWN:
             blocks.append(f"And {len(bad) - _MOST_SHOWN:,} more: tick “Only NaN and Inf” to see them all.")
-        self.setHtml("".join(f"<p style='margin:0 0 9px 0; line-height:112%'>{block}</p>" for block in blocks))
+        self.show_html("".join(f"<p style='margin:0 0 9px 0; line-height:112%'>{block}</p>" for block in blocks))
 
     def sizeHint(self) -> QSize:
         """As tall as its text."""
@@ -67,18 +84,18 @@ class FindingsView(QTextBrowser):
 
 
 def heading(severity: str, words: str) -> str:
-    return f"<b style='color:{theme.colours().of(severity)}'>{theme.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
+    return f"<b class='{severity}'>{text.SYMBOLS[severity]}&nbsp;{as_html(words)}</b>"
 
 
 def as_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Words at the left, and figures at the right."""
 
-    def line(cells: Sequence[str], style: str = "") -> str:
+    def line(cells: Sequence[str], kind: str = "") -> str:
         first, *rest = (as_html(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
-        figures = "".join(f"<td align='right' style='padding-left:26px;{style}'>{cell}</td>" for cell in rest)
-        return f"<tr><td style='{style}'>{first}</td>{figures}</tr>"
+        figures = "".join(f"<td align='right' class='{kind}' style='padding-left:26px'>{cell}</td>" for cell in rest)
+        return f"<tr><td class='{kind}'>{first}</td>{figures}</tr>"
 
-    lines = (line(headers, f"color:{theme.colours().muted}"), *map(line, rows))
+    lines = (line(headers, "muted"), *map(line, rows))
     return f"<table style='margin-bottom:9px'>{''.join(lines)}</table>"
 
 
@@ -90,7 +107,7 @@ def _group(group: list[Finding]) -> str:
         lines.append(f"And {len(group) - _MOST_FILES:,} more: <code>weighbridge check</code> lists them all.")
     return (
         f"{heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
-        f"<span style='color:{theme.colours().muted}'>{as_html(where)}</span><br>"
+        f"<span class='muted'>{as_html(where)}</span><br>"
         f"{'<br>'.join(lines)}<br>→ {as_html(first.remedy)}"
     )
 
@@ -100,14 +117,20 @@ class Notice(Card):
 
     def __init__(self) -> None:
         super().__init__()
+        self.finding: Finding | None = None
         self.view = FindingsView(most_height=120)
-        self.fill(row((self.view, 1), column(button("Dismiss", self.hide), None)))
+        self.fill(row((self.view, 1), column(button("Dismiss", self.dismiss), None)))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self.hide()
 
     def tell(self, finding: Finding) -> None:
+        self.finding = finding
         self.view.show_findings([finding])
         self.show()
+
+    def dismiss(self) -> None:
+        self.finding = None
+        self.hide()
 
 
 Tell = Callable[[Finding], None]

@@ -1,44 +1,31 @@
 """Memory against length, where it goes at the chosen one, and its course through a real step."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from ...engine.results import Measurement, Plan
+import numpy as np
+
+from ...engine.results import Measurement, Plan, Stage
 from ...engine.units import format_size
 from .. import fit_text
+from ..reports.blocks import Table
 from . import charts, theme
-from .charts import pg
-from .widgets import Card, column, label, row
+from .charts import Chart, pg
 
 Curves = Mapping[bool, Mapping[int, int]]
 """For stock and for tiled, the bytes needed at each length."""
-_NAMES = ("Stock", "Tiled")
+_NAMES = fit_text.NAMES
 
 
 def _colour(tiled: bool) -> str:
     return theme.colours().accent if tiled else theme.colours().second
 
 
-def _dots(plot: Any, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> None:
-    plot.addItem(pg.ScatterPlotItem(xs, ys, data=tips, hoverable=True, tip=lambda x, y, data: data, **style))
-
-
-class _Chart(Card):
-    def __init__(self, title: str, *keys: tuple[str, str, str], beside: bool = False) -> None:
-        super().__init__()
-        self.plot, legend = charts.plot(title), charts.legend_label(*keys)
-        self.plot.setMinimumHeight(150)
-        legend.setWordWrap(not beside)
-        heading = (
-            row(label(title, "heading"), None, legend) if beside else column(label(title, "heading"), legend, spacing=2)
-        )
-        self.fill(column(heading, (self.plot, 1), spacing=2))
-
+class _Chart(Chart):
     def begin(self, largest_bytes: float, budget_bytes: int | None = None) -> int:
         """Clears it for figures up to this size, and gives the bytes in its unit."""
         unit, unit_bytes = charts.size_unit(largest_bytes)
         self.plot.clear()
-        charts.set_y_axis(self.plot, charts.nice_ceiling(largest_bytes / unit_bytes), unit)
+        self.plot.set_y_axis(charts.nice_ceiling(largest_bytes / unit_bytes), unit)
         if budget_bytes:
             line = pg.InfiniteLine(budget_bytes / unit_bytes, 0, charts.pen(theme.colours().warning, 1.5, dashed=True))
             self.plot.addItem(line)
@@ -47,96 +34,101 @@ class _Chart(Card):
 
 class LengthChart(_Chart):
     def __init__(self) -> None:
-        keys = ((_colour(False), "■", "stock"), (_colour(True), "●", "tiled"), (theme.colours().warning, "╌", "budget"))
-        super().__init__("Memory by length", *keys)
+        super().__init__("Memory by length")
         self.plot.setLabel("bottom", "Sequence length, tokens")
 
+    @theme.redrawn
     def show_curves(self, plan: Plan, curves: Curves) -> None:
-        chosen_bytes = max(plan.stock.needed_bytes, plan.tiled.needed_bytes)
+        colours, chosen_bytes = theme.colours(), max(plan.stock.needed_bytes, plan.tiled.needed_bytes)
         largest_bytes = max(size for curve in curves.values() for size in curve.values())
         if plan.budget_bytes:  # The stock line may leave the chart, rather than flatten all the rest.
             largest_bytes = max(round(1.3 * plan.budget_bytes), chosen_bytes)
         unit_bytes = self.begin(largest_bytes, plan.budget_bytes)
-        self.plot.addItem(pg.InfiniteLine(plan.tokens, 90, charts.pen(theme.colours().muted, 1, dashed=True)))
+        self.plot.addItem(pg.InfiniteLine(plan.tokens, 90, charts.pen(colours.muted, 1, dashed=True)))
         for tiled, curve in curves.items():
             lengths = sorted(curve)
             heights = [curve[tokens] / unit_bytes for tokens in lengths]
             tips = [f"{_NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}" for tokens in lengths]
             self.plot.plot(lengths, heights, pen=charts.pen(_colour(tiled)), antialias=True)
-            _dots(
-                self.plot, lengths, heights, tips, symbol="o" if tiled else "s", size=7, brush=_colour(tiled), pen=None
-            )
+            self.plot.dots(lengths, heights, tips, symbol="o" if tiled else "s", size=7, brush=_colour(tiled))
         end = max(max(curve) for curve in curves.values())
         self.plot.getAxis("bottom").setTicks([[(end * n // 4, f"{end * n // 4:,}") for n in range(5)]])
         self.plot.setXRange(-0.02 * end, 1.08 * end, padding=0)
+        budget = [(colours.warning, "╌", "budget")] * bool(plan.budget_bytes)
+        self.plot.legend.show_keys((_colour(False), "■", "stock"), (_colour(True), "●", "tiled"), *budget)
+        rows = [(_NAMES[tiled], *point) for tiled, curve in curves.items() for point in sorted(curve.items())]
+        self.plot.table = lambda: Table(("model", "tokens", "needed_bytes"), rows)
 
 
 class BreakdownChart(_Chart):
     def __init__(self) -> None:
-        self._colours = [*map(theme.series, range(len(fit_text.PARTS))), theme.colours().border]
-        self._names = [*fit_text.PARTS, "Allowances"]
-        keys = (
-            (colour, "■", name if name.isupper() else name.lower())
-            for colour, name in zip(self._colours, self._names, strict=True)
-        )
-        super().__init__("Where it goes, at the peak", *keys)
+        super().__init__("Where it goes, at the peak")
         self.plot.setXRange(-0.6, 1.6, padding=0)
 
+    @theme.redrawn
     def show_plan(self, plan: Plan) -> None:
         pair = (plan.stock, plan.tiled)
+        parts = {name: [getattr(each, field) for each in pair] for name, field in fit_text.PARTS.items()}
+        parts["Allowances"] = [sum(each.allowances.values()) for each in pair]
+        colours = [*map(theme.series, range(len(fit_text.PARTS))), theme.colours().border]
         unit_bytes = self.begin(max(plan.budget_bytes or 0, *(each.needed_bytes for each in pair)), plan.budget_bytes)
-        for position, footprint in enumerate(pair):
-            sizes = [
-                *(getattr(footprint, field) for field in fit_text.PARTS.values()),
-                sum(footprint.allowances.values()),
-            ]
-            below = 0.0
-            for name, colour, size_bytes in zip(self._names, self._colours, sizes, strict=True):
-                height = size_bytes / unit_bytes
-                bar = pg.BarGraphItem(
-                    x=[position], y0=below, height=height, width=0.6, brush=colour, pen=pg.mkPen(None)
-                )
+        below, keys = [0.0, 0.0], []
+        for (name, sizes), colour in zip(parts.items(), colours, strict=True):
+            keys.append((colour, "■", name if name.isupper() else name.lower()))
+            for position, size_bytes in enumerate(sizes):
+                shape = {"x": [position], "y0": below[position], "height": size_bytes / unit_bytes, "width": 0.6}
+                self.plot.addItem(bar := pg.BarGraphItem(**shape, brush=colour, pen=pg.mkPen(None)))
                 bar.setToolTip(f"{name}: {format_size(size_bytes)}")
-                self.plot.addItem(bar)
-                below += height
+                below[position] += size_bytes / unit_bytes
         ticks = [(n, f"{_NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
         self.plot.getAxis("bottom").setTicks([ticks])
+        self.plot.legend.show_keys(*keys)
+        self.plot.table = lambda: Table(("part", "stock_bytes", "tiled_bytes"), [(k, *v) for k, v in parts.items()])
 
 
 class StepChart(_Chart):
     def __init__(self) -> None:
-        keys = ((_colour(False), "■", "stock"), (_colour(True), "■", "tiled"), (theme.colours().text, "╌", "predicted"))
-        super().__init__("Peak memory through a step", *keys, beside=True)
+        super().__init__("Peak memory through a step")
         self.plot.setLabel("bottom", "Layer")
 
-    def show_measured(self, measured: Sequence[Measurement]) -> None:
+    @theme.redrawn
+    def show_measured(self, measured: Sequence[Measurement], overlays: Mapping[str, Measurement]) -> None:
+        """An overlay with other layers is stretched to the same width."""
         colours, stages = theme.colours(), measured[0].predicted.stages
-        largest_bytes = max(max(each.total_bytes or 0, each.predicted.total_bytes) for each in measured)
-        unit_bytes, edges = self.begin(1.12 * largest_bytes), range(len(stages) + 1)
-        for each in measured:
-            peaks = {(stage.phase, stage.layer): stage.peak_bytes for stage in each.stages}
+        steps = {fit_text.name(each): each for each in measured} | dict(overlays)
+        inks = [*(_colour(each.tiled) for each in measured), *map(theme.overlay, range(len(overlays)))]
+        largest_bytes = max(max(each.total_bytes or 0, each.predicted.total_bytes) for each in steps.values())
+        unit_bytes = self.begin(1.12 * largest_bytes)
+        rows: list[tuple[object, ...]] = []
+        for (name, each), ink in zip(steps.items(), inks, strict=True):
+            own, peaks = each.predicted.stages, {(s.phase, s.layer): s.peak_bytes for s in each.stages}
+            edges, sizes = np.linspace(0, len(stages), len(own) + 1), [peaks.get((s.phase, s.layer), 0) for s in own]
+            rows += ((name, s.phase, s.layer, peaks.get((s.phase, s.layer)), s.peak_bytes) for s in own)
             if peaks:
-                sizes = [peaks.get((stage.phase, stage.layer), 0) for stage in stages]
-                heights, fill = [size / unit_bytes for size in sizes], theme.tint(_colour(each.tiled), 0.25)
-                self.plot.plot(
-                    edges, heights, stepMode="center", fillLevel=0, brush=fill, pen=charts.pen(_colour(each.tiled))
-                )
-                places = (stage.phase if stage.layer is None else f"{stage.phase} {stage.layer}" for stage in stages)
-                tips = [f"{place}: {format_size(size)}" for place, size in zip(places, sizes, strict=True)]
-                _dots(self.plot, [edge + 0.5 for edge in edges[:-1]], heights, tips, size=12, brush=None, pen=None)
-        for each in measured:
-            heights = [stage.peak_bytes / unit_bytes for stage in each.predicted.stages][: len(stages)]
-            self.plot.plot(
-                edges[: len(heights) + 1], heights, stepMode="center", pen=charts.pen(colours.text, 1, dashed=True)
-            )
+                heights = [size / unit_bytes for size in sizes]
+                fill = {} if name in overlays else {"fillLevel": 0, "brush": theme.tint(ink, 0.25)}
+                self.plot.plot(edges, heights, stepMode="center", pen=charts.pen(ink), **fill)
+                tips = [f"{name}, {_place(s)}: {format_size(size)}" for s, size in zip(own, sizes, strict=True)]
+                self.plot.dots(((edges[:-1] + edges[1:]) / 2).tolist(), heights, tips, size=12)
+            if name not in overlays:
+                predicted, dashes = [s.peak_bytes / unit_bytes for s in own], charts.pen(colours.text, 1, dashed=True)
+                self.plot.plot(edges, predicted, stepMode="center", pen=dashes).setZValue(1)
+        self._mark_stages(stages)
+        keys = ((ink, "━" if name in overlays else "■", name[:48]) for name, ink in zip(steps, inks, strict=True))
+        self.plot.legend.show_keys(*keys, (colours.text, "╌", "Predicted"))
+        self.plot.table = lambda: Table(("run", "phase", "layer", "peak_bytes", "predicted_bytes"), rows)
+
+    def _mark_stages(self, stages: Sequence[Stage]) -> None:
         top = self.plot.viewRange()[1][1]
         for phase, anchor in (("forward", 0.5), ("loss", 0.5), ("backward", 0.5), ("optimizer", 0.8)):
-            own = [n for n, stage in enumerate(stages) if stage.phase == phase]
-            if own:
-                words = pg.TextItem(phase, colours.muted, anchor=(anchor, 0))
+            if own := [n for n, stage in enumerate(stages) if stage.phase == phase]:
+                self.plot.addItem(words := pg.TextItem(phase, theme.colours().muted, anchor=(anchor, 0)))
                 words.setPos((own[0] + own[-1] + 1) / 2, top)
-                self.plot.addItem(words)
         every = len(stages) // 20 + 1
         ticks = [(n + 0.5, str(s.layer)) for n, s in enumerate(stages) if s.layer is not None and not s.layer % every]
         self.plot.getAxis("bottom").setTicks([ticks])
         self.plot.setXRange(0, len(stages), padding=0.015)
+
+
+def _place(stage: Stage) -> str:
+    return stage.phase if stage.layer is None else f"{stage.phase} {stage.layer}"

@@ -52,10 +52,10 @@ class FitForm(QWidget):
         self._form = form = QFormLayout(self, verticalSpacing=5)
         form.setContentsMargins(0, 0, 0, 0)
         self._lora = row((self.rank, 1), (self.targets, 3), spacing=6)
+        browse = button("…", lambda: choose_folder(self, "The model", self.model.pick))
+        browse.setAccessibleName("Choose the model")
         rows: dict[str, Any] = {
-            "Model": row(
-                (self.model, 1), button("…", lambda: choose_folder(self, "The model", self.model.pick)), spacing=6
-            ),
+            "Model": row((self.model, 1), browse, spacing=6),
             "Length, batch": row((self.tokens, 2), (self.batch, 1), spacing=6),
             "Training": self.method,
             "Rank, targets": self._lora,
@@ -85,6 +85,8 @@ class FitForm(QWidget):
 
     def step(self) -> Step:
         """Raises a ValueError that is fit to show."""
+        if not self.model.text().strip():
+            raise ValueError("Give a model first.")
         is_lora = self.method.currentData() != "full"
         return Step(
             path=self.model.text(),

@@ -1,15 +1,18 @@
 """The Fit panel: will my training step fit?"""
 
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QFontDatabase, QGuiApplication, QShowEvent
-from PySide6.QtWidgets import QGraphicsOpacityEffect, QPlainTextEdit, QScrollArea, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QGraphicsOpacityEffect, QStackedWidget, QTabWidget, QWidget
 
 from ...engine.events import LengthTraced, Planned
 from ...engine.findings import Finding
-from ...engine.requests import Fit
+from ...engine.requests import Fit, Measure
 from ...engine.results import Plan
 from ...engine.units import format_size
 from .. import fit_text
+from ..reports import sections
+from ..reports.blocks import Section
+from ..saved_runs import SavedRun
 from .bridge import Engine
 from .empty_page import EmptyPage
 from .findings_view import FindingsView, as_table, heading
@@ -17,7 +20,7 @@ from .fit_charts import BreakdownChart, LengthChart
 from .fit_form import FitForm
 from .measure_view import MeasureView
 from .progress_view import ProgressView
-from .widgets import Card, as_html, button, column, holder, label, row
+from .widgets import Card, as_html, button, code_view, column, copy, holder, row, side_card
 
 _SETTLE_MS = 250
 
@@ -32,10 +35,8 @@ class FitPanel(QWidget):
         self._charts: tuple[LengthChart, BreakdownChart] | None = None
         self.form, self.progress = FitForm(), ProgressView(parts=False)
         self.verdict, self.figures = FindingsView(most_height=120), FindingsView(most_height=600)
-        self.python = QPlainTextEdit(readOnly=True)
-        self.python.setAccessibleName("Python to paste")
-        self.python.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        self.copy_button = button("Copy", lambda: QGuiApplication.clipboard().setText(f"{self.python.toPlainText()}\n"))
+        self.python = code_view("Python to paste")
+        self.copy_button = button("Copy", lambda: copy(f"{self.python.toPlainText()}\n"))
         self.measure = MeasureView(engine, self.form.step)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self._plan)
@@ -43,12 +44,9 @@ class FitPanel(QWidget):
         self._lay_out()
 
     def _lay_out(self) -> None:
-        scroller = QScrollArea(widgetResizable=True)
-        scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        scroller.setWidget(holder(column(self.form, None)))
-        side = Card(column(label("Training step", "heading"), (scroller, 1), self.progress, spacing=6))
-        side.setFixedWidth(44 * self.fontMetrics().averageCharWidth() + 36)
+        side = side_card("Training step", column(self.form, None), self.progress, characters=44)
         self._chart_row, self.tabs = row(spacing=10), QTabWidget()
+        self.tabs.tabBar().setAccessibleName("Views of the plan")
         pages = {
             "Charts": holder(self._chart_row),
             "Figures": Card(column(self.figures)),
@@ -67,6 +65,27 @@ class FitPanel(QWidget):
         self._pages.addWidget(holder(column(Card(column(self.verdict)), (self.tabs, 1), spacing=4)))
         self.setLayout(row(side, (self._pages, 1), spacing=10))
         self.progress.hide()
+
+    def start(self) -> None:
+        if self.measure.isVisible():
+            self.measure.run_button.click()
+        else:
+            self._asked = None
+            self._plan()
+
+    def request(self) -> Fit | Measure:
+        return self.measure.request() if self.measure.isVisible() else self.form.request()
+
+    def sections(self) -> list[Section]:
+        planned = [sections.plan(self.plan)] if self.plan else []
+        return planned + ([sections.measured(self.measure.measured)] if self.measure.measured else [])
+
+    def show_saved(self, name: str, run: SavedRun) -> None:
+        if not self._pages.currentIndex():
+            self.verdict.say("Give a model at the left, to plan a step and to measure it beside this one.")
+            self._pages.setCurrentIndex(1)
+        self.measure.show_saved(name, run)
+        self.tabs.setCurrentIndex(self.tabs.count() - 1)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)

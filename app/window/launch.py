@@ -6,7 +6,9 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ def launch(paths: Sequence[str]) -> int:
 
     app = QApplication(["weighbridge"])
     window = show_window(app)
+    sys.excepthook = partial(_tell_fault, window)
     window.open(paths)
     if sys.platform == "darwin":
         from .finder import OpenRequests
@@ -37,13 +40,16 @@ def launch(paths: Sequence[str]) -> int:
 def show_window(app: "QApplication") -> "MainWindow":
     gc.disable()  # Start-up makes little garbage, and a later collection need not walk what Qt and pyqtgraph define.
     from ...engine.errors import EngineUnavailable
-    from .. import settings
+    from .. import log, settings
     from ..engines import EngineChoice
     from . import theme
     from .bridge import Engine
     from .main_window import MainWindow
 
-    theme.apply_palette(app)
+    log.start()
+    app.setStyle("Fusion")
+    app.setWindowIcon(theme.icon())
+    theme.apply_palette(theme.appearance())
     try:
         choice, problem = EngineChoice.parse(settings.engine()), None
     except ValueError as error:
@@ -55,6 +61,7 @@ def show_window(app: "QApplication") -> "MainWindow":
     if problem:
         window.notice.tell(problem.finding)
     theme.apply_style_sheet(window)
+    app.styleHints().colorSchemeChanged.connect(window.follow_system)
     window.show()
     window.engine.start()
     window.engine_bar.ask()
@@ -63,6 +70,17 @@ def show_window(app: "QApplication") -> "MainWindow":
     # While events are being decoded, the GUI thread waits this long each time that Qt calls into Python.
     sys.setswitchinterval(0.0005)
     return window
+
+
+def _tell_fault(
+    window: "MainWindow", kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """Started from a menu, the program has no terminal to print it on."""
+    from ...engine.errors import InternalError
+    from ..log import LOGGER
+
+    LOGGER.error("A fault in the window", exc_info=(kind, error, trace))
+    window.notice.tell(InternalError(f"{kind.__name__}: {error}. The log has more.").finding)
 
 
 def _obstacle() -> str | None:

@@ -9,9 +9,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from ...engine.results import LayerPoint
+from ..reports.blocks import Table
 from . import charts, theme
-from .charts import pg
-from .widgets import as_html, column, tooltip
+from .widgets import column
 
 _SYMBOLS = {"o": "●", "s": "■", "t1": "▲", "d": "◆"}
 _MOST_LINES = 12
@@ -23,12 +23,14 @@ class LayerChart(QWidget):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.points: Sequence[LayerPoint] = ()
-        self._plot, self._legend = charts.plot(name), charts.legend_label()
+        self._plot = charts.Plot(name)
+        self._plot.table = self._table
         self._plot.setLabel("bottom", "Layer")
         self._plot.setMinimumHeight(120)
-        self._legend.setWordWrap(True)
-        self.setLayout(column((self._plot, 1), self._legend, spacing=8))
+        self._plot.legend.setWordWrap(True)
+        self.setLayout(column((self._plot, 1), self._plot.legend, spacing=8))
 
+    @theme.redrawn
     def show_points(self, points: Sequence[LayerPoint], *, percent: bool = False) -> None:
         """Zeros have no place on a log scale. What lies outside the layers stands to the left of them."""
         self.points = points = [point for point in points if point.value > 0]
@@ -46,11 +48,7 @@ class LayerChart(QWidget):
             self._plot.plot(*self._positions(own), pen=charts.pen(colour, 1), antialias=True)
             self._scatter(own, symbol=symbol, size=6, brush=colour, pen=None)
             keys.append(
-                (
-                    colour,
-                    glyph,
-                    as_html(module.rpartition(".")[2][:28] if _is_unique_tail(module, lined) else module[-28:]),
-                )
+                (colour, glyph, module.rpartition(".")[2][:28] if _is_unique_tail(module, lined) else module[-28:])
             )
         if rest := [point for point in points if point.module not in lined]:
             self._scatter(rest, symbol="x", size=7, brush=colours.muted, pen=None)
@@ -58,19 +56,20 @@ class LayerChart(QWidget):
         if outliers := [point for point in points if point.outlier]:
             self._scatter(outliers, size=16, brush=None, pen=charts.pen(colours.error))
             keys.append((colours.error, "○", "outlier"))
-        self._legend.setText(charts.legend(*keys))
+        self._plot.legend.show_keys(*keys)
         self._set_axes(last)
+
+    def _table(self) -> Table:
+        columns = ("layer", "module", "tensor", "value", "outlier")
+        return Table(columns, [[getattr(point, name) for name in columns] for point in self.points])
 
     def _positions(self, points: Sequence[LayerPoint]) -> tuple[list[float], list[float]]:
         return [self._outer if p.layer is None else p.layer for p in points], [math.log10(p.value) for p in points]
 
     def _scatter(self, points: Sequence[LayerPoint], **style: Any) -> None:
-        def tip(x: float, y: float, data: LayerPoint) -> str:
-            return tooltip(f"{data.tensor}: {self._number(data.value)}")
-
-        item = pg.ScatterPlotItem(*self._positions(points), data=list(points), hoverable=True, tip=tip, **style)
-        item.sigClicked.connect(lambda _item, spots, _event: self.tensor_clicked.emit(spots[0].data().tensor))
-        self._plot.addItem(item)
+        tips = [f"{point.tensor}: {self._number(point.value)}" for point in points]
+        item = self._plot.dots(*self._positions(points), tips, **style)
+        item.sigClicked.connect(lambda _item, spots, _event: self.tensor_clicked.emit(points[spots[0].index()].tensor))
 
     def _set_axes(self, last_layer: int) -> None:
         logs = self._positions(self.points)[1] or [0.0]

@@ -39,6 +39,8 @@ class LayersView(QStackedWidget):
         self._path, self.result = path, None
         self.progress.abandon()
         self._show_idle()
+        if self.chart:
+            self.chart.show_points(())
         self.setCurrentIndex(0)
 
     def _show_idle(self) -> None:

@@ -3,26 +3,36 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QSize
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QLineEdit, QMainWindow, QScrollArea, QTabWidget, QWidget
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
+from PySide6.QtWidgets import QLineEdit, QMainWindow, QTabWidget
 
 from ...engine.findings import has_error
 from ...engine.results import CheckReport, Inspection
+from .. import log, saved_runs
 from ..tensor_index import TensorTable
-from . import theme
+from ..text import SYMBOLS
+from . import memento, paths, theme
 from .adapter_panel import AdapterPanel
 from .bridge import Engine
+from .checkpoint_panel import CheckpointPanel
 from .diff_panel import DiffPanel
 from .empty_page import EmptyPage
 from .engine_bar import EngineBar
 from .findings_view import Notice
 from .fit_panel import FitPanel
 from .kernels_panel import KernelsPanel
+from .log_pane import LogPane
 from .memory_strip import MemoryStrip
+from .menus import Menus
 from .model_panel import ModelPanel
 from .opener import Opener
-from .paths import choose_file, choose_folder, dropped_paths
-from .widgets import button, column, holder, row
+from .run_buttons import RunButtons
+from .sharing import Sharing
+from .shelf import Shelf
+from .widgets import button, column, holder, row, scrolling
+
+Panel = ModelPanel | AdapterPanel | DiffPanel | FitPanel | KernelsPanel
+"""Each can `start` its job, and gives that job's `request` and its results as `sections`."""
 
 
 class MainWindow(QMainWindow):
@@ -30,106 +40,145 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.setWindowTitle("Weighbridge")
         self.setAcceptDrops(True)
-        self.engine = engine
-        self.notice = Notice()
+        self.engine, self._host, self._bring_to_front = engine, engine.choice.host, True
+        self.notice, self.shelf, self.sharing = Notice(), Shelf(engine), Sharing(self)
         self.opener = Opener(engine, self.notice.tell)
         self.address = QLineEdit(placeholderText="A path, or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct")
         self.address.setAccessibleName("Path or Hub id")
         self.address.setAcceptDrops(False)
-        self.open_file_button = button("Open file…", self._choose_file)
-        self.sample_button = button("Try the sample", self._try_sample, "primary")
+        self.open_file_button = button("Open file…", self.choose_file)
+        self.sample_button = button("Try the sample", self.try_sample, "primary")
         self.model = ModelPanel(engine, self._welcome(), self.notice.tell)
         self.adapter = AdapterPanel(engine, self._no_adapter())
-        self.kernels = KernelsPanel(engine, self.notice.tell)
-        self.fit = FitPanel(engine)
         self.diff = DiffPanel(engine, self.notice.tell)
-        self.memory = MemoryStrip(engine)
-        self.engine_bar, self._host = EngineBar(engine), engine.choice.host
-        self.tabs = QTabWidget()
-        self._titles: dict[QWidget, str] = {
-            self.model: "Model",
-            self.adapter: "Adapter",
-            self.diff: "Diff",
-            self.fit: "Fit",
-            self.kernels: "Kernels",
+        self.fit = FitPanel(engine)
+        self.kernels = KernelsPanel(engine, self.notice.tell)
+        self.panels: dict[str, Panel] = {
+            "Model": self.model,
+            "Adapter": self.adapter,
+            "Diff": self.diff,
+            "Fit": self.fit,
+            "Kernels": self.kernels,
         }
-        for panel, title in self._titles.items():
-            panel.setContentsMargins(0, 10, 0, 0)
-            self.tabs.addTab(panel, title)
-        self._bring_to_front = True
+        self.tabs, self.memory, self.log, self.engine_bar = (
+            QTabWidget(),
+            MemoryStrip(engine),
+            LogPane(),
+            EngineBar(engine),
+        )
         self._lay_out()
+        self.menus = Menus(self)
+        self._connect()
+        memento.restore(self)
 
+    def _lay_out(self) -> None:
+        for title, panel in self.panels.items():
+            panel.setContentsMargins(0, 8, 0, 0)
+            self.tabs.addTab(panel, title)
+        self.tabs.tabBar().setAccessibleName("Panels")
+        choosers = (button("Open folder…", self.choose_folder), self.open_file_button)
+        self.tabs.setCornerWidget(
+            corner := holder(row(*choosers, (self.address, 1), button("Open", self._open_address)))
+        )
+        corner.setContentsMargins(0, 0, 0, 3)
+        scroller = scrolling(self.tabs)  # On a small screen the panels give way, never the memory strip.
+        body = column(self.notice, self.opener, (scroller, 1), self.memory, self.log, spacing=6)
+        body.setContentsMargins(12, 4, 12, 2)
+        self.setStatusBar(self.engine_bar)
+        self.setCentralWidget(holder(body))
+        self.resize(self.screen().availableSize().boundedTo(QSize(1280, 860)))
+        self.address.setFocus()
+
+    def _connect(self) -> None:
         self.address.returnPressed.connect(self._open_address)
         self.opener.opened.connect(self._on_opened)
         for checked in (self.model, self.adapter):
             checked.checked.connect(self._on_checked)
-            checked.open_requested.connect(lambda path: self.open([path]))
-        engine.trouble.connect(self.notice.tell)
-        engine.switched.connect(self._on_switched)
-        self.engine_bar.reconnect_button.clicked.connect(self.notice.hide)
-        QShortcut(QKeySequence("Ctrl+,"), self, self.engine_bar.open_settings)
-        QShortcut(QKeySequence.StandardKey.Open, self, self._choose_folder)
-        QShortcut(QKeySequence("Ctrl+L"), self, self.address.setFocus)
-        QShortcut(QKeySequence("Ctrl+Q"), self, self.close)
-
-    def _lay_out(self) -> None:
-        choosers = (button("Open folder…", self._choose_folder), self.open_file_button)
-        top = row(*choosers, (self.address, 1), button("Open", self._open_address))
-        scroller = QScrollArea(widgetResizable=True)  # On a small screen the panels give way, never the memory strip.
-        scroller.setWidget(self.tabs)
-        body = column(top, self.notice, self.opener, (scroller, 1), self.memory)
-        body.setContentsMargins(12, 10, 12, 2)
-        self.setStatusBar(self.engine_bar)
-        self.setCentralWidget(holder(body))
-        self.resize(self.screen().availableSize().boundedTo(QSize(1280, 840)))
-        self.address.setFocus()
+        for signal in (self.model.open_requested, self.adapter.open_requested, self.shelf.chosen):
+            signal.connect(lambda path: self.open([path]))
+        for runs in (self.kernels.runs, self.fit.measure.runs):
+            runs.open_requested.connect(self.sharing.choose_runs)
+        self.engine.trouble.connect(self.notice.tell)
+        self.engine.switched.connect(self._on_switched)
+        self.engine_bar.reconnect_button.clicked.connect(self.notice.dismiss)
 
     def _welcome(self) -> EmptyPage:
         return EmptyPage(
             "Will this checkpoint load?",
-            "Drop a model or an adapter here: its folder, or any one of its files.\n"
-            "The sample is a small model and a broken adapter, made on this machine.",
+            "Open a model or an adapter: its folder, or any one of its files.\n"
+            "The sample is a small model and a broken adapter, made with no download.",
             self.sample_button,
-            button("Open folder…", self._choose_folder),
+            button("Open folder…", self.choose_folder),
+            below=self.shelf,
         )
 
     def _no_adapter(self) -> EmptyPage:
         return EmptyPage(
             "Is my adapter sound?",
-            "Drop a LoRA adapter here, to check, repair or merge it.\n"
-            "Or drop a training run, to find its last sound checkpoint.",
-            button("Open folder…", self._choose_folder, "primary"),
-            button("Try the sample", self._try_sample),
+            "Open a LoRA adapter, to check, repair or merge it.\n"
+            "Or open a training run, to find its last sound checkpoint.",
+            button("Open folder…", self.choose_folder, "primary"),
+            button("Try the sample", self.try_sample),
         )
 
-    def open(self, paths: Sequence[str]) -> None:
-        """Each goes to the panel for its kind, and the first comes to the front."""
-        self._begin_opening()
-        self.opener.open(paths)
+    @property
+    def panel(self) -> Panel:
+        return list(self.panels.values())[self.tabs.currentIndex()]
 
-    def _try_sample(self) -> None:
-        self._begin_opening()
-        self._bring_to_front = False
+    @property
+    def open_panel(self) -> CheckpointPanel | None:
+        """The one in front, if a checkpoint is open in it."""
+        return self.panel if isinstance(self.panel, CheckpointPanel) and self.panel.inspection else None
+
+    @property
+    def runs(self) -> RunButtons | None:
+        """Those of the panel in front, if it has a run to save."""
+        runs = self.panel.findChild(RunButtons)
+        return runs if runs and not runs.save_button.isHidden() else None
+
+    def has_results(self) -> bool:
+        return any(panel.sections() for panel in self.panels.values())
+
+    def open(self, typed: Sequence[str]) -> None:
+        """Each goes to the panel for its kind, and the first comes to the front."""
+        self._begin_opening(bring_to_front=True)
+        runs = [path for path in typed if path.strip(" \"'”").endswith(saved_runs.SUFFIX)]
+        for path in runs:
+            self.sharing.open_run(path)
+        self.opener.open(path for path in typed if path not in runs)
+
+    def try_sample(self) -> None:
+        self._begin_opening(bring_to_front=not isinstance(self.panel, CheckpointPanel))
         self.opener.open_sample()
 
-    def _begin_opening(self) -> None:
-        self.notice.hide()
-        self._bring_to_front = True
+    def choose_folder(self) -> None:
+        paths.choose_folder(self, "Open a model or an adapter", lambda path: self.open([path]))
+
+    def choose_file(self) -> None:
+        paths.choose_file(self, "Open any one part", lambda path: self.open([path]))
+
+    def close_checkpoint(self, panel: CheckpointPanel | None = None) -> None:
+        if panel := panel or self.open_panel:
+            panel.close_checkpoint()
+            self._flag_tab(panel, broken=False)
+            self.adapter.offer_model(self.model.inspection.path if self.model.inspection else "")
+
+    def follow_system(self) -> None:
+        theme.follow(self, theme.appearance())
+
+    def _begin_opening(self, *, bring_to_front: bool) -> None:
+        self.notice.dismiss()
+        self._bring_to_front = bring_to_front
 
     def _open_address(self) -> None:
         if self.address.text().strip():
             self.open([self.address.text()])
 
-    def _choose_folder(self) -> None:
-        choose_folder(self, "Open a model or an adapter", lambda path: self.open([path]))
-
-    def _choose_file(self) -> None:
-        choose_file(self, "Open any one part", lambda path: self.open([path]))
-
     def _on_opened(self, inspection: Inspection, table: TensorTable) -> None:
         panel = self.model if inspection.kind == "model" else self.adapter
         panel.show_checkpoint(inspection, table)
-        self._flag_tab(panel, has_error(inspection.findings))
+        self._flag_tab(panel, broken=has_error(inspection.findings))
+        self.shelf.remember(inspection.path)
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
             self.fit.form.suggest(inspection.path)
@@ -140,30 +189,39 @@ class MainWindow(QMainWindow):
             self.tabs.setCurrentWidget(panel)
 
     def _on_checked(self, report: CheckReport) -> None:
-        self._flag_tab(self.model if report.kind == "model" else self.adapter, has_error(report.findings))
+        self._flag_tab(self.model if report.kind == "model" else self.adapter, broken=has_error(report.findings))
 
-    def _flag_tab(self, panel: QWidget, broken: bool) -> None:
-        flag = f"  {theme.SYMBOLS['warning']} errors" if broken else ""
-        self.tabs.setTabText(self.tabs.indexOf(panel), self._titles[panel] + flag)
+    def _flag_tab(self, panel: CheckpointPanel, *, broken: bool) -> None:
+        number = self.tabs.indexOf(panel)
+        self.tabs.setTabText(number, list(self.panels)[number] + f"  {SYMBOLS['error']} errors" * broken)
 
     def _on_switched(self) -> None:
         """What is open may not be there on another machine."""
-        self.notice.hide()
+        self.notice.dismiss()
         host, self._host = self._host, self.engine.choice.host
         for panel in (self.model, self.adapter) if host != self._host else ():
-            panel.setCurrentIndex(0)
-            self._flag_tab(panel, False)
+            self.close_checkpoint(panel)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The address field has all the room that the tabs, with their flags, can never need."""
+        character = self.fontMetrics().averageCharWidth()
+        self.address.setFixedWidth(max(self.width() - 140 * character, 24 * character))
+        super().resizeEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        is_local_file = any(url.isLocalFile() for url in event.mimeData().urls())
-        if dropped_paths(event.mimeData()) and not (is_local_file and self.engine.choice.host):
+        local = [path for url in event.mimeData().urls() if (path := url.toLocalFile())]
+        is_out_of_reach = self.engine.choice.host and not all(path.endswith(saved_runs.SUFFIX) for path in local)
+        if paths.dropped_paths(event.mimeData()) and not is_out_of_reach:
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open(dropped_paths(event.mimeData()))
+        self.open(paths.dropped_paths(event.mimeData()))
         event.acceptProposedAction()
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if self.isVisible():
+            memento.keep(self)
         self.hide()  # Stopping a busy worker can take most of a second.
         self.engine.stop()
+        log.stop()
         super().closeEvent(event)

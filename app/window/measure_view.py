@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtWidgets import QMessageBox, QSizePolicy, QWidget
 
 from ...engine.errors import WorkerDied
 from ...engine.findings import Finding
 from ...engine.requests import Measure, Step
 from ...engine.results import Measurement
 from .. import fit_text
+from ..saved_runs import SavedRun
 from .bridge import Engine
 from .findings_view import FindingsView, as_table
 from .fit_charts import StepChart
 from .progress_view import ProgressView
+from .run_buttons import RunButtons, unique
 from .widgets import Card, button, column, row
 
 _PURPOSE = "Loads the model on the engine's device, and takes two real steps on random tokens: stock, and then tiled."
@@ -24,26 +26,52 @@ class MeasureView(QWidget):
         super().__init__()
         self._engine, self._step = engine, step
         self.measured: list[Measurement] = []
+        self.overlays: dict[str, Measurement] = {}
+        self._heading = self._command = ""
         self.question: QMessageBox | None = None
         self.chart: StepChart | None = None
         self.run_button, self.progress = button("Measure", self._run, "primary"), ProgressView(parts=False)
         self.figures = FindingsView(most_height=130)
-        self.figures.setPlainText(_PURPOSE)
-        top = Card(column(row((self.figures, 1), column(self.run_button, None)), self.progress))
+        self.figures.say(_PURPOSE)
+        self.runs = RunButtons("step", self.saved_run)
+        self.runs.cleared.connect(self._clear_overlays)
+        actions = column(row(None, self.run_button), None, self.runs)
+        top = Card(column(row((self.figures, 1), actions), self.progress))
+        top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self._box = column(top, None, spacing=10)
         self.setLayout(self._box)
         self.progress.hide()
 
+    def request(self) -> Measure:
+        return Measure(**vars(self._step()))
+
+    def saved_run(self) -> SavedRun | None:
+        return SavedRun(self._command, measured=tuple(self.measured)) if self.measured else None
+
+    def show_saved(self, name: str, run: SavedRun) -> None:
+        """Over the steps on show, if there are any."""
+        if self.measured or self.progress.job:
+            for step in run.measured:
+                if step not in self.overlays.values():
+                    self.overlays[unique(f"{name}, {fit_text.name(step).lower()}", self.overlays)] = step
+        else:
+            self.measured, self._command = list(run.measured), run.command
+            self._heading = f"{name}, on {run.measured[0].device.id}"
+        self._draw()
+
+    def _clear_overlays(self) -> None:
+        self.overlays = {}
+        self._draw()
+
     def _run(self) -> None:
         try:
-            request = Measure(**vars(self._step()))
+            request = self.request()
         except ValueError as error:
             self.figures.show_findings((), verdict=("error", str(error)))
             return
-        self.measured = []
-        self.figures.setPlainText(_PURPOSE)
-        if self.chart:
-            self.chart.hide()
+        self.measured, self._command = [], self._engine.command_for(request)
+        self._draw()
+        self.figures.say(_PURPOSE)
         self._start(request)
 
     def _start(self, request: Measure) -> None:
@@ -82,12 +110,19 @@ class MeasureView(QWidget):
 
     def _take(self, request: Measure, result: Measurement) -> None:
         self.measured.append(result)
-        headers = (f"{request.batch} × {request.tokens:,} tokens on {result.device.id}", "Stock", "Tiled")
-        self.figures.setHtml(as_table(headers[: len(self.measured) + 1], fit_text.measured_rows(self.measured)))
-        if self.chart is None:
-            self.chart = StepChart()
-            self._box.insertWidget(1, self.chart, 100)
-        self.chart.show_measured(self.measured)
-        self.chart.show()
+        self._heading = f"{request.batch} × {request.tokens:,} tokens on {result.device.id}"
+        self._draw()
         if not request.tiled:
             self._start(replace(request, tiled=True, insist=False))
+
+    def _draw(self) -> None:
+        self.runs.follow(overlaid=bool(self.overlays))
+        if self.measured:
+            headers = (self._heading, *map(fit_text.name, self.measured), *self.overlays)
+            self.figures.show_html(as_table(headers, fit_text.measured_rows([*self.measured, *self.overlays.values()])))
+            if self.chart is None:
+                self.chart = StepChart()
+                self._box.insertWidget(1, self.chart, 100)
+            self.chart.show_measured(tuple(self.measured), self.overlays)
+        if self.chart:
+            self.chart.setVisible(bool(self.measured))

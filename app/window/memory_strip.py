@@ -7,51 +7,69 @@ from PySide6.QtWidgets import QListWidget
 from ...engine.events import DeviceMemory, MemorySample, Phase
 from ...engine.units import format_size
 from ..memory_history import WINDOW_SECONDS, MemoryHistory
+from ..reports.blocks import Table
 from ..text import printable
 from . import charts, theme
 from .bridge import Engine
 from .charts import pg
 from .widgets import Card, ElidedLabel, column, row
 
+_PHASES = ("load", "forward", "backward")
 _LINES = ("used_bytes", "reserved_bytes", "allocated_bytes")
 
 
 class MemoryStrip(Card):
     def __init__(self, engine: Engine) -> None:
         super().__init__()
-        colours = theme.colours()
         self.history = MemoryHistory()
-        self.title, self.legend = ElidedLabel("heading"), charts.legend_label()
+        self.title = ElidedLabel("heading")
         self.title.setText("Memory")
         self.devices, self.processes = self._side_list("Devices", 200), self._side_list("Processes on this GPU", 250)
         self.processes.setSelectionMode(QListWidget.SelectionMode.NoSelection)
-        self.plot = charts.plot("Memory over the last minute")
+        self.plot = charts.Plot("Memory over the last minute")
+        self.plot.table, self.plot.tip_at = self._table, self._tip_at
         self.plot.setXRange(-WINDOW_SECONDS, 0, padding=0.015)
         ticks = [(-age, f"−{age} s" if age else "now") for age in range(0, WINDOW_SECONDS, 10)]
         self.plot.getAxis("bottom").setTicks([ticks])
 
-        self._line_colours = dict(zip(_LINES, (colours.accent, colours.second, colours.ok), strict=True))
-        self._phase_colours = {"load": colours.muted, "forward": colours.ok, "backward": colours.warning}
-        self.bands = {
-            name: pg.BarGraphItem(x0=[], x1=[], height=1, pen=pg.mkPen(None), brush=theme.tint(colour, 0.6))
-            for name, colour in self._phase_colours.items()
-        }
-        self.lines = {name: pg.PlotCurveItem(pen=charts.pen(colour)) for name, colour in self._line_colours.items()}
-        self.peaks = pg.ScatterPlotItem(
-            symbol="t1", size=8, pen=None, brush=colours.error, hoverable=True, tip=lambda x, y, data: data
-        )
-        for item in (*self.bands.values(), *self.lines.values(), self.peaks):
+        self.bands = {name: pg.BarGraphItem(x0=[], x1=[], height=1, pen=pg.mkPen(None)) for name in _PHASES}
+        self.lines = {name: pg.PlotCurveItem() for name in _LINES}
+        for item in (*self.bands.values(), *self.lines.values()):
             self.plot.addItem(item)
+        self.peaks = self.plot.dots([], [], [], symbol="t1", size=8)
+        self._dress()
+        self._series: list[tuple[float, DeviceMemory]] = []
         self._scale: tuple[float, str] | None = None
 
         body = row(self.devices, (self.plot, 1), self.processes)
-        self.fill(column(row((self.title, 1), self.legend), (body, 1), spacing=2))
+        self.fill(column(row((self.title, 1), self.plot.legend), (body, 1), spacing=2))
         self.devices.hide()
         self.processes.hide()
-        self.setFixedHeight(10 * self.fontMetrics().height() + 12)
+        self.setFixedHeight(10 * self.fontMetrics().height())
         engine.memory_sampled.connect(self._on_sample)
         engine.phase_marked.connect(self._on_phase)
         engine.peak_measured.connect(lambda peak: self.history.peaks.append(peak))
+
+    @theme.redrawn
+    def _dress(self) -> None:
+        colours = theme.colours()
+        self._line_colours = dict(zip(_LINES, (colours.accent, colours.second, colours.ok), strict=True))
+        self._phase_colours = dict(zip(_PHASES, (colours.muted, colours.ok, colours.warning), strict=True))
+        for name, colour in self._line_colours.items():
+            self.lines[name].setPen(charts.pen(colour))
+        for name, colour in self._phase_colours.items():
+            self.bands[name].setOpts(brush=theme.tint(colour, 0.6))
+        self.peaks.setBrush(colours.error)
+
+    def _table(self) -> Table:
+        rows = [(round(age, 2), *(getattr(reading, line) for line in _LINES)) for age, reading in self._series]
+        return Table(("seconds", *_LINES), rows)
+
+    def _tip_at(self, seconds: float, _: float) -> str | None:
+        if not self._series or seconds < self._series[0][0]:
+            return None
+        age, reading = min(self._series, key=lambda each: abs(each[0] - seconds))
+        return f"{abs(age):.1f} s ago: {_use(reading)}"
 
     @staticmethod
     def _side_list(name: str, width: int) -> QListWidget:
@@ -71,7 +89,7 @@ class MemoryStrip(Card):
 
     def _on_sample(self, sample: MemorySample) -> None:
         self.history.add_sample(sample)
-        if not sample.devices:
+        if not (sample.devices and self.isVisible()):
             return
         _fill(self.devices, [f"{device.label}   {_use(device)}" for device in sample.devices])
         self.devices.setVisible(len(sample.devices) > 1)
@@ -96,10 +114,11 @@ class MemoryStrip(Card):
             (theme.tint(colour, 0.6).name(QColor.NameFormat.HexArgb), "■", name)
             for name, colour in self._phase_colours.items()
         )
-        self.legend.setText(charts.legend(*lines, (theme.colours().error, "▲", "peak"), *phases))
+        self.plot.legend.show_keys(*lines, (theme.colours().error, "▲", "peak"), *phases)
 
     def _draw(self, device: DeviceMemory) -> None:
         now, series = self.history.now_seconds, self.history.series(device.label)
+        self._series = series
         lines = {
             line: [(age, size) for age, reading in series if (size := getattr(reading, line)) is not None]
             for line in _LINES
@@ -111,7 +130,7 @@ class MemoryStrip(Card):
         top = charts.nice_ceiling(largest_bytes / unit_bytes)
         if (top, unit) != self._scale:
             self._scale = top, unit
-            charts.set_y_axis(self.plot, top, unit, steps=2)
+            self.plot.set_y_axis(top, unit, steps=2)
 
         for line, points in lines.items():
             self.lines[line].setData([age for age, _ in points], [size / unit_bytes for _, size in points])

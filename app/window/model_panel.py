@@ -32,6 +32,7 @@ class ModelPanel(CheckpointPanel):
         self._progress.addWidget(self.load_progress)
         self.layers = LayersView(engine, tell)
         self.side_tabs = QTabWidget()
+        self.side_tabs.tabBar().setAccessibleName("Views of the model")
         self.side_tabs.addTab(self._progress, "Parts")
         self.side_tabs.addTab(self.layers, "Layers")
         self._progress.setContentsMargins(0, 8, 0, 0)
@@ -44,10 +45,19 @@ class ModelPanel(CheckpointPanel):
         self.scan_started.connect(self._show_current_progress)
         self.layers.tensor_clicked.connect(self.select_named)
 
-    def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
+    def _let_go(self) -> None:
         if self.resident.device or self.load_progress.job:
             self.load_progress.abandon()
             self.engine.submit(Unload())
+
+    def close_checkpoint(self) -> None:
+        self._let_go()
+        super().close_checkpoint()
+        self.layers.reset("")
+        self._show_resident(Resident())
+
+    def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
+        self._let_go()
         super().show_checkpoint(inspection, table)
         self.layers.reset(inspection.path)
         self.side_tabs.setCurrentIndex(0)

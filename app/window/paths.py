@@ -28,6 +28,10 @@ def choose_file(parent: QWidget, title: str, take: Take, kinds: str = WEIGHT_FIL
         _open(QFileDialog(parent, title, "", kinds, fileMode=QFileDialog.FileMode.ExistingFile), take)
 
 
+def choose_local_files(parent: QWidget, title: str, take: Take, kinds: str) -> None:
+    _open(QFileDialog(parent, title, "", kinds, fileMode=QFileDialog.FileMode.ExistingFiles), take)
+
+
 def _remote_engine(widget: QWidget) -> Engine | None:
     """Every window that asks for a path has the engine."""
     engine: Engine = widget.window().engine  # type: ignore[attr-defined]
@@ -37,7 +41,7 @@ def _remote_engine(widget: QWidget) -> Engine | None:
 def _open(dialog: QFileDialog, take: Take) -> None:
     # In the Hub cache, a part's name and its siblings are found at the link, not at its target.
     dialog.setOption(QFileDialog.Option.DontResolveSymlinks)
-    dialog.fileSelected.connect(lambda path: take(path))
+    dialog.filesSelected.connect(lambda paths: list(map(take, paths)))
     dialog.finished.connect(dialog.deleteLater)
     dialog.open()
 

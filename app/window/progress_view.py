@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QListWidget, QProgressBar, QStyledItemDelegate, QS
 from ...engine.events import BytesDone, Counted, PartFinished, PartsPlanned, PartStarted, PointMeasured, Status
 from ...engine.results import PartInfo
 from ...engine.units import format_size, plural
-from ..text import printable
+from ..text import SYMBOLS, printable
 from . import theme
 from .bridge import JobHandle
 from .widgets import ElidedLabel, button, column, row
@@ -73,7 +73,7 @@ class _BarDelegate(QStyledItemDelegate):
         colour = colours.of(outcome or "")
         area = QRectF(option.rect).adjusted(0, 2, -4, 0)
         size = format_size(bars.parts[number].size_bytes) if bars.parts[number].size_bytes else ""
-        figure = f"{size}  {theme.SYMBOLS[outcome] if outcome else f'{bars.fractions[number]:.0%}'}"
+        figure = f"{size}  {SYMBOLS[outcome] if outcome else f'{bars.fractions[number]:.0%}'}"
         room = int(area.width()) - bars.fontMetrics().horizontalAdvance(figure) - 12
 
         painter.setPen(QColor(colours.text))

@@ -1,15 +1,16 @@
 """The size of the update by step, through a training run."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from ...engine.results import Diagnosis, RunStep
+from ...engine.results import RunStep
+from ..reports.blocks import Table
 from . import charts, theme
-from .charts import pg
-from .widgets import ElidedLabel, button, column, row, tooltip
+from .widgets import ElidedLabel, button, column, row
 
 
 class RunChart(QWidget):
@@ -18,23 +19,26 @@ class RunChart(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._last_sound: str | None = None
+        self._steps: Sequence[RunStep] = ()
         self._plot: Any = None
-        colours = theme.colours()
         self.verdict = ElidedLabel("heading")
         self.open_button = button("Open it", lambda: self.open_requested.emit(self._last_sound))
-        legend = charts.legend_label((colours.accent, "●", "sound"), (colours.error, "✕", "unsound"))
-        self._box = column(row((self.verdict, 1), legend, self.open_button, spacing=12), spacing=2)
+        self._box = column(row((self.verdict, 1), self.open_button, spacing=12), spacing=2)
         self.setLayout(self._box)
 
-    def show_run(self, diagnosis: Diagnosis) -> None:
-        self._last_sound, steps, colours = diagnosis.last_sound, diagnosis.steps, theme.colours()
+    @theme.redrawn
+    def show_run(self, steps: Sequence[RunStep], last_sound: str | None) -> None:
+        self._steps, self._last_sound, colours = steps, last_sound, theme.colours()
+        if not steps:
+            return
         name = next((f"checkpoint-{step.step}" for step in steps if step.path == self._last_sound), "")
         self.verdict.setText(f"The last sound one is {name}" if name else "No checkpoint is sound")
         self.open_button.setVisible(bool(name))
         if self._plot is None:
-            self._plot = charts.plot("Size of the update by step")
+            self._plot = charts.Plot("Size of the update by step")
             self._plot.setLabels(bottom="Step", left="‖ΔW‖")
             self._box.addWidget(self._plot, 1)
+            self._box.addWidget(self._plot.legend)
         self._plot.clear()
         sound, unsound = [step for step in steps if not step.fault], [step for step in steps if step.fault]
         top = charts.nice_ceiling(max((step.norm or 0 for step in sound), default=0) or 1)
@@ -43,13 +47,16 @@ class RunChart(QWidget):
         )
         for own, symbol, size, colour in ((sound, "o", 8, colours.accent), (unsound, "x", 12, colours.error)):
             heights = [min(math.inf if step.norm is None else step.norm, top) for step in own]  # Off the scale: on top.
-            style = {"symbol": symbol, "size": size, "brush": colour, "pen": None, "hoverable": True, "tip": _tip}
-            self._plot.addItem(pg.ScatterPlotItem([step.step for step in own], heights, data=own, **style))
+            self._plot.dots(
+                [s.step for s in own], heights, list(map(_tip, own)), symbol=symbol, size=size, brush=colour
+            )
         self._plot.getAxis("bottom").setTicks([[(s.step, f"{s.step:,}") for s in steps[:: len(steps) // 9 + 1]]])
         self._plot.setXRange(0, steps[-1].step or 1, padding=0.04)
-        charts.set_y_axis(self._plot, top, steps=2)
+        self._plot.set_y_axis(top, steps=2)
+        self._plot.legend.show_keys((colours.accent, "●", "sound"), (colours.error, "✕", "unsound"))
+        self._plot.table = lambda: Table(("step", "norm", "fault"), [(s.step, s.norm, s.fault) for s in self._steps])
 
 
-def _tip(x: float, y: float, data: RunStep) -> str:
+def _tip(data: RunStep) -> str:
     words = (None if data.norm is None else f"‖ΔW‖ {data.norm:.4g}", data.fault)
-    return tooltip(f"Step {data.step:,}: {', '.join(filter(None, words))}")
+    return f"Step {data.step:,}: {', '.join(filter(None, words))}"

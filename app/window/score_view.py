@@ -33,19 +33,26 @@ class ScoreView(QWidget):
         self._adapter, self.result = adapter, None
         self.progress.abandon()
         self._set_running(False)
-        self.outcome.setPlainText("Give a text like the training data, for its loss with and without the adapter.")
+        self.outcome.say("Give a text like the training data, for its loss with and without the adapter.")
 
     def _set_running(self, running: bool) -> None:
         self.progress.setVisible(running)
         self.run_button.setEnabled(not running)
 
-    def _run(self) -> None:
+    def request(self) -> Score:
         if not (self._base() and self.text.text().strip()):
-            self.outcome.show_findings((), verdict=("error", f"Give the {'text' if self._base() else 'base'} first."))
+            raise ValueError(f"Give the {'text' if self._base() else 'base'} first.")
+        return Score(self._base(), self.text.text(), self._adapter)
+
+    def _run(self) -> None:
+        try:
+            request = self.request()
+        except ValueError as error:
+            self.outcome.show_findings((), verdict=("error", str(error)))
             return
         self.result = None
-        self.outcome.clear()
-        job = self._engine.submit(Score(self._base(), self.text.text(), self._adapter))
+        self.outcome.say("")
+        job = self._engine.submit(request)
         self.progress.follow(job, "Scoring")
         self._set_running(True)
         job.ended.connect(lambda: self._set_running(False))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QDialog, QFormLayout, QLineEdit, QRadioButton, QWidget
 
+from ...engine.errors import CannotWrite
 from .. import environments, settings
 from ..engines import EngineChoice
 from ..text import printable
@@ -108,7 +109,7 @@ class SettingsDialog(QDialog):
             settings.save(engine=str(choice))
         except ValueError as error:
             self.problem.setText(printable(str(error)))
-        except OSError as error:
-            self.problem.setText(f"It is in use now, but {settings.path()} cannot be written: {error.strerror}.")
+        except CannotWrite as error:
+            self.problem.setText(printable(f"It is in use now, but {error}"))
         else:
             self.accept()

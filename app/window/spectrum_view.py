@@ -1,5 +1,6 @@
 """The selected module's singular values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
@@ -7,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 from ...engine.requests import Decompose
 from ...engine.results import ModuleSize, Spectrum
 from .. import text
+from ..reports.blocks import Table
 from . import charts, theme
 from .bridge import Engine, JobHandle
 from .charts import pg
@@ -20,6 +22,7 @@ class SpectrumView(QWidget):
         self._job: JobHandle | None = None
         self._plot: Any = None
         self.result: Spectrum | None = None
+        self.request: Decompose | None = None
         self.title, self.figures = ElidedLabel("heading"), ElidedLabel("muted")
         self._box = column(self.title, self.figures, None, spacing=1)
         self.setLayout(self._box)
@@ -28,7 +31,7 @@ class SpectrumView(QWidget):
     def say(self, words: str, title: str = "No module is selected") -> None:
         if self._job:
             self._job.abandon()
-        self._job = self.result = None
+        self._job = self.result = self.request = None
         self.title.setText(title)
         self.figures.setText(words)
         if self._plot:
@@ -36,18 +39,34 @@ class SpectrumView(QWidget):
 
     def decompose(self, path: str, size: ModuleSize) -> None:
         self.say("Measuring…", size.path)
-        self._job = self._engine.submit(Decompose(path, size.tensor))
+        self.request = Decompose(path, size.path)
+        self._job = self._engine.submit(self.request)
         self._job.done.connect(lambda result: self._show(result, size))
         self._job.failed.connect(lambda finding: self.figures.setText(finding.message))
 
     def _show(self, result: Spectrum, size: ModuleSize) -> None:
-        self.result, values = result, result.singular_values
-        expert = "" if result.expert is None else f" in expert {result.expert}, the largest"
-        self.figures.setText(f"Effective rank {result.effective_rank:.1f} of {size.rank}{expert} · {text.size(size)}")
+        self.result = result
+        self.figures.setText(f"{text.spectrum(result)} · {text.size(size)}")
         if self._plot is None:
-            self._plot = charts.plot("Singular values")
+            self._plot = charts.Plot("Singular values")
             self._plot.setLabel("bottom", "Singular values of ΔW")
             self._box.insertWidget(2, self._plot, 100)
+            self._plot.table, self._plot.tip_at = self._table, self._tip_at
+        self._draw(result.singular_values)
+        self._plot.show()
+
+    def _table(self) -> Table:
+        return Table(
+            ("number", "singular_value"), list(enumerate(self.result.singular_values if self.result else (), 1))
+        )
+
+    def _tip_at(self, x: float, _: float) -> str | None:
+        return next(
+            (f"Value {number}: {value:.4g}" for number, value in self._table().rows if number == round(x)), None
+        )
+
+    @theme.redrawn
+    def _draw(self, values: Sequence[float]) -> None:
         self._plot.clear()
         ranks = list(range(1, len(values) + 1))
         self._plot.addItem(
@@ -55,5 +74,4 @@ class SpectrumView(QWidget):
         )
         self._plot.getAxis("bottom").setTicks([[(rank, str(rank)) for rank in ranks[:: len(ranks) // 9 + 1]]])
         self._plot.setXRange(0.4, len(values) + 0.6, padding=0)
-        charts.set_y_axis(self._plot, charts.nice_ceiling(values[0] or 1), steps=2)
-        self._plot.show()
+        self._plot.set_y_axis(charts.nice_ceiling(values[0] or 1), steps=2)

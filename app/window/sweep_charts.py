@@ -1,59 +1,64 @@
 """Peak memory and speed against chunk size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
-from ...engine.events import SweepPlanned
-from ...engine.results import SweepPoint
+from ...engine.results import SweepPoint, SweepReport
 from ...engine.units import format_size
+from ..reports.blocks import Table
 from . import charts, theme
-from .charts import pg
-from .widgets import Card, column, label, row
+from .charts import Chart, Key, pg
+from .widgets import row
+
+Overlays = Mapping[str, SweepReport]
+Height = Callable[[SweepReport, SweepPoint], float]
+_OVERLAY_SYMBOLS = (("s", "■"), ("t1", "▲"), ("t", "▼"), ("star", "★"))
+_COLUMNS = ("chunk_tokens", "peak_bytes", "predicted_bytes", "seconds", "seconds_min", "seconds_max", "out_of_memory")
 
 
-class _Chart(Card):
-    """A curve over the chunks, on a scale of doublings, with the untiled baseline and a ring on the choice."""
+class _Chart(Chart):
+    """Curves over the chunks, on a scale of doublings, with the untiled baseline and a ring on the choice."""
 
-    def __init__(self, title: str, *keys: tuple[str, str, str]) -> None:
-        super().__init__()
-        colours = theme.colours()
-        self.plot = charts.plot(title)
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
         self.plot.setLabel("bottom", "Chunk size, tokens")
-        self.curve = self.plot.plot(pen=charts.pen(colours.accent), antialias=True)
-        self.dots = self.scatter(size=8, brush=colours.accent, pen=None, hoverable=True, tip=lambda x, y, data: data)
-        self.ring = self.scatter(size=17, brush=None, pen=charts.pen(colours.ok))
-        self.baseline = self.line(colours.muted, "untiled", position=0.5)
-        legend = charts.legend_label(*keys, (colours.ok, "○", "recommended"))
-        self.plot.setMinimumHeight(190)
-        self.fill(column(label(title, "heading"), legend, (self.plot, 1), spacing=2))
+        self.dots: Any = None
+        self.baseline: Any = None
+        self.ring = pg.ScatterPlotItem(size=17, brush=None)
+
+    def begin(self, chunks_tokens: Sequence[int], keys: Sequence[Key], overlays: Overlays) -> None:
+        colours = theme.colours()
+        self.plot.clear()
         self.plot.getAxis("left").setTicks([[]])
-        self.plan([1 << n for n in range(5, 13)])
-
-    def scatter(self, **style: Any) -> Any:
-        item = pg.ScatterPlotItem(**style)
-        self.plot.addItem(item)
-        return item
-
-    def line(self, colour: str, words: str, *, position: float, movable: bool = False) -> Any:
-        options = {"position": position, "color": colour, "anchors": [(0.5, 1), (0.5, 1)]}
-        pen = charts.pen(colour, 2 if movable else 1.5, dashed=not movable)
-        item = pg.InfiniteLine(angle=0, pen=pen, movable=movable, label=words, labelOpts=options)
-        item.hide()
-        self.plot.addItem(item)
-        return item
-
-    def plan(self, chunks_tokens: Sequence[int]) -> None:
         self.plot.getAxis("bottom").setTicks([[(math.log2(chunk), f"{chunk:,}") for chunk in chunks_tokens]])
         self.plot.setXRange(math.log2(chunks_tokens[0]) - 0.5, math.log2(chunks_tokens[-1]) + 0.5, padding=0)
+        others = [(theme.overlay(n), _OVERLAY_SYMBOLS[n % 4][1], name[:40]) for n, name in enumerate(overlays)]
+        self.plot.legend.show_keys(*keys, (colours.ok, "○", "recommended"), *others)
+        self.ring.setPen(charts.pen(colours.ok))
+        self.plot.addItem(self.ring)
 
-    def show_values(self, points: Sequence[SweepPoint], values: Sequence[float], tips: Sequence[str]) -> None:
-        self.curve.setData(_positions(points), values)
-        self.dots.setData(_positions(points), values, data=tips)
+    def draw(self, report: SweepReport, overlays: Overlays, height: Height, tip: Callable[..., str]) -> None:
+        def curve(run: SweepReport, name: str, colour: str, symbol: str) -> Any:
+            points = _measured(run)
+            heights = [height(run, point) for point in points]
+            self.plot.plot(_positions(points), heights, pen=charts.pen(colour, 1.2 if name else 2), antialias=True)
+            tips = [f"{name}{point.chunk_tokens:,} tokens: {tip(run, point)}" for point in points]
+            return self.plot.dots(_positions(points), heights, tips, symbol=symbol, size=8, brush=colour)
+
+        for number, (name, other) in enumerate(overlays.items()):
+            curve(other, f"{name}, ", theme.overlay(number), _OVERLAY_SYMBOLS[number % 4][0])
+        self.dots = curve(report, "", theme.colours().accent, "o")
+
+    def draw_baseline(self, height: float, words: str, *, position: float) -> None:
+        muted = theme.colours().muted
+        options = {"position": position, "color": muted, "anchors": [(0.5, 1), (0.5, 1)]}
+        self.baseline = pg.InfiniteLine(height, 0, charts.pen(muted, 1.5, dashed=True), label=words, labelOpts=options)
+        self.plot.addItem(self.baseline)
 
     def show_choice(self, chunk_tokens: int | None) -> None:
         chosen = [(x, y) for x, y in zip(*self.dots.getData(), strict=True) if chunk_tokens == round(2**x)]
@@ -64,10 +69,13 @@ def _positions(points: Sequence[SweepPoint]) -> list[float]:
     return [math.log2(point.chunk_tokens or 1) for point in points]
 
 
-def _place(line: Any, value: float | None) -> None:
-    line.setVisible(value is not None)
-    line.setValue(value or 0)
-    line.label.updatePosition()
+def _measured(report: SweepReport) -> list[SweepPoint]:
+    return [point for point in report.points if point.peak_bytes and point.seconds]
+
+
+def _speeds(report: SweepReport, point: SweepPoint) -> list[float]:
+    """The median round's, the slowest's and the fastest's."""
+    return [report.setup.tokens / (each or math.inf) for each in (point.seconds, point.seconds_max, point.seconds_min)]
 
 
 class SweepCharts(QWidget):
@@ -75,78 +83,88 @@ class SweepCharts(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._tokens, self._unit_bytes, self._top = 1, 1, 1.0
-        colours = theme.colours()
-        self.memory = _Chart("Peak memory", (colours.accent, "●", "measured"), (colours.second, "◇", "predicted"))
-        self.speed = _Chart("Tokens per second", (colours.accent, "●", "median, with slowest and fastest round"))
-        self.speed.baseline.label.setPosition(0.08)  # The curve is lowest there.
+        self._unit_bytes, self._top = 1, 1.0
+        self._runs: dict[str, SweepReport] = {}
+        self.memory, self.speed = _Chart("Peak memory"), _Chart("Tokens per second")
+        self.memory.plot.table = self.speed.plot.table = self._table
         self.setLayout(row((self.memory, 1), (self.speed, 1), spacing=10))
-
-        self.predicted = self.memory.scatter(symbol="d", size=15, brush=None, pen=charts.pen(colours.second, 1.2))
-        self.out_of_memory = self.memory.scatter(
-            symbol="x", size=13, brush=colours.error, pen=None, hoverable=True, tip=lambda x, y, data: data
-        )
-        self._out_of_memory_note = pg.TextItem("out of memory", colours.error, anchor=(1, 0))
-        self._out_of_memory_note.hide()
-        self.memory.plot.addItem(self._out_of_memory_note)
-        self.budget = self.memory.line(colours.warning, "↕ budget", position=0.22, movable=True)
-        self.budget.setHoverPen(charts.pen(colours.warning, 4))
+        options = {"position": 0.22, "anchors": [(0.5, 1), (0.5, 1)]}
+        self.budget = pg.InfiniteLine(angle=0, movable=True, label="", labelOpts=options)
         self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
         self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
-        self.spread = pg.ErrorBarItem(x=np.zeros(0), y=np.zeros(0), beam=0.16, pen=charts.pen(colours.accent, 1))
-        self.speed.plot.addItem(self.spread)
+        self.show_runs(None, [1 << n for n in range(5, 13)], {})
 
-    def plan(self, plan: SweepPlanned) -> None:
-        self._tokens = plan.setup.tokens
-        self.memory.plan(plan.chunks_tokens)
-        self.speed.plan(plan.chunks_tokens)
+    @theme.redrawn
+    def show_runs(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
+        colours = theme.colours()
+        chunks = sorted({*chunks_tokens, *(p.chunk_tokens or 1 for other in overlays.values() for p in other.points)})
+        self.memory.begin(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
+        self.speed.begin(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
+        if report:
+            self._runs = {"this sweep": report, **overlays}
+            self._show_memory(report, overlays)
+            self._show_speed(report, overlays)
 
-    def show_points(self, baseline: SweepPoint | None, points: Sequence[SweepPoint]) -> None:
-        self._show_memory(baseline, points)
-        self._show_speed(baseline, [point for point in points if point.seconds])
-
+    @theme.redrawn
     def show_choice(self, budget_bytes: int | None, chunk_tokens: int | None) -> None:
         """With no budget, or one beyond the chart, the line waits at the top to be dragged."""
-        _place(self.budget, min((budget_bytes or math.inf) / self._unit_bytes, self._top))
-        self.budget.label.setFormat(
-            "↕ drag for a budget" if budget_bytes is None else f"↕ budget {format_size(budget_bytes)}"
-        )
+        colour = theme.colours().warning
+        if self.budget.scene() is None:  # Not among the plot's own items, so that a redraw never ends a drag.
+            self.memory.plot.getViewBox().addItem(self.budget)
+        self.budget.setPen(charts.pen(colour))
+        self.budget.setHoverPen(charts.pen(colour, 4))
+        self.budget.setValue(min((budget_bytes or math.inf) / self._unit_bytes, self._top))
+        self.budget.label.setColor(colour)
+        self.budget.label.setFormat(f"↕ budget {format_size(budget_bytes)}" if budget_bytes else "↕ drag for a budget")
         self.memory.show_choice(chunk_tokens)
         self.speed.show_choice(chunk_tokens)
 
-    def _show_memory(self, baseline: SweepPoint | None, points: Sequence[SweepPoint]) -> None:
-        measured = [point for point in points if point.peak_bytes]
-        fitting = [point for point in (baseline, *points) if point and not point.out_of_memory]
+    def _show_memory(self, report: SweepReport, overlays: Overlays) -> None:
+        def tip(_: SweepReport, point: SweepPoint) -> str:
+            return f"{format_size(point.peak_bytes or 0)}, predicted {format_size(point.predicted_bytes)}"
+
+        colours, plot, baseline = theme.colours(), self.memory.plot, report.baseline
+        fitting = [
+            p for p in (baseline, *(p for run in self._runs.values() for p in run.points)) if not p.out_of_memory
+        ]
         largest_bytes = max((max(point.peak_bytes or 0, point.predicted_bytes) for point in fitting), default=1 << 20)
         unit, self._unit_bytes = charts.size_unit(largest_bytes)
-        self._top = charts.nice_ceiling(largest_bytes / self._unit_bytes)
-        charts.set_y_axis(self.memory.plot, self._top, unit)
-        self.budget.setBounds((self._top / 200, self._top))
+        self._top = top = charts.nice_ceiling(largest_bytes / self._unit_bytes)
+        plot.set_y_axis(top, unit)
+        self.budget.setBounds((top / 200, top))
+        predicted = [point.predicted_bytes / self._unit_bytes for point in _measured(report)]
+        style = {"symbol": "d", "size": 15, "brush": None, "pen": charts.pen(colours.second, 1.2)}
+        plot.addItem(pg.ScatterPlotItem(_positions(_measured(report)), predicted, **style))
+        self.memory.draw(report, overlays, lambda _, point: (point.peak_bytes or 0) / self._unit_bytes, tip)
+        if baseline.peak_bytes:
+            self.memory.draw_baseline(baseline.peak_bytes / self._unit_bytes, "untiled", position=0.5)
+        else:
+            words = f"↑ untiled: out of memory, needs {format_size(baseline.predicted_bytes)}"
+            self.memory.draw_baseline(0.8 * top, words, position=0.5)
+        if failed := [point for point in report.points if point.out_of_memory]:
+            tips = [f"Out of memory: it needs about {format_size(point.predicted_bytes)}" for point in failed]
+            plot.dots(_positions(failed), [0.95 * top] * len(failed), tips, symbol="x", size=13, brush=colours.error)
+            plot.addItem(note := pg.TextItem("out of memory", colours.error, anchor=(1, 0)))
+            note.setPos(max(_positions(failed)) + 0.4, 0.92 * top)
 
-        peaks = [point.peak_bytes or 0 for point in measured]
-        tips = [f"{format_size(p.peak_bytes or 0)}, predicted {format_size(p.predicted_bytes)}" for p in measured]
-        self.memory.show_values(measured, [peak / self._unit_bytes for peak in peaks], tips)
-        self.predicted.setData(_positions(measured), [point.predicted_bytes / self._unit_bytes for point in measured])
-        untiled, words = None, "untiled"
-        if baseline and baseline.peak_bytes:
-            untiled = baseline.peak_bytes / self._unit_bytes
-        elif baseline:
-            untiled, words = 0.8 * self._top, f"↑ untiled: out of memory, needs {format_size(baseline.predicted_bytes)}"
-        _place(self.memory.baseline, untiled)
-        self.memory.baseline.label.setFormat(words)
+    def _show_speed(self, report: SweepReport, overlays: Overlays) -> None:
+        def tip(run: SweepReport, point: SweepPoint) -> str:
+            return "{:,.0f} tokens/s ({:,.0f} to {:,.0f})".format(*_speeds(run, point))
 
-        failed = [point for point in points if point.out_of_memory]
-        tips = [f"Out of memory: it needs about {format_size(point.predicted_bytes)}" for point in failed]
-        self.out_of_memory.setData(_positions(failed), [0.95 * self._top] * len(failed), data=tips)
-        self._out_of_memory_note.setVisible(bool(failed))
-        self._out_of_memory_note.setPos(max(_positions(failed), default=0) + 0.4, 0.92 * self._top)
+        points, untiled = _measured(report), _speeds(report, report.baseline)[0]
+        tops = (_speeds(run, point)[2] for run in self._runs.values() for point in _measured(run))
+        self.speed.plot.set_y_axis(charts.nice_ceiling(max([untiled, *tops]) or 90))
+        median, slowest, fastest = np.array([_speeds(report, point) for point in points]).reshape(-1, 3).T
+        spread = {"x": np.array(_positions(points)), "y": median, "top": fastest - median, "bottom": median - slowest}
+        self.speed.plot.addItem(pg.ErrorBarItem(**spread, beam=0.16, pen=charts.pen(theme.colours().accent, 1)))
+        self.speed.draw(report, overlays, lambda run, point: _speeds(run, point)[0], tip)
+        if untiled:
+            self.speed.draw_baseline(untiled, "untiled", position=0.08)  # The curve is lowest there.
 
-    def _show_speed(self, baseline: SweepPoint | None, points: Sequence[SweepPoint]) -> None:
-        seconds = np.array([(p.seconds, p.seconds_min, p.seconds_max) for p in points], float).reshape(-1, 3)
-        median, fastest, slowest = self._tokens / seconds.T
-        tips = [f"{m:,.0f} tokens/s ({s:,.0f} to {f:,.0f})" for m, f, s in zip(median, fastest, slowest, strict=True)]
-        self.speed.show_values(points, median, tips)
-        self.spread.setData(x=np.array(_positions(points)), y=median, top=fastest - median, bottom=median - slowest)
-        untiled = self._tokens / baseline.seconds if baseline and baseline.seconds else None
-        _place(self.speed.baseline, untiled)
-        charts.set_y_axis(self.speed.plot, charts.nice_ceiling(max([untiled or 90, *fastest])))
+    def _table(self) -> Table:
+        rows = [
+            (name, run.setup.tokens, *(getattr(point, column) for column in _COLUMNS))
+            for name, run in self._runs.items()
+            for point in (run.baseline, *run.points)
+        ]
+        return Table(("run", "tokens", *_COLUMNS), rows)

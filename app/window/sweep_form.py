@@ -69,7 +69,7 @@ class SweepForm(QWidget):
         self.dtype.setCurrentText(model.dtype or "bfloat16")
         self._follow_kernel()
 
-    def request(self) -> Sweep:
+    def request(self, budget_bytes: int | None) -> Sweep:
         """Raises a ValueError that names the field at fault."""
         counts = {}
         for name, field in self._counts.items():
@@ -89,6 +89,7 @@ class SweepForm(QWidget):
             dtype=self.dtype.currentData(),
             trained=self.weights.currentData(),
             device=self.device_box.device,
+            budget_bytes=budget_bytes,
         )
 
     def _follow_kernel(self) -> None:

@@ -28,6 +28,7 @@ class TensorBrowser(Card):
         self.table = TensorTable()
         self._index = TensorTree(self.table, ())
         self.search = QLineEdit(placeholderText="Search tensors", clearButtonEnabled=True)
+        self.search.setAccessibleName("Search tensors")
         self.only_bad = QCheckBox("Only NaN and Inf")
         self.total, self.detail = label(role="muted"), ElidedLabel("muted")
         self.tree = self._make_tree()
@@ -62,7 +63,9 @@ class TensorBrowser(Card):
     def show_table(self, table: TensorTable) -> None:
         self.table = table
         self._reset_filter()
+        self.show_marks()
 
+    @theme.redrawn
     def show_marks(self) -> None:
         """After a scan. What the user has opened or selected meanwhile stays as it is."""
         self.only_bad.setVisible(bool(self.table.bad))
@@ -127,7 +130,6 @@ class TensorBrowser(Card):
         if node.count > 1:
             item = _Item([text.printable(node.label), plural(node.count, "tensor"), "", *figures])
             item.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
-            item.setForeground(1, QColor(theme.colours().muted))
         else:
             tensor = self.table.tensors[self._index.rows[node.start]]
             figures = ["", "tied"] if tensor.tied_to else figures
@@ -139,8 +141,10 @@ class TensorBrowser(Card):
         return item
 
     def _mark(self, item: _Item) -> None:
+        if item.node.count > 1:
+            item.setForeground(1, QColor(theme.colours().muted))
         if not (count := self._index.bad_count(item.node)):
-            item.setText(_VALUES_COLUMN, theme.SYMBOLS["ok"] if self.table.scanned else "")
+            item.setText(_VALUES_COLUMN, text.SYMBOLS["ok"] if self.table.scanned else "")
             item.setForeground(_VALUES_COLUMN, QColor(theme.colours().ok))
             return
         words = f"{count:,} bad"
@@ -148,7 +152,7 @@ class TensorBrowser(Card):
             bad = self.table.bad[self._index.rows[item.node.start]]
             words = ", ".join(f"{n:,} {kind}" for n, kind in ((bad.nan_count, "NaN"), (bad.inf_count, "Inf")) if n)
             item.setToolTip(_VALUES_COLUMN, tooltip(text.bad_values(bad)))
-        item.setText(_VALUES_COLUMN, f"{theme.SYMBOLS['error']} {words}")
+        item.setText(_VALUES_COLUMN, f"{text.SYMBOLS['error']} {words}")
         item.setForeground(_VALUES_COLUMN, QColor(theme.colours().error))
 
     def _on_current(self) -> None:

@@ -9,12 +9,15 @@ from ...engine.findings import Finding
 from ...engine.requests import Describe
 from ...engine.results import TensorInfo, TensorStatistics
 from .. import text
+from ..reports.blocks import Table
 from . import charts, theme
 from .bridge import Engine
 from .charts import pg
 from .findings_view import FindingsView
 from .progress_view import ProgressView
 from .widgets import Card, ElidedLabel, button, column, holder, label, row
+
+_BIN = "{:.3g} to {:.3g}: {:,}"
 
 
 class TensorView(Card):
@@ -33,9 +36,11 @@ class TensorView(Card):
     def _make_charts(self) -> None:
         """Not before they are needed: charts are most of what it costs to start the window."""
         self._figures = QFormLayout(verticalSpacing=2, horizontalSpacing=12)
-        self._histogram, self._heat = charts.plot("Histogram"), charts.plot("Heat map")
+        self._histogram, self._heat = charts.Plot("Histogram"), charts.Plot("Heat map")
+        self._histogram.table, self._histogram.tip_at = self._bins, self._bin_at
+        self._heat.table, self._heat.tip_at = self._cells, self._cell_at
         self._histogram.hideAxis("left")
-        self._bars = self._histogram.plot(stepMode="center", fillLevel=0, brush=theme.colours().accent, pen=None)
+        self._bars = self._histogram.plot(stepMode="center", fillLevel=0, pen=None)
         self.image = pg.ImageItem(axisOrder="row-major")
         self._heat.addItem(self.image)
         self._heat.invertY()
@@ -80,7 +85,29 @@ class TensorView(Card):
         self._show_heat_map(result)
         self._pages.setCurrentIndex(2)
 
+    def _bins(self) -> Table:
+        counts, low, high = (self.result.histogram, self.result.min, self.result.max) if self.result else ((), 0, 0)
+        edges = np.linspace(low or 0, high or 0, len(counts) + 1).tolist()
+        return Table(("from", "to", "count"), list(zip(edges, edges[1:], counts, strict=False)))
+
+    def _bin_at(self, x: float, _: float) -> str | None:
+        bins = self._bins().rows
+        return _BIN.format(*bins[int(x * len(bins))]) if bins and 0 <= x < 1 else None
+
+    def _cells(self) -> Table:
+        rows = enumerate(self.result.heat_map if self.result else ())
+        return Table(("row", "column", "magnitude"), [(y, *cell) for y, cells in rows for cell in enumerate(cells)])
+
+    def _cell_at(self, x: float, y: float) -> str | None:
+        if not (self.result and 0 <= x < 1 and 0 <= y < 1):
+            return None
+        cells = self.result.heat_map[int(y * len(self.result.heat_map))]
+        largest = cells[int(x * len(cells))]
+        return "NaN or Inf" if largest is None else f"The largest magnitude here is {largest:.3g}"
+
+    @theme.redrawn
     def _show_histogram(self, result: TensorStatistics) -> None:
+        self._bars.setFillBrush(theme.colours().accent)
         heights, low, high = np.log1p(result.histogram), result.min or 0, result.max or 0
         self._bars.setData(np.linspace(0, 1, len(heights) + 1), heights)
         ticks = [(0.5, f"{low:.3g}")] if low == high else [(0.0, f"{low:.3g}"), (1.0, f"{high:.3g}")]
@@ -89,6 +116,7 @@ class TensorView(Card):
         self._histogram.getAxis("bottom").setTicks([ticks])
         self._histogram.setRange(xRange=(-0.16, 1.16), yRange=(0, heights.max() or 1), padding=0)
 
+    @theme.redrawn
     def _show_heat_map(self, result: TensorStatistics) -> None:
         cells = np.array(result.heat_map, float)
         top = np.nan_to_num(cells).max()

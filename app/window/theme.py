@@ -1,16 +1,21 @@
 """Colours, and the style sheet that uses them."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import wraps
 from importlib.resources import files
 from string import Template
+from typing import Concatenate, ParamSpec, TypeVar
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
+from .. import settings
+
 _RESOURCES = files("weighbridge.resources")
-SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
-"""Severity is never shown by colour alone."""
+_Widget = TypeVar("_Widget", bound=QWidget)
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +77,11 @@ def series(number: int) -> str:
     return QColor.fromHsl((220 + round(137.5 * number)) % 360, 170, 165 if colours() is _DARK else 105).name()
 
 
+def overlay(number: int) -> str:
+    """For saved runs, apart from the colours that mean something on the same chart."""
+    return QColor.fromHsl((325, 185, 55, 0, 100)[number % 5], 170, 160 if colours() is _DARK else 95).name()
+
+
 def tint(colour: str, alpha: float) -> QColor:
     tinted = QColor(colour)
     tinted.setAlphaF(alpha)
@@ -82,8 +92,36 @@ def icon() -> QIcon:
     return QIcon(str(_RESOURCES / "icon.svg"))
 
 
-def apply_palette(app: QApplication) -> None:
-    chosen = _DARK if app.styleHints().colorScheme() == Qt.ColorScheme.Dark else _LIGHT
+def redrawn(draw: Callable[Concatenate[_Widget, _Arguments], None]) -> Callable[Concatenate[_Widget, _Arguments], None]:
+    """For a method that paints with the colours of the moment. When they change, its last call is made again."""
+
+    @wraps(draw)
+    def remembering(widget: _Widget, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> None:
+        vars(widget).setdefault("_redraws", {})[draw] = arguments, options
+        draw(widget, *arguments, **options)
+
+    return remembering
+
+
+def appearance() -> str:
+    saved = settings.load().get("appearance")
+    return saved if saved in ("light", "dark") else "system"
+
+
+def follow(window: QWidget, name: str) -> None:
+    """Take on the light or the dark colours, or those that the system now has."""
+    before = colours()
+    apply_palette(name)
+    if colours() is not before:
+        apply_style_sheet(window)
+        for widget in window.findChildren(QWidget):
+            for draw, (arguments, options) in list(vars(widget).get("_redraws", {}).items()):
+                draw(widget, *arguments, **options)
+
+
+def apply_palette(name: str) -> None:
+    is_system_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+    chosen = _DARK if name == "dark" or (name == "system" and is_system_dark) else _LIGHT
     palette = QPalette(QColor(chosen.surface), QColor(chosen.window))
     role = QPalette.ColorRole
     for colour, roles in (
@@ -95,9 +133,9 @@ def apply_palette(app: QApplication) -> None:
     ):
         for each in roles:
             palette.setColor(each, QColor(colour))
-    app.setStyle("Fusion")
-    app.setPalette(palette)
-    app.setWindowIcon(icon())
+    for each in (role.Text, role.WindowText, role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(chosen.muted))
+    QApplication.setPalette(palette)
 
 
 def apply_style_sheet(window: QWidget) -> None:

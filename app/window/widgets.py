@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtGui import QFontDatabase, QGuiApplication, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -14,7 +14,9 @@ from PySide6.QtWidgets import (
     QLabel,
     QLayout,
     QLineEdit,
+    QPlainTextEdit,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
     QVBoxLayout,
     QWidget,
@@ -56,6 +58,26 @@ def choice(*options: tuple[str, object]) -> QComboBox:
     return box
 
 
+def code_view(name: str) -> QPlainTextEdit:
+    made = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
+    made.setAccessibleName(name)
+    made.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+    made.setTextInteractionFlags(made.textInteractionFlags() | Qt.TextInteractionFlag.TextSelectableByKeyboard)
+    return made
+
+
+def copy(text: str) -> None:
+    QGuiApplication.clipboard().setText(text)
+
+
+def scrolling(content: QWidget) -> QScrollArea:
+    """The keyboard goes straight to what is inside."""
+    made = QScrollArea(widgetResizable=True)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.setWidget(content)
+    return made
+
+
 def row(*items: Item, spacing: int = 8) -> QHBoxLayout:
     return _filled(QHBoxLayout(), items, spacing)
 
@@ -94,6 +116,14 @@ class Card(QFrame):
     def fill(self, layout: QLayout) -> None:
         layout.setContentsMargins(12, 10, 12, 10)
         self.setLayout(layout)
+
+
+def side_card(title: str, form: QLayout, *foot: QWidget, characters: int) -> Card:
+    scroller = scrolling(holder(form))
+    scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    made = Card(column(label(title, "heading"), (scroller, 1), *foot, spacing=6))
+    made.setFixedWidth(characters * made.fontMetrics().averageCharWidth() + 36)
+    return made
 
 
 class ElidedLabel(QLabel):

@@ -1,6 +1,7 @@
 """What the dialogs that write a folder share: the target, the progress, and the outcome."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -14,7 +15,7 @@ from .bridge import Engine
 from .findings_view import FindingsView
 from .paths import PathEdit, choose_folder
 from .progress_view import ProgressView
-from .widgets import ElidedLabel, button, column, label, row
+from .widgets import ElidedLabel, button, column, copy, label, row
 
 _SUFFIX = re.compile(r"\.(gguf|bin|pth|pt|safetensors)$")
 
@@ -46,7 +47,9 @@ class WriteDialog(QDialog):
         self.progress, self.outcome = ProgressView(parts=False), FindingsView(most_height=240)
         self.run_button = button(verb, self._run, "primary")
         self.open_button = button("Open the result", self._open, "primary")
-        buttons = row(None, button("Close", self.reject), self.run_button, self.open_button)
+        self.copy_button = button("Copy as a command", self._copy_command)
+        self.copy_button.setAutoDefault(False)
+        buttons = row(self.copy_button, None, button("Close", self.reject), self.run_button, self.open_button)
         body = column(label(purpose, "muted"), self.form, self.progress, self.outcome, buttons, spacing=14)
         body.setContentsMargins(16, 14, 16, 14)
         body.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
@@ -76,12 +79,18 @@ class WriteDialog(QDialog):
         self.open_requested.emit(self.written)
         self.accept()
 
+    def _copy_command(self) -> None:
+        self._with_request(lambda request: copy(self.engine.command_for(request)))
+
     def _run(self) -> None:
+        self._with_request(self.start)
+
+    def _with_request(self, use: Callable[[Request[Any]], None]) -> None:
         if not self.target.text().strip():
             self.say("error", "Name the folder to make.")
             return
         try:
-            self.start(self.request())
+            use(self.request())
         except ValueError as error:
             self.say("error", str(error))
 

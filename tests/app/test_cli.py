@@ -60,6 +60,19 @@ def test_an_error_finding_has_every_promised_field_and_exits_1(name, model):
     ]
 
 
+def test_a_damaged_part_in_the_hubs_cache_comes_with_the_command_that_replaces_it(model, tmp_path):
+    (snapshots := tmp_path / "hub/models--me--tuned/snapshots").mkdir(parents=True)
+    cut(model.rename(snapshots / "abc") / shard(2), 10)
+    (finding,) = command_json("check", snapshots / "abc", "--no-config")[1]["findings"]
+    command = f"hf download me/tuned {shard(2)} --revision abc --cache-dir {tmp_path}/hub --force-download"
+    assert finding["remedy"] == f"Download it again: {command}"
+
+
+def test_load_and_spectrum_do_what_the_windows_buttons_do(sample):
+    assert command_json("load", sample / "model", "--device", "cpu")[1]["tensor_count"] == 75
+    assert "Effective rank" in command("spectrum", sample / "adapter-sound", "model.layers.0.mlp.up_proj").stdout
+
+
 def test_a_refused_job_prints_one_json_object_too(tmp_path):
     status, report = command_json("check", tmp_path / "gone")
     assert (status, [finding["code"] for finding in report["findings"]]) == (1, ["cannot-open"])

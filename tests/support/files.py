@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+DATA = Path(__file__).parents[1] / "data"
+SAVED_SWEEP, SAVED_STEP = DATA / "sweep-1.wbrun.json", DATA / "step-1.wbrun.json"
+"""Version 1 of the format, with made-up figures. Every later release must open them as they are."""
 INDEX = "model.safetensors.index.json"
 
 

@@ -24,15 +24,25 @@ def qapp_args():
 
 
 @pytest.fixture
-def window(qapp, qtbot, tmp_path, monkeypatch):
+def new_window(qapp, qtbot, tmp_path, monkeypatch):
+    def make():
+        made.append(window := show_window(qapp))
+        qtbot.addWidget(window)
+        with qtbot.waitExposed(window):
+            return window
+
+    made = []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    made = show_window(qapp)
-    qtbot.addWidget(made)
-    with qtbot.waitExposed(made):
-        pass
-    yield made
-    made.close()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache/hub"))
+    yield make
+    for window in made:
+        window.close()
     assert not [child for child in psutil.Process().children() if "weighbridge.engine.worker" in child.cmdline()]
+
+
+@pytest.fixture
+def window(new_window):
+    return new_window()
 
 
 @pytest.fixture

@@ -87,9 +87,12 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
 
     drag_budget_to(qtbot, kernels.charts, (peaks[2] + peaks[3]) / 2)
     assert peaks[2] < kernels.budget.value() < peaks[3]
-    assert kernels.advice.chunk_tokens <= 128
+    assert kernels.report.recommended.chunk_tokens <= 128
     click(kernels.copy_button)
-    assert f"patch(model, mlp_chunk_tokens={kernels.advice.chunk_tokens})" in QGuiApplication.clipboard().text()
+    assert (
+        f"patch(model, mlp_chunk_tokens={kernels.report.recommended.chunk_tokens})"
+        in QGuiApplication.clipboard().text()
+    )
 
     assert window.memory.title.text().startswith("RAM")
     assert {"forward", "backward"} <= {phase.name for phase in window.memory.history.phases}
@@ -107,7 +110,7 @@ def test_the_loss_is_swept_from_the_same_panel(window, wait, click):
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
     assert kernels.measured.text().startswith("Output layer and loss 64 → 8,192")
-    assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.advice.chunk_tokens})"
+    assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.report.recommended.chunk_tokens})"
 
 
 def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sample, wait, click):

@@ -1,0 +1,76 @@
+"""The files that --report and --save ask for. They are on this machine, whichever engine runs the job."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os.path import isdir, lexists
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...engine.errors import CannotWrite, WeighbridgeError
+from ...engine.findings import Finding
+from ...engine.paths import local_path
+from .. import saved_runs
+from ..files import write_whole
+from ..reports import sections
+from ..reports.as_html import as_html
+from ..reports.as_markdown import as_markdown
+from ..reports.blocks import Section
+from .options import parsed
+
+_RENDERERS = {".html": as_html, ".htm": as_html, ".md": as_markdown}
+
+
+def _in_a_folder(text: str) -> Path:
+    try:
+        path = local_path(text)
+    except WeighbridgeError as error:
+        raise ValueError(str(error)) from error
+    if not isdir(path.parent):  # noqa: PTH112 - Path's version raises where it may not look.
+        raise ValueError(f"There is no folder {path.parent}.")
+    return path
+
+
+def _report_path(text: str) -> Path:
+    if (path := _in_a_folder(text)).suffix.lower() not in _RENDERERS:
+        raise ValueError(f"{text!r} must end in .html or .md.")
+    return path
+
+
+def _run_path(text: str) -> Path:
+    path = _in_a_folder(text)
+    return path.parent / (saved_runs.name_of(path) + saved_runs.SUFFIX)
+
+
+Report = Annotated[Path | None, parsed(_report_path, "FILE", "Also write a report: .html or .md.", "--report")]
+Save = Annotated[Path | None, parsed(_run_path, "NAME", "Also write NAME.wbrun.json, which the window opens.")]
+Replace = Annotated[bool, typer.Option("--force", help="Replace that file, if it exists.")]
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """Made before the job, so that no long run ends in a refusal."""
+
+    report: Path | None
+    force: bool
+    save: Path | None = None
+
+    def __post_init__(self) -> None:
+        for path in (self.report, self.save):
+            if path and lexists(path) and not self.force:
+                raise typer.BadParameter(f"{path} exists. Add --force to replace it.")
+
+    def write(self, described: Iterable[Section], run: saved_runs.SavedRun | None = None) -> list[Finding]:
+        """A failure is a finding, so that the result is still printed."""
+        contents, failures = {}, []
+        if self.report:
+            contents[self.report] = _RENDERERS[self.report.suffix.lower()]([*described, sections.setup()]).encode()
+        if self.save and run:
+            contents[self.save] = saved_runs.encode(run)
+        for path, content in contents.items():
+            try:
+                write_whole(path, content)
+            except CannotWrite as error:
+                failures.append(error.finding)
+        return failures

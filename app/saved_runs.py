@@ -1,0 +1,79 @@
+"""Sweeps and measured steps, in files that can be opened again and compared."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from ..engine.errors import BadJson, PastLimit, Unsupported, reading
+from ..engine.results import Measurement, SweepReport
+
+FORMAT, VERSION, SUFFIX = "weighbridge-run", 1, ".wbrun.json"
+MOST_BYTES = 10**7
+_REMEDY = "Save the run again, with File > Save run or with --save."
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True, slots=True)
+class SavedRun:
+    """It has a sweep, or measured steps. `command` takes them again."""
+
+    command: str
+    sweep: SweepReport | None = None
+    measured: tuple[Measurement, ...] = ()
+    saved_at: str = field(default_factory=_now)
+
+
+def encode(run: SavedRun) -> bytes:
+    return json.dumps({"format": FORMAT, "version": VERSION} | msgspec.to_builtins(run), indent=1).encode() + b"\n"
+
+
+def name_of(path: Path) -> str:
+    return path.name.removesuffix(".json").removesuffix(".wbrun")
+
+
+def read(path: Path) -> SavedRun:
+    """Raises a `WeighbridgeError`."""
+    with reading(path), path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise PastLimit(f"{path.name} is over 10 MB, which no saved run is.", file=path, remedy=_REMEDY)
+    try:
+        fields = json.loads(content, parse_float=_finite, parse_constant=_finite)
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+            raise Unsupported(f"{path.name} is not a saved run.", file=path, remedy=_REMEDY)
+        if fields.get("version") != VERSION:
+            message = f"{path.name} has version {fields.get('version')} of the format, and this program {VERSION}."
+            raise Unsupported(message, file=path, remedy="Upgrade Weighbridge.")
+        run = msgspec.convert(fields, SavedRun)
+        _check_figures(run)
+    except (ValueError, RecursionError) as error:
+        raise BadJson(f"{path.name} is damaged: {error}.", file=path, remedy=_REMEDY) from error
+    return run
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
+def _check_figures(run: SavedRun) -> None:
+    """Those that the charts divide by, or take the logarithm of."""
+    figures: list[float | None] = []
+    if run.sweep:
+        figures += [run.sweep.setup.tokens, len(run.sweep.points), *(point.chunk_tokens for point in run.sweep.points)]
+        for point in (run.sweep.baseline, *run.sweep.points):
+            measured = (point.peak_bytes, point.seconds, point.seconds_min, point.seconds_max)
+            figures += [point.predicted_bytes, *(measured if any(measured) else ())]
+    for step in run.measured:
+        figures += [len(step.predicted.stages), step.predicted.total_bytes]
+        figures += [step.total_bytes, step.tokens_per_second] if step.stages else []
+    if not (figures and all(figure and 0 < figure < 2**63 for figure in figures)):
+        raise ValueError("a size or a time is missing, or out of range")

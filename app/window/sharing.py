@@ -1,0 +1,73 @@
+"""What leaves the window: commands, reports and saved runs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...engine.errors import WeighbridgeError
+from ...engine.paths import local_path
+from .. import saved_runs
+from ..reports import sections
+from ..reports.as_html import as_html
+from ..reports.as_markdown import as_markdown
+from ..reports.blocks import Code, Picture, Section
+from .chart_export import as_png
+from .charts import Plot
+from .paths import choose_local_files
+from .saving import save_as
+from .widgets import copy
+
+if TYPE_CHECKING:
+    from .main_window import MainWindow, Panel
+
+
+class Sharing:
+    def __init__(self, window: "MainWindow") -> None:
+        self._window = window
+
+    def copy_command(self, command: str | None = None) -> None:
+        """By default, that of the panel in front."""
+        try:
+            command = command or self._window.engine.command_for(self._window.panel.request())
+        except ValueError as error:
+            self._window.engine_bar.flash(f"There is no command to copy. {error}")
+        else:
+            copy(command)
+            self._window.engine_bar.flash(f"Copied: {command}")
+
+    def copy_markdown(self) -> None:
+        window = self._window
+        trouble = [Section("Notice", [window.notice.finding])] if window.notice.finding else []
+        commands = [Section("Last commands", [Code("\n".join(window.engine.history))])] * bool(window.engine.history)
+        copy(as_markdown([*window.panel.sections(), *trouble, *commands, sections.setup(window.engine_bar.identity)]))
+        window.engine_bar.flash("Copied this panel as Markdown. It has your paths: read it before you post it.")
+
+    def report(self) -> str:
+        """Of every panel that has something to show."""
+        found = [section for panel in self._window.panels.values() for section in _illustrated(panel)]
+        return as_html([*found, sections.setup(self._window.engine_bar.identity)])
+
+    def export_report(self) -> None:
+        save_as(self._window, "Export a report", "weighbridge-report", ".html", self.report().encode())
+
+    def choose_runs(self) -> None:
+        kinds = f"Saved runs (*{saved_runs.SUFFIX});;All files (*)"
+        choose_local_files(self._window, "Open saved runs", self.open_run, kinds)
+
+    def open_run(self, typed: str) -> None:
+        window = self._window
+        try:
+            path: Path = local_path(typed)
+            run = saved_runs.read(path)
+        except WeighbridgeError as error:
+            window.notice.tell(error.finding)
+            return
+        panel = window.kernels if run.sweep else window.fit
+        panel.show_saved(saved_runs.name_of(path), run)
+        window.tabs.setCurrentWidget(panel)
+
+
+def _illustrated(panel: "Panel") -> list[Section]:
+    if not (found := panel.sections()):
+        return []
+    pictures = [Picture(plot.accessibleName(), as_png(plot)) for plot in panel.findChildren(Plot) if plot.table().rows]
+    return [Section(found[0].title, [*found[0].blocks, *pictures]), *found[1:]]
