@@ -6,7 +6,7 @@ XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-fit bench-window screenshot
+.PHONY: run test test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -47,10 +47,10 @@ bench-adapters bench-checkpoints bench-fit: bench-%: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 
-bench-window: $(VENV)/.dev
+bench-window bench-endurance: bench-%: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
-	$(XVFB) $(BIN)/python tests/benchmarks/window.py
+	$(XVFB) $(BIN)/python tests/benchmarks/$*.py
 
 installer:
 	$(PYTHON) installer/build.py --torch '$(TORCH)'

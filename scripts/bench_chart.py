@@ -12,7 +12,7 @@ OURS, MUTED = "#2563eb", "#64748b"
 
 def first_table(page: str) -> tuple[str, list[list[str]]]:
     """Its section's heading, and its rows."""
-    heading, _, body = page.split("\n## ")[1].partition("\n")
+    heading, _, body = page.split("\n### ")[1].partition("\n")
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", body, re.MULTILINE)]
     return heading, rows[2:]
 

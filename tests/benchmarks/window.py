@@ -1,6 +1,7 @@
 """How soon the window is up, and the longest stall of its event loop. Run it with `make bench-window`."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -32,6 +33,11 @@ model.save_pretrained(sys.argv[1], max_shard_size="60MB")
 names = (f"model.layers.{n // 2000}.mlp.experts.{n % 2000 // 4}.w{n % 4}.weight" for n in range(100_000))
 save_file(dict.fromkeys(names, np.zeros((4, 4), np.float16)), sys.argv[2])
 """
+
+
+def apart_from_the_user(folder):
+    """With none of their settings, and leaving nothing in their recent paths or their log."""
+    os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
 
 
 def start_seconds():
@@ -89,4 +95,5 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        apart_from_the_user(scratch)
         main(Path(scratch))

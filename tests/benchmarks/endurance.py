@@ -1,0 +1,116 @@
+"""The window's memory over many rounds, and everything at ten times the usual size."""
+
+import json
+import subprocess
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+from commands import WEIGHBRIDGE, interleaved, peak_bytes, processor
+from PySide6.QtCore import QEventLoop, QTimer
+from PySide6.QtWidgets import QApplication
+from safetensors.numpy import save_file
+from window import apart_from_the_user, longest_stall_seconds
+
+from weighbridge.app.window.launch import show_window
+
+SEVEN_B = {"self_attn.q_proj": (4096, 4096), "self_attn.v_proj": (4096, 4096), "mlp.up_proj": (4096, 11008)}
+
+
+def write_model(folder, shards, tensors):
+    folder.mkdir()
+    names = [f"model.layers.{n // 2000}.mlp.experts.{n % 2000 // 4}.w{n % 4}.weight" for n in range(tensors)]
+    files = {name: f"model-{n * shards // tensors + 1:05}-of-{shards:05}.safetensors" for n, name in enumerate(names)}
+    for start in range(0, tensors, tensors // shards):
+        own = names[start : start + tensors // shards]
+        save_file(dict.fromkeys(own, np.ones((32, 32), np.float16)), folder / files[own[0]])
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    return folder
+
+
+def write_adapter(folder, rank):
+    folder.mkdir()
+    random, tensors = np.random.default_rng(0), {}
+    for layer in range(32):
+        for module, (inputs, outputs) in SEVEN_B.items():
+            for factor, shape in (("A", (rank, inputs)), ("B", (outputs, rank))):
+                values = 0.01 * random.standard_normal(shape, np.float32)
+                tensors[f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"] = values
+    save_file(tensors, folder / "adapter_model.safetensors")
+    targets = [module.partition(".")[2] for module in SEVEN_B]
+    config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def growth(name, usual, large):
+    for words in (["inspect"], ["check", "--no-config"], ["stats"]):
+        commands = [[*WEIGHBRIDGE, *words, path, "--json"] for path in (usual, large)]
+        seconds = interleaved(
+            [lambda each=each: subprocess.run(each, check=True, capture_output=True) for each in commands], 3
+        )
+        small, big = (peak_bytes(each) / 1e6 for each in commands)
+        print(
+            f"{words[0]}, {name}: {seconds[0]:.2f} → {seconds[1]:.2f} s, {seconds[1] / seconds[0]:.1f}×;"
+            f" {small:.0f} → {big:.0f} MB, {big / small:.1f}×",
+            flush=True,
+        )
+
+
+def wait(condition):
+    loop, timer = QEventLoop(), QTimer(interval=5)
+    timer.timeout.connect(lambda: condition() and loop.quit())
+    timer.start()
+    loop.exec()
+
+
+def resident_megabytes():
+    return f"{psutil.Process().memory_info().rss / 1e6:.1f}"
+
+
+def rounds(window, sample):
+    sizes = []
+    for number in range(1, 201):
+        window.open([str(sample / "model"), str(sample / "adapter-broken")])
+        wait(lambda: window.model.report and window.adapter.tensor_view.result)
+        for panel in (window.model, window.adapter):
+            window.close_checkpoint(panel)
+        sizes += [resident_megabytes()] * (number in (10, 50, 100, 150, 200))
+    print(f"MB after rounds 10, 50, 100, 150 and 200: {', '.join(sizes)}", flush=True)
+
+
+def long_chart(window):
+    """The samples of half an hour, as fast as they can be drawn."""
+    last, sizes = window.memory.history.samples[-1], []
+    window.engine.stop()
+    for number in range(1, 18_001):
+        window.engine.memory_sampled.emit(replace(last, at_seconds=last.at_seconds + number / 10))
+        QApplication.processEvents()
+        sizes += [resident_megabytes()] * (number in (1200, 6000, 12_000, 18_000))
+    print(f"MB after 2, 10, 20 and 30 minutes of the memory chart: {', '.join(sizes)}")
+
+
+def main(scratch):
+    models = write_model(scratch / "usual", 50, 20_000), write_model(scratch / "large", 500, 200_000)
+    adapters = write_adapter(scratch / "rank-25", 25), write_adapter(scratch / "rank-256", 256)
+    growth("50 → 500 shards, 20,000 → 200,000 tensors", *models)
+    growth("rank 25 → 256", *adapters)
+    subprocess.run([*WEIGHBRIDGE, "sample", scratch / "sample"], check=True, capture_output=True)
+    window = show_window(QApplication([]))
+    rounds(window, scratch / "sample")
+    for panel, path in ((window.model, models[1]), (window.adapter, adapters[1])):
+        start = time.perf_counter()
+        stall = longest_stall_seconds(lambda path=path: window.open([str(path)]), lambda panel=panel: panel.report)
+        print(f"{path.name} in the window: {time.perf_counter() - start:.1f} s, longest stall {1000 * stall:.0f} ms")
+    long_chart(window)
+    window.close()
+
+
+if __name__ == "__main__":
+    print(processor())
+    with tempfile.TemporaryDirectory() as folder:
+        apart_from_the_user(folder)
+        main(Path(folder))
