@@ -49,7 +49,7 @@ def read(path: Path) -> SavedRun:
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             raise Unsupported(f"{path.name} is not a saved run.", file=path, remedy=_REMEDY)
         if fields.get("version") != VERSION:
-            message = f"{path.name} has version {fields.get('version')} of the format, and this program {VERSION}."
+            message = f"{path.name} has version {fields.get('version')!r} of the format, and this program {VERSION}."
             raise Unsupported(message, file=path, remedy="Upgrade Weighbridge.")
         run = msgspec.convert(fields, SavedRun)
         _check_figures(run)

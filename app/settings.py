@@ -10,6 +10,7 @@ from typing import Any
 import platformdirs
 
 from ..engine.errors import CannotWrite
+from ..engine.findings import Finding
 from .files import write_whole
 
 VERSION = 1
@@ -29,6 +30,20 @@ def _read() -> dict[str, Any] | None:
 def load() -> dict[str, Any]:
     """Nothing, from a file that is absent or damaged."""
     return _read() or {}
+
+
+def damage() -> Finding | None:
+    """Otherwise jobs would run on another engine than the chosen one, and nobody would know."""
+    if _read() is not None or not os.path.lexists(path()):
+        return None
+    remedy = "Correct it, or choose your settings again: it is then kept as settings.damaged.json."
+    return Finding(
+        "warning",
+        "settings-damaged",
+        path().name,
+        f"{path()} is not valid JSON, or cannot be read, so the defaults are in use.",
+        remedy,
+    )
 
 
 def save(**changes: Any) -> None:

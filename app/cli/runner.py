@@ -68,6 +68,7 @@ def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None
 def _supervisor(engine: EngineChoice) -> Supervisor:
     """One for all of a command's jobs, so that torch is imported, and the processor probed, only once."""
     if not _open:
+        terminal.findings(Console(stderr=True), filter(None, [settings.damage()]))
         _open.append(Supervisor(engine.launch()))
     return _open[0]
 

@@ -84,7 +84,8 @@ def test_damaged_settings_are_as_none(content, new_window):
     settings.path().parent.mkdir(parents=True, exist_ok=True)
     settings.path().write_text(content)
     window = new_window()
-    assert (window.panel, window.shelf.recent.entries, window.notice.finding) == (window.model, {}, None)
+    assert (window.panel, window.shelf.recent.entries) == (window.model, {})
+    assert ("settings-damaged" in window.notice.view.toPlainText()) == (content == "{")
 
 
 def test_sweeps_are_opened_overlaid_saved_and_exported(window, tmp_path, press):
