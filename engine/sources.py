@@ -46,6 +46,11 @@ class Source:
     path: Path
     remote: Folder | None = None
 
+    @property
+    def address(self) -> str:
+        """Its Hub id, or else its folder."""
+        return self.name if "/" in self.name else str(self.path if self.path.is_dir() else self.path.parent)
+
 
 def open_source(text: str, want: Want = "weights") -> Job[tuple[Source, Checkpoint]]:
     source = yield from locate(text, want)

@@ -85,11 +85,6 @@ class Base:
         return largest.dtype.name if largest else None
 
     @property
-    def address(self) -> str:
-        """Its Hub id, or else its folder."""
-        return self.source.name if "/" in self.source.name else str(self.checkpoint.folder)
-
-    @property
     def is_four_bit(self) -> bool:
         return any(".quant_state.bitsandbytes" in name and name not in self.arrays for name in self.checkpoint.by_name)
 

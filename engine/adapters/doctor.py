@@ -9,7 +9,7 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
 from ..checkpoints.values import has_numbers
 from ..events import Job, Status
-from ..findings import Finding, has_error, worst_first
+from ..findings import Finding, errors_in, has_error, worst_first
 from ..progress import PartProgress
 from ..results import Diagnosis, ModuleSize
 from ..units import plural
@@ -81,7 +81,7 @@ def diagnose(
     applied = _applied(case, faults, earlier)
     diagnosis = Diagnosis(
         format=case.adapter.format,
-        verdict=_verdict(case, applied, sum(finding.severity == "error" for finding in findings)),
+        verdict=_verdict(case, applied, len(errors_in(findings))),
         module_count=len(case.adapter.modules),
         applied_count=len(applied),
         base=case.base.source.name if case.base else None,

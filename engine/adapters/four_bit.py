@@ -13,6 +13,7 @@ from ..checkpoints.dtypes import BY_NAME
 from ..checkpoints.stored import are_sizes
 from ..checkpoints.values import block_elements, numbers, raw_blocks
 from ..errors import BadHeader
+from ..integers import ceil_div
 from ..units import parse_dtype
 from .arrays import Array, Floats
 
@@ -41,7 +42,7 @@ def _weight(name: str, tensors: Mapping[str, JoinedTensor], state_name: str) -> 
         shape, width, dtype = tuple(state["shape"]), int(state["blocksize"]), BY_NAME[parse_dtype(state["dtype"])]
         absmax, codes = tensors[f"{name}.absmax"], tensors[f"{name}.quant_map"]
         sizes = (packed.size_bytes, absmax.elements, codes.elements)
-        if not are_sizes(shape) or sizes != (-(math.prod(shape) // -2), -(math.prod(shape) // -width), 16):
+        if not are_sizes(shape) or sizes != (ceil_div(math.prod(shape), 2), ceil_div(math.prod(shape), width), 16):
             raise ValueError(name)
         nested = [tensors[f"{name}.nested_{each}"] for each in ("quant_map", "absmax") if "nested_offset" in state]
     except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
@@ -57,7 +58,7 @@ def _weight(name: str, tensors: Mapping[str, JoinedTensor], state_name: str) -> 
         raw, step, elements = _bytes(packed), block_elements(shape), math.prod(shape)
         for start in range(0, elements, step):
             stop = min(start + step, elements)
-            first, last = start // width, -(stop // -width)
+            first, last = start // width, ceil_div(stop, width)
             values = table.take(raw[first * width // 2 : last * width // 2], axis=0).reshape(-1)
             values *= scales[first:last].repeat(width)[: values.size]
             yield values[start - first * width : stop - first * width]

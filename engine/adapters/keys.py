@@ -36,16 +36,19 @@ def without_wrappers(name: str) -> str:
 
 def parse(name: str) -> Key:
     inner, roots = without_wrappers(name), 0
-    faults = ("wrapper-prefix",) * (inner != name)
+    faults = ["wrapper-prefix"] if inner != name else []
     while inner.startswith(ROOT):
         inner, roots = inner.removeprefix(ROOT), roots + 1
-    faults += ("bad-root-prefix",) * (roots != 1)
+    if roots != 1:
+        faults.append("bad-root-prefix")
     if lora := _LORA.fullmatch(inner):
         role = "bias" if lora["leaf"] == ".bias" else _ROLES[lora["kind"].rpartition("_")[2]]
         clean = f"{ROOT}{lora['path']}{lora['nest']}.{lora['kind']}{lora['leaf'] or ''}"
-        faults += ("adapter-name-in-key",) * bool(lora["name"])
-        return Key(lora["path"], role, clean, faults, lora["nest"].count("."), "embedding" in lora["kind"])
+        if lora["name"]:
+            faults.append("adapter-name-in-key")
+        return Key(lora["path"], role, clean, tuple(faults), lora["nest"].count("."), "embedding" in lora["kind"])
     plain = _COPY.sub("", inner)
-    faults += ("adapter-name-in-key",) * (plain != inner)
+    if plain != inner:
+        faults.append("adapter-name-in-key")
     is_spare = ".original_module." in plain or ".modules_to_save." in plain
-    return Key(_AROUND_A_WEIGHT.sub("", plain), "spare" if is_spare else "saved", ROOT + plain, faults)
+    return Key(_AROUND_A_WEIGHT.sub("", plain), "spare" if is_spare else "saved", ROOT + plain, tuple(faults))

@@ -103,7 +103,7 @@ def _fill_config(case: Case) -> Mended:
     }
     if not get("peft_type"):
         found |= {"modules_to_save": sorted(whole) or None, "fan_in_fan_out": rewrites.has_conv1d(case) or None}
-        found["base_model_name_or_path"] = case.base and case.base.address
+        found["base_model_name_or_path"] = case.base and case.base.source.address
     found |= {} if get("target_parameters") else {"target_modules": rewrites.exact_targets(case)["target_modules"]}
     fields = {key: value for key, value in found.items() if get(key) is None and value is not None}
     assumed = "" if len(adapter.config) > 1 else " The scale is taken as alpha / r, not as rsLoRA's."

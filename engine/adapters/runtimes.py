@@ -35,7 +35,7 @@ def _rank(case: Case) -> int:
 
 def _command(case: Case, rules: dict[str, Any], needs: dict[str, str]) -> str:
     recorded = case.adapter.settings.get("base_model_name_or_path", "").lstrip("-")
-    base = case.base.address if case.base else recorded or "BASE"
+    base = case.base.source.address if case.base else recorded or "BASE"
     words = {
         "base": shlex.quote(base),
         "named_adapter": shlex.quote(f"adapter={case.adapter.file.parent}"),

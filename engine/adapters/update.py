@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from ..integers import ceil_div
 from .adapter import Module
 from .arrays import Floats
 from .base import Weight
@@ -22,7 +23,7 @@ class Update:
         height = self._left.shape[1]
         parts = [
             self._left[expert, max(start - expert * height, 0) : stop - expert * height] @ self._right[expert]
-            for expert in range(start // height, -(stop // -height))
+            for expert in range(start // height, ceil_div(stop, height))
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -43,6 +44,7 @@ class Update:
 
     def _sums(self, blocks: Iterable[Floats], start: int) -> Iterator[Floats]:
         for rows in blocks:
-            total = self.delta(start, start := start + len(rows))
+            total = self.delta(start, start + len(rows))
+            start += len(rows)
             total += rows
             yield total

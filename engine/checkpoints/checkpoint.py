@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ..errors import Refused
 from ..findings import Finding
 from ..results import Kind
 from .dtypes import DType
@@ -94,6 +95,16 @@ class Checkpoint:
     @property
     def metadata(self) -> dict[str, Any]:
         return self.parts[0].metadata if self.parts else {}
+
+    def require_exportable(self) -> None:
+        if self.cannot_export:
+            raise Refused(self.cannot_export)
+
+    def require_values(self) -> None:
+        """Some that cannot be exported, such as a pipeline, can still be read."""
+        self.require_readable()
+        if not self.tensors:
+            self.require_exportable()
 
     def require_readable(self) -> None:
         if fault := next((part.fault for part in self.parts if part.fault), None):

@@ -140,3 +140,13 @@ def _override(config: dict[str, Any], text: str) -> None:
             )
         value = float(value) if type(old) is float else int(value) if value == int(value) else value
     table[key] = value
+
+
+def in_dtype(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
+    """The config of an output in this type. It no longer names a weights file of its own."""
+    kept = {key: value for key, value in config.items() if key != "transformers_weights"}
+    if not (dtype and kept):
+        return kept
+    if isinstance(inner := kept.get("text_config"), dict):
+        kept["text_config"] = in_dtype(inner, dtype)
+    return kept | dict.fromkeys({"dtype", "torch_dtype"} & kept.keys() or ["dtype"], dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import BadHeader, NotLlama, PartTruncated, Unsupported, WrongTensorSize
+from ..integers import rounded_up
 from ..units import format_shape
 from . import limits, llama, quants
 from .cursor import Cursor
@@ -94,7 +95,7 @@ def _record(
     if shape[-1] % dtype.block or not all(shape):
         message = f"In {path.name}, the rows of {name} {format_shape(shape)} are not whole blocks of {dtype.name}."
         raise WrongTensorSize(message, file=path, tensor=name)
-    return StoredTensor(name, dtype, shape, -(file.tell() // -alignment) * alignment)
+    return StoredTensor(name, dtype, shape, rounded_up(file.tell(), alignment))
 
 
 def _refuse_planar_rows(path: Path, file: BinaryIO, tensors: list[StoredTensor]) -> None:

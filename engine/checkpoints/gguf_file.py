@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import BadHeader, SplitsConcatenated, Unsupported, WrongTensorSize
+from ..integers import rounded_up
 from ..units import format_shape
 from . import limits
 from .cursor import Cursor, split_strings
@@ -55,7 +56,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
         raise BadHeader(f"The alignment of {path.name} is not a power of two.", file=path)
 
     def padded(offset_bytes: int) -> int:
-        return -(offset_bytes // -alignment) * alignment
+        return rounded_up(offset_bytes, alignment)
 
     start, end, tensors = padded(cursor.position), cursor.position, []
     following = [*(start + offset for _, _, offset in entries.values()), size_bytes][1:]

@@ -50,14 +50,12 @@ def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
     config = llama.describe(checkpoint.tensors, "meta", heads)
     is_llama_3, is_scaled = config["vocab_size"] >= _LLAMA_3_VOCABULARY, bool(params.get("use_scaled_rope"))
     epsilon = positive(params, "norm_eps")
+    contexts = {131072: is_scaled, 8192: is_llama_3, 2048: epsilon == 1e-6, 4096: True}  # Llama 3.1, 3, 1 and 2.
     guesses: dict[str, tuple[Any, Any]] = {
         "num_attention_heads": (positive(params, "n_heads") and heads, heads),
         "rms_norm_eps": (epsilon, 1e-5),
         "rope_theta": (positive(params, "rope_theta"), 500000.0 if is_llama_3 else 10000.0),
-        "max_position_embeddings": (
-            None,
-            131072 if is_scaled else 8192 if is_llama_3 else 2048 if epsilon == 1e-6 else 4096,
-        ),
+        "max_position_embeddings": (None, next(tokens for tokens, applies in contexts.items() if applies)),
     }
     config |= {key: stated or guess for key, (stated, guess) in guesses.items()}
     assumed = [key for key, (stated, _) in guesses.items() if not stated]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Unsupported
+from ..integers import ceil_div
 from . import quants
 from .checkpoint import JoinedTensor
 from .dtypes import DType
@@ -71,7 +72,7 @@ def _read(tensor: JoinedTensor, readers: list[_PieceReader], start: int, stop: i
         each = tensor.elements // len(readers)
         return np.concatenate([reader.read(start - n * each, stop - n * each) for n, reader in enumerate(readers)])
     row, size_bytes = tensor.shape[1], tensor.dtype.size_bytes
-    top, bottom, width = start // row, -(stop // -row), row // len(readers)
+    top, bottom, width = start // row, ceil_div(stop, row), row // len(readers)
     rows = np.hstack([reader.read(top * width, bottom * width).reshape(bottom - top, -1) for reader in readers])
     return rows.reshape(-1)[size_bytes(start - top * row) : size_bytes(stop - top * row)]
 

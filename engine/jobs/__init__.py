@@ -30,7 +30,7 @@ _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
     requests.ListCached: ("hub_cache", "list_cached"),
     requests.Load: ("load", "load"),
     requests.Unload: ("load", "unload"),
-    requests.ListDevices: ("load", "list_devices"),
+    requests.ListDevices: ("list_devices", "list_devices"),
     requests.Sweep: ("sweep", "sweep"),
     requests.WriteSample: ("sample", "write_sample"),
 }

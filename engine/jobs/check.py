@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from ..adapters.recognition import recognise
 from ..checkpoints import against_config, against_llama
@@ -21,6 +22,11 @@ from .workspace import Workspace
 
 
 def check(request: Check, _: Workspace) -> Job[CheckReport]:
+    report = yield from _examined(request)
+    return replace(report, findings=tuple(with_download_remedy(report.findings, Path(report.path))))
+
+
+def _examined(request: Check) -> Job[CheckReport]:
     source, opened = yield from open_source(request.path, "everything" if request.base else "weights")
     checkpoint = recognise(opened)
     compares = request.against_config and against_config.applies(checkpoint)
@@ -48,7 +54,7 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
             scanned_bytes=scanned.scanned_bytes,
             scan_complete=not scanned.findings,
             non_finite=non_finite,
-            findings=worst_first(with_download_remedy(findings, checkpoint.path)),
+            findings=worst_first(findings),
         )
         if checkpoint.kind == "adapter":
             return (yield from with_diagnosis(report, checkpoint, request))

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..adapters.recognition import recognise
 from ..checkpoints import against_config, against_llama, llama
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.conversion import config_value, converted
+from ..checkpoints.conversion import config_value, converted, in_dtype
 from ..checkpoints.copies import compare_copies
 from ..checkpoints.layout import MODEL_CONFIG
 from ..checkpoints.names import natural_key
@@ -43,9 +43,7 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
     refuse_errors(against_llama.findings(replace(source, config=model.config)))
     tensors, findings = _outgoing(model, request.dtype)
 
-    config = {key: value for key, value in model.config.items() if key != "transformers_weights"}
-    if request.dtype and not against_config.is_quantised(config):
-        config |= dict.fromkeys({"dtype", "torch_dtype"} & config.keys() or ["dtype"], request.dtype) if config else {}
+    config = in_dtype(model.config, None if against_config.is_quantised(model.config) else request.dtype)
     with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
         if request.against_config and against_config.applies(model):
             with against_config.comparing(model) as comparison:
@@ -76,7 +74,7 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
 def _refuse_broken(source: Checkpoint) -> Job[None]:
     if source.kind == "adapter":
         raise BadRequest("This is an adapter, not a model.", file=source.path, remedy="Merge it into its base instead.")
-    refuse_errors([source.cannot_export] if source.cannot_export else [])
+    source.require_exportable()
     source.require_readable()
     is_readable = bool(source.config)
     refuse_errors(

@@ -13,7 +13,6 @@ from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
 from ..checkpoints.conversion import renamed
 from ..checkpoints.names import natural_key
 from ..checkpoints.values import as_numbers, has_numbers, raw_blocks
-from ..errors import refuse_errors
 from ..events import Job, TensorsCompared
 from ..progress import PartProgress
 from ..requests import Diff
@@ -31,8 +30,7 @@ def diff(request: Diff, _: Workspace) -> Job[Difference]:
         (yield from open_source(request.b)),
     )
     for checkpoint in (a_checkpoint, b_checkpoint):
-        checkpoint.require_readable()
-        refuse_errors([checkpoint.cannot_export] if checkpoint.cannot_export and not checkpoint.tensors else [])
+        checkpoint.require_values()
     a, b = _under_one_naming(a_checkpoint, b_checkpoint)
 
     changes = [TensorChange(name, "removed", tensor.shape, None) for name, tensor in a.items() if name not in b]

@@ -1,10 +1,9 @@
 """Plans a training step's memory from a config alone."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from ..checkpoints import against_config
@@ -12,42 +11,19 @@ from ..checkpoints.hyperparameters import context_tokens
 from ..checkpoints.layout import MODEL_CONFIG
 from ..described import config_of
 from ..errors import BadRequest, refuse_errors
-from ..events import Job, LengthTraced, Planned, Status
+from ..events import Job, LengthTraced, Planned
 from ..findings import Finding
 from ..memory import devices
-from ..progress import in_thread
-from ..requests import Fit, Step
-from ..results import Advice, Footprint, Plan, Sharding
+from ..requests import Fit
+from ..results import Advice, Footprint, Plan
 from ..sources import locate
 from ..training import models, planner, recipe, wording
+from ..training.predicting import predicted, predictor_for, traced_as
 from ..training.predictor import Predictor, Variant
 from ..units import format_size
 from .workspace import Workspace
 
 _SIXTEENTHS = (16, 1, 8, 4, 12, 2)  # The ends first, so that the chart has its shape at once.
-
-
-def predictor_for(config: dict[str, Any], step: Step, device_type: str) -> Job[Predictor]:
-    """The last few are kept with their traces, so that a panel can follow its controls."""
-    lasting = Step(**{name: getattr(step, name) for name in Step.__dataclass_fields__})
-    same_model = replace(lasting, path="", tokens=0, batch=0, checkpointing=False, device="")
-    building = partial(_predictor, json.dumps(config), same_model, device_type)
-    return (yield from in_thread(building, lambda: Status("Building the model, without its weights")))
-
-
-@lru_cache(maxsize=4)
-def _predictor(config: str, step: Step, device_type: str) -> Predictor:
-    return Predictor(json.loads(config), step, device_type)
-
-
-def predicted(predictor: Predictor, variant: Variant, gpus: int = 1, sharding: Sharding = "ddp") -> Job[Footprint]:
-    status = Status(f"Tracing the {'tiled' if variant.tiled else 'stock'} step at {variant.tokens:,} tokens")
-    return in_thread(partial(predictor.footprint, variant, gpus, sharding), lambda: status)
-
-
-def traced_as(device: str) -> str:
-    """Apple's GPU runs our kernels as NVIDIA's does, but for Triton."""
-    return "cpu" if device == "cpu" else "cuda"
 
 
 def fit(request: Fit, _: Workspace) -> Job[Plan]:
@@ -77,11 +53,8 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
         if chosen := (
             yield from planner.lightest(predict, variants[1], step.budget_bytes, can_checkpoint=can_checkpoint)
         ):
-            address = (
-                source.name if "/" in source.name else str(source.path if source.path.is_dir() else source.path.parent)
-            )
             python = wording.python(
-                step, chosen, address, predictor.stand_in.auto_class, recipe.checkpointing_method(model)
+                step, chosen, source.address, predictor.stand_in.auto_class, recipe.checkpointing_method(model)
             )
             settings = (chosen.checkpointing, chosen.tiled, chosen.chunk_tokens, chosen.batch)
             advice = Advice(*settings, (yield from predict(chosen)).needed_bytes, wording.advice(step, chosen), python)
@@ -128,8 +101,8 @@ def _remarks(
     config: dict[str, Any], step: Fit, tiled: Footprint, advice: Advice | None, predictor: Predictor
 ) -> Iterator[Finding]:
     if step.budget_bytes and not advice:
-        ways = ["LoRA"] * (not step.lora_rank) + ["a 4-bit base"] * (not step.four_bit) + ["FSDP on more GPUs"]
-        ways += ["a shorter sequence"] if tiled.longest_tokens else []
+        helps = {"LoRA": not step.lora_rank, "a 4-bit base": not step.four_bit, "FSDP on more GPUs": True}
+        ways = wording.those(helps | {"a shorter sequence": bool(tiled.longest_tokens)})
         message = (
             f"No setting of checkpointing, tiling or batch fits in {format_size(step.budget_bytes)}. The weights, "
             f"their gradients and the optimizer alone take {format_size(tiled.stages[-1].peak_bytes)}, "

@@ -7,13 +7,13 @@ import torch
 
 from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
 from ..checkpoints.stored import Part, StoredTensor, ValueReader, read_values
-from ..errors import OutOfMemory, refuse_errors
+from ..errors import OutOfMemory
 from ..events import Job, Peak, Phase
 from ..memory import devices
 from ..memory.peaks import track_peak
 from ..progress import PartProgress
-from ..requests import ListDevices, Load, Unload
-from ..results import DeviceList, Resident
+from ..requests import Load, Unload
+from ..results import Resident
 from ..sources import open_source
 from ..units import format_size
 from .workspace import Workspace
@@ -21,11 +21,6 @@ from .workspace import Workspace
 _STEP_BYTES = 1 << 23
 _Share = tuple[JoinedTensor, int]
 """A tensor, and which of its pieces a part holds."""
-
-
-def list_devices(_request: ListDevices, _: Workspace) -> Job[DeviceList]:
-    yield None
-    return DeviceList(devices.usable())
 
 
 def unload(_: Unload, workspace: Workspace) -> Job[Resident]:
@@ -40,8 +35,7 @@ def load(request: Load, workspace: Workspace) -> Job[Resident]:
     yield from unload(Unload(), workspace)
     device = torch.device(devices.choose(request.device).id)
     source, checkpoint = yield from open_source(request.path)
-    checkpoint.require_readable()
-    refuse_errors([checkpoint.cannot_export] if checkpoint.cannot_export and not checkpoint.tensors else [])
+    checkpoint.require_values()
 
     parts, shares = checkpoint.parts, _shares(checkpoint)
     sizes = [_bytes_to_read(part, shares[part]) for part in parts]

@@ -61,5 +61,9 @@ def list_folder(request: ListFolder, _: Workspace) -> Job[Listing]:
                 (folders if entry.is_dir() else files).append(entry.name)
             if len(folders) + len(files) >= _MOST_ENTRIES:
                 break
-    names = (tuple(sorted(each, key=lambda name: (name.startswith("."), name.casefold()))) for each in (folders, files))
-    return Listing(str(path), str(path.parent), next(names), next(names), len(folders) + len(files) < _MOST_ENTRIES)
+    is_whole = len(folders) + len(files) < _MOST_ENTRIES
+    return Listing(str(path), str(path.parent), _in_order(folders), _in_order(files), is_whole)
+
+
+def _in_order(names: list[str]) -> tuple[str, ...]:
+    return tuple(sorted(names, key=lambda name: (name.startswith("."), name.casefold())))

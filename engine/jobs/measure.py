@@ -1,6 +1,7 @@
 """Runs real training steps, to set beside their prediction."""
 
 import gc
+import math
 import queue
 import time
 from dataclasses import replace
@@ -13,11 +14,10 @@ from ..progress import Stop, in_thread
 from ..requests import Measure
 from ..results import Measurement
 from ..sources import open_source
-from ..training import models, real_step
+from ..training import models, predicting, real_step
 from ..training.loading import refuse_unloadable
 from ..training.predictor import Variant
 from ..training.tracer import StageKey
-from . import fit
 from .workspace import Workspace
 
 _RAM_HEADROOM = 1.15  # The C library keeps some of what is freed.
@@ -29,8 +29,10 @@ def measure(request: Measure, _: Workspace) -> Job[Measurement]:
     step, chosen = models.completed(request, checkpoint.config), devices.choose(request.device)
     models.refuse_past_positions(step, checkpoint.config)
     device = torch.device(chosen.id)
-    predictor = yield from fit.predictor_for(checkpoint.config, step, fit.traced_as(chosen.id))
-    predicted = yield from fit.predicted(predictor, Variant(step.tokens, step.batch, step.checkpointing, step.tiled))
+    predictor = yield from predicting.predictor_for(checkpoint.config, step, predicting.traced_as(chosen.id))
+    predicted = yield from predicting.predicted(
+        predictor, Variant(step.tokens, step.batch, step.checkpointing, step.tiled)
+    )
     devices.release()
     result = Measurement(step.tiled, chosen, predicted, devices.free_bytes(device), "out-of-memory")
     if predicted.total_bytes * (_RAM_HEADROOM if device.type == "cpu" else 1) > result.free_bytes and not step.insist:
@@ -66,7 +68,7 @@ def measure(request: Measure, _: Workspace) -> Job[Measurement]:
         total_bytes=total_bytes,
         stages=weighed.stages,
         tokens_per_second=step.batch * step.tokens / weighed.seconds,
-        loss=weighed.loss if abs(weighed.loss) < float("inf") else None,
+        loss=weighed.loss if math.isfinite(weighed.loss) else None,
     )
 
 

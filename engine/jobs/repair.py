@@ -8,13 +8,14 @@ from ..adapters.adapter import Adapter
 from ..adapters.base import open_base
 from ..adapters.case import Case
 from ..adapters.features import REWRITABLE
+from ..adapters.merged_model import size_bytes_of, write_model
 from ..adapters.merging import merge
 from ..adapters.opening import Opened, open_adapter
 from ..adapters.rules.vocabulary import has_all_rows, resized
 from ..checkpoints.layout import ADAPTER_CONFIG, ADAPTER_NAMES, COMPANIONS
 from ..errors import BadRequest, Unsupported, VerifyFailed, refuse_errors
 from ..events import Job
-from ..findings import Finding, has_error
+from ..findings import Finding, errors_in, has_error
 from ..paths import local_path
 from ..requests import Repair
 from ..results import Edit, Repaired
@@ -22,7 +23,6 @@ from ..units import plural
 from ..writing.companions import copy_companions
 from ..writing.shards import write_json, write_shards
 from ..writing.staging import refuse_target, staged
-from .merge import size_bytes_of, write_model
 from .workspace import Workspace
 
 _BY_WRITING = {
@@ -151,5 +151,5 @@ def _write(case: Case, target: Path, *, resizes: bool) -> Job[None]:
 def _check_again(folder: Path, case: Case) -> Job[None]:
     written = yield from open_adapter(str(folder))
     again = yield from doctor.measured(Case(formats.read(written.checkpoint), case.base))
-    if errors := [each for each in doctor.diagnose(again, written.findings)[0] if each.severity == "error"]:
+    if errors := errors_in(doctor.diagnose(again, written.findings)[0]):
         raise VerifyFailed(f"The repaired adapter failed its check: {errors[0].message}", tensor=errors[0].tensor)

@@ -1,7 +1,5 @@
 """Writes a small Llama with random weights, a sound LoRA for it, and one whose training seems to have diverged."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +10,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import save
 
 from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
-from ..errors import CannotWrite, TargetExists
+from ..errors import CannotWrite
 from ..events import Job, Status
 from ..paths import local_path
 from ..requests import WriteSample
 from ..results import SamplePaths
-from ..writing.staging import scratch_for, swap
+from ..writing.shards import shard_names, write_json
+from ..writing.staging import refuse_target, scratch_for, swap
 from .workspace import Workspace
 
 Tensors = dict[str, NDArray[Any]]
@@ -40,8 +39,7 @@ def write_sample(request: WriteSample, _: Workspace) -> Job[SamplePaths]:
     folder = local_path(request.folder)
     targets = [folder / name for name in _FOLDERS]
     for target in targets:
-        if os.path.lexists(target) and not request.force:
-            raise TargetExists(f"{target} already exists.", file=target)
+        refuse_target(target, (), force=request.force)
     try:
         with scratch_for(targets[0]) as scratch:
             model, sound, broken = (scratch / name for name in _FOLDERS)
@@ -67,7 +65,7 @@ def _write_model(folder: Path, random: np.random.Generator) -> Job[None]:
     folder.mkdir()
     weight_map: dict[str, str] = {}
     total_bytes = 0
-    for shard in range(_SHARDS):
+    for shard, file in enumerate(shard_names(_SHARDS)):
         yield Status("Writing the sample")
         tensors: Tensors = {}
         if shard == 0:
@@ -81,7 +79,6 @@ def _write_model(folder: Path, random: np.random.Generator) -> Job[None]:
             tensors["model.norm.weight"] = np.ones(_HIDDEN)
             tensors["lm_head.weight"] = _normal(random, _VOCABULARY, _HIDDEN)
         tensors = {name: values.astype(ml_dtypes.bfloat16) for name, values in tensors.items()}
-        file = f"model-{shard + 1:05}-of-{_SHARDS:05}.safetensors"
         (folder / file).write_bytes(save(tensors, {"format": "pt"}))
         weight_map |= dict.fromkeys(tensors, file)
         total_bytes += sum(values.nbytes for values in tensors.values())
@@ -140,4 +137,4 @@ def _write_adapter(folder: Path, tensors: Tensors, base: Path) -> None:
 
 
 def _write_json(path: Path, **fields: object) -> None:
-    path.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
+    write_json(path, fields)

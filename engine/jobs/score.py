@@ -15,7 +15,7 @@ from ..checkpoints import hyperparameters
 from ..checkpoints.checkpoint import Checkpoint
 from ..errors import BadRequest, OutOfMemory, Unsupported
 from ..events import Counted, Event, Job, Status
-from ..findings import Finding, worst_first
+from ..findings import Finding, errors_in, worst_first
 from ..helpers import gist
 from ..memory import devices
 from ..paths import local_path
@@ -76,7 +76,7 @@ def _adapter(path: str) -> Job[tuple[Adapter, list[Finding]]]:
         message = f"{adapter.file.name} is a {adapter.format} adapter, and only PEFT's can be scored."
         raise Unsupported(message, file=adapter.file, remedy="Merge it, and score the result.")
     found = doctor.diagnose((yield from doctor.measured(Case(adapter))), opened.findings)[0]
-    return adapter, [each for each in found if each.severity == "error"]
+    return adapter, errors_in(found)
 
 
 class _Run:

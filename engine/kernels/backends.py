@@ -48,7 +48,7 @@ class _AsTriton:
 
 
 def choose(device: torch.device, dtype: torch.dtype) -> Backend:
-    if rehearsal.device_kind(device.type) == "cuda" != device.type:
+    if rehearsal.device_kind(device.type) == "cuda" and device.type != "cuda":
         return _AsTriton()
     return _triton_or_torch(device, dtype) if device.type == "cuda" and dtype != torch.float64 else torch_ops
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 import torch
 
+from ..integers import ceil_div
 from . import rehearsal
 
 ChunkTokens = int | Literal["auto", "arctic"] | None
@@ -23,8 +24,8 @@ def split(tokens: int, chunk_tokens: int) -> list[slice]:
 
 def arctic_tokens(tokens: int, hidden: int) -> int:
     """DeepSpeed's rule: ⌈tokens / hidden⌉ chunks of equal size."""
-    chunks = max(1, -(tokens // -hidden))
-    return -(tokens // -chunks)
+    chunks = max(1, ceil_div(tokens, hidden))
+    return ceil_div(tokens, chunks)
 
 
 def auto_mlp_tokens(weight_elements: int, dtype: torch.dtype, device_type: str, *, trained: bool = False) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..integers import ceil_div
 from .chunks import split
 from .precision import Precision, onednn_linear
 
@@ -21,7 +22,7 @@ def _tile_shape(precision: Precision, shape: tuple[int, int]) -> tuple[int, int]
 
 
 def _even_step(length: int, most: int) -> int:
-    return -(length // (length // -most))
+    return ceil_div(length, ceil_div(length, most))
 
 
 def _tile_elements(precision: Precision, shapes: list[tuple[int, int]]) -> int:

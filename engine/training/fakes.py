@@ -1,13 +1,11 @@
 """torch's fake tensors, with short cuts for views and for repeated operations, which nearly halve a trace's time."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
-
-from .scratch import STAND_INS
 
 _CPU = torch.device("cpu")
 _MOST_REMEMBERED = 50_000
@@ -19,13 +17,24 @@ def _signature(value: Any) -> tuple[Any, ...]:
     return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
+def _grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
+    """torch's own fake takes bfloat16 alone."""
+    groups = (len(offs),) if a.dim() == b.dim() == 2 and offs is not None else ()
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
+
+
+_STAND_INS: dict[Any, Callable[..., Any]] = {}
+if hasattr(torch.ops.aten, "_grouped_mm"):
+    _STAND_INS[torch.ops.aten._grouped_mm.default] = _grouped_product
+
+
 class Fakes:
     def __init__(self) -> None:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._layouts: dict[Hashable, tuple[torch.Size, tuple[int, ...], torch.dtype]] = {}
 
     def run(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
-        if stand_in := STAND_INS.get(func):
+        if stand_in := _STAND_INS.get(func):
             with self.mode:
                 return stand_in(*args, **kwargs)
         if func._schema.is_mutable or not inputs or not all(isinstance(each, FakeTensor) for each in inputs):

@@ -8,6 +8,7 @@ import transformers
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..errors import BadRequest, refuse_errors
+from ..helpers import gist
 from ..units import some_of
 from .models import ONE_AT_A_TIME, is_four_bit, parsed_config
 
@@ -44,7 +45,7 @@ def load_model(
                 **packing,
             )
     except (OSError, ImportError, ValueError) as error:
-        message = f"transformers cannot load {folder.name}: {' '.join(str(error).split())[:300]}"
+        message = f"transformers cannot load {folder.name}: {gist(error)}."
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.") from error
     if lost := sorted({*said["missing_keys"], *(each[0] for each in said["mismatched_keys"])}):
         message = f"{folder.name} does not match its config: {some_of(lost)} would be random."

@@ -44,7 +44,9 @@ def longest(predict: Predict, variant: Variant, budget_bytes: int, most_tokens: 
         tokens, footprint = seen[-1]
         fits = footprint.needed_bytes <= budget_bytes
         fitting, too_long = (tokens, too_long) if fits else (fitting, tokens)
-        guess = _crossing(seen[-2], seen[-1], budget_bytes) if len(seen) > 1 else 2 * tokens if fits else tokens / 2
+        guess = tokens * (2 if fits else 0.5)
+        if len(seen) > 1:
+            guess = _crossing(seen[-2], seen[-1], budget_bytes)
         guess = _rounded_down(min(max(guess, 2), most_tokens))
         if guess >= too_long:
             guess = _rounded_down(too_long - 1 if guess == too_long else (fitting + too_long) / 2)

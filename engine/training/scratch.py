@@ -1,7 +1,6 @@
 """What an operation takes from the allocator for its own use, which its outputs do not show."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,14 +31,3 @@ def size_bytes(func: Any, args: Any, inputs: list[Tensor], result: Any, device_t
 
 def _width(dtype: torch.dtype) -> int:
     return dtype.itemsize
-
-
-def _grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
-    """torch's own fake takes bfloat16 alone."""
-    groups = (len(offs),) if a.dim() == b.dim() == 2 and offs is not None else ()
-    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
-
-
-STAND_INS: dict[Any, Callable[..., Any]] = {}
-if hasattr(_aten, "_grouped_mm"):
-    STAND_INS[_aten._grouped_mm.default] = _grouped_product

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints import limits
-from ..checkpoints.json_files import decode
+from ..checkpoints.json_files import NOT_UNICODE, decode
 from ..errors import BadJson, BadRequest, reading
 from ..findings import Finding
 
@@ -36,7 +36,7 @@ def read_examples(path: Path) -> tuple[Iterator[Example], list[Finding]]:
 
 def _decoded(raw: bytes, name: str) -> tuple[str, list[Finding]]:
     text, encoding = decode(raw)
-    if not (encoding and "other than" in encoding):
+    if encoding != NOT_UNICODE:
         return text, []
     mended = raw.decode(errors="replace")
     is_utf_8 = 2 * mended.count("\ufffd") < sum(not character.isascii() for character in mended)

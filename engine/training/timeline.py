@@ -26,16 +26,21 @@ def amounts(**sizes: float) -> Amounts:
     return np.array([sizes.get(category, 0) for category in CATEGORIES], float)
 
 
+def _turns(counts: Counter[int], layer: int | None) -> int:
+    return 1 if layer is None else counts.get(layer, 1)
+
+
 def _profile(key: StageKey, changes: Changes, counts: Counter[int], shares: Amounts) -> _Profile:
     """What a layer makes and something else frees, such as autocast's casts, is freed for every layer like it."""
     deltas, once = np.zeros((len(changes) + 1, len(CATEGORIES))), amounts()
     for row, (allocation, sign) in enumerate(changes, 1):
         column, owner = CATEGORIES.index(allocation.category), allocation.born[1]
         is_foreign = sign < 0 and owner != key[1] and not allocation.is_handed_on
-        size_bytes = sign * allocation.size_bytes * (counts.get(-1 if owner is None else owner, 1) if is_foreign else 1)
-        (once if is_foreign and counts.get(-1 if key[1] is None else key[1], 1) > 1 else deltas[row])[column] += (
-            size_bytes
-        )
+        size_bytes = sign * allocation.size_bytes * (_turns(counts, owner) if is_foreign else 1)
+        if is_foreign and _turns(counts, key[1]) > 1:
+            once[column] += size_bytes
+        else:
+            deltas[row, column] += size_bytes
     live = deltas.cumsum(axis=0) * shares
     return _Profile(live[live.sum(axis=1).argmax()], live[-1], once * shares)
 

@@ -18,7 +18,7 @@ EVIDENCE = {
 }
 
 
-def _those(words: dict[str, bool]) -> list[str]:
+def those(words: dict[str, bool]) -> list[str]:
     return [each for each, applies in words.items() if applies]
 
 
@@ -34,7 +34,7 @@ def describe(step: Fit) -> str:
         "checkpointing": step.checkpointing,
         f"{step.sharding.upper()} on {step.gpus} GPUs": step.gpus > 1,
     }
-    return ", ".join(_those(words))
+    return ", ".join(those(words))
 
 
 def advice(step: Step, variant: Variant) -> str:
@@ -44,7 +44,7 @@ def advice(step: Step, variant: Variant) -> str:
         f"a batch of {variant.batch}, accumulated": variant.batch != step.batch,
     }
     spared = ", and needs no checkpointing" if step.checkpointing and not variant.checkpointing else ""
-    return f"It fits with {' and '.join(_those(needs)) or 'the stock model'}{spared}."
+    return f"It fits with {' and '.join(those(needs)) or 'the stock model'}{spared}."
 
 
 def _quoted(value: object) -> str:
@@ -54,39 +54,50 @@ def _quoted(value: object) -> str:
 
 
 def python(step: Fit, variant: Variant, address: str, auto_class: str, checkpointing_method: str) -> str:
-    dtype = "float32" if step.float32_weights and not step.four_bit else step.dtype
-    names, from_peft = [auto_class, "TrainingArguments"], []
-    loading, lines = f'{_quoted(address)}, dtype="{dtype}"', []
-    if step.four_bit:
-        names.insert(1, "BitsAndBytesConfig")
-        settings = f'bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{step.dtype}"'
-        lines += ["nf4 = BitsAndBytesConfig(", f"    load_in_4bit=True, {settings}", ")"]
-        loading += ", quantization_config=nf4"
-    lines.append(f"model = {auto_class}.from_pretrained({loading})")
-    if step.four_bit and step.float32_weights:
-        from_peft.append("prepare_model_for_kbit_training")
+    is_prepared = step.four_bit and step.float32_weights
+    imports = []
+    if step.lora_rank:
+        imports.append("from peft import LoraConfig, get_peft_model")
+    if is_prepared:
+        imports.append("from peft import prepare_model_for_kbit_training")
+    names = those({auto_class: True, "BitsAndBytesConfig": step.four_bit, "TrainingArguments": True})
+    imports.append(f"from transformers import {', '.join(names)}")
+    lines = _loading(step, address, auto_class)
+    if is_prepared:
         lines.append("model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)")
     if step.lora_rank:
-        from_peft[:0] = ["LoraConfig", "get_peft_model"]
-        targets, dropout = (
-            list(step.lora_targets) or "all-linear",
-            f", lora_dropout={step.lora_dropout}" * bool(step.lora_dropout),
-        )
+        targets = _quoted(list(step.lora_targets) or "all-linear")
+        dropout = f", lora_dropout={step.lora_dropout}" if step.lora_dropout else ""
         lines.append(
-            f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={_quoted(targets)}{dropout}))"
+            f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={targets}{dropout}))"
         )
     if variant.checkpointing:
         lines.append(f"model.{checkpointing_method}_enable()")
     if variant.tiled:
-        chunks = f", mlp_chunk_tokens={variant.chunk_tokens}, loss_chunk_tokens={variant.chunk_tokens}"
-        lines.append(f"patch(model{chunks * bool(variant.chunk_tokens)})")
-    arguments = [f"per_device_train_batch_size={variant.batch}", f'optim="{_OPTIMIZERS[step.optimizer][1]}"']
-    arguments += [f"gradient_accumulation_steps={step.batch // variant.batch}"] * (variant.batch != step.batch)
-    if (step.autocast or step.float32_weights) and step.dtype != "float32":
-        arguments.append("bf16=True" if step.dtype == "bfloat16" else "fp16=True")
-    arguments += ["fsdp=True"] * (step.gpus > 1 and step.sharding == "fsdp")
-    lines.append(f"arguments = TrainingArguments({', '.join(arguments)})")
-    imports = [f"from peft import {', '.join(from_peft)}"] * bool(from_peft) + [
-        f"from transformers import {', '.join(names)}"
-    ]
-    return "\n".join([*imports, *[IMPORT_LINE] * variant.tiled, "", *lines])
+        imports.append(IMPORT_LINE)
+        chunk = variant.chunk_tokens
+        lines.append(f"patch(model, mlp_chunk_tokens={chunk}, loss_chunk_tokens={chunk})" if chunk else "patch(model)")
+    return "\n".join([*imports, "", *lines, f"arguments = TrainingArguments({', '.join(_arguments(step, variant))})"])
+
+
+def _loading(step: Fit, address: str, auto_class: str) -> list[str]:
+    dtype = "float32" if step.float32_weights and not step.four_bit else step.dtype
+    call = f'model = {auto_class}.from_pretrained({_quoted(address)}, dtype="{dtype}"'
+    if not step.four_bit:
+        return [f"{call})"]
+    settings = f'bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="{step.dtype}"'
+    return ["nf4 = BitsAndBytesConfig(", f"    load_in_4bit=True, {settings}", ")", f"{call}, quantization_config=nf4)"]
+
+
+def _arguments(step: Fit, variant: Variant) -> list[str]:
+    is_mixed = step.autocast or step.float32_weights
+    return those(
+        {
+            f"per_device_train_batch_size={variant.batch}": True,
+            f'optim="{_OPTIMIZERS[step.optimizer][1]}"': True,
+            f"gradient_accumulation_steps={step.batch // variant.batch}": variant.batch != step.batch,
+            "bf16=True": is_mixed and step.dtype == "bfloat16",
+            "fp16=True": is_mixed and step.dtype == "float16",
+            "fsdp=True": step.gpus > 1 and step.sharding == "fsdp",
+        }
+    )

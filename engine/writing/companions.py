@@ -9,7 +9,7 @@ from ..checkpoints.layout import COMPANIONS
 from ..errors import reading
 
 
-def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANIONS) -> list[str]:
+def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANIONS) -> None:
     """JSON that an editor saved in another encoding comes out as plain UTF-8."""
     with reading(source):
         paths = sorted(path for path in source.iterdir() if any(fnmatch(path.name, each) for each in patterns))
@@ -21,4 +21,3 @@ def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMP
             (target / path.name).write_bytes(text.encode())
         else:
             shutil.copyfile(path, target / path.name)
-    return [path.name for path in paths]

@@ -96,7 +96,10 @@ def shapes(case: Case) -> Iterator[Fault]:
     if differences := [*differences, *_whole_tensors(case, other_vocabulary)]:
         message = f"The adapter does not fit the base in {plural(len(differences), 'place')}: {differences[0]}."
         remedy = _hint(case)
-        if wrong and all(module.is_parameter and module.features[:0:-1] == w.features[1:] for module, w in wrong):
+        if wrong and all(
+            module.is_parameter and (module.features.inputs, module.features.outputs) == w.features[1:]
+            for module, w in wrong
+        ):
             remedy = "PEFT 0.18 took experts the other way round: load it with that, or retrain."
         yield case.fault("error", "base-shape-mismatch", message, remedy, [module for module, _ in wrong])
 

@@ -17,7 +17,7 @@ def resized(case: Case) -> dict[str, int]:
     return {
         weight.name: shape[0]
         for weight, shape in (*shapes, *wholes)
-        if weight and shape and weight.shape[:1] == tokens != shape[:1] and weight.shape[1:] == shape[1:]
+        if weight and shape and weight.shape[:1] == tokens and shape[:1] != tokens and weight.shape[1:] == shape[1:]
     }
 
 
