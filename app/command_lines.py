@@ -3,11 +3,12 @@
 import os
 import shlex
 import subprocess
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 from ..engine import requests
 from ..engine.requests import Request
+from . import settings
 
 
 class _Form(NamedTuple):
@@ -50,11 +51,13 @@ def command_line(request: Request[Any], engine: str = "builtin") -> str | None:
     """None for a request that only serves the window, such as a folder's listing."""
     if not (form := _FORMS.get(type(request))):
         return None
-    flags = [] if engine == "builtin" else ["--engine", engine]
-    for field in reversed(fields(request)):
+    flags = []
+    for field in fields(request):
         value = getattr(request, field.name)
-        if field.name not in form.positional + form.unsaid and (field.default is MISSING or value != field.default):
-            flags[:0] = _flag(field.name, value)
+        if field.name not in form.positional + form.unsaid and value != field.default:
+            flags += _flag(field.name, value)
+    if {engine, settings.saved_engine()} != {"builtin"}:
+        flags += ["--engine", engine]
     arguments = [value for name in form.positional if (value := getattr(request, name))]
     looks_like_flag = any(each.startswith("-") for each in arguments)
     rest = [*flags, "--", *arguments] if looks_like_flag else [*arguments, *flags]

@@ -28,7 +28,9 @@ def cause(launch: Launch, status: int, last_words: str, *, greeted: bool) -> Wei
         what = "is not there" if status in _NO_SUCH_COMMAND else "did not start the engine"
         remedy = "Give the environment's whole path: a login without a terminal activates none."
         return EngineUnavailable(f"{which} {what}.{said}", remedy=remedy)
-    number = -status if status < 0 else status - _BY_SIGNAL if launch.python else 0
+    number = -status
+    if status > 0 and launch.python:  # A shell may stand in between.
+        number = status - _BY_SIGNAL
     if number == 9:  # SIGKILL, which this machine may not have a name for.
         remedy = "Free some memory or try a smaller size. The next job gets a fresh engine."
         return WorkerDied(WorkerDied.KILLED, remedy=remedy)

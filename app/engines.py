@@ -61,8 +61,8 @@ class EngineChoice:
         if not self.host:
             return self.python or "builtin"
         port, python = f":{self.port}" if self.port else "", self.python or ""
-        python = f"/{python}" if python[:1] == "~" else f":{python}" if python[:1] == "p" else python
-        return f"ssh://{self.host}{port}{python}"
+        separator = {"~": "/", "p": ":"}.get(python[:1], "")  # Before a path in the home folder, or a bare name.
+        return f"ssh://{self.host}{port}{separator}{python}"
 
     @property
     def label(self) -> str:
@@ -77,9 +77,8 @@ class EngineChoice:
             )
         options = [word for name, value in _SSH_OPTIONS.items() for word in ("-o", f"{name}={value}")]
         python = self.python or "python3"
-        python += (
-            "" if re.search(r"(^|/)python[0-9.]*$", python) else "/python" if python.endswith("/bin") else "/bin/python"
-        )
+        if not re.search(r"(^|/)python[0-9.]*$", python):  # It is the environment's folder, or that one's bin.
+            python = f"{python.removesuffix('/bin')}/bin/python"
         quoted = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
         port = ("-p", str(self.port)) if self.port else ()
         command = (

@@ -1,9 +1,18 @@
 """The small files that a front end writes: settings, saved runs, reports and charts."""
 
 import os
+import shutil
 from pathlib import Path
 
 from ..engine.errors import CannotWrite
+
+
+def with_suffix(path: Path, suffix: str) -> Path:
+    """For `.wbrun.json`, a name that ends in either half alone is completed."""
+    name = path.name
+    for part in reversed(suffix.split(".")[1:]):
+        name = name.removesuffix(f".{part}")
+    return path.parent / (name + suffix)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -13,6 +22,8 @@ def write_whole(path: Path, content: bytes) -> None:
     try:
         try:
             draft.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,9 +1,10 @@
-"""Plans, measurements and scores in words, for the window and the command line alike."""
+"""Plans and measurements in words, for the window, the command line and reports alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from ..engine.results import Footprint, Measurement, Plan, Scores
+from ..engine.results import Footprint, Measurement, Plan
 from ..engine.units import format_size
+from .reports.blocks import Table
 
 PARTS = {
     "Weights": "weights_bytes",
@@ -15,23 +16,25 @@ PARTS = {
 }
 _ALLOWANCES = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
 NAMES = ("Stock", "Tiled")
-Row = tuple[str, ...]
 
 
 def name(step: Measurement) -> str:
     return NAMES[step.tiled]
 
 
-def verdict(footprint: Footprint) -> str:
-    margin = format_size(abs(footprint.margin_bytes or 0))
-    return f"yes, {margin} to spare" if footprint.fits else f"no, {margin} over"
+def margin(footprint: Footprint) -> str:
+    return f"{format_size(abs(footprint.margin_bytes or 0))} {'to spare' if footprint.fits else 'over'}"
+
+
+def _verdict(footprint: Footprint) -> str:
+    return f"{'yes' if footprint.fits else 'no'}, {margin(footprint)}"
 
 
 def longest(footprint: Footprint) -> str:
     return f"{footprint.longest_tokens:,} tokens" if footprint.longest_tokens else "none"
 
 
-def rows(plan: Plan) -> list[Row]:
+def table(plan: Plan) -> Table:
     pair = (plan.stock, plan.tiled)
     found = [(name, *(format_size(getattr(each, field)) for each in pair)) for name, field in PARTS.items()]
     found.append(("Total, traced", *(format_size(each.total_bytes) for each in pair)))
@@ -39,9 +42,9 @@ def rows(plan: Plan) -> list[Row]:
     for key in plan.stock.allowances:
         found.append((f"{_ALLOWANCES[key]}, an allowance", *(format_size(each.allowances[key]) for each in pair)))
     if plan.budget_bytes:
-        found.append((f"Fits in {format_size(plan.budget_bytes)}", *map(verdict, pair)))
+        found.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_verdict, pair)))
         found.append(("Longest sequence", *map(longest, pair)))
-    return found
+    return Table(("At the peak", *NAMES), found)
 
 
 def _against(measured_bytes: int | None, predicted_bytes: int) -> str:
@@ -50,19 +53,21 @@ def _against(measured_bytes: int | None, predicted_bytes: int) -> str:
     return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+z.1%})"
 
 
-def measured_rows(measured: Sequence[Measurement]) -> list[Row]:
+def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
     def total(each: Measurement) -> str:
         return _against(each.total_bytes, each.predicted.total_bytes) if each.stages else each.outcome.replace("-", " ")
 
     def loss(each: Measurement) -> str:
         return f"{each.loss:.4f}" if each.loss is not None else "not finite" if each.stages else "–"
 
-    return [
+    measured = steps.values()
+    rows = [
         ("Total", *map(total, measured)),
         ("Step", *(_against(each.step_bytes, each.predicted.step_bytes) for each in measured)),
         ("Tokens per second", *(f"{each.tokens_per_second:,.0f}" if each.stages else "–" for each in measured)),
         ("Loss", *map(loss, measured)),
     ]
+    return Table((heading, *steps), rows)
 
 
 def shortage(skipped: Measurement) -> str:
@@ -75,18 +80,3 @@ def shortage(skipped: Measurement) -> str:
 
 def question(skipped: Measurement) -> str:
     return f"{shortage(skipped)} Run it anyway?"
-
-
-def marks(scores: Scores) -> list[Row]:
-    def figure(value: float | None, places: int) -> str:
-        return "–" if value is None else f"{value:,.{places}f}" if value < 1e9 else f"{value:.3g}"
-
-    rows = (("Base", scores.base), ("Adapter", scores.adapter))
-    return [(name, figure(own.loss, 4), figure(own.nll, 4), figure(own.perplexity, 2)) for name, own in rows if own]
-
-
-def samples(scores: Scores) -> list[tuple[str, str]]:
-    said = [
-        (name, own.sample) for name, own in (("Base", scores.base), ("Adapter", scores.adapter)) if own and own.sample
-    ]
-    return [("Prompt", scores.prompt), *said] if said else []

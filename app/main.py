@@ -7,11 +7,7 @@ import signal
 import sys
 
 from ..engine.processes import RUN_MODULE
-
-COMMANDS = (
-    *("open", "sample", "inspect", "check", "load", "stats", "spectrum", "consolidate", "diff"),
-    *("repair", "merge", "score", "sweep", "fit", "doctor"),
-)
+from .cli.examples import EXAMPLES
 
 
 def main() -> None:
@@ -38,7 +34,7 @@ def _without_engine(arguments: list[str]) -> list[str]:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    is_for_window = len(arguments) <= 1 and not any(word in COMMANDS or word.startswith("-") for word in arguments)
+    is_for_window = len(arguments) <= 1 and not any(word in EXAMPLES or word.startswith("-") for word in arguments)
     if is_for_window and "_WEIGHBRIDGE_COMPLETE" not in os.environ:  # A shell asks for completions by that variable.
         from .window.launch import launch
 

@@ -10,6 +10,7 @@ import msgspec
 
 from ..engine.errors import BadJson, PastLimit, Unsupported, reading
 from ..engine.results import Measurement, SweepReport
+from .files import with_suffix
 
 FORMAT, VERSION, SUFFIX = "weighbridge-run", 1, ".wbrun.json"
 MOST_BYTES = 10**7
@@ -29,13 +30,21 @@ class SavedRun:
     measured: tuple[Measurement, ...] = ()
     saved_at: str = field(default_factory=_now)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.sweep.points if self.sweep else self.measured)
+
 
 def encode(run: SavedRun) -> bytes:
     return json.dumps({"format": FORMAT, "version": VERSION} | msgspec.to_builtins(run), indent=1).encode() + b"\n"
 
 
+def is_run(typed: str) -> bool:
+    return typed.rstrip(" \"'”").endswith(SUFFIX)
+
+
 def name_of(path: Path) -> str:
-    return path.name.removesuffix(".json").removesuffix(".wbrun")
+    return with_suffix(path, SUFFIX).name.removesuffix(SUFFIX)
 
 
 def read(path: Path) -> SavedRun:
@@ -53,6 +62,7 @@ def read(path: Path) -> SavedRun:
             raise Unsupported(message, file=path, remedy="Upgrade Weighbridge.")
         run = msgspec.convert(fields, SavedRun)
         _check_figures(run)
+        _check_agreement(run)
     except (ValueError, RecursionError) as error:
         raise BadJson(f"{path.name} is damaged: {error}.", file=path, remedy=_REMEDY) from error
     return run
@@ -77,3 +87,13 @@ def _check_figures(run: SavedRun) -> None:
         figures += [step.total_bytes, step.tokens_per_second] if step.stages else []
     if not (figures and all(figure and 0 < figure < 2**63 for figure in figures)):
         raise ValueError("a size or a time is missing, or out of range")
+
+
+def _check_agreement(run: SavedRun) -> None:
+    if len({step.tiled for step in run.measured}) < len(run.measured):
+        raise ValueError("it has the same step twice")
+    if sweep := run.sweep:
+        if not all((p.seconds_min or 0) <= (p.seconds or 0) <= (p.seconds_max or 0) for p in sweep.points):
+            raise ValueError("a median time is not between its least and its most")
+        if sweep.recommended and sweep.recommended.chunk_tokens not in (p.chunk_tokens for p in sweep.points):
+            raise ValueError("it recommends a chunk that was not measured")

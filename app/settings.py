@@ -58,7 +58,11 @@ def save(**changes: Any) -> None:
     write_whole(target, json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2).encode() + b"\n")
 
 
+def saved_engine() -> str:
+    saved = load().get("engine")
+    return saved if isinstance(saved, str) else "builtin"
+
+
 def engine() -> str:
     """`--engine` sets the variable."""
-    saved = load().get("engine")
-    return os.environ.get("WEIGHBRIDGE_ENGINE") or (saved if isinstance(saved, str) else "builtin")
+    return os.environ.get("WEIGHBRIDGE_ENGINE") or saved_engine()

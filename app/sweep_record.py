@@ -1,6 +1,6 @@
 """A sweep's points so far, which outlast a job that fails or is cancelled."""
 
-from typing import Self
+from dataclasses import replace
 
 from ..engine.events import Event, PointMeasured, SweepPlanned
 from ..engine.findings import Finding
@@ -14,13 +14,6 @@ class SweepRecord:
         self.baseline: SweepPoint | None = None
         self.points: dict[int, SweepPoint] = {}
 
-    @classmethod
-    def of(cls, report: SweepReport) -> Self:
-        record = cls()
-        record.baseline, record.points = report.baseline, {point.chunk_tokens or 0: point for point in report.points}
-        record.plan = SweepPlanned(report.setup, tuple(record.points))
-        return record
-
     def take(self, event: Event) -> None:
         if isinstance(event, SweepPlanned):
             self.plan = event
@@ -30,14 +23,13 @@ class SweepRecord:
             else:
                 self.points[event.point.chunk_tokens] = event.point
 
-    def within(self, budget_bytes: int | None) -> SweepReport | None:
+    def report(self, *findings: Finding) -> SweepReport | None:
         if not (self.plan and self.baseline):
             return None
         points = tuple(self.points[chunk] for chunk in sorted(self.points))
-        advice = recommend(self.plan.setup.kernel, self.baseline, points, budget_bytes)
-        return SweepReport(self.plan.setup, self.baseline, points, budget_bytes, advice)
+        return SweepReport(self.plan.setup, self.baseline, points, None, None, findings)
 
-    def cut_short_by(self, finding: Finding) -> SweepReport | None:
-        if not (self.plan and self.baseline):
-            return None
-        return SweepReport(self.plan.setup, self.baseline, tuple(self.points.values()), None, None, (finding,))
+
+def advised(report: SweepReport, budget_bytes: int | None) -> SweepReport:
+    advice = recommend(report.setup.kernel, report.baseline, report.points, budget_bytes)
+    return replace(report, budget_bytes=budget_bytes, recommended=advice)

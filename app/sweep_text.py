@@ -3,8 +3,7 @@
 from ..engine.recommend import IMPORT_LINE, why_none
 from ..engine.results import Recommendation, SweepPoint, SweepReport, SweepSetup
 from ..engine.units import format_size, plural
-
-HEADERS = ("Chunk", "Peak", "Predicted", "Tokens/s", "Spread", "Memory", "Speed", "")
+from .reports.blocks import Table
 
 
 def title(setup: SweepSetup) -> str:
@@ -17,8 +16,15 @@ def title(setup: SweepSetup) -> str:
     return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {where}"
 
 
-def rows(report: SweepReport) -> list[tuple[str, ...]]:
-    return [_row(report, point) for point in (report.baseline, *report.points)]
+def unlike(setup: SweepSetup, other: SweepSetup) -> str:
+    """What a legend must say of `setup`, for it to stand beside `other`."""
+    theirs = title(other).split(", ")
+    return ", ".join(words for words in title(setup).split(", ") if words not in theirs)
+
+
+def table(report: SweepReport) -> Table:
+    headers = ("Chunk", "Peak", "Predicted", "Tokens/s", "Spread", "Memory", "Speed", "")
+    return Table(headers, [_row(report, point) for point in (report.baseline, *report.points)])
 
 
 def _row(report: SweepReport, point: SweepPoint) -> tuple[str, ...]:

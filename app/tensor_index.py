@@ -9,6 +9,7 @@ from os.path import commonprefix
 
 import numpy as np
 
+from ..engine.integers import ceil_div
 from ..engine.results import CheckReport, NonFinite, TensorInfo
 
 MOST_CHILDREN = 128
@@ -132,7 +133,7 @@ class TensorTree:
         return Node(prefix[len(node.prefix) : -1], prefix, start, stop)
 
     def _buckets(self, node: Node) -> Iterator[Node]:
-        start, step = node.start, -(node.count // -_BUCKETS)
+        start, step = node.start, ceil_div(node.count, _BUCKETS)
         while start < node.stop:
             stop = self._child_stop(node, min(start + step, node.stop) - 1)
             if start == node.start and stop == node.stop:  # One huge child at the end: the rest go before it.

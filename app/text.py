@@ -1,8 +1,9 @@
 """Words that the window and the command line share."""
 
+import html
 from collections.abc import Iterable
 
-from ..engine.findings import Finding
+from ..engine.findings import Finding, errors_in
 from ..engine.results import (
     AdapterSettings,
     CheckReport,
@@ -18,6 +19,7 @@ from ..engine.results import (
     Written,
 )
 from ..engine.units import format_count, format_shape, format_size, plural
+from .reports.blocks import Table
 
 SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
 """Severity is never shown by colour alone."""
@@ -48,6 +50,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def escaped(text: str) -> str:
+    """For HTML."""
+    return html.escape(printable(text))
+
+
 def summary(inspection: Inspection) -> list[tuple[str, str]]:
     """Labels and values, without those that are unknown."""
     model, adapter = inspection.hyperparameters, inspection.adapter or AdapterSettings()
@@ -74,6 +81,12 @@ def bad_values(bad: NonFinite) -> str:
     return "; ".join(f"{count:,} {kind}, first at {format_shape(at)}" for kind, count, at in kinds if at is not None)
 
 
+def bad_tensors(report: CheckReport) -> Table:
+    return Table(
+        ("Tensor", "Bad values", "File"), [(bad.tensor, bad_values(bad), bad.file) for bad in report.non_finite]
+    )
+
+
 def all_clear(report: CheckReport) -> str:
     tensors, scanned = plural(report.tensor_count, "tensor"), format_size(report.scanned_bytes)
     warnings = sum(finding.severity == "warning" for finding in report.findings)
@@ -85,7 +98,7 @@ def all_clear(report: CheckReport) -> str:
 
 def verdict(report: CheckReport) -> tuple[str, str]:
     """A severity, and a sentence."""
-    errors = sum(finding.severity == "error" for finding in report.findings)
+    errors = len(errors_in(report.findings))
     words = f"It has {plural(errors, 'error')}." if errors else all_clear(report)
     return "error" if errors else "ok", report.adapter.verdict if report.adapter else words
 
@@ -113,6 +126,11 @@ def change(tensor: TensorChange) -> str:
     return "no measure" if tensor.relative_change is None else f"{100 * tensor.relative_change:.3g}%"
 
 
+def changed_tensors(changes: Iterable[TensorChange]) -> Table:
+    rows = [(each.name, each.status, change(each)) for each in changes if each.status != "same"]
+    return Table(("Tensor", "Status", "Change"), rows)
+
+
 def difference(result: Difference) -> str:
     if result.counts.keys() <= {"same"}:
         return f"No difference in {plural(result.counts.get('same', 0), 'tensor')}."
@@ -133,7 +151,7 @@ def size(module: ModuleSize) -> str:
 
 def repaired(result: Repaired) -> str:
     changes = plural(len(result.changes), "change")
-    if errors := sum(finding.severity == "error" for finding in result.findings):
+    if errors := len(errors_in(result.findings)):
         return f"{plural(errors, 'error')} would remain, so nothing is written."
     if result.path:
         return f"Wrote it with {changes}, and checked it again: {result.path}"

@@ -98,6 +98,8 @@ def test_every_finding_is_in_the_reference():
     source = "".join(
         path.read_text(encoding="utf-8") for name in ("app", "engine") for path in (ROOT / name).rglob("*.py")
     )
-    codes = set(re.findall(r'(?:"(?:error|warning|note)",\s+|code = )"([a-z0-9]+(?:-[a-z0-9]+)+)"', source))
+    codes = set(
+        re.findall(r'(?:"(?:error|warning|note)",\s+|code = )"([a-z0-9]+(?:-[a-z0-9]+)*)",?\s(?!\s*"note")', source)
+    )
     listed = set(re.findall("`([a-z0-9-]+)`", (ROOT / "docs/findings.md").read_text(encoding="utf-8")))
     assert len(codes) > 60 and codes - listed == set()

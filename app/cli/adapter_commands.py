@@ -10,7 +10,7 @@ from ...engine.findings import has_error
 from ...engine.results import Repaired
 from .. import text
 from . import checkpoint_tables
-from .options import PATH_HELP, Base, Force, Json, RuntimeName, Target, parsed
+from .options import BASE_OPTION, PATH_HELP, Base, Force, Json, RuntimeName, Target, parsed
 from .runner import finish, run
 from .terminal import findings, line
 
@@ -76,7 +76,7 @@ def _show_repair(console: Console, result: Repaired) -> None:
 def merge(
     path: _Adapter,
     target: Target,
-    base: Annotated[str, typer.Option("--base", metavar="MODEL", help="The model that the adapter is for.")],
+    base: Annotated[str, BASE_OPTION],
     dtype: Annotated[str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the base's.")] = None,
     force: Force = False,
     as_json: Json = False,

@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 
 from ...engine import requests, units
-from ...engine.findings import Finding, has_error
+from ...engine.findings import Finding, errors_in, has_error
 from ...engine.results import CheckReport, Diagnosis
 from .. import text
 from ..reports import sections
@@ -37,7 +37,7 @@ def check(
     outputs = Outputs(report_file, force)
     endings = attempt_each([requests.Check(path, against_config, checksums, base, runtime, dtype) for path in paths])
     unwritten = outputs.write(
-        Section(path, [each]) if isinstance(each, Finding) else sections.checkpoint(None, each)
+        Section(path, [each]) if isinstance(each, Finding) else sections.checked(each)
         for path, each in zip(paths, endings, strict=True)
     )
     match endings:
@@ -77,16 +77,14 @@ def _show(console: Console, report: CheckReport) -> None:
         line(console)
     terminal.findings(console, report.findings)
     if report.non_finite:
-        rows = ((bad.tensor, text.bad_values(bad), bad.file) for bad in report.non_finite)
-        table(console, ("Tensor", "Bad values", "File"), rows)
+        table(console, *text.bad_tensors(report))
     if report.adapter and report.adapter.steps:
         _show_run(console, report.adapter)
     if report.findings or (report.adapter and report.adapter.steps):
         line(console)
     if report.adapter and report.adapter.offered_base:
         line(console, f"Its base is here. To check more, add: --base {shlex.quote(report.adapter.offered_base)}")
-    if has_error(report.findings):
-        errors = sum(finding.severity == "error" for finding in report.findings)
+    if errors := len(errors_in(report.findings)):
         line(console, f"{report.name}: {units.plural(errors, 'error')}.", "bold red")
     else:
         line(console, f"{report.name}: {text.all_clear(report)}", "green")
@@ -94,13 +92,9 @@ def _show(console: Console, report: CheckReport) -> None:
 
 def _show_run(console: Console, diagnosis: Diagnosis) -> None:
     top = max(step.norm or 0 for step in diagnosis.steps if not step.fault) if diagnosis.last_sound else 0
-    rows = (
-        (
-            f"checkpoint-{step.step}",
-            "–" if step.norm is None else f"{step.norm:.4g}",
-            step.fault
-            or "█" * round(24 * (step.norm or 0) / (top or 1)) + "  last sound" * (step.path == diagnosis.last_sound),
-        )
-        for step in diagnosis.steps
-    )
+    rows = []
+    for step in diagnosis.steps:
+        bar = step.fault or "█" * round(24 * (step.norm or 0) / (top or 1))
+        remark = "  last sound" if step.path == diagnosis.last_sound else ""
+        rows.append((f"checkpoint-{step.step}", "–" if step.norm is None else f"{step.norm:.4g}", bar + remark))
     table(console, ("Checkpoint", "‖ΔW‖", ""), rows, right=(1,))

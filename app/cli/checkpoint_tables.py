@@ -59,8 +59,8 @@ def survey(console: Console, result: LayerSurvey) -> None:
 
 def difference(console: Console, result: Difference, changes: Sequence[TensorChange]) -> None:
     line(console, f"{result.a} → {result.b}", "bold")
-    if rows := [(change.name, change.status, text.change(change)) for change in changes if change.status != "same"]:
-        table(console, ("Tensor", "Status", "Change"), rows)
+    if (changed := text.changed_tensors(changes)).rows:
+        table(console, *changed)
     if any(point.value for point in result.by_layer):
         by_layer(console, "Relative change", result.by_layer)
     line(console)

@@ -1,4 +1,4 @@
-"""What each command's --help ends with."""
+"""Every command, with the examples that its --help ends with."""
 
 EXAMPLES = {
     "open": ("open my-model my-adapter", "open before.wbrun.json after.wbrun.json"),

@@ -89,8 +89,8 @@ def fit(
     plan = replace(plan, findings=(*dict.fromkeys(e for e in endings if isinstance(e, Finding)), *plan.findings))
     by_name = {"tiled" if each.tiled else "stock": each for each in measured}
     saved = SavedRun(command_line(requests.Measure(**vars(step)), settings.engine()) or "", measured=tuple(measured))
-    described = [sections.plan(plan), *([sections.measured(measured)] if measured else [])]
-    unwritten = outputs.write(described, saved if measured else None)
+    described = [sections.plan(plan), *([sections.run(saved)] if measured else [])]
+    unwritten = outputs.write(described, saved)
     finish(plan, partial(_show, measured=measured), as_json=as_json, unwritten=unwritten, measured=by_name)
 
 
@@ -113,12 +113,12 @@ def _show(console: Console, plan: Plan, measured: list[Measurement] | None = Non
     sizes = f"{format_count(plan.parameters)} parameters, {format_count(plan.trained_parameters)} trained"
     line(console, f"{plan.name}: {sizes}", "bold")
     line(console, plan.description)
-    table(console, ("At the peak", "Stock", "Tiled"), fit_text.rows(plan), right=(1, 2))
+    table(console, *fit_text.table(plan), right=(1, 2))
     line(console)
     line(console, plan.evidence, "italic")
     if measured:
-        headers = (f"Measured on {measured[0].device.id}", *map(fit_text.name, measured))
-        table(console, headers, fit_text.measured_rows(measured), right=(1, 2))
+        steps = {fit_text.name(each): each for each in measured}
+        table(console, *fit_text.measured_table(f"Measured on {measured[0].device.id}", steps), right=(1, 2))
         for each in measured:
             if each.outcome == "skipped":
                 line(console, f"{fit_text.shortage(each)} To try it anyway, add --yes.", "yellow")

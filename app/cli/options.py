@@ -29,7 +29,8 @@ Force = Annotated[bool, typer.Option("--force", help="Replace OUT, if it holds a
 AgainstConfig = Annotated[
     bool, typer.Option("--config/--no-config", help="Compare names and shapes with the config, which takes seconds.")
 ]
-Base = Annotated[str | None, typer.Option("--base", metavar="MODEL", help="The model that the adapter is for.")]
+BASE_OPTION = typer.Option("--base", metavar="MODEL", help="The model that the adapter is for.")
+Base = Annotated[str | None, BASE_OPTION]
 RuntimeName = Annotated[
     Runtime | None, typer.Option("--runtime", case_sensitive=False, help="Where the adapter is to run.")
 ]

@@ -12,7 +12,7 @@ from ...engine.errors import CannotWrite, WeighbridgeError
 from ...engine.findings import Finding
 from ...engine.paths import local_path
 from .. import saved_runs
-from ..files import write_whole
+from ..files import with_suffix, write_whole
 from ..reports import sections
 from ..reports.as_html import as_html
 from ..reports.as_markdown import as_markdown
@@ -39,8 +39,7 @@ def _report_path(text: str) -> Path:
 
 
 def _run_path(text: str) -> Path:
-    path = _in_a_folder(text)
-    return path.parent / (saved_runs.name_of(path) + saved_runs.SUFFIX)
+    return with_suffix(_in_a_folder(text), saved_runs.SUFFIX)
 
 
 Report = Annotated[Path | None, parsed(_report_path, "FILE", "Also write a report: .html or .md.", "--report")]
@@ -66,7 +65,13 @@ class Outputs:
         contents, failures = {}, []
         if self.report:
             contents[self.report] = _RENDERERS[self.report.suffix.lower()]([*described, sections.setup()]).encode()
-        if self.save and run:
+        if self.save and (run is None or run.is_empty):
+            failures.append(
+                CannotWrite(
+                    "Nothing was measured, so nothing was saved.", file=self.save, remedy="See why above."
+                ).finding
+            )
+        elif self.save and run:
             contents[self.save] = saved_runs.encode(run)
         for path, content in contents.items():
             try:

@@ -8,7 +8,7 @@ from rich.console import Console
 from ...engine import requests, units
 from ...engine.findings import has_error
 from ...engine.results import Scores
-from .. import fit_text
+from .. import score_text
 from ..reports import sections
 from .options import PATH_HELP, Json, parsed
 from .outputs import Outputs, Replace, Report
@@ -43,14 +43,9 @@ def score(
 
 def _show(console: Console, scores: Scores) -> None:
     line(console, scores.verdict, "bold red" if has_error(scores.findings) else "bold")
-    table(
-        console,
-        (units.plural(scores.tokens, "token"), "Loss", "NLL", "Perplexity"),
-        fit_text.marks(scores),
-        right=(1, 2, 3),
-    )
+    table(console, *score_text.table(scores), right=(1, 2, 3))
     line(console)
-    for name, words in fit_text.samples(scores):
+    for name, words in score_text.samples(scores):
         line(console, f"{name:<9}{words}")
     if scores.findings:
         line(console)

@@ -64,14 +64,14 @@ def sweep(
     outputs, record = Outputs(report_file, force, save), SweepRecord()
     report = attempt(request, record.take)
     if isinstance(report, Finding):
-        report = record.cut_short_by(report) or fail(report, as_json=as_json)
-    saved = SavedRun(command_line(request, settings.engine()) or "", sweep=report) if report.points else None
-    finish(report, _show, as_json=as_json, unwritten=outputs.write([sections.sweep(report)], saved))
+        report = record.report(report) or fail(report, as_json=as_json)
+    saved = SavedRun(command_line(request, settings.engine()) or "", sweep=report)
+    finish(report, _show, as_json=as_json, unwritten=outputs.write([sections.run(saved)], saved))
 
 
 def _show(console: Console, report: SweepReport) -> None:
     line(console, sweep_text.title(report.setup), "bold")
-    table(console, sweep_text.HEADERS, sweep_text.rows(report), right=range(7))
+    table(console, *sweep_text.table(report), right=range(7))
     line(console)
     findings(console, report.findings)
     if has_error(report.findings):

@@ -7,8 +7,14 @@ from ...engine.findings import Finding
 from ..text import SYMBOLS, printable
 from .blocks import Block, Code, Picture, Section, Table, Words
 
-# An underscore inside a word is no markup, and tensors' names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]<>|#~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]<>|\#~&$]
+    | (?<![^\W_])_ | _(?![^\W_])  # Inside a word an underscore is no markup, and tensors' names are full of them.
+    | ^[-+=]
+    """,
+    re.VERBOSE,
+)
 _NUMBERED = re.compile(r"^(\d+)([.)](?: |$))")
 
 
@@ -30,7 +36,8 @@ def _block(block: Block) -> str:
         case Words(words, severity):
             return f"**{SYMBOLS[severity]} {_text(words)}**" if severity else _text(words)
         case Code(code):
-            fence = "`" * (max(map(len, ["``", *re.findall("`+", code)])) + 1)
+            longest_run = max(map(len, re.findall("`+", code)), default=0)
+            fence = "`" * max(3, longest_run + 1)
             return "\n".join((fence, *map(printable, code.split("\n")), fence))
         case Picture():
             return ""

@@ -1,12 +1,10 @@
 """What a report is made of. Every string in a block is plain text, which each format escapes for itself."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ...engine.findings import Finding
-from ..text import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,21 +26,9 @@ class Picture:
     png: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(NamedTuple):
     headers: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-    def as_csv(self) -> str:
-        csv.writer(buffer := io.StringIO()).writerows(map(_inert, row) for row in (self.headers, *self.rows))
-        return buffer.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run a name that begins like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+    rows: Sequence[Sequence[Any]]
 
 
 Block = Words | Code | Picture | Table | Finding

@@ -4,85 +4,79 @@ import platform
 from collections.abc import Sequence
 from datetime import datetime
 
-from ...engine.findings import has_error
-from ...engine.results import (
-    CheckReport,
-    Difference,
-    Identity,
-    Inspection,
-    Measurement,
-    Plan,
-    Scores,
-    SweepReport,
-    TensorChange,
-)
-from .. import fit_text, sweep_text, text
+from ...engine.findings import Finding, has_error
+from ...engine.results import CheckReport, Difference, Identity, Plan, Scores, TensorChange
+from .. import fit_text, score_text, sweep_text, text
+from ..saved_runs import SavedRun
 from .blocks import Block, Code, Section, Table, Words
 
 _MOST_ROWS = 100
+_UNTITLED = ("", "")
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Block]:
-    rest = [Words(f"And {len(rows) - _MOST_ROWS:,} more, which the command lists.")] * (len(rows) > _MOST_ROWS)
-    return [Table(headers, rows[:_MOST_ROWS]), *rest] if rows else []
+def _rest(rows: Sequence[object]) -> list[Block]:
+    return [Words(f"And {len(rows) - _MOST_ROWS:,} more, which the command lists.")] if len(rows) > _MOST_ROWS else []
 
 
-def checkpoint(inspection: Inspection | None, report: CheckReport | None) -> Section:
-    """Of the two, one is enough."""
-    subject = report or inspection
-    assert subject
-    blocks: list[Block] = [Table(("", ""), [("Path", subject.path), *(text.summary(inspection) if inspection else ())])]
-    blocks.append(Words(*reversed(text.verdict(report))) if report else Words("Its values are unchecked.", "note"))
-    blocks += subject.findings[:_MOST_ROWS]
+def _capped(table: Table) -> list[Block]:
+    return [Table(table.headers, table.rows[:_MOST_ROWS]), *_rest(table.rows)] if table.rows else []
+
+
+def checkpoint(
+    title: str,
+    facts: Sequence[tuple[str, str]],
+    verdict: tuple[str, str],
+    findings: Sequence[Finding],
+    report: CheckReport | None,
+) -> Section:
+    severity, words = verdict
+    blocks: list[Block] = [Table(_UNTITLED, facts), Words(words, severity), *findings[:_MOST_ROWS], *_rest(findings)]
     if report:
-        bad = [(each.tensor, text.bad_values(each), each.file) for each in report.non_finite]
-        blocks += _table(("Tensor", "Bad values", "File"), bad)
+        blocks += _capped(text.bad_tensors(report))
     if report and report.adapter:
         rows = [
             (f"{each.name} {each.version}", text.OUTCOMES[each.outcome][1], ", ".join(each.reasons))
             for each in report.adapter.runtimes
         ]
-        blocks += _table(("Runtime", "Outcome", "Because of"), rows)
-    return Section(f"{subject.kind.capitalize()}: {subject.name}", blocks)
+        blocks += _capped(Table(("Runtime", "Outcome", "Because of"), rows))
+    return Section(title, blocks)
+
+
+def checked(report: CheckReport) -> Section:
+    title = f"{report.kind.capitalize()}: {report.name}"
+    return checkpoint(title, [("Path", report.path)], text.verdict(report), report.findings, report)
 
 
 def difference(result: Difference, changes: Sequence[TensorChange]) -> Section:
-    rows = [(each.name, each.status, text.change(each)) for each in changes if each.status != "same"]
-    blocks = [Words(text.difference(result), "note"), *_table(("Tensor", "Status", "Change"), rows)]
+    blocks = [Words(text.difference(result), "note"), *_capped(text.changed_tensors(changes))]
     return Section(f"Diff: {result.a} → {result.b}", blocks)
 
 
 def scores(result: Scores) -> Section:
-    return Section(
-        f"Score: {result.name}",
-        [
-            Words(result.verdict, "error" if has_error(result.findings) else "note"),
-            Table((f"{result.tokens:,} tokens", "Loss", "NLL", "Perplexity"), fit_text.marks(result)),
-            *_table(("", ""), fit_text.samples(result)),
-            *result.findings,
-        ],
-    )
+    verdict, samples = Words(result.verdict, score_text.severity(result)), Table(_UNTITLED, score_text.samples(result))
+    return Section(f"Score: {result.name}", [verdict, score_text.table(result), *_capped(samples), *result.findings])
 
 
 def plan(result: Plan) -> Section:
-    table = Table(("At the peak", "Stock", "Tiled"), fit_text.rows(result))
-    blocks: list[Block] = [Words(result.description), table, Words(result.evidence), *result.findings]
-    blocks += (Words(result.advice.words, "ok"), Code(result.advice.python)) if result.advice else ()
+    blocks: list[Block] = [Words(result.description), fit_text.table(result), Words(result.evidence), *result.findings]
+    if result.advice:
+        blocks += (Words(result.advice.words, "ok"), Code(result.advice.python))
     return Section(f"Fit: {result.name}", blocks)
 
 
-def measured(steps: Sequence[Measurement]) -> Section:
-    table = Table(("", *map(fit_text.name, steps)), fit_text.measured_rows(steps))
-    return Section(f"Measured on {steps[0].device.id} ({steps[0].device.name})", [table])
-
-
-def sweep(result: SweepReport) -> Section:
-    advice, reason = sweep_text.verdict(result)
-    blocks: list[Block] = [Table(sweep_text.HEADERS, sweep_text.rows(result)), *result.findings]
-    if not has_error(result.findings):
-        blocks += (Words(advice, "ok" if result.recommended else "warning"), Words(reason))
-    blocks += [Code(sweep_text.python(result.recommended))] if result.recommended else []
-    return Section(f"Sweep: {sweep_text.title(result.setup)}", blocks)
+def run(saved: SavedRun, name: str = "") -> Section:
+    """Its command says which model and which settings it had."""
+    label = f" “{name}”" if name else ""
+    if not (sweep := saved.sweep):
+        device, steps = saved.measured[0].device, {fit_text.name(step): step for step in saved.measured}
+        blocks: list[Block] = [Code(saved.command), fit_text.measured_table("", steps)]
+        return Section(f"Steps{label}, measured on {device.id} ({device.name})", blocks)
+    blocks = [Code(saved.command), sweep_text.table(sweep), *sweep.findings]
+    if not has_error(sweep.findings):
+        advice, reason = sweep_text.verdict(sweep)
+        blocks += (Words(advice, "ok" if sweep.recommended else "warning"), Words(reason))
+        blocks += [Code(sweep_text.python(sweep.recommended))] if sweep.recommended else []
+    return Section(f"Sweep{label}: {sweep_text.title(sweep.setup)}", blocks)
 
 
 def setup(identity: Identity | None = None) -> Section:
@@ -94,4 +88,4 @@ def setup(identity: Identity | None = None) -> Section:
     if identity:
         packages = ", ".join(f"{name} {version}" for name, version in identity.packages.items() if version)
         rows += [("Device", identity.device), ("Engine", f"Python {identity.python}, {packages}")]
-    return Section("Setup", [Table(("", ""), rows), *(identity.findings if identity else ())])
+    return Section("Setup", [Table(_UNTITLED, rows), *(identity.findings if identity else ())])

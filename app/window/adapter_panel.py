@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QWidget
 
 from ...engine.requests import Check, Request
 from ...engine.results import Diagnosis, Inspection, ModuleSize
 from ..reports import sections
 from ..reports.blocks import Section
 from ..tensor_index import TensorTable
-from . import charts, theme
 from .bridge import Engine
 from .checkpoint_panel import CheckpointPanel
 from .merge_dialog import MergeDialog
@@ -20,7 +19,7 @@ from .run_chart import RunChart
 from .runtime_matrix import RuntimeMatrix
 from .score_view import ScoreView
 from .spectrum_view import SpectrumView
-from .widgets import Card, button, column, holder, label, row, scrolling
+from .widgets import Card, button, column, holder, label, row, scrolling, tabbed
 
 _MOST_MAP_HEIGHT = 180
 
@@ -34,12 +33,10 @@ class AdapterPanel(CheckpointPanel):
         self.base = PathEdit("The base model", "A path or a Hub id, to check more")
         self.offer_button = button("", self._take_offer)
         self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
-        self.module_map, self._legend = ModuleMap(), charts.Legend()
+        self.module_map = ModuleMap()
         self._scroller = scrolling(self.module_map)
         self.runtimes, self.spectrum, self.run = RuntimeMatrix(), SpectrumView(engine), RunChart()
         self.score = ScoreView(engine, self._any_base)
-        self.side_tabs = QTabWidget()
-        self.side_tabs.tabBar().setAccessibleName("Views of the adapter")
         pages = {
             "Findings": self.findings,
             "Runtimes": self.runtimes,
@@ -47,10 +44,10 @@ class AdapterPanel(CheckpointPanel):
             "Score": self.score,
             "Run": self.run,
         }
-        for title, page in pages.items():
-            self.side_tabs.addTab(wrapper := holder(column(page)), title)
-            wrapper.setContentsMargins(0, 8, 0, 0)
-        map_card = Card(column(row(label("Updates", "heading"), None, self._legend), self._scroller, spacing=2))
+        self.side_tabs = tabbed("Views of the adapter", pages)
+        map_card = Card(
+            column(row(label("Updates", "heading"), None, self.module_map.legend), self._scroller, spacing=2)
+        )
         side = column(map_card, (Card(column((self.side_tabs, 1), self.scan_progress)), 1), spacing=10)
         base_row = row(label("Base", "muted"), (self.base.with_buttons(files=None), 1), self.offer_button)
         self.arrange(row(self.repair_button, self.merge_button), holder(side), above_tree=base_row, share=0.56)
@@ -90,7 +87,9 @@ class AdapterPanel(CheckpointPanel):
     def request(self) -> Request[Any]:
         if self.score.isVisible():
             return self.score.request()
-        return (self.spectrum.isVisible() and self.spectrum.request) or super().request()
+        if self.spectrum.isVisible() and self.spectrum.request:
+            return self.spectrum.request
+        return super().request()
 
     def sections(self) -> list[Section]:
         return super().sections() + ([sections.scores(self.score.result)] if self.score.result else [])
@@ -129,23 +128,18 @@ class AdapterPanel(CheckpointPanel):
     def _show_diagnosis(self) -> None:
         diagnosis = self.diagnosis
         self.module_map.show_marks(diagnosis.modules if diagnosis else ())
-        self._show_legend()
         self.runtimes.show_verdicts(diagnosis.runtimes if diagnosis else ())
-        self.spectrum.say("Click a cell of the map, for its singular values and effective rank.")
+        self.spectrum.reset()
         self.run.show_run(diagnosis.steps if diagnosis else (), diagnosis.last_sound if diagnosis else None)
         self.side_tabs.setCurrentIndex(0)
-        self.side_tabs.setTabEnabled(1, bool(diagnosis and diagnosis.runtimes))
-        self.side_tabs.setTabVisible(4, bool(diagnosis and diagnosis.steps))
+        self.side_tabs.setTabEnabled(self._tab_of(self.runtimes), bool(diagnosis and diagnosis.runtimes))
+        self.side_tabs.setTabVisible(self._tab_of(self.run), bool(diagnosis and diagnosis.steps))
         self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
         self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
         self._show_offer()
 
-    @theme.redrawn
-    def _show_legend(self) -> None:
-        colours = theme.colours()
-        scale = [(colours.accent, "■", self.module_map.scale)] if self.module_map.scale else []
-        bad = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self.browser.table.bad else []
-        self._legend.show_keys(*scale, *bad)
+    def _tab_of(self, page: QWidget) -> int:
+        return self.side_tabs.indexOf(page.parentWidget() or page)
 
     def _size_at(self, table_row: int) -> ModuleSize | None:
         return self.module_map.size_at(table_row) if self.report else None
@@ -153,7 +147,7 @@ class AdapterPanel(CheckpointPanel):
     def _on_cell(self, table_row: int) -> None:
         self.browser.select_row(table_row)
         if self._size_at(table_row):
-            self.side_tabs.setCurrentIndex(2)
+            self.side_tabs.setCurrentIndex(self._tab_of(self.spectrum))
 
     def _on_selected(self, table_row: int) -> None:
         self.module_map.highlight(table_row)

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
 from PySide6.QtCore import QObject, QThread, Signal
@@ -158,15 +157,19 @@ class Engine(QObject):
         job = self._supervisor.submit(request, background=background)
         self._handles[job] = JobHandle(self._supervisor, job)
         if command := self.command_for(request):
-            with suppress(ValueError):
-                self.history.remove(command)
-            self.history.append(command)
+            self._remember(command)
             self._logged[job] = time.monotonic()
             LOGGER.info("[%d] %s", job, command)
         return self._handles[job]
 
     def command_for(self, request: Request[Any]) -> str:
         return command_line(request, str(self.choice)) or ""
+
+    def _remember(self, command: str) -> None:
+        """Of each command on one path, as from browsing tensors or adjusting a plan, only the last is kept."""
+        for earlier in [each for each in self.history if each.split()[:3] == command.split()[:3]]:
+            self.history.remove(earlier)
+        self.history.append(command)
 
     def _log_ending(self, job: int, ending: Ending) -> None:
         if started := self._logged.pop(job, None):

@@ -5,20 +5,22 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from PySide6.QtCore import QEvent, Qt
-from PySide6.QtGui import QContextMenuEvent, QHelpEvent
-from PySide6.QtWidgets import QLabel, QMenu, QToolTip
+from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt
+from PySide6.QtGui import QHelpEvent, QImage, QPainter
+from PySide6.QtWidgets import QLabel, QToolTip
 
 from ..reports.blocks import Table
+from ..text import escaped
 from . import theme
-from .chart_export import fill_export_menu
-from .widgets import Card, as_html, column, label, row, tooltip
+from .chart_export import Exportable
+from .widgets import Card, column, label, row, tooltip
 
 os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # It would otherwise take any other binding that is installed.
 import pyqtgraph as pg
 
 __all__ = ["Chart", "Key", "Legend", "Plot", "nice_ceiling", "pen", "pg", "size_unit"]
 
+_LEAST_PICTURE = QSize(520, 280)
 Key = tuple[str, str, str]
 """A colour, a symbol and a name."""
 
@@ -30,21 +32,20 @@ class Legend(QLabel):
         super().__init__(textFormat=Qt.TextFormat.RichText)
 
     def show_keys(self, *keys: Key) -> None:
-        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{as_html(name)}" for colour, symbol, name in keys)
+        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escaped(name)}" for colour, symbol, name in keys)
         self.setText(" &nbsp; ".join(entries))
 
 
-class Plot(pg.PlotWidget):  # type: ignore[misc]
+class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
     """A chart that the mouse does not pan or zoom.
 
-    Its owner places `legend`, and sets `table` to give the figures on show. Where there are no dots to point at,
-    `tip_at` gives the words for a position.
+    Where there are no dots to point at, its owner sets `tip_at` to give the words for a position.
     """
 
     def __init__(self, name: str) -> None:
-        super().__init__(enableMenu=False)
-        self.legend = Legend()
-        self.table: Callable[[], Table] = lambda: Table((), ())
+        pg.PlotWidget.__init__(self, enableMenu=False)
+        self.legend: Legend = Legend()
+        self.table = lambda: Table((), ())
         self.tip_at: Callable[[float, float], str | None] | None = None
         self.setAccessibleName(name)
         self.setMouseEnabled(False, False)
@@ -86,11 +87,30 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             return True
         return bool(super().viewportEvent(event))
 
-    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
-        menu = QMenu(self)
-        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        fill_export_menu(menu, self)
-        menu.popup(event.globalPos())
+    def picture_size(self) -> QSize:
+        return QSize(self.size().expandedTo(_LEAST_PICTURE))
+
+    def paint_picture(self, painter: QPainter) -> None:
+        """One that is small on the screen, or hidden, is laid out afresh."""
+        shown, area = self.range, QRectF(QPointF(), self.picture_size().toSizeF())
+        scatters = [item for item in self.scene().items() if hasattr(item, "setExportMode")]
+        try:
+            self._lay_out(area)
+            for item in scatters:  # Or else their symbols would be bitmaps.
+                item.setExportMode(True, {"antialias": True})
+            self.scene().render(painter, area, area)
+        finally:
+            for item in scatters:
+                item.setExportMode(False)
+            self._lay_out(shown)
+
+    def _lay_out(self, area: QRectF) -> None:
+        """An axis learns its width only as it is painted."""
+        self.plotItem.setGeometry(area)
+        with QPainter(scratch := QImage(area.size().toSize(), QImage.Format.Format_RGB32)) as painter:
+            self.scene().render(painter, QRectF(scratch.rect()), area)
+        self.plotItem.layout.activate()
+        self.scene().prepareForPaint()
 
 
 class Chart(Card):

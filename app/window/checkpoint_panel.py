@@ -1,5 +1,6 @@
 """What the Model and Adapter panels share: a summary, the tensor tree, and the scan with its findings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import Qt, Signal
@@ -38,13 +39,14 @@ class CheckpointPanel(QStackedWidget):
         self.inspection: Inspection | None = None
         self.report: CheckReport | None = None
         self._asked: Check | None = None
+        self._said: tuple[tuple[str, str], Sequence[Finding]] = ("note", ""), ()
         self.dialog: WriteDialog | None = None
         self._so_far: CheckReport | None = None
         self.title, self.path, self.facts = ElidedLabel("title"), ElidedLabel("muted"), Facts()
         self.browser, self.findings = TensorBrowser(), FindingsView()
         self.scan_progress = ProgressView(parts=self.scans_in_background)
         self.tensor_view = TensorView(engine)
-        self.rescan_button = button("Check again", self.start)
+        self.rescan_button = button("Check again", self.check_again)
         self.browser.row_selected.connect(self._describe)
         self.findings.bad_clicked.connect(self._select_bad)
         self._splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False, handleWidth=10)
@@ -71,10 +73,14 @@ class CheckpointPanel(QStackedWidget):
         self._splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
 
     def start(self) -> None:
+        self.check_again()
+
+    def check_again(self) -> None:
         """From the headers on, since a file may have been replaced. A model on the Hub is downloaded."""
         if self.inspection and not self.is_local:
             self.scan()
         elif self.inspection:
+            self._say(("warning", "Not checked since you asked again."), self._said[1])
             self.open_requested.emit(self.inspection.path)
 
     def request(self) -> Request[Any]:
@@ -83,7 +89,10 @@ class CheckpointPanel(QStackedWidget):
         return self._asked or Inspect(self.inspection.path)
 
     def sections(self) -> list[Section]:
-        return [sections.checkpoint(self.inspection, self.report or self._so_far)] if self.inspection else []
+        if not (found := self.inspection):
+            return []
+        title, facts = f"{found.kind.capitalize()}: {found.name}", [("Path", found.path), *text.summary(found)]
+        return [sections.checkpoint(title, facts, *self._said, self.report or self._so_far)]
 
     def close_checkpoint(self) -> None:
         self.inspection = self.report = self._so_far = self._asked = None
@@ -102,8 +111,8 @@ class CheckpointPanel(QStackedWidget):
         self.setCurrentIndex(1)
         if inspection.on_hub:
             self._offer_download(inspection)
-        else:
-            self.scan()
+        else:  # A file whose checksum was wrong is not sound again until that has been verified.
+            self.scan(checksums=bool(self._asked and self._asked.path == inspection.path and self._asked.checksums))
 
     def _offer_download(self, inspection: Inspection) -> None:
         self.report = self._so_far = self._asked = None
@@ -113,14 +122,14 @@ class CheckpointPanel(QStackedWidget):
         )
         self.rescan_button.show()
         verdict = ("note", "Only the headers were read from the Hub. Download the weights to check their values.")
-        self.findings.show_findings(inspection.findings, verdict=verdict)
+        self._say(verdict, inspection.findings)
 
     def scan(self, *, checksums: bool = False) -> None:
         assert self.inspection
         self.report = self._so_far = None
         self.rescan_button.hide()
         self.rescan_button.setText("Check again")
-        self.findings.show_findings(self.inspection.findings, verdict=("note", "Scanning the values for NaN and Inf…"))
+        self._say(("note", "Scanning the values for NaN and Inf…"), self.inspection.findings)
         self._asked = self.check_request(self.inspection.path, checksums=checksums)
         job = self.engine.submit(self._asked, background=self.scans_in_background)
         self.scan_progress.follow(job, "Scanning")
@@ -149,7 +158,7 @@ class CheckpointPanel(QStackedWidget):
             )
         else:
             verdict = ("warning", "The scan did not finish, so the values are unchecked.")
-            self.findings.show_findings((*why, *self.inspection.findings), verdict=verdict)
+            self._say(verdict, (*why, *self.inspection.findings))
 
     def _on_values(self, event: ValuesScanned) -> None:
         self._so_far = event.report
@@ -161,8 +170,12 @@ class CheckpointPanel(QStackedWidget):
         self._show(report, text.verdict(report))
         self.checked.emit(report)
 
-    def _show(self, report: CheckReport, verdict: tuple[str, str] | None) -> None:
-        self.findings.show_findings(report.findings, verdict=verdict, bad=report.non_finite)
+    def _say(self, verdict: tuple[str, str], findings: Sequence[Finding], bad: Sequence[NonFinite] = ()) -> None:
+        self._said = verdict, findings
+        self.findings.show_findings(findings, verdict=verdict, bad=bad)
+
+    def _show(self, report: CheckReport, verdict: tuple[str, str]) -> None:
+        self._say(verdict, report.findings, report.non_finite)
         self.browser.table.mark(report)
         self.browser.show_marks()
         if report.non_finite and self.browser.selected_row is None and not self.browser.search.text():

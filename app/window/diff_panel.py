@@ -12,8 +12,8 @@ from ..reports import sections
 from ..reports.blocks import Section
 from .bridge import Engine
 from .empty_page import EmptyPage
-from .findings_view import Tell
 from .layer_chart import LayerChart
+from .notice import Tell
 from .paths import PathEdit
 from .progress_view import ProgressView
 from .widgets import Card, ElidedLabel, button, column, holder, label, row
@@ -58,7 +58,7 @@ class _Changes(QAbstractTableModel):
 class DiffPanel(QWidget):
     def __init__(self, engine: Engine, tell: Tell) -> None:
         super().__init__()
-        self._engine, self._tell, self._suggested = engine, tell, ""
+        self._engine, self._tell = engine, tell
         self.result: Difference | None = None
         self.chart: LayerChart | None = None
         self.a, self.b = PathEdit("The earlier checkpoint"), PathEdit("The later checkpoint")
@@ -104,12 +104,6 @@ class DiffPanel(QWidget):
             table.setColumnWidth(number, self.fontMetrics().horizontalAdvance(widest) + 20)
         return table
 
-    def suggest(self, path: str) -> None:
-        """The open model stands as A, until the user types another."""
-        if self.a.text() in ("", self._suggested):
-            self.a.setText(path)
-        self._suggested = path
-
     def start(self) -> None:
         self.run_button.click()
 
@@ -147,7 +141,7 @@ class DiffPanel(QWidget):
         self.verdict.setText(text.difference(result))
         self._names.setText(f"{result.a} → {result.b}")
         self.changes.show(changes)
-        self.chart.show_points(result.by_layer, percent=True)
+        self.chart.show_points(result.by_layer, "Relative change", percent=True)
         self._pages.setCurrentIndex(1)
 
     def _select(self, name: str) -> None:

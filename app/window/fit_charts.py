@@ -31,6 +31,10 @@ class _Chart(Chart):
             self.plot.addItem(line)
         return unit_bytes
 
+    def forget(self) -> None:
+        """What is out of date stays on show, faded, but goes into no export."""
+        self.plot.table = lambda: Table((), ())
+
 
 class LengthChart(_Chart):
     def __init__(self) -> None:
@@ -54,9 +58,10 @@ class LengthChart(_Chart):
         end = max(max(curve) for curve in curves.values())
         self.plot.getAxis("bottom").setTicks([[(end * n // 4, f"{end * n // 4:,}") for n in range(5)]])
         self.plot.setXRange(-0.02 * end, 1.08 * end, padding=0)
-        budget = [(colours.warning, "╌", "budget")] * bool(plan.budget_bytes)
+        budget = [(colours.warning, "╌", "budget")] if plan.budget_bytes else []
         self.plot.legend.show_keys((_colour(False), "■", "stock"), (_colour(True), "●", "tiled"), *budget)
         rows = [(_NAMES[tiled], *point) for tiled, curve in curves.items() for point in sorted(curve.items())]
+        self.plot.caption = f"{plan.name}: {plan.description}"
         self.plot.table = lambda: Table(("model", "tokens", "needed_bytes"), rows)
 
 
@@ -83,6 +88,7 @@ class BreakdownChart(_Chart):
         ticks = [(n, f"{_NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
         self.plot.getAxis("bottom").setTicks([ticks])
         self.plot.legend.show_keys(*keys)
+        self.plot.caption = f"{plan.name}: {plan.description}"
         self.plot.table = lambda: Table(("part", "stock_bytes", "tiled_bytes"), [(k, *v) for k, v in parts.items()])
 
 

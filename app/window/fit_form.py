@@ -19,7 +19,6 @@ class FitForm(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._suggested = ""
         self.model = PathEdit("The model", "A folder, a config or a Hub id")
         self.tokens, self.batch = QuantityEdit(parse_count, "4096"), QuantityEdit(parse_count, "1")
         self.method = choice(("LoRA", "lora"), ("QLoRA (4-bit base)", "qlora"), ("Full fine-tuning", "full"))
@@ -76,12 +75,6 @@ class FitForm(QWidget):
 
     def _follow_method(self) -> None:
         self._form.setRowVisible(self._lora, self.method.currentData() != "full")
-
-    def suggest(self, path: str) -> None:
-        """The open model is the one planned, until the user types another."""
-        if self.model.text() in ("", self._suggested):
-            self.model.pick(path)
-        self._suggested = path
 
     def step(self) -> Step:
         """Raises a ValueError that is fit to show."""

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGraphicsOpacityEffect, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import QGraphicsOpacityEffect, QStackedWidget, QWidget
 
 from ...engine.events import LengthTraced, Planned
 from ...engine.findings import Finding
@@ -13,14 +13,16 @@ from .. import fit_text
 from ..reports import sections
 from ..reports.blocks import Section
 from ..saved_runs import SavedRun
+from ..text import escaped
 from .bridge import Engine
 from .empty_page import EmptyPage
-from .findings_view import FindingsView, as_table, heading
+from .findings_view import FindingsView
 from .fit_charts import BreakdownChart, LengthChart
 from .fit_form import FitForm
 from .measure_view import MeasureView
 from .progress_view import ProgressView
-from .widgets import Card, as_html, button, code_view, column, copy, holder, row, side_card
+from .rich_text import as_table, heading
+from .widgets import Card, button, code_view, column, copy, holder, row, side_card, tabbed
 
 _SETTLE_MS = 250
 
@@ -45,8 +47,7 @@ class FitPanel(QWidget):
 
     def _lay_out(self) -> None:
         side = side_card("Training step", column(self.form, None), self.progress, characters=44)
-        self._chart_row, self.tabs = row(spacing=10), QTabWidget()
-        self.tabs.tabBar().setAccessibleName("Views of the plan")
+        self._chart_row = row(spacing=10)
         pages = {
             "Charts": holder(self._chart_row),
             "Figures": Card(column(self.figures)),
@@ -54,9 +55,7 @@ class FitPanel(QWidget):
             "Measure": self.measure,
         }
         self._plan_pages = list(pages.values())[:-1]
-        for title, page in pages.items():
-            self.tabs.addTab(wrapper := holder(column(page)), title)
-            wrapper.setContentsMargins(0, 8, 0, 0)
+        self.tabs = tabbed("Views of the plan", pages)
         self._pages = QStackedWidget()
         explanation = (
             "Open a model, or type a Hub id. Its config is enough: no weights are fetched, and you need no GPU."
@@ -78,13 +77,13 @@ class FitPanel(QWidget):
 
     def sections(self) -> list[Section]:
         planned = [sections.plan(self.plan)] if self.plan else []
-        return planned + ([sections.measured(self.measure.measured)] if self.measure.measured else [])
+        return planned + self.measure.runs.sections()
 
     def show_saved(self, name: str, run: SavedRun) -> None:
         if not self._pages.currentIndex():
             self.verdict.say("Give a model at the left, to plan a step and to measure it beside this one.")
             self._pages.setCurrentIndex(1)
-        self.measure.show_saved(name, run)
+        self.measure.runs.open(name, run)
         self.tabs.setCurrentIndex(self.tabs.count() - 1)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -120,6 +119,8 @@ class FitPanel(QWidget):
         self.verdict.show_findings(findings, verdict=verdict)
         self._pages.setCurrentIndex(1)
         self._set_current(False)
+        for chart in self._charts or ():
+            chart.forget()
 
     def _set_current(self, is_current: bool) -> None:
         for page in self._plan_pages:
@@ -140,9 +141,9 @@ class FitPanel(QWidget):
         self._charts[1].show_plan(plan)
         self.verdict.setEnabled(True)
         self.verdict.show_findings(plan.findings, html=[_summary(plan)])
-        table = as_table(("At the peak", "Stock", "Tiled"), fit_text.rows(plan))
+        table = as_table(fit_text.table(plan))
         self.figures.show_findings(
-            (), html=[as_html(f"{plan.name}: {plan.description}"), table, as_html(plan.evidence)]
+            (), html=[escaped(f"{plan.name}: {plan.description}"), table, escaped(plan.evidence)]
         )
         self.python.setPlainText(plan.advice.python if plan.advice else "")
         self.python.setPlaceholderText(
@@ -165,7 +166,6 @@ def _summary(plan: Plan) -> str:
         if footprint.fits is None:
             lines.append(heading("note", words))
         else:
-            margin = f"{format_size(abs(footprint.margin_bytes or 0))} {'to spare' if footprint.fits else 'over'}"
-            verdict = heading("ok" if footprint.fits else "error", f"{words}, {margin}.")
+            verdict = heading("ok" if footprint.fits else "error", f"{words}, {fit_text.margin(footprint)}.")
             lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest(footprint)}.")
     return "<br>".join([*lines, *([f"{plan.advice.words} See Python."] if plan.advice else [])])

@@ -1,23 +1,23 @@
 """The Kernels panel: which chunk size should I use?"""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from ...engine.events import PointMeasured
+from ...engine.findings import Finding, has_error
 from ...engine.requests import Sweep
 from ...engine.results import SweepReport
 from ...engine.units import format_size, parse_size
 from .. import sweep_text, text
-from ..reports import sections
 from ..reports.blocks import Section
 from ..saved_runs import SavedRun
-from ..sweep_record import SweepRecord
+from ..sweep_record import SweepRecord, advised
 from .bridge import Engine
-from .findings_view import Tell
+from .notice import Tell
 from .progress_view import ProgressView
-from .run_buttons import RunButtons, unique
+from .run_buttons import RunButtons
 from .sweep_charts import SweepCharts
 from .sweep_form import SweepForm
 from .widgets import Card, ElidedLabel, QuantityEdit, button, column, copy, holder, label, row, side_card
@@ -26,10 +26,8 @@ from .widgets import Card, ElidedLabel, QuantityEdit, button, column, copy, hold
 class KernelsPanel(QWidget):
     def __init__(self, engine: Engine, tell: Tell) -> None:
         super().__init__()
-        self._engine, self._tell, self._command = engine, tell, ""
+        self._engine, self._tell = engine, tell
         self.record = SweepRecord()
-        self.report: SweepReport | None = None
-        self.overlays: dict[str, SweepReport] = {}
 
         self.form, self.charts, self.progress = SweepForm(engine), SweepCharts(), ProgressView(parts=False)
         self.run_button, self.problem = button("Run sweep", self._run, "primary"), label(role="error", wrap=True)
@@ -38,17 +36,16 @@ class KernelsPanel(QWidget):
         self.budget.setAccessibleName("Memory budget")
         self.budget.setFixedWidth(100)
         self.verdict, self.reason, self.measured = ElidedLabel("heading"), ElidedLabel(), ElidedLabel("muted")
-        self.verdict.setText("Run a sweep to find your chunk size")
-        self.reason.setText("It measures a forward and backward pass, untiled and in chunks of each size.")
         self.code = label(role="code")
         self.code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.copy_button, self.runs = button("Copy", self._copy), RunButtons("sweep", self.saved_run)
+        self.copy_button, self.runs = button("Copy", self._copy), RunButtons("sweep")
         self._lay_out()
 
         self.form.submitted.connect(self.start)
         self.budget.textChanged.connect(self._advise)
         self.charts.budget_dragged.connect(lambda size_bytes: self.budget.setText(format_size(size_bytes)))
-        self.runs.cleared.connect(self._clear_overlays)
+        self.runs.changed.connect(self._draw)
+        self._draw()
 
     def _lay_out(self) -> None:
         side = side_card("Sweep", column(self.form, self.problem, None), self.progress, self.run_button, characters=38)
@@ -58,7 +55,10 @@ class KernelsPanel(QWidget):
         results = column(row((self.measured, 1), self.runs), (self.charts, 1), advice, spacing=8)
         self.setLayout(row(side, (results, 1), spacing=10))
         self.progress.hide()
-        self._snippet.hide()
+
+    @property
+    def report(self) -> SweepReport | None:
+        return self.runs.comparison.shown.sweep if self.runs.comparison.shown else None
 
     def start(self) -> None:
         self.run_button.click()
@@ -67,26 +67,12 @@ class KernelsPanel(QWidget):
         return self.form.request(self._budget_bytes())
 
     def sections(self) -> list[Section]:
-        return [sections.sweep(each) for each in (self.report, *self.overlays.values()) if each]
-
-    def saved_run(self) -> SavedRun | None:
-        return SavedRun(self._command, sweep=self.report) if self.report and self.report.points else None
+        return self.runs.sections()
 
     def show_saved(self, name: str, run: SavedRun) -> None:
-        """Over the sweep on show, if there is one."""
-        assert run.sweep
-        if self.report:
-            if run.sweep not in self.overlays.values():
-                self.overlays[unique(name, self.overlays)] = run.sweep
-        else:
-            self.record, self._command = SweepRecord.of(run.sweep), run.command
-            self.measured.setText(f"{name}: {sweep_text.title(run.sweep.setup)}")
+        if self.runs.comparison.shown is None and run.sweep:
             self.budget.setText(format_size(run.sweep.budget_bytes) if run.sweep.budget_bytes else "")
-        self._draw()
-
-    def _clear_overlays(self) -> None:
-        self.overlays = {}
-        self._draw()
+        self.runs.open(name, run)
 
     def _run(self) -> None:
         try:
@@ -101,36 +87,51 @@ class KernelsPanel(QWidget):
         self.run_button.setEnabled(False)
         record, command = SweepRecord(), self._engine.command_for(request)
         job.sweep_planned.connect(lambda plan: record.take(plan))
-        job.point_measured.connect(lambda event: self._on_point(record, command, event))
+        job.point_measured.connect(lambda event: record.take(event))
+        job.point_measured.connect(lambda _: self._take(record, command))
         job.ended.connect(lambda: self.run_button.setEnabled(True))
+        job.failed.connect(lambda finding: self._take(record, command, finding))
         job.failed.connect(self._tell)
 
-    def _on_point(self, record: SweepRecord, command: str, event: PointMeasured) -> None:
+    def _take(self, record: SweepRecord, command: str, *findings: Finding) -> None:
         """The last sweep's results stay until this one has something to put in their place."""
-        if record is not self.record and record.plan:
-            self.record, self._command = record, command
-            self.measured.setText(sweep_text.title(record.plan.setup))
-        record.take(event)
-        self._draw()
+        if report := record.report(*findings):
+            self.record = record
+            self.runs.take(SavedRun(command, sweep=report))
 
     def _budget_bytes(self) -> int | None:
+        """A saved budget is shown rounded, and stays exact until it is changed."""
+        if self.report and self.report.budget_bytes and format_size(self.report.budget_bytes) == self.budget.text():
+            return self.report.budget_bytes
         with suppress(ValueError):
             return self.budget.value()
         return None
 
     def _draw(self) -> None:
-        if self.record.plan:
-            self.charts.show_runs(self.record.within(None), self.record.plan.chunks_tokens, self.overlays)
-            self._advise()
-        self.runs.follow(overlaid=bool(self.overlays))
+        comparison, report = self.runs.comparison, self.report
+        planned = self.record.plan.chunks_tokens if self.record.plan and report and not comparison.name else ()
+        overlays, title = {}, ""
+        if report:
+            for name, run in comparison.overlays.items():
+                assert run.sweep
+                unlike = sweep_text.unlike(run.sweep.setup, report.setup)
+                overlays[f"{name} ({unlike})" if unlike else name] = run.sweep
+            cut_short = "Cut short" if has_error(report.findings) else ""
+            title = ": ".join(filter(None, (comparison.name, cut_short, sweep_text.title(report.setup))))
+        self.measured.setText(title)
+        self.charts.show_runs(report, planned, overlays)
+        self._advise()
 
     def _advise(self) -> None:
-        self.report = report = self.record.within(self._budget_bytes())
-        if report is None:
+        comparison = self.runs.comparison
+        self._snippet.setVisible(self.report is not None)
+        if not (self.report and comparison.shown):
+            self.verdict.setText("Run a sweep to find your chunk size")
+            self.reason.setText("It measures a forward and backward pass, untiled and in chunks of each size.")
             return
-        advice = report.recommended
+        report = advised(self.report, self._budget_bytes())
+        comparison.shown, advice = replace(comparison.shown, sweep=report), report.recommended
         self.charts.show_choice(report.budget_bytes, advice.chunk_tokens if advice else None)
-        self._snippet.show()
         self.copy_button.setEnabled(advice is not None)
         self.code.setText(advice.python if advice else "")
         verdict, reason = sweep_text.verdict(report) if report.points else ("No chunk size measured yet", "")

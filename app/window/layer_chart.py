@@ -23,6 +23,7 @@ class LayerChart(QWidget):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.points: Sequence[LayerPoint] = ()
+        self._figure = ""
         self._plot = charts.Plot(name)
         self._plot.table = self._table
         self._plot.setLabel("bottom", "Layer")
@@ -31,13 +32,15 @@ class LayerChart(QWidget):
         self.setLayout(column((self._plot, 1), self._plot.legend, spacing=8))
 
     @theme.redrawn
-    def show_points(self, points: Sequence[LayerPoint], *, percent: bool = False) -> None:
+    def show_points(self, points: Sequence[LayerPoint], figure: str, *, percent: bool = False) -> None:
         """Zeros have no place on a log scale. What lies outside the layers stands to the left of them."""
         self.points = points = [point for point in points if point.value > 0]
         self._number = (lambda value: f"{100 * value:.3g}%") if percent else "{:.3g}".format
         last = max((point.layer or 0 for point in points), default=0)
         self._outer = -1.0 - last / 10
         self._plot.clear()
+        self._figure = figure
+        self._plot.setLabel("left", figure)
         colours, keys = theme.colours(), []
         lined = [
             module for module, _ in Counter(p.module for p in points if p.layer is not None).most_common(_MOST_LINES)
@@ -61,7 +64,8 @@ class LayerChart(QWidget):
 
     def _table(self) -> Table:
         columns = ("layer", "module", "tensor", "value", "outlier")
-        return Table(columns, [[getattr(point, name) for name in columns] for point in self.points])
+        headers = [self._figure.lower().replace(" ", "_") if name == "value" else name for name in columns]
+        return Table(headers, [[getattr(point, name) for name in columns] for point in self.points])
 
     def _positions(self, points: Sequence[LayerPoint]) -> tuple[list[float], list[float]]:
         return [self._outer if p.layer is None else p.layer for p in points], [math.log10(p.value) for p in points]

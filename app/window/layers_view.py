@@ -7,8 +7,8 @@ from ...engine.requests import Survey
 from ...engine.results import LayerSurvey
 from ...engine.units import plural
 from .bridge import Engine
-from .findings_view import Tell
 from .layer_chart import LayerChart
+from .notice import Tell
 from .progress_view import ProgressView
 from .widgets import ElidedLabel, button, choice, column, holder, label, row
 
@@ -21,7 +21,8 @@ class LayersView(QStackedWidget):
         self._engine, self._tell, self._path = engine, tell, ""
         self.result: LayerSurvey | None = None
         self.chart: LayerChart | None = None
-        self.run_button, self.progress = button("Measure every tensor", self._run), ProgressView(parts=False)
+        self.run_button = button("Measure every tensor", self._run)
+        self.progress = ProgressView(parts=False, starter=self.run_button)
         self.figure, self.verdict = choice(("Largest value", "largest"), ("Norm", "norm")), ElidedLabel("muted")
         self.figure.setAccessibleName("Figure")
         self.figure.currentIndexChanged.connect(self._draw)
@@ -38,21 +39,16 @@ class LayersView(QStackedWidget):
     def reset(self, path: str) -> None:
         self._path, self.result = path, None
         self.progress.abandon()
-        self._show_idle()
         if self.chart:
-            self.chart.show_points(())
+            self.chart.show_points((), "")
         self.setCurrentIndex(0)
 
-    def _show_idle(self) -> None:
-        self.progress.hide()
-        self.run_button.show()
+    def request(self) -> Survey:
+        return Survey(self._path)
 
     def _run(self) -> None:
-        job = self._engine.submit(Survey(self._path), background=True)
+        job = self._engine.submit(self.request(), background=True)
         self.progress.follow(job, "Measuring")
-        self.progress.show()
-        self.run_button.hide()
-        job.ended.connect(self._show_idle)
         job.done.connect(self._on_done)
         job.failed.connect(self._tell)
 
@@ -67,7 +63,7 @@ class LayersView(QStackedWidget):
 
     def _draw(self) -> None:
         assert self.chart
-        self.chart.show_points(getattr(self.result, self.figure.currentData()))
+        self.chart.show_points(getattr(self.result, self.figure.currentData()), self.figure.currentText())
         outliers = [point.tensor for point in self.chart.points if point.outlier]
         self.verdict.setText(
             f"{plural(len(outliers), 'outlier')}: {', '.join(outliers[:3])}" if outliers else "Nothing stands out"

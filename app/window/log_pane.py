@@ -25,6 +25,7 @@ class _Forwarder(logging.Handler):
 
 class LogPane(Card):
     logged = Signal(str)
+    closed = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,12 +33,12 @@ class LogPane(Card):
         self.lines.setMaximumBlockCount(_MOST_LINES)
         self.lines.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         where.setText(str(log.path()))
-        self.close_button = button("Close", lambda: None, "quiet")
+        close = button("Close", self.closed.emit, "quiet")
         actions = (
             button("Copy", lambda: copy(self.lines.toPlainText()), "quiet"),
             button("Open the file", show_file, "quiet"),
         )
-        self.fill(column(row(label("Log", "heading"), (where, 1), *actions, self.close_button), self.lines, spacing=2))
+        self.fill(column(row(label("Log", "heading"), (where, 1), *actions, close), self.lines, spacing=2))
         self.setFixedHeight(8 * self.fontMetrics().height() + 24)
         self.logged.connect(self.lines.appendPlainText)
         log.LOGGER.addHandler(_Forwarder(self))

@@ -11,20 +11,20 @@ from ...engine.results import CheckReport, Inspection
 from .. import log, saved_runs
 from ..tensor_index import TensorTable
 from ..text import SYMBOLS
-from . import memento, paths, theme
+from . import memento, paths, tab_order, theme
 from .adapter_panel import AdapterPanel
 from .bridge import Engine
 from .checkpoint_panel import CheckpointPanel
 from .diff_panel import DiffPanel
 from .empty_page import EmptyPage
 from .engine_bar import EngineBar
-from .findings_view import Notice
 from .fit_panel import FitPanel
 from .kernels_panel import KernelsPanel
 from .log_pane import LogPane
 from .memory_strip import MemoryStrip
 from .menus import Menus
 from .model_panel import ModelPanel
+from .notice import Notice
 from .opener import Opener
 from .run_buttons import RunButtons
 from .sharing import Sharing
@@ -60,12 +60,8 @@ class MainWindow(QMainWindow):
             "Fit": self.fit,
             "Kernels": self.kernels,
         }
-        self.tabs, self.memory, self.log, self.engine_bar = (
-            QTabWidget(),
-            MemoryStrip(engine),
-            LogPane(),
-            EngineBar(engine),
-        )
+        self.tabs, self.engine_bar = QTabWidget(), EngineBar(engine)
+        self.memory, self.log = MemoryStrip(engine), LogPane()
         self._lay_out()
         self.menus = Menus(self)
         self._connect()
@@ -134,7 +130,7 @@ class MainWindow(QMainWindow):
     def runs(self) -> RunButtons | None:
         """Those of the panel in front, if it has a run to save."""
         runs = self.panel.findChild(RunButtons)
-        return runs if runs and not runs.save_button.isHidden() else None
+        return runs if runs and runs.can_save else None
 
     def has_results(self) -> bool:
         return any(panel.sections() for panel in self.panels.values())
@@ -142,7 +138,7 @@ class MainWindow(QMainWindow):
     def open(self, typed: Sequence[str]) -> None:
         """Each goes to the panel for its kind, and the first comes to the front."""
         self._begin_opening(bring_to_front=True)
-        runs = [path for path in typed if path.strip(" \"'”").endswith(saved_runs.SUFFIX)]
+        runs = list(filter(saved_runs.is_run, typed))
         for path in runs:
             self.sharing.open_run(path)
         self.opener.open(path for path in typed if path not in runs)
@@ -181,8 +177,8 @@ class MainWindow(QMainWindow):
         self.shelf.remember(inspection.path)
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
-            self.fit.form.suggest(inspection.path)
-            self.diff.suggest(inspection.path)
+            self.fit.form.model.suggest(inspection.path)
+            self.diff.a.suggest(inspection.path)
             self.adapter.offer_model(inspection.path)
         if self._bring_to_front:
             self._bring_to_front = False
@@ -193,7 +189,8 @@ class MainWindow(QMainWindow):
 
     def _flag_tab(self, panel: CheckpointPanel, *, broken: bool) -> None:
         number = self.tabs.indexOf(panel)
-        self.tabs.setTabText(number, list(self.panels)[number] + f"  {SYMBOLS['error']} errors" * broken)
+        flag = f"  {SYMBOLS['error']} errors" if broken else ""
+        self.tabs.setTabText(number, list(self.panels)[number] + flag)
 
     def _on_switched(self) -> None:
         """What is open may not be there on another machine."""
@@ -201,6 +198,10 @@ class MainWindow(QMainWindow):
         host, self._host = self._host, self.engine.choice.host
         for panel in (self.model, self.adapter) if host != self._host else ():
             self.close_checkpoint(panel)
+
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        tab_order.follow_layout(self.centralWidget() or self.tabs, self.engine_bar)
+        return super().focusNextPrevChild(forward)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         """The address field has all the room that the tabs, with their flags, can never need."""
@@ -210,7 +211,7 @@ class MainWindow(QMainWindow):
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         local = [path for url in event.mimeData().urls() if (path := url.toLocalFile())]
-        is_out_of_reach = self.engine.choice.host and not all(path.endswith(saved_runs.SUFFIX) for path in local)
+        is_out_of_reach = self.engine.choice.host and not all(map(saved_runs.is_run, local))
         if paths.dropped_paths(event.mimeData()) and not is_out_of_reach:
             event.acceptProposedAction()
 

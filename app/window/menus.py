@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QLineEdit, QMenu, QMessageBox, QPushButton
 from ...engine.errors import CannotWrite
 from .. import settings, text
 from . import log_pane, theme
-from .chart_export import fill_export_menu
-from .charts import Plot
+from .chart_export import charts_in, fill_export_menu
+from .checkpoint_panel import CheckpointPanel
 from .progress_view import ProgressView
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class Menus:
 
     def _file(self, menu: QMenu) -> None:
         window, sharing = self._window, self._window.sharing
+        menu.aboutToShow.connect(window.shelf.look_in_cache)
         self._add(menu, "Open &folder…", window.choose_folder, "Ctrl+O")
         self._add(menu, "Open f&ile…", window.choose_file, "Ctrl+Shift+O")
         self._add(menu, "Open a path or a Hub i&d", lambda: _take_focus(window.address), "Ctrl+L")
@@ -113,7 +114,7 @@ class Menus:
             action.setCheckable(True)
             action.setChecked(True)
             action.toggled.connect(part.setVisible)
-        window.log.close_button.clicked.connect(self.log.toggle)
+        window.log.closed.connect(self.log.toggle)
         menu.addSeparator()
         self.appearances, chosen = QActionGroup(menu), theme.appearance()
         for name, title in {"system": "As the s&ystem", "light": "L&ight", "dark": "Da&rk"}.items():
@@ -125,36 +126,25 @@ class Menus:
         window, model, adapter = self._window, self._window.model, self._window.adapter
         self._add(menu, "&Run, or check again", lambda: window.panel.start(), "F5")
         self._add(menu, "&Cancel", lambda: self._running()[0].cancel_button.click(), "Esc", self._running)
-        for panel, buttons in (
-            (
-                model,
-                {
-                    "&Verify checksums": model.verify_button,
-                    "Co&nsolidate…": model.consolidate_button,
-                    "&Load": model.load_button,
-                    "&Unload": model.unload_button,
-                },
-            ),
-            (adapter, {"Re&pair…": adapter.repair_button, "&Merge…": adapter.merge_button}),
-        ):
-            menu.addSeparator()
-            for title, pressed in buttons.items():
-                self._add(
-                    menu,
-                    title,
-                    partial(self._press, pressed),
-                    when=partial(lambda p, b: p.inspection and b.isEnabled(), panel, pressed),
-                )
+        menu.addSeparator()
+        self._add_button(menu, "&Verify checksums", model, model.verify_button)
+        self._add_button(menu, "Co&nsolidate…", model, model.consolidate_button)
+        self._add_button(menu, "&Load", model, model.load_button)
+        self._add_button(menu, "&Unload", model, model.unload_button)
+        menu.addSeparator()
+        self._add_button(menu, "Re&pair…", adapter, adapter.repair_button)
+        self._add_button(menu, "&Merge…", adapter, adapter.merge_button)
 
     def _help(self, menu: QMenu) -> None:
         self._add(menu, "Open the &log file", log_pane.show_file)
         self._add(menu, "&About Weighbridge", self._about)
 
-    def _press(self, pressed: QPushButton) -> None:
-        self._window.tabs.setCurrentWidget(
-            next(each for each in self._window.panels.values() if each.isAncestorOf(pressed))
-        )
-        pressed.click()
+    def _add_button(self, menu: QMenu, title: str, panel: CheckpointPanel, pressed: QPushButton) -> None:
+        def press() -> None:
+            self._window.tabs.setCurrentWidget(panel)
+            pressed.click()
+
+        self._add(menu, title, press, when=lambda: panel.inspection and pressed.isEnabled())
 
     def _running(self) -> list[ProgressView]:
         return [view for view in self._window.findChildren(ProgressView) if view.job and view.isVisible()]
@@ -176,9 +166,9 @@ class Menus:
         _list(menu, {each: each for each in reversed(self._window.engine.history)}, self._window.sharing.copy_command)
 
     def _fill_charts(self, menu: QMenu) -> None:
-        for plot in self._window.findChildren(Plot):
-            if plot.isVisible():
-                fill_export_menu(menu.addMenu(plot.accessibleName()), plot)
+        for chart in charts_in(self._window):
+            if chart.widget.isVisible():
+                fill_export_menu(menu.addMenu(chart.widget.accessibleName()), chart)
 
     def _choose_appearance(self, name: str) -> None:
         theme.follow(self._window, name)

@@ -1,10 +1,12 @@
 """The Model panel: will this checkpoint load?"""
 
+from typing import Any
+
 from PySide6.QtWidgets import QStackedWidget, QTabWidget, QWidget
 
 from ...engine.events import WorkerLost
 from ...engine.findings import Finding
-from ...engine.requests import Load, Unload
+from ...engine.requests import Load, Request, Unload
 from ...engine.results import Inspection, Resident
 from ...engine.units import format_size
 from ..tensor_index import TensorTable
@@ -12,8 +14,8 @@ from .bridge import Engine
 from .checkpoint_panel import CheckpointPanel
 from .consolidate_dialog import ConsolidateDialog
 from .device_box import DeviceBox
-from .findings_view import Tell
 from .layers_view import LayersView
+from .notice import Tell
 from .progress_view import ProgressView
 from .widgets import Card, button, column, holder, label, row
 
@@ -44,6 +46,9 @@ class ModelPanel(CheckpointPanel):
         engine.worker_lost.connect(self._on_worker_lost)
         self.scan_started.connect(self._show_current_progress)
         self.layers.tensor_clicked.connect(self.select_named)
+
+    def request(self) -> Request[Any]:
+        return self.layers.request() if self.layers.isVisible() else super().request()
 
     def _let_go(self) -> None:
         if self.resident.device or self.load_progress.job:

@@ -3,30 +3,45 @@
 import math
 from collections.abc import Sequence
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from ...engine.results import ModuleSize
 from .. import text
+from ..reports.blocks import Table
 from ..tensor_index import TensorTable
 from . import theme
+from .chart_export import Exportable
+from .charts import Legend
 from .widgets import tooltip
 
 Cell = tuple[int | None, str]
 """A layer, or None for what lies outside the layers, and a module."""
 
 _SMALLEST_CELL, _WIDEST_CELL, _MOST_LABEL_WIDTH = 7, 44, 220
+_ARROWS: dict[int, tuple[int, int]] = {
+    Qt.Key.Key_Left: (-1, 0),
+    Qt.Key.Key_Right: (1, 0),
+    Qt.Key.Key_Up: (0, -1),
+    Qt.Key.Key_Down: (0, 1),
+}
 _CENTRE = Qt.AlignmentFlag.AlignCenter
 
 
-class ModuleMap(QWidget):
-    """Layers run across and modules down. A click selects the cell's tensor; another click, its next."""
+class ModuleMap(Exportable, QWidget):
+    """Layers run across and modules down. A click selects the cell's tensor; another click, its next.
+
+    The arrow keys go from cell to cell.
+    """
 
     row_clicked = Signal(int)
 
     def __init__(self) -> None:
-        super().__init__()
+        QWidget.__init__(self)
+        self.legend: Legend = Legend()
+        self.table = self._figures
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAccessibleName("Map of layers and modules")
         self.show_table(TensorTable())
 
@@ -38,7 +53,6 @@ class ModuleMap(QWidget):
         self._symbols: dict[Cell, str] = {}
         self._sizes: dict[Cell, list[ModuleSize]] = {}
         self._heat: dict[Cell, float] = {}
-        self.scale = ""
         for table_row, tensor in enumerate(table.tensors):
             self._cells.setdefault((tensor.layer, tensor.module or ""), []).append(table_row)
         layers = sorted({layer for layer, _ in self._cells}, key=lambda layer: math.inf if layer is None else layer)
@@ -50,6 +64,7 @@ class ModuleMap(QWidget):
         self.updateGeometry()
         self.update()
 
+    @theme.redrawn
     def show_marks(self, sizes: Sequence[ModuleSize]) -> None:
         """A cell with several modules, as with experts, is shaded by the largest."""
         self._symbols, self._sizes = {}, {}
@@ -62,7 +77,10 @@ class ModuleMap(QWidget):
         low, high = min(values.values(), default=0), max(values.values(), default=0)
         self._heat = {cell: value / (high or 1) for cell, value in values.items()}
         span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
-        self.scale = span if values else ""
+        colours = theme.colours()
+        scale = [(colours.accent, "■", span)] if values else []
+        faults = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self._table.bad else []
+        self.legend.show_keys(*scale, *faults)
         for table_row, bad in self._table.bad.items():
             cell = self._cell_of(table_row)
             self._symbols[cell] = "N" if bad.nan_count else self._symbols.get(cell, "∞")
@@ -89,6 +107,18 @@ class ModuleMap(QWidget):
     def sizeHint(self) -> QSize:
         return self.minimumSizeHint()
 
+    def picture_size(self) -> QSize:
+        return QSize(self.width(), self.sizeHint().height())
+
+    def paint_picture(self, painter: QPainter) -> None:
+        self.render(painter, QPoint(), renderFlags=QWidget.RenderFlag.DrawChildren)
+
+    def _figures(self) -> Table:
+        columns = ("layer", "module", "path", "rank", "scale", "norm", "relative")
+        return Table(
+            columns, [[getattr(size, name) for name in columns] for own in self._sizes.values() for size in own]
+        )
+
     def _cell_of(self, table_row: int) -> Cell:
         tensor = self._table.tensors[table_row]
         return tensor.layer, tensor.module or ""
@@ -103,6 +133,19 @@ class ModuleMap(QWidget):
             again = self._selected in rows and self._selected == self._clicked
             self._clicked = rows[(rows.index(self._clicked) + 1) % len(rows)] if again else rows[0]
             self.row_clicked.emit(self._clicked)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if not (self._cells and (step := _ARROWS.get(event.key()))):
+            super().keyPressEvent(event)
+            return
+        cell = next(iter(self._cells))
+        if self._selected is not None:
+            places = {(self._columns[layer], self._rows[module]): (layer, module) for layer, module in self._cells}
+            layer, module = cell = self._cell_of(self._selected)
+            x, y = self._columns[layer], self._rows[module]
+            ahead = ((x + n * step[0], y + n * step[1]) for n in range(1, len(self._columns) + len(self._rows)))
+            cell = next((places[place] for place in ahead if place in places), cell)
+        self.row_clicked.emit(min(self._cells[cell], key=lambda table_row: table_row not in self._table.bad))
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and (cell := self._cell_at(QPointF(event.pos()))):
@@ -136,7 +179,7 @@ class ModuleMap(QWidget):
 
     def _paint_labels(self, painter: QPainter) -> None:
         metrics, first_module = self.fontMetrics(), next(iter(self._rows))
-        painter.setPen(QColor(theme.colours().muted))
+        painter.setPen(QColor(theme.colours().accent if self.hasFocus() else theme.colours().muted))
         painter.drawText(QRectF(0, 0, self._left, self._line), Qt.AlignmentFlag.AlignVCenter, "layer")
         free_from = 0.0
         for layer in self._columns:

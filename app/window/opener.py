@@ -10,7 +10,7 @@ from ...engine.requests import Inspect, WriteSample
 from ...engine.results import SamplePaths
 from ..tensor_index import TensorTable
 from .bridge import Engine, JobHandle
-from .findings_view import Tell
+from .notice import Tell
 from .progress_view import ProgressView
 from .widgets import Card, column
 

@@ -58,6 +58,13 @@ class PathEdit(QLineEdit):
     def __init__(self, name: str, hint: str = "A path, or a Hub id") -> None:
         super().__init__(placeholderText=hint)
         self.setAccessibleName(name)
+        self._suggested = ""
+
+    def suggest(self, path: str) -> None:
+        """It stands until the user gives another."""
+        if self.text() in ("", self._suggested):
+            self.pick(path)
+        self._suggested = path
 
     def pick(self, path: str) -> None:
         self.setText(path)

@@ -87,11 +87,14 @@ class _BarDelegate(QStyledItemDelegate):
 
 
 class ProgressView(QWidget):
-    """Follows one job at a time. With `parts`, it has a bar for each."""
+    """Follows one job at a time. With `parts`, it has a bar for each.
+
+    With a `starter`, it shows only while a job runs, and that button is disabled meanwhile.
+    """
 
     planned = Signal()
 
-    def __init__(self, *, parts: bool) -> None:
+    def __init__(self, *, parts: bool, starter: QWidget | None = None) -> None:
         super().__init__()
         self.job: JobHandle | None = None
         self.heading, self.detail = ElidedLabel("heading"), ElidedLabel("muted")
@@ -101,11 +104,12 @@ class ProgressView(QWidget):
         top = row((column(self.heading, self.detail, spacing=1), 1), self.cancel_button)
         self.setLayout(column(top, self.bar, (self.part_bars, 1), spacing=6))
         self.part_bars.setVisible(parts)
-        self.cancel_button.hide()
         self._plan: PartsPlanned | None = None
         self._total_bytes = 0
         self._started = 0.0
         self._history: deque[tuple[float, int]] = deque()
+        self._starter = starter
+        self._set_running(False)
 
     def follow(self, job: JobHandle, heading: str) -> None:
         """A job that was still being followed is abandoned."""
@@ -115,7 +119,7 @@ class ProgressView(QWidget):
         self.bar.setRange(0, 0)
         self.part_bars.plan(())
         self.cancel_button.setEnabled(True)
-        self.cancel_button.show()
+        self._set_running(True)
         job.status.connect(self._on_status)
         job.parts_planned.connect(self._on_plan)
         job.part_started.connect(self._on_part)
@@ -138,6 +142,12 @@ class ProgressView(QWidget):
         if self.job:
             self.job.abandon()
             self._on_end()
+
+    def _set_running(self, running: bool) -> None:
+        self.cancel_button.setVisible(running)
+        if self._starter:
+            self._starter.setEnabled(not running)
+            self.setVisible(running)
 
     def _say(self, heading: str, detail: str) -> None:
         self.heading.setText(heading)
@@ -191,7 +201,7 @@ class ProgressView(QWidget):
 
     def _on_end(self) -> None:
         self.job = None
-        self.cancel_button.hide()
+        self._set_running(False)
         self.bar.setRange(0, _STEPS)
 
     def _on_done(self) -> None:

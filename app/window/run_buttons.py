@@ -1,13 +1,14 @@
 """Save, and compare with what was saved: for a sweep and for measured steps alike."""
 
-from collections.abc import Callable, Container
 from datetime import datetime
-from itertools import count
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from .. import saved_runs
+from ..comparison import Comparison
+from ..reports import sections
+from ..reports.blocks import Section
 from ..saved_runs import SavedRun
 from .saving import save_as
 from .widgets import button, row
@@ -15,31 +16,45 @@ from .widgets import button, row
 
 class RunButtons(QWidget):
     open_requested = Signal()
-    cleared = Signal()
+    changed = Signal()
 
-    def __init__(self, kind: str, run: Callable[[], SavedRun | None]) -> None:
+    def __init__(self, kind: str) -> None:
         super().__init__()
-        self._kind, self._run = kind, run
-        self.save_button, self.open_button = (
-            button("Save…", self.save, "quiet"),
-            button("", self.open_requested.emit, "quiet"),
-        )
-        self.clear_button = button("Clear overlays", self.cleared.emit, "quiet")
+        self._kind, self.comparison = kind, Comparison()
+        self.save_button, self.clear_button = button("Save…", self.save, "quiet"), button("", self._clear, "quiet")
+        self.open_button = button("", self.open_requested.emit, "quiet")
         self.setLayout(row(self.clear_button, self.open_button, self.save_button, spacing=4))
-        self.follow(overlaid=False)
+        self._follow()
 
-    def follow(self, *, overlaid: bool) -> None:
-        has_run = self._run() is not None
-        self.save_button.setVisible(has_run)
-        self.open_button.setText("Overlay a saved run…" if has_run else "Open a saved run…")
-        self.clear_button.setVisible(overlaid)
+    @property
+    def can_save(self) -> bool:
+        shown = self.comparison.shown
+        return bool(shown and not shown.is_empty)
+
+    def open(self, name: str, run: SavedRun) -> None:
+        self.comparison.open(name, run)
+        self._follow()
+
+    def take(self, run: SavedRun) -> None:
+        self.comparison.take(run)
+        self._follow()
 
     def save(self) -> None:
-        if run := self._run():
-            name = f"{self._kind}-{datetime.now():%Y-%m-%d-%H%M}"
+        if run := self.comparison.shown:
+            name = self.comparison.name or f"{self._kind}-{datetime.now():%Y-%m-%d-%H%M}"
             save_as(self, "Save the run", name, saved_runs.SUFFIX, saved_runs.encode(run))
 
+    def sections(self) -> list[Section]:
+        runs = [(self.comparison.name, self.comparison.shown), *self.comparison.overlays.items()]
+        return [sections.run(run, name) for name, run in runs if run and not run.is_empty]
 
-def unique(name: str, taken: Container[str]) -> str:
-    """Two folders can each hold a run of one name."""
-    return next(each for n in count(1) if (each := name if n == 1 else f"{name} ({n})") not in taken)
+    def _clear(self) -> None:
+        self.comparison.clear()
+        self._follow()
+
+    def _follow(self) -> None:
+        self.save_button.setVisible(self.can_save)
+        self.open_button.setText("Overlay a saved run…" if self.can_save else "Open a saved run…")
+        self.clear_button.setText("Clear overlays" if self.comparison.overlays else "Clear")
+        self.clear_button.setVisible(self.can_save or bool(self.comparison.overlays))
+        self.changed.emit()

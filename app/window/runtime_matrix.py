@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ...engine.results import RuntimeVerdict
 from .. import text
-from .findings_view import RichText, heading
-from .widgets import as_html
+from ..text import escaped
+from .rich_text import RichText, heading
 
 
 class RuntimeMatrix(RichText):
@@ -19,8 +19,8 @@ class RuntimeMatrix(RichText):
 
 
 def _row(verdict: RuntimeVerdict) -> str:
-    why = [as_html(", ".join(verdict.reasons))] * bool(verdict.reasons)
-    why += [f"<code>{as_html(verdict.command)}</code>"] if verdict.command else []
+    why = [escaped(", ".join(verdict.reasons))] if verdict.reasons else []
+    why += [f"<code>{escaped(verdict.command)}</code>"] if verdict.command else []
     version = f"<span class='muted'>{verdict.version.partition(' ')[0]}</span>"
     cells = (f"<b>{verdict.name}</b>&nbsp;{version}", heading(*text.OUTCOMES[verdict.outcome]))
     narrow = "".join(f"<td style='padding:0 14px 5px 0; white-space:nowrap'>{cell}</td>" for cell in cells)

@@ -1,32 +1,51 @@
 """Asks where to put a file, on this machine whichever engine runs the jobs."""
 
+import os
 from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from ...engine.errors import CannotWrite
-from ..files import write_whole
+from ..files import with_suffix, write_whole
 from ..log import LOGGER
 from ..text import printable
 
 
 def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes) -> None:
-    def write(path: str) -> None:
+    """Qt would add no suffix to a name such as `llama-3.1`, so that is done here, and so is asking before replacing."""
+
+    def chosen(typed: str) -> None:
+        if os.path.lexists(path := with_suffix(Path(typed), suffix)):
+            box = _message(window, title, f"{path} exists. Replace it?")
+            box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
+            box.setDefaultButton(QMessageBox.StandardButton.No)
+            box.finished.connect(lambda answer: write(path) if answer == QMessageBox.StandardButton.Yes else again())
+        else:
+            write(path)
+
+    def write(path: Path) -> None:
         try:
-            write_whole(Path(path), content)
+            write_whole(path, content)
             LOGGER.info("Wrote %s", path)
         except CannotWrite as error:
-            box = QMessageBox(QMessageBox.Icon.Warning, title, f"{printable(str(error))} {error.remedy}", parent=window)
-            box.setTextFormat(Qt.TextFormat.PlainText)
-            box.finished.connect(box.deleteLater)
-            box.finished.connect(lambda: save_as(window, title, name, suffix, content))
-            box.open()
+            _message(window, title, f"{error} {error.remedy}").finished.connect(again)
+
+    def again() -> None:
+        save_as(window, title, name, suffix, content)
 
     window = parent.window()
     dialog = QFileDialog(window, title, "", f"*{suffix}", acceptMode=QFileDialog.AcceptMode.AcceptSave)
-    dialog.setDefaultSuffix(suffix.lstrip("."))
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
     dialog.selectFile(name + suffix)
-    dialog.fileSelected.connect(write)
+    dialog.fileSelected.connect(chosen)
     dialog.finished.connect(dialog.deleteLater)
     dialog.open()
+
+
+def _message(window: QWidget, title: str, words: str) -> QMessageBox:
+    box = QMessageBox(QMessageBox.Icon.Warning, title, printable(words), parent=window)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.finished.connect(box.deleteLater)
+    box.open()
+    return box

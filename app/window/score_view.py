@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from ...engine.findings import has_error
 from ...engine.requests import Score
 from ...engine.results import Scores
-from .. import fit_text
+from .. import score_text
+from ..text import escaped
 from .bridge import Engine
-from .findings_view import FindingsView, as_table
+from .findings_view import FindingsView
 from .paths import PathEdit
 from .progress_view import ProgressView
-from .widgets import as_html, button, column, row
+from .rich_text import as_table
+from .widgets import button, column, row
 
 _TEXTS = "Text and JSONL (*.txt *.md *.jsonl *.json);;All files (*)"
 
@@ -23,7 +24,8 @@ class ScoreView(QWidget):
         self._engine, self._base, self._adapter = engine, base, ""
         self.result: Scores | None = None
         self.text = PathEdit("The text to score", "A text, or JSONL of texts or chats")
-        self.run_button, self.progress = button("Score", self._run, "primary"), ProgressView(parts=False)
+        self.run_button = button("Score", self._run, "primary")
+        self.progress = ProgressView(parts=False, starter=self.run_button)
         self.outcome = FindingsView()
         top = row((self.text.with_buttons(folders=False, files=_TEXTS), 1), self.run_button)
         self.setLayout(column(top, self.progress, (self.outcome, 1)))
@@ -32,12 +34,7 @@ class ScoreView(QWidget):
     def reset(self, adapter: str) -> None:
         self._adapter, self.result = adapter, None
         self.progress.abandon()
-        self._set_running(False)
         self.outcome.say("Give a text like the training data, for its loss with and without the adapter.")
-
-    def _set_running(self, running: bool) -> None:
-        self.progress.setVisible(running)
-        self.run_button.setEnabled(not running)
 
     def request(self) -> Score:
         if not (self._base() and self.text.text().strip()):
@@ -54,20 +51,15 @@ class ScoreView(QWidget):
         self.outcome.say("")
         job = self._engine.submit(request)
         self.progress.follow(job, "Scoring")
-        self._set_running(True)
-        job.ended.connect(lambda: self._set_running(False))
         job.done.connect(self._show)
         job.failed.connect(lambda finding: self.outcome.show_findings([finding]))
 
     def _show(self, scores: Scores) -> None:
         self.result = scores
-        marks = as_table(
-            (f"{scores.tokens:,} tokens, on {scores.name}", "Loss", "NLL", "Perplexity"), fit_text.marks(scores)
-        )
         samples = [
-            f"<b>{name}</b>&nbsp; {as_html(words.replace(chr(10), ' ↵ '))}" for name, words in fit_text.samples(scores)
+            f"<b>{name}</b>&nbsp; {escaped(words.replace(chr(10), ' ↵ '))}"
+            for name, words in score_text.samples(scores)
         ]
         findings = [each for each in scores.findings if each.message != scores.verdict]
-        helps = scores.adapter and (scores.adapter.nll or 0) < (scores.base.nll or 0)
-        verdict = ("error" if has_error(scores.findings) else "ok" if helps else "warning", scores.verdict)
-        self.outcome.show_findings(findings, verdict=verdict, html=[marks, *samples])
+        verdict = (score_text.severity(scores), scores.verdict)
+        self.outcome.show_findings(findings, verdict=verdict, html=[as_table(score_text.table(scores)), *samples])

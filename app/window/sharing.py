@@ -1,6 +1,5 @@
 """What leaves the window: commands, reports and saved runs."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...engine.errors import WeighbridgeError
@@ -10,8 +9,7 @@ from ..reports import sections
 from ..reports.as_html import as_html
 from ..reports.as_markdown import as_markdown
 from ..reports.blocks import Code, Picture, Section
-from .chart_export import as_png
-from .charts import Plot
+from .chart_export import charts_in, png_of
 from .paths import choose_local_files
 from .saving import save_as
 from .widgets import copy
@@ -37,7 +35,8 @@ class Sharing:
     def copy_markdown(self) -> None:
         window = self._window
         trouble = [Section("Notice", [window.notice.finding])] if window.notice.finding else []
-        commands = [Section("Last commands", [Code("\n".join(window.engine.history))])] * bool(window.engine.history)
+        history = "\n".join(window.engine.history)
+        commands = [Section("Last commands", [Code(history)])] if history else []
         copy(as_markdown([*window.panel.sections(), *trouble, *commands, sections.setup(window.engine_bar.identity)]))
         window.engine_bar.flash("Copied this panel as Markdown. It has your paths: read it before you post it.")
 
@@ -56,7 +55,7 @@ class Sharing:
     def open_run(self, typed: str) -> None:
         window = self._window
         try:
-            path: Path = local_path(typed)
+            path = local_path(typed)
             run = saved_runs.read(path)
         except WeighbridgeError as error:
             window.notice.tell(error.finding)
@@ -69,5 +68,5 @@ class Sharing:
 def _illustrated(panel: "Panel") -> list[Section]:
     if not (found := panel.sections()):
         return []
-    pictures = [Picture(plot.accessibleName(), as_png(plot)) for plot in panel.findChildren(Plot) if plot.table().rows]
-    return [Section(found[0].title, [*found[0].blocks, *pictures]), *found[1:]]
+    pictures = [Picture(each.widget.accessibleName(), png_of(each)) for each in charts_in(panel) if each.table().rows]
+    return [*found[:-1], Section(found[-1].title, [*found[-1].blocks, *pictures])]

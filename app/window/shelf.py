@@ -1,6 +1,7 @@
 """What is at hand to open: the recent paths, and the models in the engine's Hub cache."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from ...engine.requests import ListCached
@@ -50,6 +51,8 @@ class Shelf(QWidget):
         self._job: JobHandle | None = None
         self.recent, self.cached = _List("Recent", self), _List("In the Hub cache", self)
         self.setLayout(row(None, self.recent, self.cached, None, spacing=10))
+        self._soon = QTimer(self, singleShot=True, interval=_AFTER_START_MS)  # After whatever is being opened.
+        self._soon.timeout.connect(self.look_in_cache)
         self._forget()
         engine.switched.connect(self._forget)
 
@@ -67,10 +70,14 @@ class Shelf(QWidget):
         self._job = self._engine.submit(ListCached(), background=True)
         self._job.done.connect(self._show_cached)
 
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._soon.start()
+
     def _forget(self) -> None:
         self._show_recent()
         self.cached.show_entries({})
-        QTimer.singleShot(_AFTER_START_MS, self, self.look_in_cache)  # After whatever is being opened.
+        self._soon.start()
 
     def _show_recent(self) -> None:
         self.recent.show_entries({path: path for path in recents.paths(self._engine.choice.host)})

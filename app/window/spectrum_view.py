@@ -26,9 +26,12 @@ class SpectrumView(QWidget):
         self.title, self.figures = ElidedLabel("heading"), ElidedLabel("muted")
         self._box = column(self.title, self.figures, None, spacing=1)
         self.setLayout(self._box)
-        self.say("Click a cell of the map, for its singular values and effective rank.")
+        self.reset()
 
-    def say(self, words: str, title: str = "No module is selected") -> None:
+    def reset(self) -> None:
+        self.say("Click a cell of the map, for its singular values and effective rank.", "No module is selected")
+
+    def say(self, words: str, title: str) -> None:
         if self._job:
             self._job.abandon()
         self._job = self.result = self.request = None
@@ -52,6 +55,7 @@ class SpectrumView(QWidget):
             self._plot.setLabel("bottom", "Singular values of ΔW")
             self._box.insertWidget(2, self._plot, 100)
             self._plot.table, self._plot.tip_at = self._table, self._tip_at
+        self._plot.caption = size.path
         self._draw(result.singular_values)
         self._plot.show()
 

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...engine.results import SweepPoint, SweepReport
 from ...engine.units import format_size
+from .. import sweep_text
 from ..reports.blocks import Table
 from . import charts, theme
 from .charts import Chart, Key, pg
@@ -37,7 +38,7 @@ class _Chart(Chart):
         self.plot.getAxis("left").setTicks([[]])
         self.plot.getAxis("bottom").setTicks([[(math.log2(chunk), f"{chunk:,}") for chunk in chunks_tokens]])
         self.plot.setXRange(math.log2(chunks_tokens[0]) - 0.5, math.log2(chunks_tokens[-1]) + 0.5, padding=0)
-        others = [(theme.overlay(n), _OVERLAY_SYMBOLS[n % 4][1], name[:40]) for n, name in enumerate(overlays)]
+        others = [(theme.overlay(n), _OVERLAY_SYMBOLS[n % 4][1], name[:80]) for n, name in enumerate(overlays)]
         self.plot.legend.show_keys(*keys, (colours.ok, "○", "recommended"), *others)
         self.ring.setPen(charts.pen(colours.ok))
         self.plot.addItem(self.ring)
@@ -92,16 +93,18 @@ class SweepCharts(QWidget):
         self.budget = pg.InfiniteLine(angle=0, movable=True, label="", labelOpts=options)
         self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
         self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
-        self.show_runs(None, [1 << n for n in range(5, 13)], {})
 
     @theme.redrawn
     def show_runs(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
         colours = theme.colours()
-        chunks = sorted({*chunks_tokens, *(p.chunk_tokens or 1 for other in overlays.values() for p in other.points)})
+        self._runs = {"this sweep": report, **overlays} if report else {}
+        taken = (point.chunk_tokens or 1 for run in self._runs.values() for point in run.points)
+        chunks = sorted({*chunks_tokens, *taken}) or [1 << n for n in range(5, 13)]
+        self.budget.setVisible(report is not None)
         self.memory.begin(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
         self.speed.begin(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
         if report:
-            self._runs = {"this sweep": report, **overlays}
+            self.memory.plot.caption = self.speed.plot.caption = sweep_text.title(report.setup)
             self._show_memory(report, overlays)
             self._show_speed(report, overlays)
 

@@ -17,6 +17,7 @@ from .findings_view import FindingsView
 from .progress_view import ProgressView
 from .widgets import Card, ElidedLabel, button, column, holder, label, row
 
+_COUNTS = "Count by value, log scale"
 _BIN = "{:.3g} to {:.3g}: {:,}"
 
 
@@ -47,7 +48,7 @@ class TensorView(Card):
         self._heat.getAxis("left").setGrid(False)
         self._heat_caption = ElidedLabel("muted")
         histogram_caption = ElidedLabel("muted")
-        histogram_caption.setText("Count by value, log scale")
+        histogram_caption.setText(_COUNTS)
         pair = (
             column(histogram_caption, self._histogram, spacing=2),
             column(self._heat_caption, self._heat, spacing=2),
@@ -83,6 +84,8 @@ class TensorView(Card):
             self._figures.addRow(label(name, "muted"), label(value, "error" if name == "NaN or Inf" else ""))
         self._show_histogram(result)
         self._show_heat_map(result)
+        self._histogram.caption = f"{result.name}. {_COUNTS}"
+        self._heat.caption = f"{result.name}. {self._heat_caption.text()}"
         self._pages.setCurrentIndex(2)
 
     def _bins(self) -> Table:

@@ -1,6 +1,5 @@
 """Small building blocks. Labels made here never read their text as HTML."""
 
-import html
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -18,24 +17,21 @@ from PySide6.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
 
-from ..text import printable
+from ..text import escaped, printable
 
 _Box = TypeVar("_Box", bound=QBoxLayout)
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 """Something to lay out, with its stretch if it has one. None is a gap that stretches."""
 
 
-def as_html(text: str) -> str:
-    return html.escape(printable(text))
-
-
 def tooltip(text: str) -> str:
     """Qt guesses whether a tooltip is HTML, so make it so."""
-    return f"<p style='white-space:pre'>{as_html(text)}</p>"
+    return f"<p style='white-space:pre'>{escaped(text)}</p>"
 
 
 def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
@@ -116,6 +112,15 @@ class Card(QFrame):
     def fill(self, layout: QLayout) -> None:
         layout.setContentsMargins(12, 10, 12, 10)
         self.setLayout(layout)
+
+
+def tabbed(name: str, pages: dict[str, QWidget]) -> QTabWidget:
+    made = QTabWidget()
+    made.tabBar().setAccessibleName(name)
+    for title, page in pages.items():
+        made.addTab(wrapper := holder(column(page)), title)
+        wrapper.setContentsMargins(0, 8, 0, 0)
+    return made
 
 
 def side_card(title: str, form: QLayout, *foot: QWidget, characters: int) -> Card:

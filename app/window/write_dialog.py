@@ -32,7 +32,7 @@ class WriteDialog(QDialog):
         self.setWindowTitle(verb)
         self.target, self.force = PathEdit("The folder to make", "A new folder"), QCheckBox("Replace an earlier output")
         # Paths are the engine's, so this one is only edited as text. Nothing of ours belongs in the Hub's cache.
-        is_cached = source.on_hub or "snapshots" in source.path
+        is_cached = source.on_hub or re.search(r"models--[^/\\]+.snapshots.", source.path)
         self.target.setText("" if is_cached else f"{_SUFFIX.sub('', source.path)}-{tag}")
         name = f"{_SUFFIX.sub('', source.name.rpartition('/')[2])}-{tag}"
         inside = button(
@@ -44,8 +44,8 @@ class WriteDialog(QDialog):
         self.form.addRow("From", origin)
         self.form.addRow("Save to", row((self.target, 1), inside))
         self.form.addRow("", self.force)
-        self.progress, self.outcome = ProgressView(parts=False), FindingsView(most_height=240)
         self.run_button = button(verb, self._run, "primary")
+        self.progress, self.outcome = ProgressView(parts=False, starter=self.run_button), FindingsView(most_height=240)
         self.open_button = button("Open the result", self._open, "primary")
         self.copy_button = button("Copy as a command", self._copy_command)
         self.copy_button.setAutoDefault(False)
@@ -55,7 +55,6 @@ class WriteDialog(QDialog):
         body.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         self.setLayout(body)
         self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
-        self.progress.hide()
         self.outcome.hide()
         self.offer_to_run()
         self.target.textChanged.connect(self.offer_to_run)
@@ -99,15 +98,9 @@ class WriteDialog(QDialog):
         self.offer_to_run()
         self.outcome.hide()
         self.progress.follow(job, "Checking")
-        self._set_running(True)
-        job.ended.connect(lambda: self._set_running(False))
         job.done.connect(self._on_done)
         job.failed.connect(self._on_failed)
         job.cancelled.connect(lambda: self.say("note", "Cancelled. Nothing was kept."))
-
-    def _set_running(self, running: bool) -> None:
-        self.progress.setVisible(running)
-        self.run_button.setEnabled(not running)
 
     def say(self, severity: str, words: str) -> None:
         self.outcome.show()

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -13,8 +14,8 @@ from support.files import cut, shard, write_sparse
 from support.hub_server import serve
 from support.jobs import COMMAND, command, command_json
 from support.llamas import meta_weights, write_ggml
-from weighbridge.app import main
 from weighbridge.app.cli.commands import cli
+from weighbridge.app.cli.examples import EXAMPLES
 from weighbridge.app.spawning import WORKER_COMMAND
 from weighbridge.app.sweep_record import SweepRecord
 from weighbridge.engine.events import PointMeasured
@@ -60,11 +61,12 @@ def test_an_error_finding_has_every_promised_field_and_exits_1(name, model):
     ]
 
 
-def test_a_damaged_part_in_the_hubs_cache_comes_with_the_command_that_replaces_it(model, tmp_path):
-    (snapshots := tmp_path / "hub/models--me--tuned/snapshots").mkdir(parents=True)
-    cut(model.rename(snapshots / "abc") / shard(2), 10)
-    (finding,) = command_json("check", snapshots / "abc", "--no-config")[1]["findings"]
-    command = f"hf download me/tuned {shard(2)} --revision abc --cache-dir {tmp_path}/hub --force-download"
+@pytest.mark.parametrize(("kind", "part"), [("model", shard(2)), ("adapter-sound", "adapter_model.safetensors")])
+def test_a_damaged_part_in_the_hubs_cache_comes_with_the_command_that_replaces_it(kind, part, sample, tmp_path):
+    snapshot = shutil.copytree(sample / kind, tmp_path / "hub/models--me--tuned/snapshots/abc")
+    cut(snapshot / part, 10)
+    (finding,) = command_json("check", snapshot, "--no-config")[1]["findings"]
+    command = f"hf download me/tuned {part} --revision abc --cache-dir {tmp_path}/hub --force-download"
     assert finding["remedy"] == f"Download it again: {command}"
 
 
@@ -106,7 +108,7 @@ def test_wrong_usage_exits_2(arguments):
 
 
 def test_the_entry_point_knows_every_command():
-    assert set(main.COMMANDS) == {each.name or each.callback.__name__ for each in cli.registered_commands}
+    assert set(EXAMPLES) == {each.name or each.callback.__name__ for each in cli.registered_commands}
 
 
 def test_names_from_a_file_stay_text(tmp_path):

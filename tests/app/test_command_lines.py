@@ -8,11 +8,12 @@ import pytest
 from typer.testing import CliRunner
 
 from support.jobs import command
+from weighbridge.app import settings
 from weighbridge.app.cli import check_command, runner
 from weighbridge.app.cli.commands import cli
 from weighbridge.app.cli.examples import EXAMPLES
 from weighbridge.app.command_lines import command_line
-from weighbridge.app.main import COMMANDS, _without_engine
+from weighbridge.app.main import _without_engine
 from weighbridge.engine import requests as r
 
 ROOT = Path(__file__).parents[2]
@@ -75,10 +76,19 @@ def test_a_copied_command_says_only_what_is_not_the_default():
     assert command_line(r.ListDevices()) is None
 
 
+def test_a_copied_measurement_has_its_step(request_of):
+    assert request_of(command_line(r.Measure(**vars(STEP), insist=True))) == r.Fit(**vars(STEP))
+
+
+def test_the_built_in_engine_is_named_if_another_is_saved():
+    settings.save(engine="ssh://box")
+    assert command_line(r.Inspect("a")) == "weighbridge inspect a --engine builtin"
+
+
 def test_every_command_in_the_help_and_the_manual_is_understood(request_of):
     pages = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")))
-    documented = [line for line in re.findall("^weighbridge .*", pages, re.MULTILINE) if line.split()[1] in COMMANDS]
-    assert set(EXAMPLES) == set(COMMANDS) and len(documented) > 15
+    documented = [line for line in re.findall("^weighbridge .*", pages, re.MULTILINE) if line.split()[1] in EXAMPLES]
+    assert len(documented) > 15
     for line in (*documented, *(f"weighbridge {line}" for lines in EXAMPLES.values() for line in lines)):
         assert request_of(line)
 

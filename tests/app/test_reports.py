@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from support.jobs import command, command_json
+from weighbridge.app.reports.as_csv import as_csv
 from weighbridge.app.reports.as_html import as_html
 from weighbridge.app.reports.as_markdown import as_markdown
 from weighbridge.app.reports.blocks import Code, Section, Table, Words
@@ -66,7 +67,7 @@ def test_a_name_stays_text_wherever_it_stands(render, name):
 
 def test_a_spreadsheet_gets_no_formula_and_the_figures_as_figures():
     table = Table(("name", "value"), [("=1+1", -2.5), (" @x", None), ('a,"b"\n', 3)])
-    assert list(csv.reader(io.StringIO(table.as_csv())))[1:] == [["'=1+1", "-2.5"], ["' @x", ""], ['a,"b"\\n', "3"]]
+    assert list(csv.reader(io.StringIO(as_csv(table))))[1:] == [["'=1+1", "-2.5"], ["' @x", ""], ['a,"b"\\n', "3"]]
 
 
 def test_check_writes_a_report_and_replaces_one_only_when_told(sample, tmp_path):

@@ -27,6 +27,8 @@ def test_a_run_that_went_through_notepad_is_the_same(encoding, tmp_path):
         ('"tokens": 1024', '"tokens": "many"', "$.sweep.setup.tokens"),
         ('"seconds": 0.02', '"seconds": NaN', "not a finite number"),
         ('"seconds": 0.02', '"seconds": 0', "out of range"),
+        ('"seconds_min": 0.018', '"seconds_min": 5', "not between its least and its most"),
+        ('"recommended": null', '"recommended": {"chunk_tokens": 7, "reason": "", "python": ""}', "was not measured"),
         ('"chunk_tokens": 64', '"chunk_tokens": -64', "out of range"),
     ],
 )

@@ -19,7 +19,7 @@ def test_a_diverged_run_leads_to_its_last_sound_checkpoint_and_on_to_a_merge(
     click(panel.offer_button)
     wait(lambda: panel.report)
     assert "56 of 56 modules apply to this base, at scale 2.0." in panel.findings.toPlainText()
-    assert panel.module_map.scale.startswith("‖ΔW‖ / ‖W‖")
+    assert "‖ΔW‖ / ‖W‖" in panel.module_map.legend.text()
     assert panel.runtimes.toPlainText().count("Loads") == 6
     cell = panel.module_map.cell_rect((3, "mlp.up_proj")).center().toPoint()
     qtbot.mouseClick(panel.module_map, Qt.MouseButton.LeftButton, pos=cell)

@@ -58,7 +58,7 @@ def is_running(process):
 
 
 def interrupt(window, request, way, moment, wait, monkeypatch):
-    """The processes that were at work then. If the job has fewer events, that is when it ends."""
+    """The processes that were at work then, and whether the job was: it may have fewer events."""
     job, events, family, deliver = window.engine.submit(request), [], [], JobHandle.deliver
 
     def deliver_and_count(handle, event):
@@ -74,21 +74,24 @@ def interrupt(window, request, way, moment, wait, monkeypatch):
         patch.setattr(JobHandle, "deliver", deliver_and_count)
         wait(lambda: family and (way == "close" or isinstance(events[-1], Ending)))
     assert not isinstance(events[-1], Failed) or events[-1].finding.code == "worker-died"
-    return family
+    return family, len(events) >= moment and not isinstance(events[moment - 1], Ending)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("way", WAYS)
 def test_nothing_hangs_lingers_or_is_left_half_written(way, seed, inputs, new_window, tmp_path, wait, monkeypatch):
-    before, window, family = digests(inputs), new_window(), []
+    before, window, family, in_time = digests(inputs), new_window(), [], []
     for kind in list(JOBS)[(WAYS.index(way) + seed) % 3 :: 3]:
         window = window if window.isVisible() else new_window()
-        moment = random.Random(f"{kind} {way} {seed}").randint(1, 12)
-        family += interrupt(window, JOBS[kind](inputs, f"{tmp_path}/out/{kind}"), way, moment, wait, monkeypatch)
+        moment = random.Random(f"{kind} {way} {seed}").randint(1, 8)
+        request = JOBS[kind](inputs, f"{tmp_path}/out/{kind}")
+        at_work, was_running = interrupt(window, request, way, moment, wait, monkeypatch)
+        family += at_work
+        in_time.append(was_running)
     window.close()
 
     wait(lambda: not any(map(is_running, family)))
     wait(lambda: not list(tmp_path.rglob(".weighbridge-*")))
     for folder in {path.parent for path in tmp_path.glob("out/**/*.safetensors") if "broken" not in path.parent.name}:
         assert faults(folder) == []
-    assert digests(inputs) == before
+    assert digests(inputs) == before and sum(in_time) >= len(in_time) - 1

@@ -5,18 +5,21 @@ import gc
 import io
 import json
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAccessible, QGuiApplication, QImage, QKeySequence
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QFileDialog, QLineEdit, QTextEdit, QWidget
 
-from support.files import SAVED_STEP, SAVED_SWEEP, cut, shard
+from support.files import SAVED_STEP, SAVED_SWEEP, cut, shard, write_sparse
 from weighbridge.app import log, saved_runs, settings
+from weighbridge.app.sweep_record import advised
 from weighbridge.app.window import chart_export, theme
 from weighbridge.app.window.bridge import JobHandle
-from weighbridge.app.window.charts import Plot
+from weighbridge.engine.errors import WorkerDied
 
 
 @pytest.fixture
@@ -34,6 +37,10 @@ def answer_dialog(window, path):
     dialog = next(each for each in window.findChildren(QFileDialog) if each.isVisible())
     dialog.findChild(QLineEdit).setText(str(path))
     dialog.accept()
+
+
+def name_of(control):
+    return QAccessible.queryAccessibleInterface(control).text(QAccessible.Text.Name)
 
 
 def titles(menu):
@@ -95,20 +102,74 @@ def test_sweeps_are_opened_overlaid_saved_and_exported(window, tmp_path, press):
     kernels, plot = window.kernels, window.kernels.charts.speed.plot
     assert kernels.verdict.text() == "Use chunks of 256 tokens: 0.25× the untiled memory, at 0.80× the speed."
     assert "&lt;b&gt;slow" in plot.legend.text()
-    rows = list(csv.DictReader(io.StringIO(chart_export.as_csv(plot).decode())))
-    assert [(row["run"], row["peak_bytes"]) for row in rows[1::4]] == [("this sweep", "786432"), ("<b>slow", "786432")]
-    drawing = ElementTree.fromstring(chart_export.as_svg(plot))
+    rows = list(csv.DictReader(io.StringIO(chart_export.csv_of(plot).decode())))
+    assert [(row["run"], row["peak_bytes"]) for row in rows[1::4]] == [
+        ("this sweep", "786432"),
+        ("<b>slow (512 tokens)", "786432"),
+    ]
+    drawing = ElementTree.fromstring(chart_export.svg_of(plot))
     assert "Chunk size, tokens" in "".join(drawing.itertext()) and not drawing.findall(".//{*}image")
-    picture = QImage.fromData(chart_export.as_png(plot))
+    picture = QImage.fromData(chart_export.png_of(plot))
     inks = {picture.pixelColor(picture.width() // 3, y).name() for y in range(picture.height())}
     assert theme.colours().accent in inks
 
     press("Ctrl+S")
-    answer_dialog(window, tmp_path / "again")
-    assert saved_runs.read(tmp_path / "again.wbrun.json").sweep.points == saved_runs.read(SAVED_SWEEP).sweep.points
+    answer_dialog(window, tmp_path / "llama-3.1")
+    assert saved_runs.read(tmp_path / "llama-3.1.wbrun.json").sweep.points == saved_runs.read(SAVED_SWEEP).sweep.points
     press("Ctrl+Shift+R")
     answer_dialog(window, tmp_path / "report")
     assert (tmp_path / "report.html").read_text().count("data:image/png") == 2
+
+
+def test_a_saved_sweep_keeps_its_budget_and_its_fault_and_stays_beside_the_next(window, tmp_path, wait, click):
+    run, death = saved_runs.read(SAVED_SWEEP), WorkerDied("It died.").finding
+    run = replace(run, sweep=advised(replace(run.sweep, findings=(death,)), 2 * 10**9))
+    (path := tmp_path / "before.wbrun.json").write_bytes(saved_runs.encode(run))
+    window.open([str(path)])
+    kernels, form = window.kernels, window.kernels.form
+    assert kernels.runs.comparison.shown == run and "Cut short" in kernels.measured.text()
+    for field in (form.tokens, form.hidden, form.intermediate):
+        field.setText("64")
+    click(kernels.run_button)
+    wait(lambda: kernels.progress.heading.text() == "Done")
+    assert (kernels.report.setup.tokens, kernels.runs.comparison.overlays) == (64, {"before": run})
+    for _ in ("the overlay", "the sweep"):
+        click(kernels.runs.clear_button)
+    assert not window.has_results()
+
+
+def test_a_wrong_checksum_is_verified_again_and_a_failed_check_claims_nothing(window, tmp_path, wait, click):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "SHA256SUMS").write_text(f"{'0' * 64}  {write_sparse(folder / 'model.safetensors', 64).name}\n")
+    window.open([str(folder)])
+    for pressed in (window.model.verify_button, window.model.rescan_button):
+        wait(lambda: window.model.report)
+        before = window.model.report
+        click(pressed)
+        wait(lambda before=before: window.model.report and window.model.report is not before)
+        assert window.model.report.findings[0].code == "checksum-mismatch"
+    shutil.rmtree(folder)
+    click(window.model.rescan_button)
+    wait(window.notice.isVisible)
+    assert "Not checked since" in window.model.findings.toPlainText() and "Not checked" in window.sharing.report()
+
+
+def test_escape_cancels(window, tmp_path, wait, press):
+    window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))])
+    wait(lambda: window.model.scan_progress.job)
+    press("Esc")
+    wait(lambda: window.model.scan_progress.heading.text() == "Cancelled")
+
+
+def test_the_map_is_walked_with_the_arrows_and_exported(window, sample, qtbot, wait):
+    window.open([str(sample / "adapter-broken")])
+    wait(lambda: window.adapter.report)
+    for key in (Qt.Key.Key_Left, Qt.Key.Key_Down):
+        qtbot.keyClick(window.adapter.module_map, key)
+    assert ".layers.4.mlp.gate_proj." in window.adapter.tensor_view.title.text()
+    assert len(chart_export.csv_of(window.adapter.module_map).splitlines()) == 1 + 53
+    assert b"mlp.gate_proj" in chart_export.svg_of(window.adapter.module_map)
+    assert [command.split()[1] for command in window.engine.history].count("stats") == 1
 
 
 def test_measured_steps_are_opened_and_overlaid(window):
@@ -134,17 +195,23 @@ def test_a_change_of_colours_leaves_none_of_the_old_ones(window, sample, qtbot, 
         assert not [ink for ink, length in runs.items() if (bytes.fromhex(ink[1:])[::-1] + b"\xff") * length in pixels]
 
 
-def test_every_control_has_a_name_and_is_reached_by_tab(window, sample, wait):
+def test_every_control_has_a_name_and_is_reached_by_tab(window, sample, wait, press):
     window.open([str(SAVED_STEP), str(sample / "model"), str(sample / "adapter-broken")])
     wait(lambda: window.adapter.tensor_view.result)
-    kinds = (QAbstractButton, QLineEdit, QComboBox, QAbstractItemView, QTextEdit, Plot)
+    kinds = (QAbstractButton, QLineEdit, QComboBox, QAbstractItemView, QTextEdit, chart_export.Exportable)
     inner = (QComboBox, QAbstractItemView, QLineEdit)
-    for title, panel in window.panels.items():
-        window.tabs.setCurrentWidget(panel)
+    for number in range(1, len(window.panels) + 1):
+        press(f"Ctrl+{number}")
+        window.tabs.tabBar().setFocus()
+        reached = []
+        while window.focusWidget() not in reached[:1] and len(reached) < 60:  # Each link in a text takes a press.
+            reached.append(window.focusWidget())
+            QTest.keyClick(reached[-1], Qt.Key.Key_Tab)
         shown = [each for each in window.findChildren(QWidget) if each.isVisible() and each.isEnabled()]
-        for control in (each for each in shown if isinstance(each, kinds) and not isinstance(each.parent(), inner)):
-            name = QAccessible.queryAccessibleInterface(control).text(QAccessible.Text.Name)
-            assert name and control.focusPolicy() & Qt.FocusPolicy.TabFocus, (title, control)
+        controls = [each for each in shown if isinstance(each, kinds) and not isinstance(each.parent(), inner)]
+        assert [name_of(each) for each in controls if each not in reached] == []
+        assert all(map(name_of, controls))
+        assert reached[-2:] == [window.memory.plot, window.engine_bar.settings_button]
 
 
 def test_at_1280_by_720_no_panel_has_to_scroll(window, sample, qtbot, wait):
