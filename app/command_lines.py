@@ -79,5 +79,5 @@ def _flag(name: str, value: object) -> list[str]:
 
 
 def _exact_size(size_bytes: int) -> str:
-    units = {"GiB": 1 << 30, "GB": 10**9, "MiB": 1 << 20, "MB": 10**6, "": 1}
+    units = {"GiB": 1 << 30, "GB": 10**9, "MiB": 1 << 20, "MB": 10**6, "B": 1}
     return next(f"{size_bytes // scale}{unit}" for unit, scale in units.items() if not size_bytes % scale)

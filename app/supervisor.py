@@ -101,8 +101,8 @@ class Supervisor:
         self._outbox.append((NO_JOB, WorkerLost(None)))
 
     def _queue(self, job: int, queued: _Queued) -> None:
-        if any(not other.background for other in self._jobs.values()):
-            self._outbox.append((job, Status("Waiting for an earlier job: cancel that one to go ahead")))
+        if earlier := next((other.request for other in self._jobs.values() if not other.background), None):
+            self._outbox.append((job, Status(f"Waiting for an earlier job, {type(earlier).__name__}")))
         self._jobs[job] = queued
 
     def _schedule(self) -> None:

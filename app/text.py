@@ -155,7 +155,7 @@ def repaired(result: Repaired) -> str:
         return f"{plural(errors, 'error')} would remain, so nothing is written."
     if result.path:
         return f"Wrote it with {changes}, and checked it again: {result.path}"
-    return f"With {changes}, it has no errors." if result.changes else "It needs no repair."
+    return f"With {changes}, it has no errors." if result.changes else "It has no error to repair."
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:

@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import re
 import subprocess
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from . import deaths, wire
 from .spawning import Launch, spawn
 
 _log = logging.getLogger(__name__)
+_CHATTER = re.compile("profiler_st|External init callback")  # From torch's profiler, and harmless.
 _TERMINATE_SECONDS = 0.15
 GREETING_SECONDS = 60
 
@@ -118,6 +120,6 @@ class WorkerProcess:
         assert self._process.stderr
         with self._process.stderr as lines:
             for line in lines:
-                if (text := line.decode(errors="replace").strip()) and "profiler_st" not in text:  # torch's chatter
+                if (text := line.decode(errors="replace").strip()) and not _CHATTER.search(text):
                     self._last_words.append(text[:300])
                     _log.info("The engine printed: %s", text[:1000])

@@ -25,7 +25,7 @@ def recommend(
     among = "" if budget_bytes is None else f" that fits in {format_size(budget_bytes)}"
     return Recommendation(
         best.chunk_tokens,
-        f"It peaks at {format_size(best.peak_bytes)}, and is the smallest chunk about as fast as the fastest{among}.",
+        f"It peaks at {format_size(best.peak_bytes)}, and is the smallest as fast as any{among}, within the noise.",
         f"patch(model, {kernel}_chunk_tokens={best.chunk_tokens})",
     )
 

@@ -31,6 +31,10 @@ def parse_size(text: str) -> int:
     size = _quantity(text, _SIZE_UNITS)
     if size is None or not 1 <= size < 2**63:
         raise ValueError(f"{text!r} is not a size. Write it as 24GiB, 24 GB or 1.5g.")
+    if size < 1024 and text.strip()[-1].isdigit():
+        raise ValueError(
+            f"{text!r} is not a size without its unit. Write it as {text.strip()}GiB or {text.strip()}MiB."
+        )
     return int(size)
 
 

@@ -13,9 +13,9 @@ from ...engine.errors import WorkerDied
 from ...engine.events import Event, StepBegun
 from ...engine.findings import Finding
 from ...engine.results import Measurement, Optimizer, Plan, Sharding
-from ...engine.units import format_count, format_size
+from ...engine.units import format_count
 from .. import fit_text, settings
-from ..cards import parse_card
+from ..cards import memory_bytes, parse_card
 from ..command_lines import command_line
 from ..reports import sections
 from ..saved_runs import SavedRun
@@ -25,6 +25,10 @@ from .runner import attempt, finish, run
 from .terminal import code, findings, line, table
 
 _Flag = partial(typer.Option, show_default=False)
+
+
+def _cards() -> list[str]:
+    return [name.replace(" ", "-") for name in memory_bytes()]
 
 
 def fit(
@@ -47,7 +51,9 @@ def fit(
     gpus: Annotated[int, typer.Option(min=1, max=100_000, help="How many share the training.")] = 1,
     sharding: Annotated[Sharding, typer.Option(case_sensitive=False, help="How they share it.")] = "ddp",
     budget: Annotated[int | None, parsed(units.parse_size, "SIZE", "One device's memory.")] = None,
-    card: Annotated[int | None, parsed(parse_card, "NAME", "A GPU, for its memory: 4090, H100, A100-80GB.")] = None,
+    card: Annotated[
+        int | None, parsed(parse_card, "NAME", "A GPU, for its memory: 4090, H100, A100-80GB.", choices=_cards)
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda. To plan for a GPU you need not have one.")] = "auto",
     measure: Annotated[bool, _Flag("--measure", help="Also run real steps, stock and tiled.")] = False,
     yes: Annotated[bool, _Flag("--yes", help="Measure even a step that is predicted not to fit.")] = False,
@@ -127,5 +133,5 @@ def _show(console: Console, plan: Plan, measured: list[Measurement] | None = Non
         findings(console, plan.findings)
     if plan.advice:
         line(console)
-        line(console, f"{plan.advice.words} That takes {format_size(plan.advice.needed_bytes)}.", "bold green")
+        line(console, plan.advice.words, "bold green")
         code(console, plan.advice.python)

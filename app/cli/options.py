@@ -11,14 +11,20 @@ from ...engine.results import Runtime
 _T = TypeVar("_T")
 
 
-def parsed(parse: Callable[[str], _T], metavar: str, help_text: str, *flags: str) -> Any:
+def parsed(
+    parse: Callable[[str], _T],
+    metavar: str,
+    help_text: str,
+    *flags: str,
+    choices: Callable[[], list[str]] | None = None,
+) -> Any:
     def parser(value: object) -> _T:
         try:
             return parse(str(value))
         except ValueError as error:
             raise typer.BadParameter(str(error)) from error
 
-    return typer.Option(*flags, parser=parser, metavar=metavar, help=help_text)
+    return typer.Option(*flags, parser=parser, metavar=metavar, help=help_text, autocompletion=choices)
 
 
 PATH_HELP = "A folder, any one part of a set, or a Hub id."

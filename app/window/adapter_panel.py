@@ -54,6 +54,7 @@ class AdapterPanel(CheckpointPanel):
 
         self.base.editingFinished.connect(self._on_base)
         self.base.picked.connect(self._on_base)
+        self.side_tabs.currentChanged.connect(lambda number: map_card.setHidden(number == self._tab_of(self.score)))
         self.module_map.row_clicked.connect(self._on_cell)
         self.browser.row_selected.connect(self._on_selected)
         self.run.open_requested.connect(self.open_requested)

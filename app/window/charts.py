@@ -54,6 +54,7 @@ class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
         for side in ("left", "bottom"):
             self.getAxis(side).enableAutoSIPrefix(False)
             self.getAxis(side).setStyle(maxTickLevel=0)
+        self.plotItem.layout.setContentsMargins(1, 1, 1, 5)  # For the descenders of the lower title.
         self.getAxis("left").setGrid(110)
         self.getAxis("left").setZValue(-1000)
         self._dress()

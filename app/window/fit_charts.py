@@ -76,7 +76,9 @@ class BreakdownChart(_Chart):
         parts = {name: [getattr(each, field) for each in pair] for name, field in fit_text.PARTS.items()}
         parts["Allowances"] = [sum(each.allowances.values()) for each in pair]
         colours = [*map(theme.series, range(len(fit_text.PARTS))), theme.colours().border]
-        unit_bytes = self.begin(max(plan.budget_bytes or 0, *(each.needed_bytes for each in pair)), plan.budget_bytes)
+        tallest_bytes = max(each.needed_bytes for each in pair)
+        near_bytes = plan.budget_bytes if plan.budget_bytes and plan.budget_bytes < 3 * tallest_bytes else 0
+        unit_bytes = self.begin(max(near_bytes, tallest_bytes), near_bytes)  # A far budget would flatten the bars.
         below, keys = [0.0, 0.0], []
         for (name, sizes), colour in zip(parts.items(), colours, strict=True):
             keys.append((colour, "■", name if name.isupper() else name.lower()))

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGraphicsOpacityEffect, QStackedWidget, QWidget
+from PySide6.QtWidgets import QGraphicsOpacityEffect, QSizePolicy, QStackedWidget, QWidget
 
 from ...engine.events import LengthTraced, Planned
 from ...engine.findings import Finding
@@ -36,7 +36,7 @@ class FitPanel(QWidget):
         self.curves: dict[bool, dict[int, int]] = {}
         self._charts: tuple[LengthChart, BreakdownChart] | None = None
         self.form, self.progress = FitForm(), ProgressView(parts=False)
-        self.verdict, self.figures = FindingsView(most_height=120), FindingsView(most_height=600)
+        self.verdict, self.figures = FindingsView(most_height=130), FindingsView(most_height=600)
         self.python = code_view("Python to paste")
         self.copy_button = button("Copy", lambda: copy(f"{self.python.toPlainText()}\n"))
         self.measure = MeasureView(engine, self.form.step)
@@ -56,12 +56,13 @@ class FitPanel(QWidget):
         }
         self._plan_pages = list(pages.values())[:-1]
         self.tabs = tabbed("Views of the plan", pages)
-        self._pages = QStackedWidget()
+        self._pages, top = QStackedWidget(), Card(column(self.verdict))
+        top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         explanation = (
             "Open a model, or type a Hub id. Its config is enough: no weights are fetched, and you need no GPU."
         )
         self._pages.addWidget(EmptyPage("Will my training step fit?", explanation))
-        self._pages.addWidget(holder(column(Card(column(self.verdict)), (self.tabs, 1), spacing=4)))
+        self._pages.addWidget(holder(column(top, (self.tabs, 1), spacing=4)))
         self.setLayout(row(side, (self._pages, 1), spacing=10))
         self.progress.hide()
 
@@ -106,7 +107,9 @@ class FitPanel(QWidget):
         self._asked, job = request, self._engine.submit(request)
         self.progress.follow(job, "Planning")
         self.progress.show()
-        self.verdict.setEnabled(False)  # What is on show is the last plan, until this one comes.
+        self.verdict.show_findings((), html=[heading("note", "Planning…") + "<br>&nbsp;" * 2])  # As tall as a verdict.
+        self._pages.setCurrentIndex(1)
+        self._set_current(False)
         job.planned.connect(self._on_plan)
         job.length_traced.connect(self._on_length)
         job.ended.connect(self.progress.hide)
@@ -115,7 +118,6 @@ class FitPanel(QWidget):
 
     def _stop(self, *findings: Finding, verdict: tuple[str, str] | None = None) -> None:
         self._asked = self.plan = None
-        self.verdict.setEnabled(True)
         self.verdict.show_findings(findings, verdict=verdict)
         self._pages.setCurrentIndex(1)
         self._set_current(False)
@@ -139,7 +141,6 @@ class FitPanel(QWidget):
         self.curves = {False: {plan.tokens: plan.stock.needed_bytes}, True: {plan.tokens: plan.tiled.needed_bytes}}
         self._charts[0].show_curves(plan, self.curves)
         self._charts[1].show_plan(plan)
-        self.verdict.setEnabled(True)
         self.verdict.show_findings(plan.findings, html=[_summary(plan)])
         table = as_table(fit_text.table(plan))
         self.figures.show_findings(
@@ -168,4 +169,4 @@ def _summary(plan: Plan) -> str:
         else:
             verdict = heading("ok" if footprint.fits else "error", f"{words}, {fit_text.margin(footprint)}.")
             lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest(footprint)}.")
-    return "<br>".join([*lines, *([f"{plan.advice.words} See Python."] if plan.advice else [])])
+    return "<br>".join([*lines, *([f"{plan.advice.words} The Python tab has that."] if plan.advice else [])])

@@ -39,7 +39,7 @@ class LogPane(Card):
             button("Open the file", show_file, "quiet"),
         )
         self.fill(column(row(label("Log", "heading"), (where, 1), *actions, close), self.lines, spacing=2))
-        self.setFixedHeight(8 * self.fontMetrics().height() + 24)
+        self.setFixedHeight(6 * self.fontMetrics().height() + 26)
         self.logged.connect(self.lines.appendPlainText)
         log.LOGGER.addHandler(_Forwarder(self))
 

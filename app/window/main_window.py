@@ -1,12 +1,14 @@
 """The window: the ways to open something, the panels, and the memory strip."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from PySide6.QtCore import QSize
+from PySide6.QtCore import QEvent, QObject, QSize, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
-from PySide6.QtWidgets import QLineEdit, QMainWindow, QTabWidget
+from PySide6.QtWidgets import QLineEdit, QMainWindow
 
 from ...engine.findings import has_error
+from ...engine.hub_snapshots import repo_id
 from ...engine.results import CheckReport, Inspection
 from .. import log, saved_runs
 from ..tensor_index import TensorTable
@@ -29,7 +31,7 @@ from .opener import Opener
 from .run_buttons import RunButtons
 from .sharing import Sharing
 from .shelf import Shelf
-from .widgets import button, column, holder, row, scrolling
+from .widgets import Tabs, button, column, holder, row, scrolling
 
 Panel = ModelPanel | AdapterPanel | DiffPanel | FitPanel | KernelsPanel
 """Each can `start` its job, and gives that job's `request` and its results as `sections`."""
@@ -60,8 +62,10 @@ class MainWindow(QMainWindow):
             "Fit": self.fit,
             "Kernels": self.kernels,
         }
-        self.tabs, self.engine_bar = QTabWidget(), EngineBar(engine)
+        self.tabs, self.engine_bar = Tabs("Panels"), EngineBar(engine)
         self.memory, self.log = MemoryStrip(engine), LogPane()
+        self._settle = QTimer(self, singleShot=True, interval=20)
+        self._settle.timeout.connect(self._make_room)
         self._lay_out()
         self.menus = Menus(self)
         self._connect()
@@ -71,17 +75,19 @@ class MainWindow(QMainWindow):
         for title, panel in self.panels.items():
             panel.setContentsMargins(0, 8, 0, 0)
             self.tabs.addTab(panel, title)
-        self.tabs.tabBar().setAccessibleName("Panels")
         choosers = (button("Open folder…", self.choose_folder), self.open_file_button)
         self.tabs.setCornerWidget(
             corner := holder(row(*choosers, (self.address, 1), button("Open", self._open_address)))
         )
         corner.setContentsMargins(0, 0, 0, 3)
-        scroller = scrolling(self.tabs)  # On a small screen the panels give way, never the memory strip.
+        scroller = scrolling(self.tabs)  # The last resort on a small screen, after the memory chart.
         body = column(self.notice, self.opener, (scroller, 1), self.memory, self.log, spacing=6)
         body.setContentsMargins(12, 4, 12, 2)
         self.setStatusBar(self.engine_bar)
         self.setCentralWidget(holder(body))
+        scroller.installEventFilter(self)
+        self.tabs.installEventFilter(self)
+        self._scroller = scroller
         self.resize(self.screen().availableSize().boundedTo(QSize(1280, 860)))
         self.address.setFocus()
 
@@ -175,9 +181,10 @@ class MainWindow(QMainWindow):
         panel.show_checkpoint(inspection, table)
         self._flag_tab(panel, broken=has_error(inspection.findings))
         self.shelf.remember(inspection.path)
+        self.address.clear()
         if panel is self.model:
             self.kernels.form.take_shapes(inspection)
-            self.fit.form.model.suggest(inspection.path)
+            self.fit.form.model.suggest(inspection.name if repo_id(Path(inspection.path)) else inspection.path)
             self.diff.a.suggest(inspection.path)
             self.adapter.offer_model(inspection.path)
         if self._bring_to_front:
@@ -199,9 +206,17 @@ class MainWindow(QMainWindow):
         for panel in (self.model, self.adapter) if host != self._host else ():
             self.close_checkpoint(panel)
 
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Resize, QEvent.Type.LayoutRequest):
+            self._settle.start()
+        return super().eventFilter(watched, event)
+
+    def _make_room(self) -> None:
+        self.memory.give_way(self._scroller.height() - self.tabs.minimumSizeHint().height())
+
     def focusNextPrevChild(self, forward: bool) -> bool:
-        tab_order.follow_layout(self.centralWidget() or self.tabs, self.engine_bar)
-        return super().focusNextPrevChild(forward)
+        tab_order.move_focus(self.centralWidget() or self.tabs, self.engine_bar, forward=forward)
+        return True
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         """The address field has all the room that the tabs, with their flags, can never need."""

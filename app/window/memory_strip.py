@@ -12,7 +12,7 @@ from ..text import printable
 from . import charts, theme
 from .bridge import Engine
 from .charts import pg
-from .widgets import Card, ElidedLabel, column, row
+from .widgets import Card, ElidedLabel, column, holder, row
 
 _PHASES = ("load", "forward", "backward")
 _LINES = ("used_bytes", "reserved_bytes", "allocated_bytes")
@@ -41,14 +41,20 @@ class MemoryStrip(Card):
         self._series: list[tuple[float, DeviceMemory]] = []
         self._scale: tuple[float, str] | None = None
 
-        body = row(self.devices, (self.plot, 1), self.processes)
-        self.fill(column(row((self.title, 1), self.plot.legend), (body, 1), spacing=2))
+        self._body = holder(row(self.devices, (self.plot, 1), self.processes))
+        self.fill(column(row((self.title, 1), self.plot.legend), self._body, spacing=2))
         self.devices.hide()
         self.processes.hide()
-        self.setFixedHeight(10 * self.fontMetrics().height())
+        self._body.setFixedHeight(7 * self.fontMetrics().height() + 4)
         engine.memory_sampled.connect(self._on_sample)
         engine.phase_marked.connect(self._on_phase)
         engine.peak_measured.connect(lambda peak: self.history.peaks.append(peak))
+
+    def give_way(self, spare_pixels: int) -> None:
+        """The chart goes when the panels are short of height, and comes back when there is room. The figures stay."""
+        if self.isVisible():
+            self._body.setVisible(spare_pixels >= (0 if self._body.isVisible() else self._body.height() + 2))
+            self.plot.legend.setVisible(self._body.isVisible())
 
     @theme.redrawn
     def _dress(self) -> None:

@@ -147,7 +147,11 @@ class Menus:
         self._add(menu, title, press, when=lambda: panel.inspection and pressed.isEnabled())
 
     def _running(self) -> list[ProgressView]:
-        return [view for view in self._window.findChildren(ProgressView) if view.job and view.isVisible()]
+        """Those in view first."""
+        return sorted(
+            (view for view in self._window.findChildren(ProgressView) if view.job),
+            key=lambda view: not view.isVisible(),
+        )
 
     def _find(self) -> None:
         if panel := self._window.open_panel:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from PySide6.QtWidgets import QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ...engine.events import WorkerLost
 from ...engine.findings import Finding
@@ -17,7 +17,7 @@ from .device_box import DeviceBox
 from .layers_view import LayersView
 from .notice import Tell
 from .progress_view import ProgressView
-from .widgets import Card, button, column, holder, label, row
+from .widgets import Card, Tabs, button, column, holder, label, row
 
 
 class ModelPanel(CheckpointPanel):
@@ -33,8 +33,7 @@ class ModelPanel(CheckpointPanel):
         self._progress.addWidget(self.scan_progress)
         self._progress.addWidget(self.load_progress)
         self.layers = LayersView(engine, tell)
-        self.side_tabs = QTabWidget()
-        self.side_tabs.tabBar().setAccessibleName("Views of the model")
+        self.side_tabs = Tabs("Views of the model")
         self.side_tabs.addTab(self._progress, "Parts")
         self.side_tabs.addTab(self.layers, "Layers")
         self._progress.setContentsMargins(0, 8, 0, 0)

@@ -99,13 +99,13 @@ class ProgressView(QWidget):
         self.job: JobHandle | None = None
         self.heading, self.detail = ElidedLabel("heading"), ElidedLabel("muted")
         self.bar = QProgressBar(textVisible=False, maximum=_STEPS)
-        self.cancel_button = button("Cancel", self._cancel)
+        self.cancel_button = button("Cancel", self._cancel, "small")
         self.part_bars = PartBars()
-        top = row((column(self.heading, self.detail, spacing=1), 1), self.cancel_button)
-        self.setLayout(column(top, self.bar, (self.part_bars, 1), spacing=6))
+        top = column(row((self.heading, 1), self.cancel_button), self.detail, spacing=1)
+        self.setLayout(column(top, self.bar, (self.part_bars, 1), spacing=5))
         self.part_bars.setVisible(parts)
         self._plan: PartsPlanned | None = None
-        self._total_bytes = 0
+        self._total_bytes, self._purpose = 0, ""
         self._started = 0.0
         self._history: deque[tuple[float, int]] = deque()
         self._starter = starter
@@ -115,6 +115,7 @@ class ProgressView(QWidget):
         """A job that was still being followed is abandoned."""
         self.abandon()
         self.job, self._plan, self._started = job, None, time.monotonic()
+        self._purpose = heading
         self._say(heading, "")
         self.bar.setRange(0, 0)
         self.part_bars.plan(())
@@ -163,6 +164,9 @@ class ProgressView(QWidget):
             self.cancel_button.setEnabled(False)
 
     def _on_status(self, event: Status) -> None:
+        if self._plan and len(self.part_bars.outcomes) == len(self._plan.parts):  # That pass is over, but not the job.
+            self.heading.setText(self._purpose)
+            self.bar.setRange(0, 0)
         self.detail.setText(event.text)
 
     def _on_plan(self, plan: PartsPlanned) -> None:

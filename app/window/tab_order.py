@@ -1,19 +1,20 @@
 """Tab goes through the controls as they are laid out, and not, as Qt has it, as they were made."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLayout, QTabWidget, QWidget
 
 
-def follow_layout(*parts: QWidget) -> None:
-    for earlier, later in pairwise(control for part in parts for control in _controls(part)):
-        QWidget.setTabOrder(earlier, later)
+def move_focus(*parts: QWidget, forward: bool) -> None:
+    controls = [control for part in parts for control in _controls(part)]
+    at = next((number for number, control in enumerate(controls) if control.hasFocus()), -1 if forward else 0)
+    reason = Qt.FocusReason.TabFocusReason if forward else Qt.FocusReason.BacktabFocusReason
+    controls[(at + (1 if forward else -1)) % len(controls)].setFocus(reason)
 
 
 def _controls(widget: QWidget) -> Iterator[QWidget]:
-    if not widget.isVisible():
+    if not (widget.isVisible() and widget.isEnabled()) or widget.isWindow():
         return
     if widget.focusPolicy() & Qt.FocusPolicy.TabFocus and not isinstance(widget, QTabWidget):
         yield widget

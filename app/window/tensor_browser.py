@@ -1,7 +1,7 @@
 """The searchable tree of tensors. Rows are made when their group is opened."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QColor
+from PySide6.QtGui import QColor, QKeySequence, QShortcut
 from PySide6.QtWidgets import QCheckBox, QHeaderView, QLineEdit, QTreeWidget, QTreeWidgetItem
 
 from ...engine.units import format_count, format_shape, format_size, plural
@@ -38,6 +38,13 @@ class TensorBrowser(Card):
         self._pause.timeout.connect(self._filter)
         self.search.textChanged.connect(lambda: self._pause.start())
         self.only_bad.clicked.connect(self._filter)
+        for key in ("Down", "Return"):
+            QShortcut(QKeySequence(key), self.search, self._go_to_matches, context=Qt.ShortcutContext.WidgetShortcut)
+
+    def _go_to_matches(self) -> None:
+        if self._pause.isActive():
+            self._filter()
+        self.tree.setFocus(Qt.FocusReason.TabFocusReason)
 
     def _make_tree(self) -> QTreeWidget:
         tree = QTreeWidget()
@@ -98,6 +105,7 @@ class TensorBrowser(Card):
         rows = self.table.search(self.search.text(), only_bad=self.only_bad.isChecked())
         self._index = TensorTree(self.table, rows)
         self.tree.clear()
+        self.detail.setText("")
         self._add(self.tree.invisibleRootItem(), self._index.root)
         parameters, size_bytes = self._index.subtotals(self._index.root)
         everything = len(rows) == len(self.table.tensors)
@@ -105,6 +113,12 @@ class TensorBrowser(Card):
         counted = f"{of_all}{plural(len(self.table.tensors), 'tensor')}"
         self.total.setText(f"{counted} · {format_count(parameters)} parameters · {format_size(size_bytes)}")
         self._open_groups(all_levels=not everything)
+        if not rows:
+            self.detail.setText(
+                "No name has all those words."
+                if self.table.tensors
+                else "No tensor could be read: see why at the right."
+            )
 
     def _open_groups(self, *, all_levels: bool) -> None:
         """Open the way to the layers or, in a search, to the matches: as far as a screenful or two."""

@@ -114,9 +114,25 @@ class Card(QFrame):
         self.setLayout(layout)
 
 
-def tabbed(name: str, pages: dict[str, QWidget]) -> QTabWidget:
-    made = QTabWidget()
-    made.tabBar().setAccessibleName(name)
+class Tabs(QTabWidget):
+    """It needs the room of the page in front, where Qt's needs that of the largest."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.tabBar().setAccessibleName(name)
+        self.currentChanged.connect(self._ignore_the_others)
+
+    def tabInserted(self, _: int) -> None:
+        self._ignore_the_others()
+
+    def _ignore_the_others(self) -> None:
+        for page in filter(None, map(self.widget, range(self.count()))):
+            policy = QSizePolicy.Policy.Preferred if page is self.currentWidget() else QSizePolicy.Policy.Ignored
+            page.setSizePolicy(QSizePolicy.Policy.Preferred, policy)
+
+
+def tabbed(name: str, pages: dict[str, QWidget]) -> Tabs:
+    made = Tabs(name)
     for title, page in pages.items():
         made.addTab(wrapper := holder(column(page)), title)
         wrapper.setContentsMargins(0, 8, 0, 0)

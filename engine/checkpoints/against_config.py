@@ -161,5 +161,5 @@ def _unexpected(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
         yield _finding("error" if are_whole_layers else "warning", "tensors-unused", message, in_layers)
     else:
         yield _finding(
-            "note", "tensors-unused", message, names, "Nothing, if they are for another task or for drafting."
+            "note", "tensors-unused", message, names, "Do nothing, if they are for another task or for drafting."
         )

@@ -79,7 +79,7 @@ def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
         findings.append(Finding("warning", "checksum-missing", unknown[0], message, remedy))
     elif known and not findings:
         findings.append(
-            Finding("note", "checksums-match", None, f"{plural(len(known), 'checksum')} verified.", "Nothing.")
+            Finding("note", "checksums-match", None, f"{plural(len(known), 'checksum')} verified.", "Do nothing.")
         )
     return findings
 

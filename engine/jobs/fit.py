@@ -57,7 +57,8 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
                 step, chosen, source.address, predictor.stand_in.auto_class, recipe.checkpointing_method(model)
             )
             settings = (chosen.checkpointing, chosen.tiled, chosen.chunk_tokens, chosen.batch)
-            advice = Advice(*settings, (yield from predict(chosen)).needed_bytes, wording.advice(step, chosen), python)
+            needed_bytes = (yield from predict(chosen)).needed_bytes
+            advice = Advice(*settings, needed_bytes, wording.advice(step, chosen, needed_bytes), python)
     plan = Plan(
         name=source.name,
         description=wording.describe(step),

@@ -75,7 +75,7 @@ def survey(request: Survey, _: Workspace) -> Job[LayerSurvey]:
     findings = [part.fault.finding for part in checkpoint.parts if part.fault]
     if skipped := len(checkpoint.tensors) - len(floats):
         message = f"{plural(skipped, 'tensor')} of integers, packed values or no values are left out."
-        findings.append(Finding("note", "not-measured", None, message, "Nothing."))
+        findings.append(Finding("note", "not-measured", None, message, "Do nothing."))
     order = sorted(norms, key=natural_key)
     return LayerSurvey(
         by_layer({name: norms[name] for name in order}),

@@ -71,7 +71,7 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
         found = doctor.diagnose(judged, earlier, request.runtime)[0]
         return tuple(each for each in found if not (resizes and each.code.startswith("vocab-")))
 
-    findings = judge(case, unmended)
+    findings = judge((yield from doctor.weighed(case)), unmended)
     if not target or has_error(findings):
         return Repaired(None, tuple(edits), findings)
     yield from _write(case, target, resizes=resizes)

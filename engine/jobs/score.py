@@ -1,6 +1,7 @@
 """Scores a text with a model, and again with its adapter: does the adapter do anything?"""
 
 import gc
+import math
 import warnings
 from itertools import chain
 from typing import Any
@@ -28,6 +29,7 @@ from ..training.loading import load_model, refuse_unloadable
 from ..training.scoring import Ids
 from .workspace import Workspace
 
+_MUCH_WORSE = math.log(10)
 _NO_EFFECT = 1e-5
 _UNSCORABLE = ("megatron_config", "alora_invocation_tokens")
 
@@ -157,4 +159,9 @@ def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
             Finding("error", "adapter-no-effect", None, verdict, "Run `weighbridge check` on it, with --base.")
         ]
     how = "lowers" if adapted.nll < base.nll else "raises"
-    return f"The adapter {how} the perplexity from {base.perplexity:,.2f} to {adapted.perplexity:,.2f}.", []
+    verdict = f"The adapter {how} the perplexity from {base.perplexity:,.2f} to {adapted.perplexity:,.2f}."
+    if adapted.nll - base.nll < _MUCH_WORSE:
+        return verdict, []
+    message = "With the adapter, this text is over ten times as perplexing, so it most likely answers garbage."
+    remedy = "Check it against this base, and that lora_alpha is what it was trained with: `repair --alpha` sets that."
+    return verdict, [Finding("warning", "adapter-much-worse", None, message, remedy)]

@@ -2,7 +2,7 @@
 
 from ..recommend import IMPORT_LINE
 from ..requests import Fit, Step
-from ..units import plural
+from ..units import format_size, plural
 from .predictor import Variant
 
 _OPTIMIZERS = {
@@ -37,14 +37,15 @@ def describe(step: Fit) -> str:
     return ", ".join(those(words))
 
 
-def advice(step: Step, variant: Variant) -> str:
+def advice(step: Step, variant: Variant, needed_bytes: int) -> str:
     needs = {
         f"patch in chunks of {variant.chunk_tokens}" if variant.chunk_tokens else "patch": variant.tiled,
         "checkpointing": variant.checkpointing,
         f"a batch of {variant.batch}, accumulated": variant.batch != step.batch,
     }
-    spared = ", and needs no checkpointing" if step.checkpointing and not variant.checkpointing else ""
-    return f"It fits with {' and '.join(those(needs)) or 'the stock model'}{spared}."
+    spared = step.checkpointing and not variant.checkpointing
+    start = "Even without checkpointing, which is faster, it" if spared else "It"
+    return f"{start} fits with {' and '.join(those(needs)) or 'the stock model'}, in {format_size(needed_bytes)}."
 
 
 def _quoted(value: object) -> str:

@@ -18,7 +18,7 @@ def test_sizes_are_read_as_people_type_them(text, size_bytes):
     assert parse_size(text) == size_bytes
 
 
-@pytest.mark.parametrize("text", ["", "GB", "-1g", "0", "1,5 GB", "0,500g", "24 parsecs", "nan", "9" * 30])
+@pytest.mark.parametrize("text", ["", "GB", "-1g", "0", "24", "1,5 GB", "0,500g", "24 parsecs", "nan", "9" * 30])
 def test_a_size_that_is_ambiguous_or_absurd_is_refused(text):
     with pytest.raises(ValueError, match="not a size"):
         parse_size(text)

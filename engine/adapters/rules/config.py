@@ -69,7 +69,7 @@ def unknown_fields(case: Case) -> Iterator[Fault]:
         yield case.fault("error", "config-field-unknown", message, remedy, file=ADAPTER_CONFIG)
     elif method == "LORA" and (unknown := [key for key in case.adapter.config if key not in known["lora_fields"]]):
         message = f"PEFT {known['version']} does not know {some_of(unknown)}, and ignores it with a warning."
-        remedy = "Nothing, unless it is misspelt or the trainer relied on it. A repair keeps it."
+        remedy = "Do nothing, unless it is misspelt or the trainer relied on it. A repair keeps it."
         yield case.fault("note", "config-field-unknown", message, remedy, file=ADAPTER_CONFIG)
 
 

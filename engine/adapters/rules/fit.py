@@ -48,7 +48,7 @@ def nesting(case: Case) -> Iterator[Fault]:
     for module, weight in case.fitted(case.adapter.modules):
         if module.weight_name != weight.name and "language_model" in weight.name:
             message = f"The paths are an older transformers', and PEFT moves them: {module.path} to {weight.path}."
-            yield case.fault("note", "nesting-mismatch", message, "Nothing.", [module])
+            yield case.fault("note", "nesting-mismatch", message, "Do nothing.", [module])
             return
 
 
@@ -129,7 +129,7 @@ def identity(case: Case) -> Iterator[Fault]:
         message = (
             f"It was trained on {recorded}, and this is {base.source.name}. Shapes cannot prove that they are one."
         )
-        remedy = "Nothing, if this is a copy. On other weights it loads, and answers badly."
+        remedy = "Do nothing, if this is a copy. On other weights it loads, and answers badly."
         yield case.fault("note", "base-name-differs", message, remedy, file=ADAPTER_CONFIG)
 
 

@@ -37,7 +37,7 @@ def spoilt_names(case: Case) -> Iterator[Fault]:
 def spare_copies(case: Case) -> Iterator[Fault]:
     if case.adapter.is_peft_lora and (names := [n for n in case.adapter.tensors if keys.parse(n).role == "spare"]):
         message = f"PEFT saved second copies, which it may warn about but does not need: {some_of(names)}."
-        yield case.fault("note", "spare-copies", message, f"Nothing. {REPAIR} leaves them out.", tensor=names[0])
+        yield case.fault("note", "spare-copies", message, f"Do nothing. {REPAIR} leaves them out.", tensor=names[0])
 
 
 def unread_tensors(case: Case) -> Iterator[Fault]:

@@ -106,7 +106,7 @@ def idle_targets(case: Case) -> Iterator[Fault]:
             yield case.fault("error", "target-not-in-base", message, remedy, adapter.modules, file=ADAPTER_CONFIG)
         elif absent:
             message = f"target_modules lists {some_of(absent)}, which this base does not have. PEFT passes over it."
-            remedy = f"Nothing, unless it was meant to be trained. {REPAIR} with --base removes it."
+            remedy = f"Do nothing, unless it was meant to be trained. {REPAIR} with --base removes it."
             yield case.fault("note", "target-not-in-base", message, remedy, file=ADAPTER_CONFIG)
     if bare:
         message = (

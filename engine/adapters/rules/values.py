@@ -58,7 +58,7 @@ def untrained(case: Case) -> Iterator[Fault]:
         yield case.fault("error", "untrained", message, remedy, zero)
     else:
         message = f"{case.count(zero)} have a factor that is all zeros: {some_of([module.path for module in zero])}."
-        remedy = "Nothing, if they are padding or saw no data, as a vision tower trained on text."
+        remedy = "Do nothing, if they are padding or saw no data, as a vision tower trained on text."
         yield case.fault("note", "modules-untrained", message, remedy, zero)
 
 
@@ -103,7 +103,9 @@ def huge(case: Case) -> Iterator[Fault]:
             f"In {case.count(modules)} the update is larger than the weight: {ratios[modules[0].path]:.3g} times, "
             f"in {modules[0].path}."
         )
-        remedy = "Check that alpha is what it was trained with. If it is, retrain with a lower learning rate."
+        remedy = (
+            "If it was trained with another alpha, repair it with --alpha. If not, retrain with a lower learning rate."
+        )
         yield case.fault("warning", "delta-huge", message, remedy, modules)
 
 

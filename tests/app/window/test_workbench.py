@@ -154,9 +154,10 @@ def test_a_wrong_checksum_is_verified_again_and_a_failed_check_claims_nothing(wi
     assert "Not checked since" in window.model.findings.toPlainText() and "Not checked" in window.sharing.report()
 
 
-def test_escape_cancels(window, tmp_path, wait, press):
+def test_escape_cancels_from_any_panel(window, tmp_path, wait, press):
     window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))])
     wait(lambda: window.model.scan_progress.job)
+    press("Ctrl+3")
     press("Esc")
     wait(lambda: window.model.scan_progress.heading.text() == "Cancelled")
 
@@ -219,7 +220,11 @@ def test_at_1280_by_720_no_panel_has_to_scroll(window, sample, qtbot, wait):
     window.open([str(SAVED_SWEEP), str(SAVED_STEP), str(sample / "model"), str(sample / "adapter-broken")])
     wait(lambda: window.adapter.tensor_view.result)
     qtbot.wait(100)
-    assert window.tabs.size() == window.tabs.parentWidget().size()
+    assert window.tabs.size() == window.tabs.parentWidget().size() and window.memory.plot.isVisible()
+    window.menus.log.trigger()
+    wait(lambda: not window.memory.plot.isVisible() and window.tabs.size() == window.tabs.parentWidget().size())
+    window.menus.log.trigger()
+    wait(window.memory.plot.isVisible)
 
 
 def test_rounds_of_open_check_and_close_leave_nothing_behind(window, sample, qtbot, wait):

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from transformers import AutoTokenizer
 from support.adapters import Workshop, load_model
 from support.jobs import failure_of, result_of
 from support.models import with_tokenizer
-from weighbridge.engine.requests import Score
+from weighbridge.engine.requests import Repair, Score
 from weighbridge.engine.training.texts import read_examples
 
 TEXT = "A weighbridge weighs a loaded lorry.\nIt is naïve to guess.\n"
@@ -131,3 +132,14 @@ def test_a_routers_own_loss_is_no_part_of_the_score(workshop, base, tmp_path):
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
     expected = torch.nn.functional.cross_entropy(load_model(experts)(ids).logits[0, :-1], ids[0, 1:]).item()
     assert result_of(scoring(experts, tmp_path / "a.txt")).base.nll == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_scale_that_is_far_too_large_is_named_by_score_and_kept_in_view_by_repair(workshop, base, tmp_path):
+    made = workshop.adapter(base=base, target_modules=["lm_head"])
+    made.configure(lora_alpha=1e5)
+    sharp = shutil.copytree(base, tmp_path / "uncapped")
+    config = json.loads((sharp / "config.json").read_text()) | {"final_logit_softcapping": None}
+    (sharp / "config.json").write_text(json.dumps(config))
+    scores = result_of(scoring(sharp, tmp_path / "a.txt", adapter=str(made.path)))
+    assert [each.code for each in scores.findings] == ["adapter-much-worse"]
+    assert "delta-huge" in [each.code for each in result_of(Repair(str(made.path), None, str(base))).findings]
