@@ -92,6 +92,7 @@ def test_experts_adapted_one_by_one_as_before_they_were_fused(workshop, tmp_path
 
 @pytest.mark.parametrize(("kind", "nested"), [("nf4", True), ("fp4", False)])
 def test_a_four_bit_base_is_checked_by_its_logical_shapes_and_dequantised(kind, nested, plain, tmp_path, monkeypatch):
+    from bitsandbytes.functional import dequantize_4bit
     from peft import PeftModel
 
     monkeypatch.setattr(values, "BLOCK_ELEMENTS", 350)
@@ -100,7 +101,12 @@ def test_a_four_bit_base_is_checked_by_its_logical_shapes_and_dequantised(kind, 
     quantised.save_pretrained(base := tmp_path / plain.base.name)
     assert check(plain.path, base=str(base)).adapter.verdict == "6 of 6 modules apply to this base, at scale 2.0."
     result_of(merging(plain, out := tmp_path / "out", base=base))
-    expected = logits_of(PeftModel.from_pretrained(quantised.dequantize(torch.float32), plain.path))
+    unpacked = load_model(plain.base)
+    for name, weight in quantised.named_parameters():
+        if state := getattr(weight, "quant_state", None):
+            state.shape = torch.Size((1, state.shape.numel()))  # With AVX-512, bitsandbytes errs on rows under a block.
+            unpacked.get_parameter(name).data.view(1, -1).copy_(dequantize_4bit(weight.data, state))
+    expected = logits_of(PeftModel.from_pretrained(unpacked, plain.path))
     torch.testing.assert_close(logits_of(load_model(out)), expected, atol=1e-4, rtol=0)
     assert "quantization_config" not in json.loads((out / "config.json").read_text())
 
