@@ -5,6 +5,8 @@ SAMPLE := build/sample
 XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
+# Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
@@ -23,7 +25,6 @@ endif
 
 test: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
-	$(BIN)/python -m compileall -q app engine  # The tests start many Pythons.
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
@@ -67,15 +68,15 @@ $(VENV)/.torch:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	@PYTHON=$(PYTHON) sh scripts/system-libraries.sh --venv
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)'
 	@touch $@
 
 $(VENV)/.run: $(VENV)/.torch pyproject.toml
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@ $(VENV)/.run
 
 # DeepSpeed's build imports torch. Cut Cross-Entropy is a peer only where there is a GPU.

@@ -215,8 +215,7 @@ class MainWindow(QMainWindow):
         self.memory.give_way(self._scroller.height() - self.tabs.minimumSizeHint().height())
 
     def focusNextPrevChild(self, forward: bool) -> bool:
-        tab_order.move_focus(self.centralWidget() or self.tabs, self.engine_bar, forward=forward)
-        return True
+        return tab_order.move_focus(self, forward=forward) or super().focusNextPrevChild(forward)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         """The address field has all the room that the tabs, with their flags, can never need."""

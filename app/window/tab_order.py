@@ -1,31 +1,38 @@
-"""Tab goes through the controls as they are laid out, and not, as Qt has it, as they were made."""
+"""Tab goes through the controls as they are laid out, and not, as Qt has it, as they were made.
+
+It goes by geometry: asking a layout for its items has PySide take their widgets for deleted.
+"""
 
 from collections.abc import Iterator
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLayout, QTabWidget, QWidget
+from PySide6.QtWidgets import QTabWidget, QWidget
 
 
-def move_focus(*parts: QWidget, forward: bool) -> None:
-    controls = [control for part in parts for control in _controls(part)]
-    at = next((number for number, control in enumerate(controls) if control.hasFocus()), -1 if forward else 0)
-    reason = Qt.FocusReason.TabFocusReason if forward else Qt.FocusReason.BacktabFocusReason
-    controls[(at + (1 if forward else -1)) % len(controls)].setFocus(reason)
+def move_focus(window: QWidget, *, forward: bool) -> bool:
+    """False if the focus is on no control, as when that one has just been disabled."""
+    controls = list(_controls(window))
+    at = next((number for number, control in enumerate(controls) if control.hasFocus()), None)
+    if at is not None:
+        step, reason = (1, Qt.FocusReason.TabFocusReason) if forward else (-1, Qt.FocusReason.BacktabFocusReason)
+        controls[(at + step) % len(controls)].setFocus(reason)
+    return at is not None
 
 
-def _controls(widget: QWidget) -> Iterator[QWidget]:
-    if not (widget.isVisible() and widget.isEnabled()) or widget.isWindow():
-        return
-    if widget.focusPolicy() & Qt.FocusPolicy.TabFocus and not isinstance(widget, QTabWidget):
-        yield widget
-        return
-    laid_out = list(_widgets(widget.layout()))
-    others = [each for each in widget.children() if isinstance(each, QWidget) and each not in laid_out]
-    for child in (*laid_out, *sorted(others, key=lambda each: (each.y() // 16, each.x()))):
-        yield from _controls(child)
+def _controls(parent: QWidget) -> Iterator[QWidget]:
+    children = (each for each in parent.children() if isinstance(each, QWidget))
+    for child in _as_read([each for each in children if each.isVisible() and each.isEnabled() and not each.isWindow()]):
+        if child.focusPolicy() & Qt.FocusPolicy.TabFocus and not isinstance(child, QTabWidget):
+            yield child
+        else:
+            yield from _controls(child)
 
 
-def _widgets(layout: QLayout | None) -> Iterator[QWidget]:
-    for item in filter(None, map(layout.itemAt, range(layout.count()))) if layout is not None else ():
-        widget = item.widget()
-        yield from _widgets(item.layout()) if widget is None else [widget]
+def _as_read(widgets: list[QWidget]) -> list[QWidget]:
+    """Cut in two at the first gap from the top, or else from the left, and so on."""
+    for start, length in ((QWidget.y, QWidget.height), (QWidget.x, QWidget.width)):
+        ordered = sorted(widgets, key=start)
+        for cut in range(1, len(ordered)):
+            if max(start(each) + length(each) for each in ordered[:cut]) <= start(ordered[cut]):
+                return _as_read(ordered[:cut]) + _as_read(ordered[cut:])
+    return sorted(widgets, key=lambda each: (each.geometry().bottom() // 16, each.x()))

@@ -121,7 +121,7 @@ def test_names_from_a_file_stay_text(tmp_path):
 
 def test_a_folder_whose_name_is_not_utf8_opens(model):
     folder = model.rename(model.with_name(os.fsdecode(b"caf\xe9")))
-    assert command_json("check", folder)[1]["path"] == str(folder)
+    assert command_json("check", folder, "--no-config")[1]["path"] == str(folder)
     assert command("inspect", folder).returncode == 0
 
 

@@ -8,6 +8,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 from weighbridge.app.window.launch import show_window
+from weighbridge.engine.requests import Check
 
 
 @pytest.fixture(scope="session")
@@ -41,8 +42,12 @@ def new_window(qapp, qtbot, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def window(new_window):
-    return new_window()
+def window(new_window, request):
+    """Comparing a model with its config takes ten seconds, so only the tests marked for it do."""
+    made = new_window()
+    if not request.node.get_closest_marker("against_config"):
+        made.model.check_request = lambda path, checksums: Check(path, False, checksums)
+    return made
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 
+import pytest
 import torch
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
@@ -42,6 +43,7 @@ def drag_budget_to(qtbot, charts, size_bytes):
     qtbot.mouseRelease(plot.viewport(), LEFT, pos=end)
 
 
+@pytest.mark.against_config
 def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, click):
     model, adapter, kernels = window.model, window.adapter, window.kernels
     click(window.sample_button)

@@ -60,7 +60,7 @@ def test_a_bad_shard_is_found_replaced_and_checked_again_from_the_keyboard(windo
     wait(lambda: "No errors in 75 tensors" in window.model.findings.toPlainText())
     assert (window.tabs.tabText(0), window.model.load_button.isEnabled()) == ("Model", True)
     press("Ctrl+Shift+C")
-    assert QGuiApplication.clipboard().text() == f"weighbridge check {model}"
+    assert QGuiApplication.clipboard().text() == f"weighbridge check {model} --no-config"
     assert "file-truncated" in window.log.lines.toPlainText() and "file-truncated" in log.path().read_text()
     press("Ctrl+W")
     assert window.sample_button.isVisible()
@@ -217,10 +217,13 @@ def test_every_control_has_a_name_and_is_reached_by_tab(window, sample, wait, pr
 
 def test_at_1280_by_720_no_panel_has_to_scroll(window, sample, qtbot, wait):
     window.resize(1280, 720)
-    window.open([str(SAVED_SWEEP), str(SAVED_STEP), str(sample / "model"), str(sample / "adapter-broken")])
+    window.open([str(SAVED_SWEEP), str(SAVED_STEP), str(sample / "adapter-broken")])
     wait(lambda: window.adapter.tensor_view.result)
-    qtbot.wait(100)
-    assert window.tabs.size() == window.tabs.parentWidget().size() and window.memory.plot.isVisible()
+    for panel in reversed(window.panels.values()):
+        window.tabs.setCurrentWidget(panel)
+        qtbot.wait(100)
+        assert window.tabs.size() == window.tabs.parentWidget().size() and window.memory.plot.isVisible()
+    window.tabs.setCurrentWidget(window.fit)
     window.menus.log.trigger()
     wait(lambda: not window.memory.plot.isVisible() and window.tabs.size() == window.tabs.parentWidget().size())
     window.menus.log.trigger()
