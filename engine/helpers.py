@@ -3,6 +3,7 @@
 transformers is asked its questions in one, because importing it would hold the interpreter's lock for seconds.
 """
 
+import gc
 import hashlib
 import json
 import os
@@ -76,6 +77,7 @@ def answer_with(function: Callable[..., Answer]) -> None:
     """The helper's side. A failure is answered with its gist, under "unknown"."""
     arguments, reply = json.loads(sys.stdin.buffer.readline()), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    gc.disable()  # It lives for one answer, and collecting is a quarter of what importing transformers costs.
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     try:
         answer = function(*arguments)

@@ -23,6 +23,7 @@ from .memory.monitor import Monitor
 
 SAMPLE_SECONDS = 0.1
 _CLEANUP_SECONDS = 1.0
+_OBJECTS_PER_COLLECTION = 50_000  # At Python's 700, collecting is a quarter of what importing torch costs.
 
 
 class Worker:
@@ -117,6 +118,7 @@ def main() -> NoReturn:
         with suppress(ImportError):  # The job will say what is missing.
             importlib.import_module(f"{jobs.__name__}.{name}")
     gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
     Worker(*pipes).serve()
     sys.stderr.flush()

@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from weighbridge.engine.requests import WriteSample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # As in the worker.
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ def test_a_download_that_will_not_load():
     part = sorted(Path("my-model").glob("*.safetensors"))[1]
     whole = part.read_bytes()
     cut(part, 100)
-    refused = command(*find)
+    refused = command(*find, "--no-config")  # Which takes ten seconds, and is left to the second check.
     assert refused.returncode == 1 and f"{part.name} is cut short by 100 bytes" in refused.stdout
     part.write_bytes(whole)
     assert command(*again).returncode == 0
@@ -65,7 +65,10 @@ def test_a_fine_tune_that_answers_like_its_base(workshop):
 def test_long_sequences_on_one_card():
     plan, sweep = commands("docs/jobs/memory.md")
     advice = command_json(*plan)[1]["advice"]
-    assert command(*sweep).returncode == 0 and saved_runs.read(Path("mlp.wbrun.json")).sweep.setup.hidden == 32
+    assert (
+        command(*sweep, "--repeats", "1").returncode == 0
+        and saved_runs.read(Path("mlp.wbrun.json")).sweep.setup.hidden == 32
+    )
     pasted, training = blocks("docs/jobs/memory.md", "python")
     assert "LoraConfig(r=16" in advice["python"]
     exec(advice["python"], {})

@@ -41,6 +41,7 @@ def test_inspect_lists_every_part_and_272_tensors(sharded):
 def test_check_finds_nothing(sharded):
     status, report = command_json("check", sharded)
     assert (status, report["findings"]) == (0, [])
+    assert [each.code for each in check(SMOLLM2, checksums=True).findings] == ["checksums-match"]
 
 
 def test_load_gives_the_weights_that_transformers_has(sharded, original):
@@ -58,7 +59,7 @@ def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
     assert sweep["points"][0]["peak_bytes"] < sweep["baseline"]["peak_bytes"] / 2
 
 
-@pytest.mark.parametrize("name", [SMOLLM2, "openai-community/gpt2", "google-t5/t5-small"])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "google-t5/t5-small"])
 @pytest.mark.usefixtures("original")
 def test_models_from_the_hub_are_sound(name):
     status, report = command_json("check", name, "--checksums")

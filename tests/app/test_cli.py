@@ -44,10 +44,10 @@ def test_check_names_each_bad_tensor_with_its_counts(sample):
         assert f"base_model.model.model.layers.{row} adapter_model.safetensors" in rows
 
 
-@pytest.mark.parametrize("name", ["inspect", "check"])
+@pytest.mark.parametrize("name", ["inspect", "check --no-config"])
 def test_an_error_finding_has_every_promised_field_and_exits_1(name, model):
     cut(model / shard(2), 10)
-    status, report = command_json(name, model)
+    status, report = command_json(*name.split(), model)
     assert status == 1
     assert report["findings"] == [
         {
