@@ -1,7 +1,11 @@
-"""The window's memory over many rounds, and everything at ten times the usual size."""
+"""The window's memory over many rounds, and everything at ten times the usual size.
+
+It takes a quarter of an hour. Arguments choose among its parts: growth, rounds, large and chart.
+"""
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -93,19 +97,28 @@ def long_chart(window):
     print(f"MB after 2, 10, 20 and 30 minutes of the memory chart: {', '.join(sizes)}")
 
 
-def main(scratch):
-    models = write_model(scratch / "usual", 50, 20_000), write_model(scratch / "large", 500, 200_000)
-    adapters = write_adapter(scratch / "rank-25", 25), write_adapter(scratch / "rank-256", 256)
-    growth("50 → 500 shards, 20,000 → 200,000 tensors", *models)
-    growth("rank 25 → 256", *adapters)
-    subprocess.run([*WEIGHBRIDGE, "sample", scratch / "sample"], check=True, capture_output=True)
-    window = show_window(QApplication([]))
-    rounds(window, scratch / "sample")
-    for panel, path in ((window.model, models[1]), (window.adapter, adapters[1])):
+def large_in_the_window(window, model, adapter):
+    for panel, path in ((window.model, model), (window.adapter, adapter)):
         start = time.perf_counter()
         stall = longest_stall_seconds(lambda path=path: window.open([str(path)]), lambda panel=panel: panel.report)
         print(f"{path.name} in the window: {time.perf_counter() - start:.1f} s, longest stall {1000 * stall:.0f} ms")
-    long_chart(window)
+
+
+def main(scratch, parts):
+    models = write_model(scratch / "usual", 50, 20_000), write_model(scratch / "large", 500, 200_000)
+    adapters = write_adapter(scratch / "rank-25", 25), write_adapter(scratch / "rank-256", 256)
+    if "growth" in parts:
+        growth("50 → 500 shards, 20,000 → 200,000 tensors", *models)
+        growth("rank 25 → 256", *adapters)
+    subprocess.run([*WEIGHBRIDGE, "sample", scratch / "sample"], check=True, capture_output=True)
+    window = show_window(QApplication([]))
+    wait(lambda: window.memory.history.samples)
+    if "rounds" in parts:
+        rounds(window, scratch / "sample")
+    if "large" in parts:
+        large_in_the_window(window, models[1], adapters[1])
+    if "chart" in parts:
+        long_chart(window)
     window.close()
 
 
@@ -113,4 +126,4 @@ if __name__ == "__main__":
     print(processor())
     with tempfile.TemporaryDirectory() as folder:
         apart_from_the_user(folder)
-        main(Path(folder))
+        main(Path(folder), sys.argv[1:] or ["growth", "rounds", "large", "chart"])
