@@ -1,9 +1,11 @@
 """The Kernels panel: which chunk size should I use?"""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
 from ...engine.findings import Finding, has_error
@@ -28,6 +30,9 @@ class KernelsPanel(QWidget):
         super().__init__()
         self._engine, self._tell = engine, tell
         self.record = SweepRecord()
+        self._take_latest: Callable[[], None] = lambda: None
+        self._soon = QTimer(self, singleShot=True, interval=0)  # Points that come together are drawn once.
+        self._soon.timeout.connect(lambda: self._take_latest())
 
         self.form, self.charts, self.progress = SweepForm(engine), SweepCharts(), ProgressView(parts=False)
         self.run_button, self.problem = button("Run sweep", self._run, "primary"), label(role="error", wrap=True)
@@ -88,7 +93,10 @@ class KernelsPanel(QWidget):
         record, command = SweepRecord(), self._engine.command_for(request)
         job.sweep_planned.connect(lambda plan: record.take(plan))
         job.point_measured.connect(lambda event: record.take(event))
-        job.point_measured.connect(lambda _: self._take(record, command))
+        job.point_measured.connect(lambda _: self._soon.start())
+        job.ended.connect(self._soon.stop)
+        job.ended.connect(lambda: self._take_latest())
+        self._take_latest = partial(self._take, record, command)
         job.ended.connect(lambda: self.run_button.setEnabled(True))
         job.failed.connect(lambda finding: self._take(record, command, finding))
         job.failed.connect(self._tell)

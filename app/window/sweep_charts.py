@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from ...engine.results import SweepPoint, SweepReport
@@ -19,6 +19,7 @@ from .widgets import row
 Overlays = Mapping[str, SweepReport]
 Height = Callable[[SweepReport, SweepPoint], float]
 _OVERLAY_SYMBOLS = (("s", "■"), ("t1", "▲"), ("t", "▼"), ("star", "★"))
+_LATER_MS = 100
 _COLUMNS = ("chunk_tokens", "peak_bytes", "predicted_bytes", "seconds", "seconds_min", "seconds_max", "out_of_memory")
 
 
@@ -29,6 +30,7 @@ class _Chart(Chart):
         super().__init__(title)
         self.plot.setLabel("bottom", "Chunk size, tokens")
         self.dots: Any = None
+        self._choice: int | None = None
         self.baseline: Any = None
         self.ring = pg.ScatterPlotItem(size=17, brush=None)
 
@@ -54,6 +56,7 @@ class _Chart(Chart):
         for number, (name, other) in enumerate(overlays.items()):
             curve(other, f"{name}, ", theme.overlay(number), _OVERLAY_SYMBOLS[number % 4][0])
         self.dots = curve(report, "", theme.colours().accent, "o")
+        self.show_choice(self._choice)
 
     def draw_baseline(self, height: float, words: str, *, position: float) -> None:
         muted = theme.colours().muted
@@ -62,7 +65,8 @@ class _Chart(Chart):
         self.plot.addItem(self.baseline)
 
     def show_choice(self, chunk_tokens: int | None) -> None:
-        chosen = [(x, y) for x, y in zip(*self.dots.getData(), strict=True) if chunk_tokens == round(2**x)]
+        self._choice, dots = chunk_tokens, self.dots.getData() if self.dots else ((), ())
+        chosen = [(x, y) for x, y in zip(*dots, strict=True) if chunk_tokens == round(2**x)]
         self.ring.setData([x for x, _ in chosen], [y for _, y in chosen])
 
 
@@ -86,6 +90,9 @@ class SweepCharts(QWidget):
         super().__init__()
         self._unit_bytes, self._top = 1, 1.0
         self._runs: dict[str, SweepReport] = {}
+        self._show_later: Callable[[], None] = lambda: None
+        self._later = QTimer(self, singleShot=True, interval=_LATER_MS)
+        self._later.timeout.connect(lambda: self._show_later())
         self.memory, self.speed = _Chart("Peak memory"), _Chart("Tokens per second")
         self.memory.plot.table = self.speed.plot.table = self._table
         self.setLayout(row((self.memory, 1), (self.speed, 1), spacing=10))
@@ -96,17 +103,27 @@ class SweepCharts(QWidget):
 
     @theme.redrawn
     def show_runs(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
+        """While a sweep goes on, the second chart waits for a later turn of the event loop, to halve the stall."""
         colours = theme.colours()
         self._runs = {"this sweep": report, **overlays} if report else {}
         taken = (point.chunk_tokens or 1 for run in self._runs.values() for point in run.points)
         chunks = sorted({*chunks_tokens, *taken}) or [1 << n for n in range(5, 13)]
+        self.memory.plot.caption = self.speed.plot.caption = sweep_text.title(report.setup) if report else ""
         self.budget.setVisible(report is not None)
         self.memory.begin(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
-        self.speed.begin(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
         if report:
-            self.memory.plot.caption = self.speed.plot.caption = sweep_text.title(report.setup)
             self._show_memory(report, overlays)
-            self._show_speed(report, overlays)
+
+        def show_speed() -> None:
+            self.speed.begin(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
+            if report:
+                self._show_speed(report, overlays)
+
+        self._show_later = show_speed
+        if not chunks_tokens:
+            show_speed()
+        elif not self._later.isActive():
+            self._later.start()
 
     @theme.redrawn
     def show_choice(self, budget_bytes: int | None, chunk_tokens: int | None) -> None:
