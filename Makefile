@@ -8,7 +8,7 @@ TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
+.PHONY: run test test-slow test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -25,7 +25,10 @@ endif
 
 test: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
 
 # Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
 test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)

@@ -61,6 +61,7 @@ def test_the_smallest_chunk_needs_less_than_half_the_baselines_memory(sharded):
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "google-t5/t5-small"])
 @pytest.mark.usefixtures("original")
+@pytest.mark.slow
 def test_models_from_the_hub_are_sound(name):
     status, report = command_json("check", name, "--checksums")
     assert (status, {finding["code"] for finding in report["findings"]} - {"other-weights"}) == (0, {"checksums-match"})
@@ -76,6 +77,7 @@ def train(model, optimizer, rates):
         yield ids
 
 
+@pytest.mark.slow
 def test_a_trained_lora_passes_and_merges(sharded, tmp_path):
     base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32)
     model = get_peft_model(base, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
@@ -90,6 +92,7 @@ def test_a_trained_lora_passes_and_merges(sharded, tmp_path):
         torch.testing.assert_close(merged.double()(ids).logits, model.double()(ids).logits, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_in_float16_has_its_last_sound_checkpoint_named(sharded, tmp_path):
     base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float16)
     config = LoraConfig(target_modules="all-linear", exclude_modules=r".*layers\.(1?\d|2[0-7])\..*")
@@ -101,6 +104,7 @@ def test_a_run_that_diverges_in_float16_has_its_last_sound_checkpoint_named(shar
     assert (report.findings[0].code, report.adapter.last_sound) == ("nan-values", str(tmp_path / "checkpoint-2"))
 
 
+@pytest.mark.slow
 def test_thirty_lora_steps_follow_the_same_curve_with_and_without_patch(sharded):
     text = (Path(__file__).parents[1] / "docs/kernels.md").read_text(encoding="utf-8")
     batches = AutoTokenizer.from_pretrained(SMOLLM2)(text, return_tensors="pt").input_ids[0, :240].view(10, 1, 24)

@@ -158,6 +158,7 @@ def test_a_mixture_of_experts_keeps_its_router_loss(said):
     assert "mixture of experts" in said() and "The loss is fused" in said()
 
 
+@pytest.mark.slow
 def test_a_compiled_model_gives_the_same_step():
     patched = patch(tiny_lm(), **CHUNKS)
     patched.compile(backend="aot_eager")

@@ -93,6 +93,7 @@ def test_a_gpu_is_traced_with_its_own_attention(small):
     assert on_gpu < 5 * 4 * 1024**2 * 2 < on_cpu
 
 
+@pytest.mark.slow
 def test_each_smaller_budget_takes_the_next_least_recomputation_and_its_python_runs(small):
     request = Fit(small("qwen3"), 2048, batch=2, dtype="float32", lora_rank=8, device="cpu", budget_bytes=GIB)
     seen = []
