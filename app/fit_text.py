@@ -1,6 +1,6 @@
 """Plans and measurements in words, for the window, the command line and reports alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ..engine.results import Footprint, Measurement, Plan
 from ..engine.units import format_size
@@ -20,6 +20,10 @@ NAMES = ("Stock", "Tiled")
 
 def name(step: Measurement) -> str:
     return NAMES[step.tiled]
+
+
+def by_name(steps: Iterable[Measurement]) -> dict[str, Measurement]:
+    return {name(step): step for step in steps}
 
 
 def margin(footprint: Footprint) -> str:

@@ -10,7 +10,7 @@ from ...engine.events import Event, TensorsCompared, TensorsListed
 from ...engine.results import TensorChange, TensorInfo
 from ..reports import sections
 from . import checkpoint_tables as tables
-from .options import PATH_HELP, AgainstConfig, Force, Json, PathArgument, Target, parsed
+from .options import PATH_HELP, AgainstConfig, Device, Force, Json, PathArgument, Target, parsed
 from .outputs import Outputs, Replace, Report
 from .runner import finish, run
 
@@ -38,7 +38,7 @@ def inspect(path: PathArgument, as_json: Json = False) -> None:
 
 def load(
     path: PathArgument,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Read the weights onto a device as they are stored, to see that they fit, and free them again."""

@@ -123,7 +123,7 @@ def _show(console: Console, plan: Plan, measured: list[Measurement] | None = Non
     line(console)
     line(console, plan.evidence, "italic")
     if measured:
-        steps = {fit_text.name(each): each for each in measured}
+        steps = fit_text.by_name(measured)
         table(console, *fit_text.measured_table(f"Measured on {measured[0].device.id}", steps), right=(1, 2))
         for each in measured:
             if each.outcome == "skipped":

@@ -40,4 +40,5 @@ Base = Annotated[str | None, BASE_OPTION]
 RuntimeName = Annotated[
     Runtime | None, typer.Option("--runtime", case_sensitive=False, help="Where the adapter is to run.")
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's.")]

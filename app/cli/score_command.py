@@ -10,7 +10,7 @@ from ...engine.findings import has_error
 from ...engine.results import Scores
 from .. import score_text
 from ..reports import sections
-from .options import PATH_HELP, Json, parsed
+from .options import PATH_HELP, Device, Json, parsed
 from .outputs import Outputs, Replace, Report
 from .runner import finish, run
 from .terminal import findings, line, table
@@ -29,7 +29,7 @@ def score(
     dtype: Annotated[
         str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's, or fp32 on a CPU.")
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Device = "auto",
     report_file: Report = None,
     force: Replace = False,
     as_json: Json = False,

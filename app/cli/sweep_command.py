@@ -14,7 +14,7 @@ from ..reports import sections
 from ..saved_runs import SavedRun
 from ..sweep_record import SweepRecord
 from . import terminal
-from .options import Dtype, Json, parsed
+from .options import Device, Dtype, Json, parsed
 from .outputs import Outputs, Replace, Report, Save
 from .runner import attempt, fail, finish
 from .terminal import findings, line, table
@@ -36,7 +36,7 @@ def sweep(
     activation: Annotated[Activation | None, typer.Option(help="By default the model's, or silu.")] = None,
     dtype: Dtype = None,
     trained: Annotated[bool, typer.Option("--trained/--frozen", help="Whether the weights get gradients.")] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Device = "auto",
     chunks: Annotated[Any, parsed(_parse_counts, "N,N,…", "Chunk sizes; by default, powers of two.")] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Rounds of timing.")] = 5,
     budget: Annotated[int | None, parsed(units.parse_size, "SIZE", "Recommend within this peak.")] = None,

@@ -68,7 +68,7 @@ def run(saved: SavedRun, name: str = "") -> Section:
     """Its command says which model and which settings it had."""
     label = f" “{name}”" if name else ""
     if not (sweep := saved.sweep):
-        device, steps = saved.measured[0].device, {fit_text.name(step): step for step in saved.measured}
+        device, steps = saved.measured[0].device, fit_text.by_name(saved.measured)
         blocks: list[Block] = [Code(saved.command), fit_text.measured_table("", steps)]
         return Section(f"Steps{label}, measured on {device.id} ({device.name})", blocks)
     blocks = [Code(saved.command), sweep_text.table(sweep), *sweep.findings]

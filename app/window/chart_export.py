@@ -57,8 +57,9 @@ def fill_export_menu(menu: QMenu, chart: Exportable) -> None:
     for kind, encode in {"png": png_of, "svg": svg_of, "csv": csv_of}.items():
         menu.addAction(f"Export as &{kind.upper()}…", partial(save, kind, encode))
     menu.addAction("Copy the p&icture", lambda: QGuiApplication.clipboard().setImage(_Picture(chart).image()))
+    has_data = bool(chart.table().rows)
     for action in menu.actions():
-        action.setEnabled(bool(chart.table().rows))
+        action.setEnabled(has_data)
 
 
 def csv_of(chart: Exportable) -> bytes:

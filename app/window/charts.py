@@ -13,7 +13,7 @@ from ..reports.blocks import Table
 from ..text import escaped
 from . import theme
 from .chart_export import Exportable
-from .widgets import Card, column, label, row, tooltip
+from .widgets import Card, column, label, tooltip
 
 os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # It would otherwise take any other binding that is installed.
 import pyqtgraph as pg
@@ -117,15 +117,13 @@ class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
 class Chart(Card):
     """A plot on a card, under its title and its legend."""
 
-    def __init__(self, title: str, *, beside: bool = False) -> None:
+    def __init__(self, title: str) -> None:
         super().__init__()
         self.plot = Plot(title)
         self.plot.setMinimumHeight(150)
-        self.plot.legend.setWordWrap(not beside)
-        name, legend = label(title, "heading"), self.plot.legend
-        self.fill(
-            column(row(name, None, legend) if beside else column(name, legend, spacing=2), (self.plot, 1), spacing=2)
-        )
+        self.plot.legend.setWordWrap(True)
+        heading = column(label(title, "heading"), self.plot.legend, spacing=2)
+        self.fill(column(heading, (self.plot, 1), spacing=2))
 
 
 def pen(colour: str, width: float = 2, *, dashed: bool = False) -> Any:

@@ -13,7 +13,6 @@ from .charts import Chart, pg
 
 Curves = Mapping[bool, Mapping[int, int]]
 """For stock and for tiled, the bytes needed at each length."""
-_NAMES = fit_text.NAMES
 
 
 def _colour(tiled: bool) -> str:
@@ -52,7 +51,7 @@ class LengthChart(_Chart):
         for tiled, curve in curves.items():
             lengths = sorted(curve)
             heights = [curve[tokens] / unit_bytes for tokens in lengths]
-            tips = [f"{_NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}" for tokens in lengths]
+            tips = [f"{fit_text.NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}" for tokens in lengths]
             self.plot.plot(lengths, heights, pen=charts.pen(_colour(tiled)), antialias=True)
             self.plot.dots(lengths, heights, tips, symbol="o" if tiled else "s", size=7, brush=_colour(tiled))
         end = max(max(curve) for curve in curves.values())
@@ -60,7 +59,7 @@ class LengthChart(_Chart):
         self.plot.setXRange(-0.02 * end, 1.08 * end, padding=0)
         budget = [(colours.warning, "╌", "budget")] if plan.budget_bytes else []
         self.plot.legend.show_keys((_colour(False), "■", "stock"), (_colour(True), "●", "tiled"), *budget)
-        rows = [(_NAMES[tiled], *point) for tiled, curve in curves.items() for point in sorted(curve.items())]
+        rows = [(fit_text.NAMES[tiled], *point) for tiled, curve in curves.items() for point in sorted(curve.items())]
         self.plot.caption = f"{plan.name}: {plan.description}"
         self.plot.table = lambda: Table(("model", "tokens", "needed_bytes"), rows)
 
@@ -87,7 +86,7 @@ class BreakdownChart(_Chart):
                 self.plot.addItem(bar := pg.BarGraphItem(**shape, brush=colour, pen=pg.mkPen(None)))
                 bar.setToolTip(f"{name}: {format_size(size_bytes)}")
                 below[position] += size_bytes / unit_bytes
-        ticks = [(n, f"{_NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
+        ticks = [(n, f"{fit_text.NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
         self.plot.getAxis("bottom").setTicks([ticks])
         self.plot.legend.show_keys(*keys)
         self.plot.caption = f"{plan.name}: {plan.description}"
@@ -103,7 +102,7 @@ class StepChart(_Chart):
     def show_measured(self, measured: Sequence[Measurement], overlays: Mapping[str, Measurement]) -> None:
         """An overlay with other layers is stretched to the same width."""
         colours, stages = theme.colours(), measured[0].predicted.stages
-        steps = {fit_text.name(each): each for each in measured} | dict(overlays)
+        steps = fit_text.by_name(measured) | dict(overlays)
         inks = [*(_colour(each.tiled) for each in measured), *map(theme.overlay, range(len(overlays)))]
         largest_bytes = max(max(each.total_bytes or 0, each.predicted.total_bytes) for each in steps.values())
         unit_bytes = self.begin(1.12 * largest_bytes)

@@ -98,7 +98,7 @@ class MeasureView(QWidget):
                 for name, other in comparison.overlays.items()
                 for step in other.measured
             }
-            steps = {fit_text.name(step): step for step in run.measured} | overlays
+            steps = fit_text.by_name(run.measured) | overlays
             heading = f"{comparison.name or 'Measured'} on {run.measured[0].device.id}"
             self.figures.show_html(as_table(fit_text.measured_table(heading, steps)))
             self._settings.setText(run.command)

@@ -53,11 +53,13 @@ def assert_checks_and_sweeps(engine, sample, tmp_path):
 
 
 def test_another_environment_checks_and_sweeps_and_is_left_as_it_was(other_python, sample, tmp_path):
-    installed = "lib/*/site-packages/[!_]*"  # Python keeps its own __pycache__ there.
-    before = sorted(other_python.glob(installed))
+    def installed():
+        return {entry.name for entry in other_python.glob("lib/*/site-packages/*")} - {"__pycache__"}
+
+    before = installed()
     assert subprocess.run([other_python / "bin/python", "-P", "-c", "import weighbridge"], check=False).returncode
     assert_checks_and_sweeps(other_python, sample, tmp_path)
-    assert sorted(other_python.glob(installed)) == before
+    assert installed() == before
 
 
 def test_a_package_that_the_environment_lacks_is_named_with_its_command(other_python, tmp_path):
