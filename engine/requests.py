@@ -173,7 +173,10 @@ class Measure(Step, Request[Measurement]):
 
 @dataclass(frozen=True)
 class Score(Request[Scores]):
-    """`tokens` is the length of a sequence, and `most_tokens` how much of the text is used."""
+    """`tokens` is the length of a sequence, and `most_tokens` how much of the text is used.
+
+    `encoding` is that of the text file. Without it, the encoding is detected.
+    """
 
     path: str
     text: str
@@ -184,6 +187,7 @@ class Score(Request[Scores]):
     prompt: str | None = None
     dtype: str | None = None
     device: str = "auto"
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
