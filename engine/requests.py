@@ -24,6 +24,7 @@ from .results import (
     Runtime,
     SamplePaths,
     Scores,
+    SelftestReport,
     Sharding,
     Spectrum,
     SweepReport,
@@ -188,6 +189,11 @@ class Score(Request[Scores]):
     dtype: str | None = None
     device: str = "auto"
     encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class Selftest(Request[SelftestReport]):
+    device: str = "auto"
 
 
 @dataclass(frozen=True)

@@ -474,6 +474,45 @@ class Scores:
     findings: tuple[Finding, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One number that the self-test measured. It fails if it is not finite, or is above `limit`.
+
+    `reference` is what `value` is set beside: torch's figure for a kernel, or the prediction for a real step.
+    `error` is the number that `limit` bounds. A figure with no limit is only reported.
+    """
+
+    name: str
+    unit: Literal["bytes", "seconds", "relative"]
+    value: float | None
+    reference: float | None = None
+    error: float | None = None
+    limit: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SelftestCheck:
+    """`reason` says why the check failed or was skipped."""
+
+    group: Literal["gradients", "kernels", "readings", "predictions"]
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    seconds: float
+    figures: tuple[Figure, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SelftestReport:
+    """`system` names the operating system and Python. A package that is absent has no version."""
+
+    device: Device
+    system: str
+    packages: dict[str, str | None]
+    checks: tuple[SelftestCheck, ...]
+    findings: tuple[Finding, ...]
+
+
 Result = (
     Inspection
     | CheckReport
@@ -493,4 +532,5 @@ Result = (
     | HubCache
     | SamplePaths
     | SweepReport
+    | SelftestReport
 )
