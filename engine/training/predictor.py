@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..kernels.precision import Precision
 from ..kernels.rehearsal import rehearsing
 from ..requests import Step
 from ..results import Footprint, Sharding, Stage
-from . import recipe, timeline
+from . import recipe, timeline, tracing_thread
 from .as_cuda import gpu_kernels
 from .categories import sorting
 from .models import ONE_AT_A_TIME
@@ -79,14 +79,18 @@ def _explained() -> Iterator[None]:
         fake_log.disabled = False
 
 
+def _build(config: dict[str, Any], step: Step) -> StandIn:
+    with ONE_AT_A_TIME, _explained():
+        return StandIn(config, step)
+
+
 class Predictor:
     def __init__(self, config: dict[str, Any], step: Step, device_type: str) -> None:
         self._step, self.device_type = step, device_type
         self._traces: dict[Variant, Any] = {}
         for dtype in (recipe.compute_dtype(step), torch.float32):  # The probes need real tensors.
             Precision.choose(dtype, device_type)
-        with ONE_AT_A_TIME, _explained():
-            self.stand_in = StandIn(config, step)
+        self.stand_in = tracing_thread.run(partial(_build, config, step))
         self.trained_parameters = self.stand_in.over_all_layers(lambda each: sum(p.numel() for p in _trained(each)))
 
     @contextmanager
@@ -136,6 +140,10 @@ class Predictor:
         return tracer.stages
 
     def footprint(self, variant: Variant, gpus: int = 1, sharding: Sharding = "ddp") -> Footprint:
+        """Predict one device's memory for the step. Any thread may call this."""
+        return tracing_thread.run(partial(self._footprint, variant, gpus, sharding))
+
+    def _footprint(self, variant: Variant, gpus: int, sharding: Sharding) -> Footprint:
         with ONE_AT_A_TIME:
             if variant not in self._traces:
                 self._traces[variant] = self._trace(variant)

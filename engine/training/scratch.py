@@ -16,6 +16,9 @@ _GPU_ATTENTION = (
 def size_bytes(func: Any, args: Any, inputs: list[Tensor], result: Any, device_type: str) -> int:
     if func.namespace == "bitsandbytes" and func.__name__.startswith("gemm_4bit"):  # It unpacks the weight.
         return int(math.prod(args[2]) * args[0].element_size())
+    if func.namespace == "mkldnn" and func.__name__.startswith("_linear_pointwise"):
+        # oneDNN's product copies an input that is transposed or has gaps, as the one for a weight's gradient is.
+        return 0 if args[0].is_contiguous() else int(args[0].nbytes)
     if func in _GPU_ATTENTION:  # The queries' gradient is summed in float32, and grouped heads get one each.
         queries, keys = args[1:3]
         return int(queries.numel() * (4 + 2 * queries.element_size() * (keys.shape[1] != queries.shape[1])))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .recipe import Mark
@@ -23,17 +24,28 @@ def on_gradient(value: Any, call: Callable[[Tensor], None]) -> None:
         tensor.register_hook(call)
 
 
+def _is_recomputing() -> bool:
+    """Say whether this forward is checkpointing's second one, which runs inside backward.
+
+    Older versions of transformers, such as 5.17, checkpoint a layer's whole call, so its hooks run both times.
+    """
+    return torch._C._current_graph_task_id() != -1
+
+
 @contextmanager
 def marking(backbone: Any, layers: list[Any], mark: Mark, idle: Collection[int] = ()) -> Iterator[None]:
     """The `idle` layers pass their input on, and so have no backward."""
 
     def before(number: int, _layer: Any, args: Any) -> None:
+        if _is_recomputing():
+            return
         mark("forward", number)
         if number == 0:
             on_gradient(args, lambda _: mark("backward", None))
 
     def after(number: int, _layer: Any, _args: Any, output: Any) -> None:
-        on_gradient(output, lambda _: mark("backward", number))
+        if not _is_recomputing():
+            on_gradient(output, lambda _: mark("backward", number))
 
     with ExitStack() as hooks:
         hooks.enter_context(backbone.register_forward_hook(lambda *_: mark("loss", None)))
