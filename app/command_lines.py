@@ -33,6 +33,7 @@ _FORMS: dict[type, _Form] = {
     requests.Merge: _Form("merge", ("path", "target")),
     requests.Score: _Form("score", ("path",)),
     requests.Sweep: _Form("sweep", ("path",)),
+    requests.Selftest: _Form("selftest", ()),
     requests.Fit: _Form("fit", ("path",), ("curve",)),
     requests.Measure: _Form("fit --measure", ("path",), ("tiled",)),
 }

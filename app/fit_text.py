@@ -71,6 +71,9 @@ def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
         ("Tokens per second", *(f"{each.tokens_per_second:,.0f}" if each.stages else "–" for each in measured)),
         ("Loss", *map(loss, measured)),
     ]
+    if any(each.reserved_bytes for each in measured):
+        reserved = (format_size(each.reserved_bytes) if each.reserved_bytes else "–" for each in measured)
+        rows.insert(1, ("Reserved", *reserved))
     return Table((heading, *steps), rows)
 
 

@@ -143,12 +143,16 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class Peak:
-    """The allocator's peak, `peak_bytes` above the `resident_bytes` that were in use before."""
+    """The allocator's peak, `peak_bytes` above the `resident_bytes` that were in use before.
+
+    `reserved_bytes` is CUDA's `max_memory_reserved`, counted from zero.
+    """
 
     device: str
     at_seconds: float
     resident_bytes: int
     peak_bytes: int
+    reserved_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +167,7 @@ class DeviceMemory:
     """`used_bytes` is the whole device's use on a GPU, and the engine's own for RAM.
 
     `device` is torch's name for it, and is None for a GPU that the engine's torch does not use.
+    `spilled_bytes` is what Windows has moved into RAM because the GPU is full.
     """
 
     label: str
@@ -173,6 +178,7 @@ class DeviceMemory:
     allocated_bytes: int | None = None
     reserved_bytes: int | None = None
     processes: tuple[ProcessMemory, ...] = ()
+    spilled_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -341,7 +341,10 @@ class SweepSetup:
 
 @dataclass(frozen=True, slots=True)
 class SweepPoint:
-    """One forward and backward pass. The untiled baseline has no chunk; a point out of memory has no measurements."""
+    """One forward and backward pass. The untiled baseline has no chunk; a point out of memory has no measurements.
+
+    `reserved_bytes` is CUDA's `max_memory_reserved`. Unlike `peak_bytes`, it includes the weights and the inputs.
+    """
 
     chunk_tokens: int | None
     predicted_bytes: int
@@ -350,6 +353,7 @@ class SweepPoint:
     seconds_min: float | None = None
     seconds_max: float | None = None
     out_of_memory: bool = False
+    reserved_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -436,7 +440,10 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """The second of two real steps. It is `skipped` if it was predicted to need more than `free_bytes`."""
+    """The second of two real steps. It is `skipped` if it was predicted to need more than `free_bytes`.
+
+    `reserved_bytes` is CUDA's `max_memory_reserved`, beside the allocated peak in `total_bytes`.
+    """
 
     tiled: bool
     device: Device
@@ -448,6 +455,7 @@ class Measurement:
     stages: tuple[Stage, ...] = ()
     tokens_per_second: float | None = None
     loss: float | None = None
+    reserved_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -476,25 +484,36 @@ class Scores:
 
 @dataclass(frozen=True, slots=True)
 class Figure:
-    """One number that the self-test measured. It fails if it is not finite, or is above `limit`.
+    """One number that the self-test measured. `value` is None if it was not finite.
 
-    `reference` is what `value` is set beside: torch's figure for a kernel, or the prediction for a real step.
-    `error` is the number that `limit` bounds. A figure with no limit is only reported.
+    It must lie between `minimum` and `maximum`. A figure with neither is only reported.
+    `reference` is a number to compare it with, and `reference_name` says what that is, such as "predicted".
     """
 
     name: str
     unit: Literal["bytes", "seconds", "relative"]
     value: float | None
     reference: float | None = None
-    error: float | None = None
-    limit: float | None = None
+    reference_name: str | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+
+    @property
+    def is_checked(self) -> bool:
+        return self.minimum is not None or self.maximum is not None
+
+    @property
+    def fails(self) -> bool:
+        if self.value is None:
+            return self.is_checked
+        is_low = self.minimum is not None and self.value < self.minimum
+        return is_low or (self.maximum is not None and self.value > self.maximum)
 
 
 @dataclass(frozen=True, slots=True)
 class SelftestCheck:
     """`reason` says why the check failed or was skipped."""
 
-    group: Literal["gradients", "kernels", "readings", "predictions"]
     name: str
     outcome: Literal["passed", "failed", "skipped"]
     seconds: float

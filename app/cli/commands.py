@@ -18,6 +18,7 @@ from .examples import EXAMPLES, epilog
 from .fit_command import fit
 from .options import PATH_HELP
 from .score_command import score
+from .selftest_command import selftest
 from .sweep_command import sweep
 
 cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
@@ -71,6 +72,7 @@ for _command in (
     score,
     sweep,
     fit,
+    selftest,
     doctor,
 ):
     cli.command(epilog=epilog(*EXAMPLES[_command.__name__]))(_command)

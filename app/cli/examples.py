@@ -22,6 +22,7 @@ EXAMPLES = {
         "fit my-model --tokens 16k --lora-rank 16 --qlora --card 4090",
         "fit my-model --tokens 2k --lora-rank 16 --measure",
     ),
+    "selftest": ("selftest", "selftest --engine ssh://gpu-box --device cuda:1"),
     "doctor": ("doctor", "doctor --engine ssh://gpu-box"),
 }
 

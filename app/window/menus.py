@@ -15,6 +15,7 @@ from . import log_pane, theme
 from .chart_export import charts_in, fill_export_menu
 from .checkpoint_panel import CheckpointPanel
 from .progress_view import ProgressView
+from .selftest_dialog import SelftestDialog
 
 if TYPE_CHECKING:
     from .main_window import MainWindow
@@ -136,6 +137,7 @@ class Menus:
         self._add_button(menu, "&Merge…", adapter, adapter.merge_button)
 
     def _help(self, menu: QMenu) -> None:
+        self._add(menu, "&Self-test…", self._selftest)
         self._add(menu, "Open the &log file", log_pane.show_file)
         self._add(menu, "&About Weighbridge", self._about)
 
@@ -178,6 +180,11 @@ class Menus:
         theme.follow(self._window, name)
         with suppress(CannotWrite):
             settings.save(appearance=name)
+
+    def _selftest(self) -> None:
+        dialog = SelftestDialog(self._window, self._window.engine)
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
 
     def _about(self) -> None:
         words = (

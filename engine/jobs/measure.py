@@ -60,12 +60,13 @@ def measure(request: Measure, _: Workspace) -> Job[Measurement]:
         return result
     total_bytes = max(stage.peak_bytes for stage in weighed.stages)
     if device.type != "cpu":  # In RAM, the line that this would stand on is that of the whole process.
-        yield Peak(chosen.id, time.perf_counter(), 0, total_bytes)
+        yield Peak(chosen.id, time.perf_counter(), 0, total_bytes, weighed.reserved_bytes)
     return replace(
         result,
         outcome="measured",
         step_bytes=weighed.step_bytes,
         total_bytes=total_bytes,
+        reserved_bytes=weighed.reserved_bytes,
         stages=weighed.stages,
         tokens_per_second=step.batch * step.tokens / weighed.seconds,
         loss=weighed.loss if math.isfinite(weighed.loss) else None,

@@ -32,7 +32,8 @@ class Meter:
             with devices.unless_out_of_memory():
                 forward = self._subject.forward(point.chunk_tokens)
                 if point.peak_bytes is None:
-                    point = replace(point, peak_bytes=(yield from self._peak_bytes(forward)))
+                    peak = yield from self._peak(forward)
+                    point = replace(point, peak_bytes=peak.peak_bytes, reserved_bytes=peak.reserved_bytes)
                 timings = self._timings
                 timings.append((yield from self._seconds(forward)))
                 self.point = replace(
@@ -46,14 +47,15 @@ class Meter:
         """CUDA refuses memory that it lacks. An operating system grants it, and kills the process later."""
         return self._device.type == "cuda" or _HEADROOM * self.point.predicted_bytes < devices.free_bytes(self._device)
 
-    def _peak_bytes(self, forward: Callable[[], torch.Tensor]) -> Job[int]:
+    def _peak(self, forward: Callable[[], torch.Tensor]) -> Job[Peak]:
         devices.release()
         if self._device.type == "cuda":  # The first product allocates cuBLAS's workspace, which then stays.
             yield from self._pass(forward, marked=False)
         with track_peak(self._device) as reading:
             yield from self._pass(forward, marked=True)
-        yield Peak(str(self._device), self._now(), reading.resident_bytes, reading.peak_bytes)
-        return reading.peak_bytes
+        peak = Peak(str(self._device), self._now(), reading.resident_bytes, reading.peak_bytes, reading.reserved_bytes)
+        yield peak
+        return peak
 
     def _seconds(self, forward: Callable[[], torch.Tensor]) -> Job[float]:
         timings: list[float] = []

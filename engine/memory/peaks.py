@@ -16,11 +16,15 @@ _MARK = "weighbridge.mark"
 @dataclass(slots=True)
 class PeakReading:
     """`mark` ends one stretch and begins the next. Their peaks count from `resident_bytes`, and are there when the
-    block ends."""
+    block ends.
+
+    `reserved_bytes` is `max_memory_reserved` over the whole block, counted from zero. Only CUDA has it.
+    """
 
     resident_bytes: int
     mark: Callable[[], None]
     stretches_bytes: list[int] = field(default_factory=list)
+    reserved_bytes: int | None = None
 
     @property
     def peak_bytes(self) -> int:
@@ -37,6 +41,7 @@ def track_peak(device: torch.device) -> AbstractContextManager[PeakReading]:
 def _cuda_peak(device: torch.device) -> Iterator[PeakReading]:
     def mark() -> None:
         reading.stretches_bytes.append(torch.cuda.max_memory_allocated(device) - reading.resident_bytes)
+        reading.reserved_bytes = max(reading.reserved_bytes or 0, torch.cuda.max_memory_reserved(device))
         torch.cuda.reset_peak_memory_stats(device)
 
     torch.cuda.reset_peak_memory_stats(device)

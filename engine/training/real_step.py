@@ -23,6 +23,7 @@ class Weighed(NamedTuple):
     stages: tuple[Stage, ...]
     seconds: float
     loss: float
+    reserved_bytes: int | None
 
 
 def prepare(folder: Path, config: dict[str, Any], step: Step, device: torch.device) -> Any:
@@ -72,4 +73,4 @@ def weigh(model: Any, step: Step, *, tiled: bool, tell: Callable[[int, StageKey]
         held = [*recipe.tensors_of(model), *recipe.state_of(optimizer, list(model.parameters())), ids]
         resident_bytes = sum({each.data_ptr(): each.nbytes for each in held}.values())
     stages = tuple(Stage(*key, resident_bytes + peak) for key, peak in zip(keys, reading.stretches_bytes, strict=True))
-    return Weighed(max(reading.stretches_bytes[:-1]), stages, seconds, float(loss))
+    return Weighed(max(reading.stretches_bytes[:-1]), stages, seconds, float(loss), reading.reserved_bytes)

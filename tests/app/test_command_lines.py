@@ -26,6 +26,7 @@ EVERY_FIELD_SET = [
     r.Load(ODD, "cuda:1"),
     r.Describe(ODD, "a.b"),
     r.Survey(ODD),
+    r.Selftest("cuda:1"),
     r.Decompose(ODD, "a.b"),
     r.Consolidate(ODD, "out", 2 * 10**9 + 1, "float32", ("a=1", 'b={"c": 2}'), True, False),
     r.Diff("a", ODD),

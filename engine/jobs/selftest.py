@@ -1,0 +1,34 @@
+"""Runs the self-test's checks, one after another."""
+
+from contextlib import suppress
+
+import torch
+
+from ..events import Counted, Job
+from ..memory import devices
+from ..progress import quietly
+from ..requests import Selftest
+from ..results import SelftestReport
+from ..selftest import checks, costs, gradients, predictions, readings
+from ..selftest.report import report
+from .sweep import sweep
+from .workspace import Workspace
+
+
+def selftest(request: Selftest, workspace: Workspace) -> Job[SelftestReport]:
+    chosen = devices.choose(request.device)
+    device = torch.device(chosen.id)
+    planned = [
+        *readings.checks(device),
+        *gradients.checks(device),
+        *costs.checks(device, lambda asked: sweep(asked, workspace)),
+        *predictions.checks(device),
+    ]
+    results = []
+    try:
+        for number, check in enumerate(planned):
+            results.append((yield from quietly(checks.run(check), Counted(check.name, number, len(planned)))))
+    finally:
+        with suppress(RuntimeError):  # After a CUDA fault every call fails, and the report is still wanted.
+            devices.release()
+    return report(chosen, results)

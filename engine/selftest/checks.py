@@ -1,0 +1,97 @@
+"""What a check is, and how running one becomes a result."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Literal, TypeVar
+
+import torch
+
+from ..errors import OutOfMemory
+from ..events import Job
+from ..helpers import gist
+from ..memory import devices
+from ..progress import Stop, in_thread
+from ..results import Figure, SelftestCheck
+
+_T = TypeVar("_T")
+
+
+class CannotRun(Exception):
+    """Skips a check. The message says why, as a clause with no full stop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """`packages` are those that it needs besides torch."""
+
+    name: str
+    measure: Callable[[], Job[Sequence[Figure]]]
+    packages: tuple[str, ...] = ()
+
+
+def run(check: Check) -> Job[SelftestCheck]:
+    """Run one check. Whatever it raises is its own result, so that the other checks still run."""
+    start = time.perf_counter()
+    figures: Sequence[Figure] = ()
+    outcome: Literal["passed", "failed", "skipped"]
+    try:
+        figures = yield from _measure(check)
+    except CannotRun as error:
+        outcome, reason = "skipped", str(error)
+    except Exception as error:
+        outcome, reason = "failed", f"it raised {type(error).__name__}: {gist(error)}"
+    else:
+        failing = ", ".join(figure.name for figure in figures if figure.fails)
+        outcome, reason = ("failed", f"out of the allowed range: {failing}") if failing else ("passed", "")
+    return SelftestCheck(check.name, outcome, time.perf_counter() - start, tuple(figures), reason or None)
+
+
+def _measure(check: Check) -> Job[Sequence[Figure]]:
+    if missing := [name for name in check.packages if not find_spec(name)]:
+        raise CannotRun(f"the engine does not have {', '.join(missing)}")
+    devices.release()
+    try:
+        with devices.unless_out_of_memory():
+            return (yield from check.measure())
+    except OutOfMemory:
+        pass
+    raise too_little_memory()
+
+
+def too_little_memory() -> CannotRun:
+    return CannotRun("the device has too little free memory")
+
+
+def blocking(call: Callable[..., _T], *arguments: object) -> Callable[[], Job[_T]]:
+    """Make a job of a blocking call. Cancel waits for it, so that it cannot disturb a later measurement."""
+    return lambda: in_thread(partial(call, *arguments), lambda: None, Stop())
+
+
+def near(name: str, size_bytes: int, reference_name: str, reference_bytes: int, tolerance: float) -> Figure:
+    """A size that must be within `tolerance`, a fraction, of the reference."""
+    minimum, maximum = round(reference_bytes * (1 - tolerance)), round(reference_bytes * (1 + tolerance))
+    return Figure(name, "bytes", size_bytes, reference_bytes, reference_name, minimum, maximum)
+
+
+def reserved(size_bytes: int | None) -> list[Figure]:
+    """Report `max_memory_reserved`, on a device that has it."""
+    return [] if size_bytes is None else [Figure("reserved", "bytes", size_bytes)]
+
+
+def finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" or torch.backends.mps.is_macos_or_newer(14, 0)
+
+
+def training_dtype(device: torch.device) -> str:
+    """The dtype in which to measure speed and memory. Many CPUs emulate 16-bit products, very slowly."""
+    return "float32" if device.type == "cpu" else "bfloat16" if has_bfloat16(device) else "float16"

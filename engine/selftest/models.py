@@ -1,0 +1,60 @@
+"""Llama models with random weights. They are built in memory, so the self-test needs no network and writes no file."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..requests import Step
+
+METHODS: dict[str, dict[str, Any]] = {
+    "full": {},
+    "LoRA": {"lora_rank": 16},
+    "QLoRA": {"lora_rank": 16, "four_bit": True},
+}
+_HEAD_WIDTH, _QUERIES_PER_KEY = 64, 2
+
+
+def packages_for(step: Step) -> tuple[str, ...]:
+    return ("transformers", *(["peft"] if step.lora_rank else []), *(["bitsandbytes"] if step.four_bit else []))
+
+
+def llama_config(*, hidden: int, intermediate: int, layers: int, vocabulary: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "hidden_size": hidden,
+        "intermediate_size": intermediate,
+        "num_hidden_layers": layers,
+        "num_attention_heads": hidden // _HEAD_WIDTH,
+        "num_key_value_heads": hidden // _HEAD_WIDTH // _QUERIES_PER_KEY,
+        "vocab_size": vocabulary,
+        "max_position_embeddings": 131072,
+        "tie_word_embeddings": True,
+    }
+
+
+def random_model(config: dict[str, Any], step: Step) -> Any:
+    """Build the model on the step's device, with the step's dtype, quantisation and LoRA."""
+    from ..training import models, recipe  # They import transformers, which the engine may not have.
+
+    parsed, auto = models.parsed_config(config)
+    torch.manual_seed(0)
+    with models.ONE_AT_A_TIME, torch.device(step.device):
+        model = auto.from_config(parsed, dtype=recipe.weights_dtype(step))
+    if step.four_bit:
+        _quantise(model, recipe.compute_dtype(step))
+    return recipe.with_lora(model, step)
+
+
+def _quantise(model: Any, compute_dtype: torch.dtype) -> None:
+    """Turn the decoder's linear layers into NF4 with nested scales, as transformers does when it loads for QLoRA."""
+    import bitsandbytes
+
+    decoder = model.get_decoder()
+    for path, dense in list(decoder.named_modules()):
+        if isinstance(dense, nn.Linear):
+            shape = dense.in_features, dense.out_features
+            layer = bitsandbytes.nn.Linear4bit(*shape, False, compute_dtype, quant_type="nf4", device="meta")
+            layer.weight = bitsandbytes.nn.Params4bit(dense.weight.data, False, quant_type="nf4", module=layer)
+            decoder.set_submodule(path, layer.to(dense.weight.device))  # Moving the weight is what quantises it.
+    model.is_loaded_in_4bit = True

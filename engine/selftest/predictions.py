@@ -1,0 +1,68 @@
+"""Checks the predicted memory of a training step against real steps."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..events import Job
+from ..memory import devices
+from ..progress import Stop, in_thread
+from ..requests import Measure
+from ..results import Figure
+from .checks import Check, near, reserved, too_little_memory, training_dtype
+from .models import METHODS, llama_config, packages_for, random_model
+
+_TOLERANCE = 0.05
+_CASES = (("full", False), ("LoRA", False), ("LoRA", True), ("QLoRA", True))
+"""The method, and whether the step is tiled. A tiled step is checkpointed too."""
+
+
+def checks(device: torch.device) -> Iterator[Check]:
+    """On a GPU the step is large enough to dwarf cuBLAS's workspaces and the allocator's rounding."""
+    if device.type == "cpu":
+        tokens, config = 256, llama_config(hidden=128, intermediate=384, layers=3, vocabulary=4000)
+    else:
+        tokens, config = 4096, llama_config(hidden=1024, intermediate=4096, layers=4, vocabulary=32000)
+    for method, tiled in _CASES:
+        settings = METHODS[method] | {"dtype": training_dtype(device), "checkpointing": tiled, "tiled": tiled}
+        step = Measure("", tokens, device=str(device), **settings)
+        name = f"Prediction, {method}, {'tiled' if tiled else 'stock'}"
+        yield Check(name, partial(compare, config, step), packages_for(step))
+
+
+def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
+    """Predict a step and then run it, on a model of this config with random weights."""
+    from ..training import predicting, real_step  # They import transformers, which the engine may not have.
+    from ..training.predictor import Variant
+
+    device = torch.device(step.device)
+    predictor = yield from predicting.predictor_for(config, step, predicting.traced_as(step.device))
+    variant = Variant(step.tokens, step.batch, step.checkpointing, step.tiled)
+    predicted = yield from predicting.predicted(predictor, variant)
+    devices.release()
+    if predicted.total_bytes > devices.free_bytes(device):
+        raise too_little_memory()
+    stop = Stop()
+
+    def weigh() -> tuple[int, real_step.Weighed]:
+        held_bytes, model = _held_bytes(device), random_model(config, step)
+        return held_bytes, real_step.weigh(model, step, tiled=step.tiled, tell=lambda *_: stop.heed())
+
+    held_bytes, weighed = yield from in_thread(weigh, lambda: None, stop)
+    total_bytes = max(stage.peak_bytes for stage in weighed.stages) - held_bytes
+    return [
+        near("step", weighed.step_bytes, "predicted", predicted.step_bytes, _TOLERANCE),
+        near("total", total_bytes, "predicted", predicted.total_bytes, _TOLERANCE),
+        *reserved(weighed.reserved_bytes),
+    ]
+
+
+def _held_bytes(device: torch.device) -> int:
+    """What a GPU's counter holds that is no part of the step: loaded weights, and cuBLAS's workspaces."""
+    if device.type == "cuda":
+        x = torch.ones(8, 8, device=device, requires_grad=True)
+        (x @ x).sum().backward()  # Each thread gets a workspace with its first product, and backward has its own.
+        return torch.cuda.memory_allocated(device)
+    return torch.mps.current_allocated_memory() if device.type == "mps" else 0

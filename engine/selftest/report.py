@@ -1,0 +1,35 @@
+"""Turns the checks' results into a report, with a finding for each failure and for each reason to skip."""
+
+import platform
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from .. import requirements
+from ..findings import Finding, worst_first
+from ..memory import unused_gpus
+from ..memory.nvidia import Nvml
+from ..results import Device, SelftestCheck, SelftestReport
+
+_PACKAGES = ("triton", "transformers", "peft", "bitsandbytes")
+
+
+def report(device: Device, checks: Sequence[SelftestCheck]) -> SelftestReport:
+    packages = {"torch": str(torch.__version__)} | {name: requirements.version_of(name) for name in _PACKAGES}
+    system = f"{platform.platform()}, Python {platform.python_version()}"
+    unused = unused_gpus.explain(torch, [reading.name for reading in Nvml(str).read().values()])
+    findings = worst_first([*_findings(checks), *filter(None, [unused])])
+    return SelftestReport(device, system, packages, tuple(checks), findings)
+
+
+def _findings(checks: Sequence[SelftestCheck]) -> Iterator[Finding]:
+    skipped: dict[str | None, list[str]] = {}
+    for check in checks:
+        if check.outcome == "failed":
+            message = f"“{check.name}” failed: {check.reason}."
+            yield Finding("error", "selftest-failed", None, message, "Paste this report into a bug report.")
+        elif check.outcome == "skipped":
+            skipped.setdefault(check.reason, []).append(f"“{check.name}”")
+    for reason, names in skipped.items():
+        message = f"Skipped {', '.join(names)}: {reason}."
+        yield Finding("note", "selftest-skipped", None, message, "The other checks are not affected.")
