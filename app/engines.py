@@ -116,25 +116,26 @@ def interpreter_at(path: Path) -> Path | None:
 
 def _delivery(environment: dict[str, str]) -> bytes:
     """The line that the bootstrap runs, and the archive that that reads."""
-    packed, courier = _packed_engine(), (_folder("engine") / "courier.py").read_text(encoding="utf-8")
+    packed, courier = _packed_engine(), (_folder("weighbridge.engine") / "courier.py").read_text(encoding="utf-8")
     return f"exec({courier!a}); sys.exit(main({len(packed)}, {environment!a}))\n".encode() + packed
 
 
 def _folder(package: str) -> Path:
-    spec = find_spec(f"weighbridge.{package}")
+    spec = find_spec(package)
     assert spec and spec.origin
     return Path(spec.origin).parent
 
 
 @cache
 def _packed_engine() -> bytes:
-    """With NVML's one file of bindings, so that any environment can show its VRAM."""
+    """Zip the engine's source with the two small libraries that it brings along: NVML's bindings and chardet."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for package in ("engine", "resources"):
-            for path in _folder(package).rglob("*"):
-                if path.suffix in (".py", ".toml"):
-                    archive.write(path, f"weighbridge/{package}/{path.relative_to(_folder(package)).as_posix()}")
+        for package in ("weighbridge.engine", "weighbridge.resources", "chardet"):
+            folder = _folder(package)
+            for path in folder.rglob("*"):
+                if path.suffix in (".py", ".toml", ".bin"):
+                    archive.write(path, f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}")
         if (nvml := find_spec("pynvml")) and nvml.origin and nvml.origin.endswith("pynvml.py"):
             archive.write(nvml.origin, "pynvml.py")
     return buffer.getvalue()

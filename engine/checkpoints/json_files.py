@@ -8,8 +8,6 @@ from ..errors import BadJson, CannotOpen, LfsPointer, reading
 from ..findings import Finding
 from . import limits
 
-NOT_UNICODE = "in an encoding other than UTF-8"
-
 
 def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
     """The JSON object in `path`. An encoding that we can read but loaders cannot is added to `findings`."""
@@ -49,5 +47,5 @@ def decode(raw: bytes) -> tuple[str, str | None]:
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace"), NOT_UNICODE
+        return raw.decode("cp1252", errors="replace"), "in an encoding other than UTF-8"
     return text, {"utf-8": None, "utf-8-sig": "with a byte order mark"}.get(encoding, f"as {encoding.upper()}")

@@ -38,7 +38,9 @@ def score(request: Score, _: Workspace) -> Job[Scores]:
     if not 0 <= request.label_smoothing < 1 or min(request.tokens, request.most_tokens) < 2:
         raise BadRequest("Smoothing is from 0 to below 1, and a sequence 2 tokens at least.", remedy="Choose others.")
     text_path = local_path(request.text)
-    examples, doubts = texts.read_examples(text_path)
+    examples, doubts = yield from in_thread(
+        lambda: texts.read_examples(text_path, request.encoding), lambda: Status("Reading the text")
+    )
     if (first := next(examples, None)) is None:
         raise BadRequest(f"{text_path.name} is empty.", file=text_path, remedy="Give a file with some text in it.")
     adapter, findings = (yield from _adapter(request.adapter)) if request.adapter else (None, [])

@@ -1,22 +1,33 @@
 """Reads what is to be scored: plain text, or JSON with a text or a conversation in each record."""
 
+import codecs
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..checkpoints import limits
-from ..checkpoints.json_files import NOT_UNICODE, decode
 from ..errors import BadJson, BadRequest, reading
 from ..findings import Finding
+from ..units import plural
 
 Conversation = list[dict[str, Any]]
 Example = str | Conversation
 _SHAREGPT = {"human": "user", "gpt": "assistant"}
 _FORMS = 'Give each record "text", "messages", or "prompt" and "completion".'
 
+# What editors really save. Among all that chardet knows, it would take short Western texts for Baltic ones.
+_USUAL_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp866", "koi8-r"),
+    *("gb18030", "big5", "cp932", "euc-jp", "iso2022-jp", "cp949"),
+)
+_MAX_BAD_SHARE = 0.01
+_NAME_THE_ENCODING = "Give its encoding with --encoding, such as utf-8, cp1251 or shift_jis."
 
-def read_examples(path: Path) -> tuple[Iterator[Example], list[Finding]]:
+
+def read_examples(path: Path, encoding: str | None = None) -> tuple[Iterator[Example], list[Finding]]:
+    """Return the file's examples, and any doubts about its encoding, which is detected unless it is given."""
     if path.suffix.lower() in (".csv", ".tsv"):
         raise BadRequest(f"{path.name} is a table.", file=path, remedy=f"Export it as JSONL. {_FORMS}")
     with reading(path):
@@ -25,24 +36,39 @@ def read_examples(path: Path) -> tuple[Iterator[Example], list[Finding]]:
             raise BadRequest(message, file=path, remedy="Give a sample of it: a few hundred lines are plenty.")
         if not path.is_file():
             raise BadRequest(f"{path} is not a file.", file=path, remedy="Give a text or a JSONL file.")
-        text, doubts = _decoded(path.read_bytes(), path.name)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text, doubts = _decoded(path.read_bytes(), path, encoding)
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
-        raise BadRequest(f"{path.name} is not text.", file=path, remedy="Export it as text or as JSONL.")
+        raise BadRequest(
+            f"{path.name} is not text.", file=path, remedy=f"Export it as text or as JSONL. {_NAME_THE_ENCODING}"
+        )
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _is_record(text.lstrip().partition("\n")[0]):
         return (_example(path, where, record) for where, record in _records(path, text)), doubts
     return iter([text] if text.strip() else []), doubts
 
 
-def _decoded(raw: bytes, name: str) -> tuple[str, list[Finding]]:
-    text, encoding = decode(raw)
-    if encoding != NOT_UNICODE:
+def _decoded(raw: bytes, path: Path, given: str | None) -> tuple[str, list[Finding]]:
+    encoding = given or _detected_encoding(raw)
+    try:
+        text, name = raw.decode(encoding, errors="replace"), codecs.lookup(encoding).name
+    except (LookupError, UnicodeError) as error:
+        raise BadRequest(f"{encoding!r} is not a text encoding.", file=path, remedy=_NAME_THE_ENCODING) from error
+    if bad_count := text.count("\ufffd") - raw.decode(encoding, errors="ignore").count("\ufffd"):
+        message = f"{path.name} is not valid {name} in {plural(bad_count, 'place')}"
+        if bad_count > max(len(text) * _MAX_BAD_SHARE, 1):
+            raise BadRequest(f"{message}, so it has another encoding.", file=path, remedy=_NAME_THE_ENCODING)
+        message += ", where a replacement character was scored."
+    elif given or name.startswith(("utf", "ascii")):
         return text, []
-    mended = raw.decode(errors="replace")
-    is_utf_8 = 2 * mended.count("\ufffd") < sum(not character.isascii() for character in mended)
-    how = "with its bad bytes replaced" if is_utf_8 else "as Windows-1252"
-    message, remedy = f"{name} is not valid UTF-8, and was read {how}.", "If it is neither, save it as UTF-8."
-    return mended if is_utf_8 else text, [Finding("note", "text-encoding", name, message, remedy)]
+    else:
+        message = f"{path.name} is not valid UTF-8, and was read as {name}."
+    return text, [Finding("note", "text-encoding", path.name, message, f"Is that wrong? {_NAME_THE_ENCODING}")]
+
+
+def _detected_encoding(raw: bytes) -> str:
+    import chardet
+
+    return chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_USUAL_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _is_record(line: str) -> bool:

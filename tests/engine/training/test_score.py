@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -43,6 +44,7 @@ def scoring(base, path, content=TEXT, encoding="utf-8", **options):
 
 def test_the_losses_and_samples_are_those_of_transformers(base, made, tmp_path, device):
     request = scoring(base, tmp_path / "a.txt", adapter=str(made.path), label_smoothing=0.1, device=device)
+    request = replace(request, encoding="utf-8")  # A bare GPU host has no chardet.
     scores, tokenizer = result_of(request), AutoTokenizer.from_pretrained(base)
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
     models = (load_model(base), PeftModel.from_pretrained(load_model(base), made.path).eval())
