@@ -51,11 +51,16 @@ def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Calla
         return Status(status)
 
     def wait() -> Job[Answer]:
-        if helper and helper.stdout and (reply := (yield from in_thread(helper.stdout.readline, tick))):
+        if known:
+            return known
+        assert helper and helper.stdout
+        reply = yield from in_thread(helper.stdout.readline, tick)
+        answer: Answer = json.loads(reply) if reply.endswith(b"\n") else {"unknown": "transformers gave no answer"}
+        if "unknown" not in answer:  # A failure may pass, as when memory was short or a package has been updated.
             if len(_answers) >= _MOST_REMEMBERED:
                 del _answers[next(iter(_answers))]
-            _answers[key] = json.loads(reply)
-        return known or _answers.get(key, {"unknown": "transformers gave no answer"})
+            _answers[key] = answer
+        return answer
 
     try:
         if helper and helper.stdin:

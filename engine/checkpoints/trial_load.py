@@ -20,6 +20,8 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
         return {"unknown": f"transformers {transformers.__version__} does not know {name or config['model_type']}"}
     try:
         parsed = config_class.from_dict(config)
+    except (MemoryError, OSError, ImportError):  # Not the config's fault.
+        raise
     except Exception as error:
         return {"bad_config": gist(error)}
     try:
