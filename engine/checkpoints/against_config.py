@@ -9,7 +9,7 @@ from .. import helpers
 from ..events import Job
 from ..findings import Finding, Severity
 from ..units import format_shape, plural, some_of
-from . import llama
+from . import limits, llama
 from .checkpoint import Checkpoint
 from .layout import MODEL_CONFIG
 from .names import natural_key
@@ -61,7 +61,8 @@ def _shapes(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tup
 
 
 def untuned(config: dict[str, Any]) -> dict[str, Any]:
-    """Without what would make transformers fetch or run other code."""
+    """Return a config that is safe for transformers to build: within our limits, and with no code to fetch or run."""
+    limits.require_buildable(config, MODEL_CONFIG)
     return {key: value for key, value in config.items() if key not in _TUNING}
 
 

@@ -34,7 +34,7 @@ def _implied(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
         "input_layernorm": (width,),
         "post_attention_layernorm": (width,),
     }
-    layers = range(min(int(sizes["num_hidden_layers"]), limits.PARTS))
+    layers = range(int(sizes["num_hidden_layers"]))
     head = {} if sizes["tie_word_embeddings"] else {llama.HEAD: (tokens, width)}
     outer = {llama.EMBEDDING: (tokens, width), "model.norm.weight": (width,), **head}
     return outer | {f"model.layers.{n}.{name}.weight": shape for n in layers for name, shape in layer.items()}
@@ -53,6 +53,7 @@ def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
         message = "Names and shapes were not compared with the stated sizes: in this format, that takes a plain Llama."
         yield Finding("note", "config-unchecked", file, message, "Load it once in the program that it is for.")
         return
+    limits.require_buildable(config, file)
     implied = _implied(checkpoint)
     if missing := sorted(implied.keys() - stored.keys(), key=natural_key):
         own = [llama.own_name(name, checkpoint.naming) for name in missing]
