@@ -2,7 +2,6 @@
 
 import glob
 import io
-import threading
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
@@ -19,6 +18,7 @@ from .checkpoints.layout import (
     ADAPTER_CONFIG,
     COMPANIONS,
     MODEL_CONFIG,
+    VOCABULARY_FILES,
     WEIGHT_SUFFIXES,
     default_set,
     find_sets,
@@ -29,13 +29,10 @@ from .checkpoints.meta import PARAMS
 from .errors import CannotOpen, DownloadFailed, Unsupported, WeighbridgeError
 from .events import Job, Status
 from .hub_folder import HubFolder
-from .progress import PartProgress, in_thread
+from .hub_requests import HubBusy, with_retries
+from .progress import PartProgress, Stop
 from .sources import Address, Want
 from .units import some_of
-
-
-class _Stopped(Exception):
-    pass
 
 
 class _Plan(NamedTuple):
@@ -52,13 +49,11 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
     repo_id, revision = address.repo_id, address.revision
     asking = partial(Status, f"Asking the Hub for {repo_id}")
     try:
-        names, entry, files = yield from in_thread(lambda: _plan(address, want), asking)
-    except WeighbridgeError:
-        raise
+        names, entry, files = yield from with_retries(lambda: _plan(address, want), asking, repo_id)
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        if (cached := _cached_path(address)) and (want == "config" or cached.is_file() or _is_complete(cached)):
-            return cached, None
-        raise _explain(repo_id, error) from error
+        if isinstance(error, WeighbridgeError) and not isinstance(error, HubBusy):
+            raise
+        return _cached_copy(address, want, error), None
 
     absent = [file for file in files if file.will_download]
     remote = [
@@ -74,7 +69,8 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
         yield from progress.finish()
     for file in files:  # A file that the cache holds from another revision still needs its link in this one.
         if not file.will_download and not Path(file.local_path).exists():
-            yield from in_thread(partial(hf.hf_hub_download, repo_id, file.filename, revision=revision), asking)
+            linking = partial(hf.hf_hub_download, repo_id, file.filename, revision=revision)
+            yield from with_retries(linking, asking, file.filename)
     folder = Path(files[0].local_path).parent
     links = {
         Path(f.filename).name: (hf.hf_hub_url(repo_id, f.filename, revision=f.commit_hash), f.file_size or 0)
@@ -110,7 +106,8 @@ def _plan(address: Address, want: Want) -> _Plan:
             weights = set(weight_map(chosen.index, index).values())
         weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
         wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the parts that are absent.
-    if want in ("outline", "everything"):
+    # Offline, nothing could tell an adapter that has no tokenizer from one whose tokenizer was left on the Hub.
+    if want in ("outline", "everything") or (want == "weights" and ADAPTER_CONFIG in names):
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANIONS)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]
     planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)
@@ -118,7 +115,7 @@ def _plan(address: Address, want: Want) -> _Plan:
 
 
 def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress) -> Job[None]:
-    stop = threading.Event()
+    stop = Stop()
     bars: list[Any] = []
 
     class Bar(tqdm):  # type: ignore[type-arg]
@@ -129,15 +126,39 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress
             bars.append(self)
 
         def update(self, n: float | None = 1) -> None:
-            if stop.is_set():
-                raise _Stopped
+            stop.heed()
             self.n += n or 0
 
     fetching = partial(hf.hf_hub_download, repo_id, name, revision=revision, tqdm_class=Bar)
     try:
-        yield from in_thread(fetching, lambda: progress.reach(max((int(bar.n) for bar in bars), default=0)), stop)
+        yield from with_retries(
+            fetching, lambda: progress.reach(max((int(bar.n) for bar in bars), default=0)), name, stop
+        )
+    except HubBusy:
+        raise
     except Exception as error:
         raise DownloadFailed(f"The download of {name} from {repo_id} failed: {_gist(error)}", file=name) from error
+
+
+def _cached_copy(address: Address, want: Want, hub_error: Exception) -> Path:
+    """Return what the cache holds, if that is all that the job needs. Otherwise raise why the Hub did not answer."""
+    cached, failure = _cached_path(address), _explain(address.repo_id, hub_error)
+    if not (cached and (want == "config" or cached.is_file() or _is_complete(cached))):
+        raise failure from hub_error
+    if want == "everything" and _lacks_tokenizer(cached if cached.is_dir() else cached.parent):
+        cause = failure if isinstance(failure, HubBusy) else f"The Hub did not send it: {_gist(hub_error)}"
+        raise DownloadFailed(
+            f"The cached copy of {address.repo_id} has its weights, but no tokenizer. {cause}",
+            file=address.repo_id,
+            remedy=f"Try again when the Hub can be reached. To go on without a tokenizer, give the path {cached}.",
+        ) from hub_error
+    return cached
+
+
+def _lacks_tokenizer(snapshot: Path) -> bool:
+    """Tell whether this is a transformers model, and so needs tokenizer files, with none of them."""
+    is_model = (snapshot / MODEL_CONFIG).exists() and not (snapshot / ADAPTER_CONFIG).exists()
+    return is_model and not any(fnmatch(path.name, each) for path in snapshot.iterdir() for each in VOCABULARY_FILES)
 
 
 def _cached_path(address: Address) -> Path | None:
@@ -156,6 +177,11 @@ def _is_complete(snapshot: Path) -> bool:
 
 
 def _explain(repo_id: str, error: Exception) -> WeighbridgeError:
+    if isinstance(error, HubBusy):
+        return error
+    if isinstance(error, errors.RevisionNotFoundError):
+        remedy = "Check the branch, tag, commit or pull request in the address."
+        return CannotOpen(f"{repo_id} has no such revision on the Hub.", file=repo_id, remedy=remedy)
     if isinstance(error, errors.GatedRepoError):
         return DownloadFailed(
             f"{repo_id} is gated, and you have not been given access.",

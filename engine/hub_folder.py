@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +14,7 @@ from .checkpoints.stored import Part
 from .errors import DownloadFailed, PartMissing
 from .events import Job, Status
 from .findings import Finding
-from .progress import in_thread
+from .hub_requests import with_retries
 
 _BUFFER_BYTES = 1 << 16
 
@@ -39,6 +38,7 @@ class _Ranges(io.RawIOBase):
         headers = build_hf_headers() | {"Range": f"bytes={self._position}-{self._position + count - 1}"}
         try:
             with hf.get_session().stream("GET", self._url, headers=headers, follow_redirects=True, timeout=30) as reply:
+                reply.raise_for_status()
                 if reply.status_code != 206:
                     raise ValueError(f"a request for part of it was answered with status {reply.status_code}")
                 data = reply.read()[:count]
@@ -73,9 +73,10 @@ class HubFolder(Folder):
         return PartMissing(f"{name} is not in the repository.", file=name, remedy="Ask its owner to upload it.")
 
     def read_part(self, name: str) -> Job[tuple[Part, tuple[Finding, ...]]]:
-        part, findings = yield from in_thread(
-            partial(self._read_part, name), lambda: Status(f"Asking the Hub for {name}")
-        )
-        if isinstance(part.fault, DownloadFailed):
-            raise part.fault
-        return part, findings
+        def read() -> tuple[Part, tuple[Finding, ...]]:
+            part, findings = self._read_part(name)
+            if isinstance(part.fault, DownloadFailed):
+                raise part.fault
+            return part, findings
+
+        return with_retries(read, lambda: Status(f"Asking the Hub for {name}"), name)

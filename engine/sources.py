@@ -17,11 +17,17 @@ from .hub_snapshots import repo_id
 from .paths import local_path
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
-_HUB_ID = re.compile(rf"{_NAME}(/{_NAME})?")
-_HUB_URL = re.compile(
-    rf"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/)(?P<id>{_NAME}(/{_NAME})?)"
-    r"(/(?:tree|blob|resolve)/(?P<revision>[^/?#]+)(?P<inner>[^?#]*))?/?([?#].*)?"
+_REVISION = r"(?P<revision>refs/(?:pr|convert|heads|tags)/[^/?#]+|[^/?#]+)"
+_HUB_ADDRESSES = (
+    re.compile(
+        rf"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(?P<id>{_NAME}(/{_NAME})?)"
+        rf"(/(?:tree|blob|resolve|raw|commit)/{_REVISION}(?P<inner>[^?#]*)|/discussions/(?P<pull>[0-9]+)(/files)?)?"
+        r"/?([?#].*)?"
+    ),
+    re.compile(rf"hf://(?P<id>{_NAME}(/{_NAME})?)/(?:tree|blob|resolve)/{_REVISION}(?P<inner>.*)"),
+    re.compile(rf"hf://(?:models/)?(?P<id>{_NAME}(/{_NAME})?)(@{_REVISION})?(?P<inner>/.*)?"),
 )
+_PLAIN_ADDRESS = re.compile(rf"(?P<id>{_NAME}(/{_NAME})?)(@{_REVISION})?")
 
 
 Want = Literal["config", "headers", "outline", "weights", "everything"]
@@ -65,25 +71,28 @@ def locate(text: str, want: Want = "weights") -> Job[Source]:
             path.is_dir()
         return Source(_display_name(path), path)
 
-    typed = text.strip().strip("\"'").rstrip("/")
-    if url := _HUB_URL.fullmatch(typed):
-        address = Address(
-            url["id"], url["revision"] and unquote(url["revision"]), unquote(url["inner"] or "").strip("/")
-        )
-    elif _looks_like_hub_id(typed):
-        address = Address(typed)
-    else:
+    if not (address := _hub_address(text.strip().strip("\"'").rstrip("/"))):
         with reading(path):
             path.stat()
+        return Source(_display_name(path), path)
     from . import hub  # Importing the Hub's client takes longer than checking a small model.
 
     return Source(address.repo_id, *(yield from hub.download(address, want)))
 
 
-def _looks_like_hub_id(text: str) -> bool:
+def _hub_address(text: str) -> Address | None:
+    """Parse a link to the Hub, an `hf://` address, or a plain id with an optional `@revision`."""
+    patterns = (*_HUB_ADDRESSES, *[_PLAIN_ADDRESS] * (not _looks_like_path(text)))
+    if not (match := next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)):
+        return None
+    fields = {name: unquote(value) for name, value in match.groupdict().items() if value}
+    revision = f"refs/pr/{fields['pull']}" if "pull" in fields else fields.get("revision")
+    return Address(fields["id"], revision, fields.get("inner", "").strip("/"))
+
+
+def _looks_like_path(text: str) -> bool:
     """`runs/final` is a mistyped path if `runs` is a folder here, and should not be sent to the Hub."""
-    is_file_name = text.endswith((*WEIGHT_SUFFIXES, ".json"))
-    return bool(_HUB_ID.fullmatch(text)) and not is_file_name and not os.path.lexists(text.partition("/")[0])
+    return text.endswith((*WEIGHT_SUFFIXES, ".json")) or os.path.lexists(text.partition("/")[0])
 
 
 def _display_name(path: Path) -> str:

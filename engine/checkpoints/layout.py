@@ -12,16 +12,14 @@ from .names import natural_key
 MODEL_CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
+VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*", "tekken.json")
 TOKENIZER_FILES = (
+    *VOCABULARY_FILES,
     "tokenizer*.json",
-    "*.model",
-    "*.tiktoken",
-    "vocab.*",
     "merges.txt",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.*",
-    "tekken.json",
 )
 COMPANIONS = (
     *TOKENIZER_FILES,

@@ -16,7 +16,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         files = {path.name: path for path in self.server.folder.iterdir()}
         route = urlparse(self.path).path
-        if route.startswith("/api/models/org/tiny/tree/"):
+        kind = "range" if "Range" in self.headers else "api" if route.startswith("/api/") else self.command
+        if refusals := self.server.busy.get(kind):
+            self._send(refusals.pop(), b"")
+        elif route.startswith("/api/models/org/tiny/tree/"):
             entries = [{"type": "file", "path": n, "size": p.stat().st_size, "oid": COMMIT} for n, p in files.items()]
             self._send(200, json.dumps(entries).encode())
         elif route.startswith("/api/models/org/tiny"):
@@ -56,6 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serve(folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.fetched, server.stall = folder, [], False
+        server.busy = {}  # For "api", "range" and "GET": the statuses with which the next such requests are refused.
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
