@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .offsets import writable
+
 
 @dataclass(frozen=True, slots=True)
 class Activation:
@@ -19,16 +21,18 @@ class Activation:
         return functional.silu(x) if self.approximate is None else functional.gelu(x, approximate=self.approximate)
 
     def forward(self, x: Tensor, out: Tensor) -> None:
-        if self.approximate is None:
-            torch.ops.aten.silu.out(x, out=out)
-        else:
-            torch.ops.aten.gelu.out(x, approximate=self.approximate, out=out)
+        with writable(out) as out:
+            if self.approximate is None:
+                torch.ops.aten.silu.out(x, out=out)
+            else:
+                torch.ops.aten.gelu.out(x, approximate=self.approximate, out=out)
 
     def backward(self, grad: Tensor, x: Tensor, out: Tensor) -> None:
-        if self.approximate is None:
-            torch.ops.aten.silu_backward.grad_input(grad, x, grad_input=out)
-        else:
-            torch.ops.aten.gelu_backward.grad_input(grad, x, approximate=self.approximate, grad_input=out)
+        with writable(out) as out:
+            if self.approximate is None:
+                torch.ops.aten.silu_backward.grad_input(grad, x, grad_input=out)
+            else:
+                torch.ops.aten.gelu_backward.grad_input(grad, x, approximate=self.approximate, grad_input=out)
 
 
 ACTIVATIONS = {"silu": Activation(None), "gelu": Activation("none"), "gelu_tanh": Activation("tanh")}

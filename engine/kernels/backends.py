@@ -62,6 +62,9 @@ def _triton_or_torch(device: torch.device, dtype: torch.dtype) -> Backend:
         g, u = torch.ones(2, 1, 16, dtype=dtype, device=device)
         triton_ops.gate_forward(g, u, ACTIVATIONS["silu"])
     except Exception as error:
-        say_once(logging.INFO, f"Triton cannot run here, so the kernels use plain torch: {error}")
+        cause = f"{type(error).__name__}: {error}"
+        say_once(
+            logging.WARNING, f"Triton cannot run on {device}, so the kernels use plain torch, which is slower. {cause}"
+        )
         return torch_ops
     return triton_ops

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from . import products
 from .chunks import split
+from .offsets import writable
 from .precision import Precision
 from .products import Products
 from .projections import LowRank, Projection
@@ -74,16 +75,18 @@ class Linear:
             adapter.draw(tokens)
 
     def forward(self, x: Tensor, out: Tensor) -> None:
-        self._products.forward(x, self._weight(), out)
-        if self._bias is not None:
-            out.add_(self._bias)
-        for adapter in self._adapters:
-            adapter.forward(x, out)
+        with writable(out) as out:
+            self._products.forward(x, self._weight(), out)
+            if self._bias is not None:
+                out.add_(self._bias)
+            for adapter in self._adapters:
+                adapter.forward(x, out)
 
     def backward(self, grad: Tensor, out: Tensor, *, add: bool = False) -> None:
-        self._products.backward(grad, self._weight(), out, add=add)
-        for adapter in self._adapters:
-            adapter.backward(grad, out)
+        with writable(out) as out:
+            self._products.backward(grad, self._weight(), out, add=add)
+            for adapter in self._adapters:
+                adapter.backward(grad, out)
 
     def add_grads(self, grad: Tensor, x: Tensor) -> None:
         weight_sum, bias_sum, *factor_sums = self.sums

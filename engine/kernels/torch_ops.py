@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from . import offsets
 from .activations import Activation
 from .chunks import split
 from .objective import Objective
@@ -22,9 +23,10 @@ def _blocks(tensor: Tensor) -> list[slice]:
     return split(len(tensor), _block_rows(tensor.shape[1], tensor.device.type))
 
 
-def _scratch(blocks: int, like: Tensor, dtype: torch.dtype) -> Tensor:
+def _scratch(count: int, like: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """Allocate buffers of one block each. They are separate, so that none has a storage offset."""
     rows = min(len(like), _block_rows(like.shape[1], like.device.type))
-    return like.new_empty(blocks, rows, like.shape[1], dtype=dtype)
+    return [like.new_empty(rows, like.shape[1], dtype=dtype) for _ in range(count)]
 
 
 def _block_elements(tokens: int, width: int, precision: Precision) -> int:
@@ -42,7 +44,7 @@ def gate_backward(g: Tensor, u: Tensor, grad: Tensor, activation: Activation) ->
     """From the gradient of h = act(g) · u, in place: `g` becomes its own gradient, `grad` that of u, and `u` h."""
     scratch = _scratch(2, g, g.dtype)
     for rows in _blocks(g):
-        a, grad_a = scratch[:, : rows.stop - rows.start]
+        a, grad_a = (buffer[: rows.stop - rows.start] for buffer in scratch)
         activation.forward(g[rows], out=a)
         activation.backward(torch.mul(grad[rows], u[rows], out=grad_a), g[rows], out=g[rows])
         grad[rows].mul_(a)
@@ -63,10 +65,10 @@ def cross_entropy(
     """
     wide = torch.promote_types(logits.dtype, torch.float32)
     losses = logits.new_zeros(2, len(logits), dtype=wide)
-    in_place = grad is logits and logits.dtype == wide
+    in_place = grad is logits and logits.dtype == wide and logits.device.type not in offsets.AFFECTED_DEVICE_TYPES
     scratch = _scratch((not in_place) + bool(objective.softcap), logits, wide)
     for rows in _blocks(logits):
-        spare = list(scratch[:, : rows.stop - rows.start])
+        spare = [buffer[: rows.stop - rows.start] for buffer in scratch]
         z, chosen = logits[rows] if in_place else spare.pop().copy_(logits[rows]), targets[rows, None]
         if objective.softcap:
             tanh = torch.tanh(z.mul_(objective.logit_scale / objective.softcap), out=spare.pop())
@@ -95,5 +97,6 @@ def cross_entropy(
 
 def loss_scratch_bytes(tokens: int, width: int, precision: Precision, objective: Objective) -> int:
     """For logits that are overwritten with their gradient."""
-    blocks = (precision.work != precision.sums) + bool(objective.softcap)
+    copies = precision.work != precision.sums or precision.device_type in offsets.AFFECTED_DEVICE_TYPES
+    blocks = copies + bool(objective.softcap)
     return blocks * _block_elements(tokens, width, precision) * precision.sums.itemsize
