@@ -155,7 +155,8 @@ def _size(size_bytes: int | None) -> str:
 
 def _use(device: DeviceMemory) -> str:
     used_bytes = device.reserved_bytes if device.used_bytes is None else device.used_bytes
-    return f"{_size(used_bytes)} of {_size(device.total_bytes)}"
+    spilled = f" · ⚠ {_size(device.spilled_bytes)} spilled into RAM, which is far slower" * bool(device.spilled_bytes)
+    return f"{_size(used_bytes)} of {_size(device.total_bytes)}{spilled}"
 
 
 def _fill(widget: QListWidget, lines: list[str]) -> None:

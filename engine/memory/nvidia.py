@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..events import DeviceMemory, ProcessMemory
+from . import spill
 
 
 class Nvml:
@@ -33,10 +34,18 @@ class Nvml:
         for uuid, label, name, handle in self._gpus:
             used_bytes = total_bytes = None
             with suppress(self._nvml.NVMLError):
-                memory = self._nvml.nvmlDeviceGetMemoryInfo(handle)
-                used_bytes, total_bytes = memory.used, memory.total
+                used_bytes, total_bytes = self._used_and_usable_bytes(handle)
             readings[uuid] = DeviceMemory(label, name, None, used_bytes, total_bytes, processes=self._processes(handle))
         return readings
+
+    def _used_and_usable_bytes(self, handle: Any) -> tuple[int, int]:
+        """Leave the driver's own reserve out of both. Drivers before 510 lack the call that tells it apart."""
+        try:
+            memory = self._nvml.nvmlDeviceGetMemoryInfo(handle, version=self._nvml.nvmlMemory_v2)
+        except self._nvml.NVMLError:
+            memory = self._nvml.nvmlDeviceGetMemoryInfo(handle)
+            return memory.used, memory.total
+        return memory.used, memory.total - memory.reserved
 
     def _processes(self, handle: Any) -> tuple[ProcessMemory, ...]:
         used: dict[int, int | None] = {}
@@ -61,10 +70,12 @@ def with_allocator(readings: dict[str, DeviceMemory], cuda: Any) -> list[DeviceM
         properties, device = cuda.get_device_properties(index), f"cuda:{index}"
         uuid = str(properties.uuid)
         unlisted = DeviceMemory(device, properties.name, device, None, properties.total_memory)
+        reading, reserved_bytes = readings.get(uuid, unlisted), cuda.memory_reserved(index)
         joined[uuid] = replace(
-            readings.get(uuid, unlisted),
+            reading,
             device=device,
             allocated_bytes=cuda.memory_allocated(index),
-            reserved_bytes=cuda.memory_reserved(index),
+            reserved_bytes=reserved_bytes,
+            spilled_bytes=spill.spilled_bytes(reserved_bytes, reading.used_bytes, reading.total_bytes),
         )
     return list(joined.values())

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pynvml
 
 GIB = 1 << 30
+DRIVER_RESERVE = 448 << 20
 UUIDS = ["11111111-aaaa-bbbb-cccc-000000000000", "22222222-aaaa-bbbb-cccc-000000000000"]
 GPUS = [
     SimpleNamespace(uuid=UUIDS[0], name="NVIDIA T4", used=1 * GIB, total=16 * GIB, processes={}),
@@ -15,10 +16,18 @@ GPUS = [
 
 
 def fail(code):
-    def call(*_):
+    def call(*_, **__):
         raise pynvml.NVMLError(code)
 
     return call
+
+
+def memory_info(gpu, version=None):
+    """A GPU's `total` and `used` are what CUDA sees. The first version of the call counts the reserve as used."""
+    total, free = gpu.total + DRIVER_RESERVE, gpu.total - gpu.used
+    if version:
+        return pynvml.c_nvmlMemory_v2_t(version, total, DRIVER_RESERVE, free, gpu.used)
+    return pynvml.c_nvmlMemory_t(total, free, gpu.used + DRIVER_RESERVE)
 
 
 def install_nvml(monkeypatch, **overrides):
@@ -29,7 +38,7 @@ def install_nvml(monkeypatch, **overrides):
         "nvmlDeviceGetHandleByIndex": GPUS.__getitem__,
         "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu.uuid}",
         "nvmlDeviceGetName": lambda gpu: gpu.name,
-        "nvmlDeviceGetMemoryInfo": lambda gpu: pynvml.c_nvmlMemory_t(gpu.total, gpu.total - gpu.used, gpu.used),
+        "nvmlDeviceGetMemoryInfo": memory_info,
         "nvmlDeviceGetGraphicsRunningProcesses": lambda _: [],
         "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [
             SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in gpu.processes.items()

@@ -1,8 +1,10 @@
+import platform
+
 import pynvml
 import pytest
 import torch
 
-from support.fake_gpus import GIB, fail, install_cuda, install_nvml
+from support.fake_gpus import DRIVER_RESERVE, GIB, GPUS, fail, install_cuda, install_nvml, memory_info
 from weighbridge.engine.memory import system
 from weighbridge.engine.memory.monitor import Monitor
 
@@ -63,6 +65,35 @@ def test_figures_that_the_driver_withholds_are_unknown(monkeypatch):
     install_nvml(monkeypatch, nvmlDeviceGetMemoryInfo=refusal, nvmlDeviceGetComputeRunningProcesses=refusal)
     gpu = readings()["GPU 1"]
     assert (gpu.name, gpu.used_bytes, gpu.processes) == ("NVIDIA H100", None, ())
+
+
+def test_a_driver_without_the_second_memory_call_gives_the_first(monkeypatch):
+    def first_only(gpu, version=None):
+        return fail(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)() if version else memory_info(gpu)
+
+    install_nvml(monkeypatch, nvmlDeviceGetMemoryInfo=first_only)
+    assert readings()["GPU 0"].used_bytes == GIB + DRIVER_RESERVE
+
+
+@pytest.mark.parametrize(
+    ("system_name", "release", "used_gib", "spilled_gib"),
+    [
+        ("Windows", "11", 15, 3),
+        ("Linux", "5.15.167.4-microsoft-standard-WSL2", 16, 2),
+        ("Windows", "11", 4, 0),
+        ("Linux", "6.1.0-18-amd64", 15, 0),
+    ],
+)
+def test_reserved_memory_beyond_a_full_gpu_has_spilled_on_windows(
+    system_name, release, used_gib, spilled_gib, monkeypatch
+):
+    install_nvml(monkeypatch)
+    install_cuda(monkeypatch, "1")
+    monkeypatch.setattr(GPUS[0], "used", used_gib * GIB)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 18 * GIB)
+    monkeypatch.setattr(platform, "system", lambda: system_name)
+    monkeypatch.setattr(platform, "release", lambda: release)
+    assert readings()["GPU 0"].spilled_bytes == spilled_gib * GIB
 
 
 def test_apple_silicon_shows_the_mps_counters(monkeypatch):

@@ -1,0 +1,32 @@
+"""On Windows and WSL, NVIDIA's driver moves what does not fit in VRAM into RAM, where Linux would fail."""
+
+import platform
+
+from ..findings import Finding
+from ..units import format_size
+
+_NEARLY_FULL = 0.9
+_REMEDY = (
+    "Use a shorter sequence or a smaller batch. To get an out-of-memory error instead, set CUDA - Sysmem Fallback "
+    "Policy to Prefer No Sysmem Fallback in the NVIDIA Control Panel."
+)
+
+
+def can_spill() -> bool:
+    return platform.system() == "Windows" or "microsoft" in platform.release().lower()
+
+
+def spilled_bytes(reserved_bytes: int, used_bytes: int | None, total_bytes: int | None) -> int:
+    """Return how much of torch's reserved memory, at least, is in RAM because the GPU is full.
+
+    The driver counts only VRAM as used. A GPU that has room has not spilled: its figures were read a moment apart.
+    """
+    in_vram_bytes = used_bytes or total_bytes
+    if not (in_vram_bytes and total_bytes and in_vram_bytes >= _NEARLY_FULL * total_bytes and can_spill()):
+        return 0
+    return max(reserved_bytes - in_vram_bytes, 0)
+
+
+def warning(size_bytes: int) -> Finding:
+    message = f"The GPU is full, and Windows moved at least {format_size(size_bytes)} into RAM, which is far slower."
+    return Finding("warning", "vram-spilled", None, message, _REMEDY)
