@@ -22,6 +22,14 @@ def run(*command: object, cwd: Path = WORK) -> None:
     subprocess.run(list(map(str, command)), check=True, cwd=cwd, env=os.environ | {"WEIGHBRIDGE_VERSION": VERSION})
 
 
+def install_system_packages() -> None:
+    """Install what the build needs from the system, or stop with the command that would."""
+    for needs in ("--venv", "--installer"):
+        command = ("sh", ROOT / "scripts/system-libraries.sh", needs)
+        if status := subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, check=False).returncode:
+            sys.exit(status)
+
+
 def install_the_wheel(torch: str) -> None:
     """Into an environment of its own, so that nothing of the developer's comes along."""
     if not PYTHON.exists():
@@ -64,6 +72,8 @@ def main() -> None:
     torch = parser.parse_args().torch
     shutil.rmtree(DIST, ignore_errors=True)
     WORK.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "linux":
+        install_system_packages()
     install_the_wheel(torch)
     freeze()
     package()

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs what Qt needs from the system, or prints the command that would.
 #   --xvfb  also the virtual display, for the tests
+#   --installer  also what building the Linux installers needs
 #   --sshd  instead, an ssh server and client, for the tests of a remote engine
 #   --venv  instead, Python's venv module, which Debian and Ubuntu ship apart
 set -eu
@@ -29,6 +30,14 @@ libxkbcommon-x11.so.0    libxkbcommon-x11-0  libxkbcommon-x11     libxkbcommon-x
 XVFB='
 Xvfb                     xvfb                xorg-x11-server-Xvfb xorg-server-xvfb
 xauth                    xauth               xorg-x11-xauth       xorg-xauth'
+# The package's dependencies are read from the builder's libraries, so all that Qt's plugins link to must be here.
+INSTALLER='
+libwayland-client.so.0   libwayland-client0  libwayland-client    wayland
+libwayland-cursor.so.0   libwayland-cursor0  libwayland-cursor    wayland
+libwayland-egl.so.1      libwayland-egl1     libwayland-egl       wayland
+libgtk-3.so.0            libgtk-3-0          gtk3                 gtk3
+objdump                  binutils            binutils             binutils
+dpkg-deb                 dpkg                dpkg                 dpkg'
 
 case "${1:-}" in
   --venv)
@@ -38,6 +47,7 @@ case "${1:-}" in
 sshd openssh-server openssh-server openssh
 ssh  openssh-client openssh-clients openssh' ;;
   --xvfb) table="$QT$XVFB" ;;
+  --installer) table="$QT$INSTALLER" ;;
   *) table=$QT ;;
 esac
 

@@ -46,12 +46,14 @@ def is_elf(path: Path) -> bool:
 def system_packages(files: list[Path]) -> Iterator[str]:
     """Those that own the libraries which the build needs and does not bring."""
     needed = set(re.findall(r"NEEDED\s+(\S+)", output("objdump", "-p", *filter(is_elf, files))))
-    for library in sorted(needed - {path.name for path in files}):
-        if not (
-            owners := re.findall(r"^([\w.+-]+):", output("dpkg-query", "--search", f"*-linux-gnu/{library}"), re.M)
-        ):
-            sys.exit(f"No installed package has {library}. Install it, and build again.")
-        yield f"libc6 (>= {os.confstr('CS_GNU_LIBC_VERSION').split()[1]})" if owners[0] == "libc6" else owners[0]
+    owners = {
+        library: re.findall(r"^([\w.+-]+):", output("dpkg-query", "--search", f"*-linux-gnu/{library}"), re.M)
+        for library in sorted(needed - {path.name for path in files})
+    }
+    if missing := [library for library, packages in owners.items() if not packages]:
+        sys.exit(f"No installed package has {', '.join(missing)}. Install those libraries, and build again.")
+    for package, *_ in owners.values():
+        yield f"libc6 (>= {os.confstr('CS_GNU_LIBC_VERSION').split()[1]})" if package == "libc6" else package
 
 
 def lay_out(folder: Path, root: Path) -> None:
