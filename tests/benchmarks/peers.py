@@ -3,7 +3,9 @@
 import argparse
 import json
 import statistics
+import sys
 import time
+import traceback
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,6 +33,7 @@ class Row:
     name: str
     tiling: bool
     peak_bytes: int
+    reserved_bytes: int | None
     gradient_error: float | None
     seconds: float = 0.0
     spread: float = 0.0
@@ -39,12 +42,13 @@ class Row:
 def first_pass(work, name, exact, device):
     """The peak, and the worst relative error of any gradient."""
     if device.type == "cuda":  # Compilation and autotuning take memory of their own.
+        devices.release()  # So that the reserved peak is this entrant's own.
         seconds_of(work, name, device)
     with track_peak(device) as reading:
         work.entrants[name]()
     pairs = zip(work.leaves, exact, strict=True)
     errors = [float((leaf.grad - want).norm() / want.norm()) for leaf, want in pairs if leaf.grad is not None]
-    return Row(name, name in work.tiling, reading.peak_bytes, max(errors, default=None))
+    return Row(name, name in work.tiling, reading.peak_bytes, reading.reserved_bytes, max(errors, default=None))
 
 
 def seconds_of(work, name, device):
@@ -80,9 +84,13 @@ def measure(work, device, rounds):
 
 
 def report(title, rows):
-    print(f"\n### {title}\n\n| Entrant | Seconds | Spread | Peak, MiB | Gradient error |\n|---|--:|--:|--:|--:|")
+    has_reserved = rows[0].reserved_bytes is not None
+    headers = ["Entrant", "Seconds", "Spread", "Peak, MiB", "Gradient error", *["Reserved, MiB"] * has_reserved]
+    print(f"\n### {title}\n\n| {' | '.join(headers)} |\n|---|{'--:|' * (len(headers) - 1)}")
     for row in rows:
         figures = "| |" if row.name == LIMIT else f"{row.peak_bytes / 2**20:,.0f} | {row.gradient_error:.1e} |"
+        if has_reserved:
+            figures += " |" if row.name == LIMIT else f" {row.reserved_bytes / 2**20:,.0f} |"
         print(f"| {row.name} | {row.seconds:.3g} | ±{row.spread:.0%} | {figures}")
     if peers := [row for row in rows if row.tiling]:
         speed = min(peer.seconds for peer in peers) / rows[0].seconds
@@ -90,36 +98,46 @@ def report(title, rows):
         print(f"\nAgainst the best tiling peer in each column: {speed:.2f}× the speed, {memory:.2f}× the memory.")
 
 
+def run_case(make, weights, dtype, options):
+    work = make(weights, dtype, options.device, *(size // options.shrink for size in SHAPES[options.device][make]))
+    for name in work.absent - work.entrants.keys():
+        print(f"{name} is not installed.")
+    title = f"{work.title}, {str(dtype).removeprefix('torch.')}"
+    return title, measure(work, torch.device(options.device), options.rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"Parts of names among {', '.join(CASES)}. By default, all.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=SHAPES, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--shrink", type=int, default=1, help="Divide the tokens and the widths by this.")
     parser.add_argument("--json", type=Path, help="Save the figures here too.")
     options = parser.parse_args()
 
     machine = f"{devices.choose(options.device).name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
     print(machine)
-    results = {}
+    results, failed = {}, False
     for case, (make, weights, dtype) in CASES.items():
         if options.cases and not any(part in case for part in options.cases):
             continue
         torch.manual_seed(0)
         try:
-            work = make(weights, dtype, options.device, *SHAPES[options.device][make])
+            title, rows = run_case(make, weights, dtype, options)
         except ImportError as error:
-            print(f"\n{case} needs {error.name}, which is not installed.")
+            print(f"\nSkipped {case}: it needs {error.name}, which is not installed.")
             continue
-        for name in work.absent - work.entrants.keys():
-            print(f"{name} is not installed.")
-        title = f"{work.title}, {str(dtype).removeprefix('torch.')}"
-        rows = measure(work, torch.device(options.device), options.rounds)
+        except Exception:
+            print(f"\nFailed {case}:\n{traceback.format_exc()}")
+            failed = True
+            continue
         report(title, rows)
         results[title] = [asdict(row) for row in rows]
         if options.json:
             options.json.parent.mkdir(parents=True, exist_ok=True)
             options.json.write_text(json.dumps({"machine": machine, "results": results}, indent=1))
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

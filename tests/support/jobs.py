@@ -36,7 +36,11 @@ def check(path, **options):
 
 
 def opened(path):
-    job = open_checkpoint(path)
+    return returned(open_checkpoint(path))
+
+
+def returned(job):
+    """Run a generator to its end."""
     try:
         while True:
             next(job)

@@ -1,0 +1,13 @@
+"""A self-test's report with a failure in it, for the front ends' tests."""
+
+from weighbridge.engine.results import Device, Figure, SelftestCheck
+from weighbridge.engine.selftest.report import report
+
+_FIGURE = Figure("error in float32", "relative", None, 3e-7, "torch", maximum=1e-5)
+FAILED_REPORT = report(
+    Device("cuda:0", "A <b>GPU</b>"),
+    [
+        SelftestCheck("MLP gradients", "failed", 0.1, (_FIGURE,), "out of the allowed range: error in float32"),
+        SelftestCheck("Triton", "skipped", 0.1, reason="it cannot run here"),
+    ],
+)
