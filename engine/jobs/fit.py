@@ -17,7 +17,7 @@ from ..memory import devices
 from ..requests import Fit
 from ..results import Advice, Footprint, Plan
 from ..sources import locate
-from ..training import models, planner, recipe, wording
+from ..training import models, planner, wording
 from ..training.predicting import predicted, predictor_for, traced_as
 from ..training.predictor import Predictor, Variant
 from ..units import format_size
@@ -53,9 +53,7 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
         if chosen := (
             yield from planner.lightest(predict, variants[1], step.budget_bytes, can_checkpoint=can_checkpoint)
         ):
-            python = wording.python(
-                step, chosen, source.address, predictor.stand_in.auto_class, recipe.checkpointing_method(model)
-            )
+            python = wording.python(step, chosen, source.address, predictor)
             settings = (chosen.checkpointing, chosen.tiled, chosen.chunk_tokens, chosen.batch)
             needed_bytes = (yield from predict(chosen)).needed_bytes
             advice = Advice(*settings, needed_bytes, wording.advice(step, chosen, needed_bytes), python)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
 
+from .routing import EvenRouting
+
 _CPU = torch.device("cpu")
 _MOST_REMEMBERED = 50_000
 
@@ -31,9 +33,12 @@ if hasattr(torch.ops.aten, "_grouped_mm"):
 class Fakes:
     def __init__(self) -> None:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
+        self.routing = EvenRouting()
         self._layouts: dict[Hashable, tuple[torch.Size, tuple[int, ...], torch.dtype]] = {}
 
     def run(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
+        if func is torch.ops.aten.nonzero.default and self.routing.experts and isinstance(args[0], FakeTensor):
+            return self.routing.nonzero(args[0])
         if stand_in := _STAND_INS.get(func):
             with self.mode:
                 return stand_in(*args, **kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
+from .. import requirements
 from ..errors import Unsupported, WeighbridgeError
 from ..helpers import gist
 from ..kernels.precision import Precision
@@ -72,6 +73,8 @@ def _explained() -> Iterator[None]:
         raise
     except Exception as error:
         is_dynamic = isinstance(error, DataDependentOutputException | DynamicOutputShapeException)
+        if not is_dynamic and (too_old := requirements.explain(error)):
+            raise too_old from error
         cause = "its shapes depend on its values" if is_dynamic else gist(error)
         remedy = "Check the config. With LoRA, name the targets: a router may not take one."
         raise Unsupported(f"This model's step cannot be traced: {cause}.", remedy=remedy) from error

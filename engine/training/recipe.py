@@ -55,8 +55,8 @@ def with_lora(model: Any, step: Step) -> Any:
         raise BadRequest(message, remedy=f"Choose the targets among {names}.") from error
 
 
-def checkpointing_method(model: Any) -> str:
-    """transformers 5 renamed it."""
+def _checkpointing_method(model: Any) -> str:
+    """Return the method's current name: later versions of transformers 5 warn of the old one."""
     return "activation_checkpointing" if hasattr(model, "activation_checkpointing_enable") else "gradient_checkpointing"
 
 
@@ -65,11 +65,11 @@ def set_up(model: Any, *, checkpointing: bool, tiled: bool, chunk_tokens: int | 
     if checkpointing and not model.supports_gradient_checkpointing:
         raise BadRequest("transformers cannot checkpoint this architecture.", remedy="Turn checkpointing off.")
     if model.supports_gradient_checkpointing:
-        getattr(model, f"{checkpointing_method(model)}_disable")()
+        getattr(model, f"{_checkpointing_method(model)}_disable")()
         if getattr(model, "_require_grads_hook", None):  # Enabling it had the embeddings ask for a gradient.
             model.disable_input_require_grads()
     if checkpointing:
-        getattr(model, f"{checkpointing_method(model)}_enable")()
+        getattr(model, f"{_checkpointing_method(model)}_enable")()
     if tiled:
         patch(model, mlp_chunk_tokens=chunk_tokens, loss_chunk_tokens=chunk_tokens)
     else:

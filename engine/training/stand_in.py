@@ -26,6 +26,7 @@ class StandIn:
         self.auto_class: str = auto.__name__
         with torch.device("meta"):
             model = auto.from_config(parsed, dtype=recipe.weights_dtype(step))
+        model.tie_weights()  # transformers 5.0 leaves this out on the meta device.
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.backbone, self.layers = model.base_model, decoder_layers(model)
         self.leaders = _leaders(
@@ -43,6 +44,7 @@ class StandIn:
         with torch.device("meta"):
             self.model = recipe.with_lora(model, step)
         self.fakes = Fakes()
+        self.fakes.routing.watch(self.model)
         self._make_fake(torch.float32 if step.float32_weights else None)
 
     def _hollow_out(self, layer: Any) -> None:

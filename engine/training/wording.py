@@ -3,7 +3,7 @@
 from ..recommend import IMPORT_LINE
 from ..requests import Fit, Step
 from ..units import format_size, plural
-from .predictor import Variant
+from .predictor import Predictor, Variant
 
 _OPTIMIZERS = {
     "adamw": ("AdamW", "adamw_torch"),
@@ -54,7 +54,9 @@ def _quoted(value: object) -> str:
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
-def python(step: Fit, variant: Variant, address: str, auto_class: str, checkpointing_method: str) -> str:
+def python(step: Fit, variant: Variant, address: str, predictor: Predictor) -> str:
+    """Write the code that sets the run up, for any transformers 5: it may be pasted into another environment."""
+    auto_class = predictor.stand_in.auto_class
     is_prepared = step.four_bit and step.float32_weights
     imports = []
     if step.lora_rank:
@@ -73,12 +75,14 @@ def python(step: Fit, variant: Variant, address: str, auto_class: str, checkpoin
             f"model = get_peft_model(model, LoraConfig(r={step.lora_rank}, target_modules={targets}{dropout}))"
         )
     if variant.checkpointing:
-        lines.append(f"model.{checkpointing_method}_enable()")
+        is_renamed = not hasattr(predictor.stand_in.model, "gradient_checkpointing_enable")  # Announced for version 6.
+        lines.append(f"model.{'activation' if is_renamed else 'gradient'}_checkpointing_enable()")
     if variant.tiled:
         imports.append(IMPORT_LINE)
         chunk = variant.chunk_tokens
         lines.append(f"patch(model, mlp_chunk_tokens={chunk}, loss_chunk_tokens={chunk})" if chunk else "patch(model)")
-    return "\n".join([*imports, "", *lines, f"arguments = TrainingArguments({', '.join(_arguments(step, variant))})"])
+    lines.append(f"arguments = TrainingArguments({', '.join(_arguments(step, variant, predictor.device_type))})")
+    return "\n".join([*imports, "", *lines])
 
 
 def _loading(step: Fit, address: str, auto_class: str) -> list[str]:
@@ -90,7 +94,7 @@ def _loading(step: Fit, address: str, auto_class: str) -> list[str]:
     return ["nf4 = BitsAndBytesConfig(", f"    load_in_4bit=True, {settings}", ")", f"{call}, quantization_config=nf4)"]
 
 
-def _arguments(step: Fit, variant: Variant) -> list[str]:
+def _arguments(step: Fit, variant: Variant, device_type: str) -> list[str]:
     is_mixed = step.autocast or step.float32_weights
     return those(
         {
@@ -98,6 +102,7 @@ def _arguments(step: Fit, variant: Variant) -> list[str]:
             f'optim="{_OPTIMIZERS[step.optimizer][1]}"': True,
             f"gradient_accumulation_steps={step.batch // variant.batch}": variant.batch != step.batch,
             "bf16=True": is_mixed and step.dtype == "bfloat16",
+            "use_cpu=True": is_mixed and step.dtype == "bfloat16" and device_type == "cpu",  # Or bf16 is refused.
             "fp16=True": is_mixed and step.dtype == "float16",
             "fsdp=True": step.gpus > 1 and step.sharding == "fsdp",
         }

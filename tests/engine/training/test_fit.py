@@ -1,16 +1,21 @@
 import json
+import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 import transformers
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils.checkpoint import checkpoint
 
 from support.jobs import events_of, failure_of, result_of
 from support.steps import LLAMA_70B, METHODS, save_small
+from weighbridge.engine import requirements
 from weighbridge.engine.events import LengthTraced, Planned
 from weighbridge.engine.memory import devices
 from weighbridge.engine.requests import Fit, Measure
-from weighbridge.engine.training import real_step, stand_in
+from weighbridge.engine.training import predicting, real_step, recipe, stand_in
 
 GIB = 1 << 30
 
@@ -25,6 +30,14 @@ def small(tmp_path_factory):
 def llama_70b(tmp_path_factory):
     transformers.LlamaConfig(**LLAMA_70B).save_pretrained(folder := tmp_path_factory.mktemp("70B"))
     return Fit(str(folder), 8192, dtype="bfloat16", device="cuda", checkpointing=True)
+
+
+@pytest.fixture
+def fresh_traces():
+    """For a test that changes how steps run, whose traces must not be shared with another test."""
+    predicting._predictor.cache_clear()
+    yield
+    predicting._predictor.cache_clear()
 
 
 @pytest.mark.parametrize("tiled", [False, True])
@@ -42,11 +55,64 @@ def llama_70b(tmp_path_factory):
 )
 def test_a_real_step_needs_what_was_predicted(family, settings, tiled, small, device):
     step = Measure(small(family), **{"tokens": 128, "dtype": "float32"} | settings, tiled=tiled, device=device)
-    measured = result_of(step)
+    assert_as_predicted(result_of(step))
+
+
+def assert_as_predicted(measured):
     assert measured.predicted.step_bytes == pytest.approx(measured.step_bytes, rel=0.05)
     assert measured.predicted.total_bytes == pytest.approx(measured.total_bytes, rel=0.05)
     places = [[(stage.phase, stage.layer) for stage in each.stages] for each in (measured, measured.predicted)]
     assert places[0] == places[1]
+
+
+@pytest.mark.usefixtures("any_product", "fresh_traces")
+@pytest.mark.parametrize("family", ["mixtral", "qwen3"])
+def test_the_prediction_holds_whichever_library_multiplies_on_this_cpu(family, small):
+    """Their peak is in the product for the head's gradient, where oneDNN copies the transposed logits."""
+    assert_as_predicted(result_of(Measure(small(family), 128, dtype="float32", tiled=True, device="cpu")))
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_the_prediction_holds_when_recomputing_a_layer_runs_its_hooks_again(small, monkeypatch):
+    def call(layer, *args, **kwargs):  # As transformers 5.17 checkpoints.
+        return checkpoint(partial(torch.nn.Module.__call__, layer, **kwargs), *args, use_reentrant=False)
+
+    monkeypatch.setattr("transformers.models.qwen3.modeling_qwen3.Qwen3DecoderLayer.__call__", call)
+    measured = result_of(Measure(small("qwen3"), 512, dtype="float32", lora_rank=8, tiled=False, device="cpu"))
+    assert_as_predicted(measured)
+    assert [stage.layer for stage in measured.stages if stage.phase == "forward"] == [None, 0, 1, 2, 3, 4]
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_fake_tensors_are_used_on_one_thread_that_outlives_the_jobs(small, monkeypatch):
+    """A CUDA build of torch 2.11, with no GPU, crashes once the first thread to use them has ended."""
+    threads, enter = set(), FakeTensorMode.__enter__
+
+    def note_thread(mode):
+        threads.add(threading.current_thread())
+        return enter(mode)
+
+    monkeypatch.setattr(FakeTensorMode, "__enter__", note_thread)
+    for family in ("qwen3", "gpt2"):
+        result_of(Fit(small(family), 64, device="cuda"))
+    assert [thread.is_alive() for thread in threads] == [True]
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_experts_that_run_in_a_loop_are_predicted_too(small, monkeypatch):
+    """transformers runs them so where torch has no grouped product, and their shapes then depend on the routing."""
+    monkeypatch.setattr(transformers.PreTrainedModel, "get_correct_experts_implementation", lambda *_: "eager")
+    assert_as_predicted(result_of(Measure(small("mixtral"), 512, dtype="float32", tiled=False, device="cpu")))
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_a_trace_that_fails_beside_an_old_package_names_that_package(small, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("All input tensors need to be on the same GPU")
+
+    monkeypatch.setattr(recipe, "make_optimizer", refuse)
+    monkeypatch.setattr(requirements, "version_of", {"bitsandbytes": "0.48.0"}.get)
+    assert "bitsandbytes is 0.48.0" in failure_of(Fit(small("qwen3"), 64, optimizer="adamw-8bit")).message
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt2"])
@@ -106,6 +172,34 @@ def test_each_smaller_budget_takes_the_next_least_recomputation_and_its_python_r
     assert pasted["model"].is_gradient_checkpointing and pasted["arguments"].gradient_accumulation_steps == 2
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dtype": "bfloat16", "float32_weights": True, "optimizer": "adamw-fused"},
+        {"dtype": "float16", "autocast": True, "lora_rank": 4, "lora_targets": ("q_proj",), "lora_dropout": 0.1},
+        {"dtype": "bfloat16", "optimizer": "adamw-8bit", **METHODS["QLoRA, prepared"]},
+        {"dtype": "bfloat16", "autocast": True, "optimizer": "sgd", "device": "cuda", "gpus": 2, "sharding": "fsdp"},
+    ],
+    ids=["full", "LoRA", "QLoRA", "FSDP"],
+)
+def test_the_python_to_paste_sets_up_the_planned_run(settings, small, monkeypatch):
+    request = Fit(small("qwen3"), 1024, **{"device": "cpu", "checkpointing": True} | settings)
+    advice = result_of(replace(request, budget_bytes=result_of(request).tiled.needed_bytes)).advice
+    if request.device == "cuda":
+        monkeypatch.setattr("transformers.training_args.is_torch_bf16_gpu_available", lambda: True)
+    exec(advice.python, pasted := {})
+    model, arguments = pasted["model"].train(), pasted["arguments"]
+    assert "model.gradient_checkpointing_enable()" in advice.python  # The only name that transformers 5.0 has.
+    assert model.is_gradient_checkpointing and "patch(model)" in advice.python
+    assert (arguments.bf16, arguments.fp16) == (request.dtype == "bfloat16", request.dtype == "float16")
+    assert bool(arguments.fsdp) == (request.gpus > 1)
+    ids = torch.arange(16, device=model.device)[None]
+    with torch.autocast(model.device.type, getattr(torch, request.dtype)):
+        model(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+    trained = [parameter for parameter in model.parameters() if parameter.grad is not None]
+    assert sum(parameter.numel() for parameter in trained) == result_of(request).trained_parameters
+
+
 def test_the_plan_comes_before_its_curve(small):
     events = [
         e
@@ -147,6 +241,7 @@ def test_a_target_in_one_layer_counts_once(small):
     assert plan.trained_parameters == 2 * (128 + 384)
 
 
+@pytest.mark.skipif("gemma4_text" not in transformers.CONFIG_MAPPING, reason="needs a transformers that has Gemma 4")
 def test_layers_that_share_keys_and_values(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma4_text", "num_kv_shared_layers": 10}))
     plan = result_of(Fit(str(tmp_path), 512, dtype="bfloat16", device="cuda"))

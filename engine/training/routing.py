@@ -1,0 +1,36 @@
+"""Traces a mixture of experts that loops over its experts, as transformers does where torch has no grouped product.
+
+The loop asks `nonzero` which experts have tokens, and then which tokens each has. Fake tensors have no values to answer
+with, so the tokens are shared evenly. What backward keeps is the same however they are shared.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..integers import ceil_div
+
+
+class EvenRouting:
+    def __init__(self) -> None:
+        self.experts = 0
+        """How many the running module has, and 0 outside one."""
+
+    def watch(self, model: nn.Module) -> None:
+        for name, module in model.named_modules():
+            if "experts" in name.split(".") and hasattr(module, "num_experts"):
+                module.register_forward_pre_hook(self._enter)
+                module.register_forward_hook(self._leave, always_call=True)
+
+    def nonzero(self, mask: Tensor) -> Tensor:
+        """Return real indices into a mask over the experts, or into one expert's mask over the routed tokens."""
+        if mask.dim() == 1:
+            return torch.arange(self.experts)[:, None]
+        return torch.zeros(ceil_div(mask.numel(), self.experts), mask.dim(), dtype=torch.int64)
+
+    def _enter(self, module: Any, _args: Any) -> None:
+        self.experts = module.num_experts
+
+    def _leave(self, *_: Any) -> None:
+        self.experts = 0
