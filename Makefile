@@ -2,13 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SAMPLE := build/sample
+OLDEST := build/oldest
+PYTEST_OPTIONS := -n auto --maxprocesses 4 --dist worksteal -m 'not slow'
 XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -25,10 +27,24 @@ endif
 
 test: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_OPTIONS)
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow
+
+# The tests, on the oldest version of each dependency that pyproject.toml allows. VERSIONS='torch==2.11.0
+# transformers==5.17.0' sets some of them, and ARGS goes to pytest. The environment is made afresh from uv's cache each
+# time, since different builds of torch overwrite each other's CUDA libraries.
+test-oldest:
+	@PYTHON=$(PYTHON) sh scripts/system-libraries.sh --venv
+	@sh scripts/system-libraries.sh --xvfb
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	printf '%s\n' $(foreach each,$(VERSIONS),'$(each)') > $(OLDEST)/asked.txt
+	$(OLDEST)/bin/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --only-binary :all: \
+		--constraints $(OLDEST)/asked.txt --output-file $(OLDEST)/versions.txt pyproject.toml
+	$(OLDEST)/bin/uv pip install --python $(OLDEST) --constraints $(OLDEST)/versions.txt --editable '.[test]'
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(PYTEST_OPTIONS) $(ARGS)
 
 # Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
 test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)

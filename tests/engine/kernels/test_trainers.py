@@ -58,6 +58,7 @@ def test_label_smoothing_factor_trains_as_before_and_says_how_to_fuse_it(tmp_pat
 
 
 def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(tmp_path, said):
+    pytest.importorskip("trl")
     from datasets import Dataset
     from tokenizers import Tokenizer, models
     from transformers import PreTrainedTokenizerFast
