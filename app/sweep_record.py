@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from ..engine.events import Event, PointMeasured, SweepPlanned
-from ..engine.findings import Finding
+from ..engine.findings import Finding, has_error
 from ..engine.recommend import recommend
 from ..engine.results import SweepPoint, SweepReport
+
+CANCELLED = Finding("warning", "sweep-cancelled", None, "The sweep was cancelled before its end.", "Run it again.")
 
 
 class SweepRecord:
@@ -30,6 +32,11 @@ class SweepRecord:
         return SweepReport(self.plan.setup, self.baseline, points, None, None, findings)
 
 
+def is_cut_short(report: SweepReport) -> bool:
+    return has_error(report.findings) or CANCELLED in report.findings
+
+
 def advised(report: SweepReport, budget_bytes: int | None) -> SweepReport:
-    advice = recommend(report.setup.kernel, report.baseline, report.points, budget_bytes)
+    setup = report.setup
+    advice = recommend(setup.kernel, report.baseline, report.points, budget_bytes, setup.auto_chunk_tokens)
     return replace(report, budget_bytes=budget_bytes, recommended=advice)

@@ -38,7 +38,7 @@ def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
         devices.release()
     assumed = caveat(request.kernel, model)
     notes = (Finding("note", "assumed-shapes", None, assumed, "Take the figures as a guide."),) if assumed else ()
-    advice = recommend(request.kernel, baseline, tiled, request.budget_bytes)
+    advice = recommend(request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens)
     return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, advice, notes)
 
 

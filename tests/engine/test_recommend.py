@@ -1,3 +1,5 @@
+import random
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -36,3 +38,31 @@ def test_a_difference_within_the_noise_does_not_earn_a_larger_chunk():
 def test_when_nothing_is_recommended_the_reason_is_given(baseline, budget_bytes, words):
     assert recommend("loss", baseline, POINTS, budget_bytes) is None
     assert words in why_none(baseline, budget_bytes)
+
+
+def noisy_sweep(seed, noise):
+    """Five rounds of each chunk. The two smallest are slow, and the rest truly level."""
+    rng, points = random.Random(seed), []
+    for chunk_tokens, seconds in ((32, 4), (64, 2), (128, 1), (256, 1), (512, 1), (1024, 1)):
+        rounds = [seconds * (1 + rng.uniform(0, noise)) for _ in range(5)]
+        points.append(SweepPoint(chunk_tokens, 0, chunk_tokens, statistics.median(rounds), min(rounds), max(rounds)))
+    return points
+
+
+@pytest.mark.parametrize(
+    ("noise", "auto_chunk_tokens", "budget_bytes", "chunk_tokens", "is_noisy"),
+    [
+        (0.02, 512, None, 128, False),
+        (0.4, 512, None, 512, True),
+        (0.4, 512, 300, 256, True),
+        (0.4, 32, None, 128, True),
+    ],
+)
+def test_noise_alone_does_not_change_the_choice(noise, auto_chunk_tokens, budget_bytes, chunk_tokens, is_noisy):
+    baseline = point(None, 5000, 1.0)
+    advice = [recommend("mlp", baseline, noisy_sweep(n, noise), budget_bytes, auto_chunk_tokens) for n in range(50)]
+    assert {(each.chunk_tokens, "too noisy to tell" in each.reason) for each in advice} == {(chunk_tokens, is_noisy)}
+
+
+def test_one_round_is_too_few_to_tell():
+    assert "One round is too noisy to tell" in recommend("mlp", UNTILED, POINTS, None).reason
