@@ -1,6 +1,7 @@
 """Measures an adapter, applies every rule, and comes to a verdict."""
 
 import os
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from .recognition import places
 from .rules.values import relative_size
 
 _UNREADABLE = ("bad-json", "lfs-pointer", "cannot-open", "past-limit")
+_MAX_CAUSE_CHARACTERS = 200
 
 
 def is_one_adapter(checkpoint: Checkpoint) -> bool:
@@ -81,7 +83,7 @@ def diagnose(
     applied = _applied(case, faults, earlier)
     diagnosis = Diagnosis(
         format=case.adapter.format,
-        verdict=_verdict(case, applied, len(errors_in(findings))),
+        verdict=_verdict(case, applied, errors_in(findings)),
         module_count=len(case.adapter.modules),
         applied_count=len(applied),
         base=case.base.source.name if case.base else None,
@@ -100,19 +102,35 @@ def _applied(case: Case, faults: list[Fault], earlier: Sequence[Finding]) -> set
     if has_error(each for each in earlier if not each.code.endswith("-values")):
         return set()
     modules = [module for module, _ in case.fitted(case.adapter.modules)] if case.base else case.adapter.modules
-    not_finite = {module.path for module in case.adapter.pairs} - case.sizes.keys()
-    return {module.path for module in modules}.difference(not_finite, *(fault.stops for fault in faults))
+    return {module.path for module in modules}.difference(_unmeasured(case), *(fault.stops for fault in faults))
 
 
-def _verdict(case: Case, applied: set[str], errors: int) -> str:
-    modules, trouble = case.adapter.modules, f" It has {plural(errors, 'error')}." if errors else ""
-    if not modules:
-        return f"It has no plain LoRA modules, so only its files and values were checked.{trouble}"
-    scales = sorted({module.scale for module in modules if module.path in applied and module.scale is not None})
+def _unmeasured(case: Case) -> set[str]:
+    return {module.path for module in case.adapter.pairs} - case.sizes.keys()
+
+
+def error_verdict(errors: Sequence[Finding]) -> str:
+    """Count the errors, and name the first by its code and its first sentence."""
+    first = errors[0]
+    cause = textwrap.shorten(first.message.partition(". ")[0], _MAX_CAUSE_CHARACTERS, placeholder="…")
+    which = "" if len(errors) == 1 else ". The first"
+    return f"It has {plural(len(errors), 'error')}{which} ({first.code}): {cause.removesuffix('.')}."
+
+
+def _verdict(case: Case, applied: set[str], errors: list[Finding]) -> str:
+    modules = plural(len(case.adapter.modules), "module")
+    other_errors = [each for each in errors if each.code not in ("nan-values", "inf-values")]
+    if errors and not other_errors and (count := len(_unmeasured(case))):
+        return f"{count:,} of {modules} {'holds' if count == 1 else 'hold'} NaN or Inf."
+    if errors:
+        return error_verdict([*other_errors, *(each for each in errors if each not in other_errors)])
+    if not case.adapter.modules:
+        return "It has no plain LoRA modules, so only its files and values were checked."
+    scales = sorted({each.scale for each in case.adapter.modules if each.path in applied and each.scale is not None})
     shown = list(dict.fromkeys(str(float(f"{scale:.4g}")) for scale in scales[:1] + scales[-1:]))
     at = f", at scale{'s' * (len(shown) > 1)} {' to '.join(shown)}" if shown else ""
     state = "apply to this base" if case.base else "are sound"
-    return f"{len(applied):,} of {plural(len(modules), 'module')} {state}{at}.{trouble}"
+    return f"{len(applied):,} of {modules} {state}{at}."
 
 
 def _sizes(case: Case) -> tuple[ModuleSize, ...]:

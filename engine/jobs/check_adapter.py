@@ -10,7 +10,7 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.runs import adapter_checkpoints
 from ..errors import WeighbridgeError
 from ..events import Job
-from ..findings import Finding, worst_first
+from ..findings import Finding, errors_in, worst_first
 from ..requests import Check
 from ..results import CheckReport, Diagnosis
 
@@ -18,7 +18,8 @@ from ..results import CheckReport, Diagnosis
 def with_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: Check) -> Job[CheckReport]:
     findings = [each for each in report.findings if each not in checkpoint.findings]
     findings += (yield from with_rival_compared(checkpoint)).findings
-    diagnosis = Diagnosis("unknown", "No module could be examined.")
+    errors = errors_in(findings)
+    diagnosis = Diagnosis("unknown", doctor.error_verdict(errors) if errors else "No module could be examined.")
     if doctor.is_one_adapter(checkpoint) and report.scan_complete:
         case = Case(formats.read(checkpoint), dtype=request.dtype)
         try:
