@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLayout, QSplitter, QStackedWidget, QWidget
 
 from ...engine.events import ValuesScanned
-from ...engine.findings import Finding
+from ...engine.findings import Finding, errors_in
 from ...engine.requests import Check, Inspect, Request
 from ...engine.results import CheckReport, Inspection, NonFinite
 from ...engine.units import format_size
@@ -173,6 +173,9 @@ class CheckpointPanel(QStackedWidget):
     def _say(self, verdict: tuple[str, str], findings: Sequence[Finding], bad: Sequence[NonFinite] = ()) -> None:
         self._said = verdict, findings
         self.findings.show_findings(findings, verdict=verdict, bad=bad)
+        if self.inspection and not self.scan_progress.job:
+            broken = {each.file for each in errors_in(findings)}
+            self.scan_progress.part_bars.mark_broken(part for part in self.inspection.parts if part.file in broken)
 
     def _show(self, report: CheckReport, verdict: tuple[str, str]) -> None:
         self._say(verdict, report.findings, report.non_finite)

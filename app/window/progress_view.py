@@ -2,12 +2,14 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QPainter
 from PySide6.QtWidgets import QListWidget, QProgressBar, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 from ...engine.events import BytesDone, Counted, PartFinished, PartsPlanned, PartStarted, PointMeasured, Status
+from ...engine.findings import Finding
 from ...engine.results import PartInfo
 from ...engine.units import format_size, plural
 from ..text import SYMBOLS, printable
@@ -55,6 +57,17 @@ class PartBars(QListWidget):
     def finish(self, event: PartFinished) -> None:
         self.fractions[event.index], self.outcomes[event.index] = 1, event.ok
         self.viewport().update()
+
+    def mark_broken(self, broken: Iterable[PartInfo]) -> None:
+        """Give these a cross, whatever the last pass made of them. One that it left out is added to the list."""
+        rows = {part.file: index for index, part in enumerate(self.parts)}
+        for part in broken:
+            if part.file not in rows:
+                rows[part.file] = len(self.parts)
+                self.parts += (part,)
+                self.fractions.append(0)
+                self.addItem(printable(part.file))
+            self.finish(PartFinished(rows[part.file], ok=False))
 
 
 class _BarDelegate(QStyledItemDelegate):
@@ -130,7 +143,7 @@ class ProgressView(QWidget):
         job.counted.connect(self._on_count)
         job.ended.connect(self._on_end)
         job.done.connect(self._on_done)
-        job.failed.connect(lambda _: self._say("Failed", ""))
+        job.failed.connect(self._on_failed)
         job.cancelled.connect(lambda: self._say("Cancelled", ""))
 
     def idle(self, heading: str, parts: tuple[PartInfo, ...] = ()) -> None:
@@ -207,6 +220,11 @@ class ProgressView(QWidget):
         self.job = None
         self._set_running(False)
         self.bar.setRange(0, _STEPS)
+
+    def _on_failed(self, finding: Finding) -> None:
+        self._say("Failed", "")
+        path = "/" + (finding.file or "").replace("\\", "/")
+        self.part_bars.mark_broken([part for part in self.part_bars.parts if path.endswith(f"/{part.file}")])
 
     def _on_done(self) -> None:
         self._show_fraction(1)

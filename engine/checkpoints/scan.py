@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import WeighbridgeError
-from ..events import Job
-from ..findings import Finding
+from ..events import Job, PartFinished
+from ..findings import Finding, errors_in
 from ..progress import PartProgress
 from ..results import NonFinite
 from . import quants
 from .checkpoint import Checkpoint, JoinedTensor
 from .dtypes import BY_NAME, DType
-from .stored import StoredTensor, ValueReader, read_values
+from .stored import Part, StoredTensor, ValueReader, read_values
 from .values import row_major_bytes
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
@@ -59,7 +59,8 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
     yield progress.plan
 
     non_finite: list[NonFinite] = []
-    findings = []
+    findings: dict[str, Finding] = {}
+    broken = {each.file for each in errors_in(checkpoint.findings)}
     scanned_bytes = 0
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -67,16 +68,30 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
             yield progress.start()
             try:
                 hits = yield from _scan_part(pool, part.path, tensors, progress)
+                require_last_byte(part)
             except WeighbridgeError as error:
-                findings.append(replace(error.finding, file=part.name))
+                findings[part.name] = replace(error.finding, file=part.name)
                 yield from progress.finish(ok=False)
             else:
                 non_finite += _tally(part.name, hits)
                 scanned_bytes += size_bytes
-                yield from progress.finish(ok=not hits and not part.fault)
+                yield from progress.finish(ok=not hits and not part.fault and part.name not in broken)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return Scan(scanned_bytes, _joined(non_finite, names), tuple(findings))
+    for index, part in enumerate(parts[:-1]):  # A long scan leaves time for a shard to be cut after its turn.
+        try:
+            require_last_byte(part)
+        except WeighbridgeError as error:
+            findings.setdefault(part.name, replace(error.finding, file=part.name))
+            yield PartFinished(index, ok=False)
+    return Scan(scanned_bytes, _joined(non_finite, names), tuple(findings.values()))
+
+
+def require_last_byte(part: Part) -> None:
+    """Raise if the file has shrunk since it was opened. Reading the values misses a cut in what is not read."""
+    if part.size_bytes and not part.fault:
+        with read_values(part.path) as reader:
+            reader.fill(memoryview(bytearray(1)), part.size_bytes - 1)
 
 
 def _as_floats(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> StoredTensor | None:

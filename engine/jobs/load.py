@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
+from ..checkpoints.scan import require_last_byte
 from ..checkpoints.stored import Part, StoredTensor, ValueReader, read_values
 from ..errors import OutOfMemory
 from ..events import Job, Peak, Phase
@@ -50,6 +51,7 @@ def load(request: Load, workspace: Workspace) -> Job[Resident]:
             for part in parts:
                 yield progress.start()
                 yield from _load_part(part, shares[part], device, workspace.weights, progress)
+                require_last_byte(part)
                 yield from progress.finish()
                 yield Phase("load", str(device), start_seconds, time.perf_counter())
             loaded = True

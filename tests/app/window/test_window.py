@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -280,3 +281,17 @@ def test_a_file_that_vanishes_in_mid_scan_is_reported(window, tmp_path, wait):
     path.unlink()
     wait(lambda: window.model.report)
     assert [(each.code, each.file) for each in window.model.report.findings] == [("cannot-open", path.name)]
+
+
+def test_a_short_shard_keeps_its_cross_when_checksums_are_verified(window, model, wait, click):
+    sums = (f"{hashlib.sha256((model / shard(n)).read_bytes()).hexdigest()}  {shard(n)}\n" for n in range(1, 5))
+    (model / "SHA256SUMS").write_text("".join(sums))
+    window.open([str(model)])
+    wait(lambda: window.model.report)
+    cut(model / shard(2), 100)
+    bars = window.model.scan_progress.part_bars
+    for button in (window.model.verify_button, window.model.rescan_button):
+        earlier = window.model.report
+        click(button)
+        wait(lambda earlier=earlier: window.model.report and window.model.report is not earlier)
+        assert {bars.parts[n].file: ok for n, ok in bars.outcomes.items()} == {shard(n): n != 2 for n in range(1, 5)}

@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 from support.files import cut, write_sparse
 from support.jobs import check
 from weighbridge.engine import jobs
-from weighbridge.engine.events import PartsPlanned
+from weighbridge.engine.events import PartFinished, PartsPlanned, PartStarted
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.requests import Check
 
@@ -79,3 +79,19 @@ def test_a_file_that_shrinks_in_mid_scan_is_a_finding(tmp_path):
             cut(path, 100)
     assert [(finding.code, finding.file) for finding in event.result.findings] == [("file-truncated", path.name)]
     assert not event.result.scan_complete
+
+
+@pytest.mark.parametrize("moment", [0, 1], ids=["before its turn", "after its turn"])
+def test_a_shard_that_is_cut_where_nothing_is_scanned_ends_with_a_cross(moment, tmp_path):
+    names = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    for name in names:
+        save_file({name: torch.ones(4), f"{name}.ids": torch.ones(64, dtype=torch.int8)}, tmp_path / name)
+    is_scanning, outcomes = False, {}
+    for event in jobs.run(Check(str(tmp_path), against_config=False), Workspace()):
+        is_scanning |= isinstance(event, PartsPlanned) and event.activity == "Scanning"
+        if is_scanning and isinstance(event, PartStarted) and event.index == moment:
+            cut(tmp_path / names[0], 8)
+        if isinstance(event, PartFinished):
+            outcomes[event.index] = event.ok
+    assert outcomes == {0: False, 1: True}
+    assert [(each.code, each.file) for each in event.result.findings] == [("file-truncated", names[0])]
