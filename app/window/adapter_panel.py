@@ -1,5 +1,6 @@
 """The Adapter panel: is my adapter sound?"""
 
+from dataclasses import replace
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
@@ -10,6 +11,7 @@ from ..reports import sections
 from ..reports.blocks import Section
 from ..tensor_index import TensorTable
 from .bridge import Engine
+from .checkpoint_box import CheckpointBox
 from .checkpoint_panel import CheckpointPanel
 from .merge_dialog import MergeDialog
 from .module_map import ModuleMap
@@ -33,6 +35,7 @@ class AdapterPanel(CheckpointPanel):
         self.base = PathEdit("The base model", "A path or a Hub id, to check more")
         self.offer_button = button("", self._take_offer)
         self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
+        self.checkpoints = CheckpointBox()
         self.module_map = ModuleMap()
         self._scroller = scrolling(self.module_map)
         self.runtimes, self.spectrum, self.run = RuntimeMatrix(), SpectrumView(engine), RunChart()
@@ -50,14 +53,17 @@ class AdapterPanel(CheckpointPanel):
         )
         side = column(map_card, (Card(column((self.side_tabs, 1), self.scan_progress)), 1), spacing=10)
         base_row = row(label("Base", "muted"), (self.base.with_buttons(files=None), 1), self.offer_button)
-        self.arrange(row(self.repair_button, self.merge_button), holder(side), above_tree=base_row, share=0.56)
+        actions = row(self.checkpoints, self.repair_button, self.merge_button)
+        self.arrange(actions, holder(side), above_tree=base_row, share=0.56)
 
         self.base.editingFinished.connect(self._on_base)
         self.base.picked.connect(self._on_base)
-        self.side_tabs.currentChanged.connect(lambda number: map_card.setHidden(number == self._tab_of(self.score)))
+        self._tall_tabs = self._tab_of(self.score), self._tab_of(self.run)
+        self.side_tabs.currentChanged.connect(lambda number: map_card.setHidden(number in self._tall_tabs))
         self.module_map.row_clicked.connect(self._on_cell)
         self.browser.row_selected.connect(self._on_selected)
         self.run.open_requested.connect(self.open_requested)
+        self.checkpoints.open_requested.connect(self.open_requested)
         self.scan_started.connect(self._on_scan)
         self.checked.connect(self._on_checked)
 
@@ -70,7 +76,8 @@ class AdapterPanel(CheckpointPanel):
         if not (before and inspection.adapter and before.base_model == inspection.adapter.base_model):
             self.base.clear()
         self.module_map.show_table(table)
-        self.score.reset(inspection.path)
+        self.checkpoints.follow(inspection)
+        self.score.reset(self.checkpoints.selected)
         self._scroller.setFixedHeight(min(self.module_map.sizeHint().height() + 4, _MOST_MAP_HEIGHT))
         super().show_checkpoint(inspection, table)
         self._on_scan()
@@ -98,6 +105,7 @@ class AdapterPanel(CheckpointPanel):
     def close_checkpoint(self) -> None:
         super().close_checkpoint()
         self.module_map.show_table(self.browser.table)
+        self.checkpoints.forget()
         self.score.reset("")
         self._show_diagnosis()
 
@@ -124,6 +132,9 @@ class AdapterPanel(CheckpointPanel):
 
     def _on_checked(self) -> None:
         self.scan_progress.hide()
+        if self.report:
+            self.checkpoints.take_report(self.report)
+            self.score.adapter = self.checkpoints.selected
         self._show_diagnosis()
 
     def _show_diagnosis(self) -> None:
@@ -131,10 +142,13 @@ class AdapterPanel(CheckpointPanel):
         self.module_map.show_marks(diagnosis.modules if diagnosis else ())
         self.runtimes.show_verdicts(diagnosis.runtimes if diagnosis else ())
         self.spectrum.reset()
-        self.run.show_run(diagnosis.steps if diagnosis else (), diagnosis.last_sound if diagnosis else None)
-        self.side_tabs.setCurrentIndex(0)
+        run = self.checkpoints
+        self.run.show_run(run.steps, run.last_sound, run.selected)
+        is_browsing_run = run.steps and self.side_tabs.currentIndex() in self._tall_tabs
+        if not is_browsing_run:
+            self.side_tabs.setCurrentIndex(0)
         self.side_tabs.setTabEnabled(self._tab_of(self.runtimes), bool(diagnosis and diagnosis.runtimes))
-        self.side_tabs.setTabVisible(self._tab_of(self.run), bool(diagnosis and diagnosis.steps))
+        self.side_tabs.setTabVisible(self._tab_of(self.run), bool(run.steps))
         self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
         self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
         self._show_offer()
@@ -157,14 +171,21 @@ class AdapterPanel(CheckpointPanel):
         else:
             self.spectrum.say("It is not part of a sound pair of factors.", self.browser.table.tensors[table_row].name)
 
+    def _selected_adapter(self) -> Inspection:
+        """Return what is open, but for a training run give the path and name of the checkpoint on show."""
+        assert self.inspection
+        if (path := self.checkpoints.selected) == self.inspection.path or not self.checkpoints.steps:
+            return self.inspection
+        return replace(self.inspection, path=path, name=path.rpartition("/")[2])
+
     def _repair(self) -> None:
-        assert self.inspection and self.report
-        self.open_dialog(RepairDialog(self, self.engine, self.inspection, self.report, self.base.text()))
+        assert self.report
+        self.open_dialog(RepairDialog(self, self.engine, self._selected_adapter(), self.report, self.base.text()))
 
     def _merge(self) -> None:
         assert self.inspection
         named = self.inspection.adapter.base_model if self.inspection.adapter else None
-        self.open_dialog(MergeDialog(self, self.engine, self.inspection, self._any_base() or named or ""))
+        self.open_dialog(MergeDialog(self, self.engine, self._selected_adapter(), self._any_base() or named or ""))
 
     def _any_base(self) -> str:
         return self.base.text().strip() or self._offer

@@ -119,10 +119,9 @@ class DiffPanel(QWidget):
         self.run_button.setEnabled(bool(self.a.text().strip() and self.b.text().strip()) and not self.progress.job)
 
     def _run(self) -> None:
+        """Start a comparison. The last one stays on show until this one has finished."""
         job = self._engine.submit(self.request())
         changes: list[TensorChange] = []
-        self.result = None
-        self._pages.setCurrentIndex(0)
         self.progress.follow(job, "Comparing")
         self.progress.show()
         self._enable()

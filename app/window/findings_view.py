@@ -34,8 +34,12 @@ class FindingsView(RichText):
         bad: Sequence[NonFinite] = (),
         changes: Sequence[Edit] = (),
         html: Sequence[str] = (),
+        footer: Sequence[str] = (),
     ) -> None:
-        """`verdict` is a severity and a sentence, to stand first. `html` follows it, and must be escaped already."""
+        """`verdict` is a severity and a sentence, to stand first. `html` follows it, and `footer` comes last.
+
+        Both of those must be escaped already.
+        """
         self._linked = bad[:_MOST_SHOWN]
         blocks = [heading(*verdict)] if verdict else []
         blocks += html
@@ -51,6 +55,7 @@ class FindingsView(RichText):
         )
         if len(bad) > _MOST_SHOWN:
             blocks.append(f"And {len(bad) - _MOST_SHOWN:,} more: tick “Only NaN and Inf” to see them all.")
+        blocks += footer
         self.show_html("".join(f"<p style='margin:0 0 9px 0; line-height:112%'>{block}</p>" for block in blocks))
 
     def sizeHint(self) -> QSize:

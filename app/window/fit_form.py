@@ -93,6 +93,7 @@ class FitForm(QWidget):
             autocast=self.mixing.currentData() == "autocast",
             optimizer=self.optimizer.currentData(),
             checkpointing=self.checkpointing.isChecked(),
+            device="cpu" if self.device.currentData() == "cpu" else "auto",  # The engine may have no NVIDIA GPU.
         )
 
     def request(self) -> Fit:

@@ -22,7 +22,7 @@ from .fit_form import FitForm
 from .measure_view import MeasureView
 from .progress_view import ProgressView
 from .rich_text import as_table, heading
-from .widgets import Card, button, code_view, column, copy, holder, row, side_card, tabbed
+from .widgets import Card, button, code_view, column, copy, holder, on_enter, row, side_card, tabbed
 
 _SETTLE_MS = 250
 
@@ -33,6 +33,7 @@ class FitPanel(QWidget):
         self._engine = engine
         self._asked: Fit | None = None
         self.plan: Plan | None = None
+        self._is_current = False
         self.curves: dict[bool, dict[int, int]] = {}
         self._charts: tuple[LengthChart, BreakdownChart] | None = None
         self.form, self.progress = FitForm(), ProgressView(parts=False)
@@ -43,6 +44,7 @@ class FitPanel(QWidget):
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self._plan)
         self.form.changed.connect(self._settle.start)
+        on_enter(self.form, self._plan_now)
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -70,8 +72,15 @@ class FitPanel(QWidget):
         if self.measure.isVisible():
             self.measure.run_button.click()
         else:
+            self._plan_now()
+
+    def _plan_now(self) -> None:
+        """Plan without waiting for the form to settle, and even if it has not changed."""
+        if not self.form.model.text().strip():
+            self.form.model.setFocus()
+        if not self.progress.job:
             self._asked = None
-            self._plan()
+        self._plan()
 
     def request(self) -> Fit | Measure:
         return self.measure.request() if self.measure.isVisible() else self.form.request()
@@ -114,7 +123,12 @@ class FitPanel(QWidget):
         job.length_traced.connect(self._on_length)
         job.ended.connect(self.progress.hide)
         job.failed.connect(self._stop)
-        job.cancelled.connect(lambda: self._stop(verdict=("note", "Cancelled. Change a setting to plan again.")))
+        job.cancelled.connect(self._on_cancelled)
+
+    def _on_cancelled(self) -> None:
+        """Keep a plan that has arrived: only the rest of its curve is missing."""
+        if not self._is_current:
+            self._stop(verdict=("note", "Cancelled. Press Enter in the form, or change a setting, to plan again."))
 
     def _stop(self, *findings: Finding, verdict: tuple[str, str] | None = None) -> None:
         self._asked = self.plan = None
@@ -125,6 +139,7 @@ class FitPanel(QWidget):
             chart.forget()
 
     def _set_current(self, is_current: bool) -> None:
+        self._is_current = is_current
         for page in self._plan_pages:
             page.setEnabled(is_current)
             fade = QGraphicsOpacityEffect(page)

@@ -8,14 +8,14 @@ from functools import partial
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
-from ...engine.findings import Finding, has_error
+from ...engine.findings import Finding
 from ...engine.requests import Sweep
 from ...engine.results import SweepReport
 from ...engine.units import format_size, parse_size
 from .. import sweep_text, text
 from ..reports.blocks import Section
 from ..saved_runs import SavedRun
-from ..sweep_record import SweepRecord, advised
+from ..sweep_record import CANCELLED, SweepRecord, advised, is_cut_short
 from .bridge import Engine
 from .notice import Tell
 from .progress_view import ProgressView
@@ -40,7 +40,7 @@ class KernelsPanel(QWidget):
         self.budget.setPlaceholderText("none")
         self.budget.setAccessibleName("Memory budget")
         self.budget.setFixedWidth(100)
-        self.verdict, self.reason, self.measured = ElidedLabel("heading"), ElidedLabel(), ElidedLabel("muted")
+        self.verdict, self.reason, self.measured = ElidedLabel("heading"), label(wrap=True), ElidedLabel("muted")
         self.code = label(role="code")
         self.code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.copy_button, self.runs = button("Copy", self._copy), RunButtons("sweep")
@@ -98,14 +98,27 @@ class KernelsPanel(QWidget):
         job.ended.connect(lambda: self._take_latest())
         self._take_latest = partial(self._take, record, command)
         job.ended.connect(lambda: self.run_button.setEnabled(True))
-        job.failed.connect(lambda finding: self._take(record, command, finding))
+        earlier = self.record
+        job.cancelled.connect(lambda: self._on_unfinished(record, earlier, command, CANCELLED))
+        job.failed.connect(lambda finding: self._on_unfinished(record, earlier, command, finding))
         job.failed.connect(self._tell)
 
     def _take(self, record: SweepRecord, command: str, *findings: Finding) -> None:
         """The last sweep's results stay until this one has something to put in their place."""
         if report := record.report(*findings):
+            is_new, self.record = record is not self.record, record
+            self.runs.take(SavedRun(command, sweep=report), is_new=is_new)
+
+    def _on_unfinished(self, record: SweepRecord, earlier: SweepRecord, command: str, why: Finding) -> None:
+        """Go back to the last finished sweep, if there is one. What a failed sweep measured is laid over it."""
+        if not (report := record.report(why)):
+            return
+        self.record = earlier  # Restoring draws from it.
+        if not self.runs.restore():
             self.record = record
-            self.runs.take(SavedRun(command, sweep=report))
+            self.runs.take(SavedRun(command, sweep=report), is_new=False)
+        elif why is not CANCELLED:
+            self.runs.open("Cut short", SavedRun(command, sweep=report))
 
     def _budget_bytes(self) -> int | None:
         """A saved budget is shown rounded, and stays exact until it is changed."""
@@ -124,7 +137,7 @@ class KernelsPanel(QWidget):
                 assert run.sweep
                 unlike = sweep_text.unlike(run.sweep.setup, report.setup)
                 overlays[f"{name} ({unlike})" if unlike else name] = run.sweep
-            cut_short = "Cut short" if has_error(report.findings) else ""
+            cut_short = "Cut short" if is_cut_short(report) else ""
             title = ": ".join(filter(None, (comparison.name, cut_short, sweep_text.title(report.setup))))
         self.measured.setText(title)
         self.charts.show_runs(report, planned, overlays)

@@ -19,7 +19,10 @@ from .rich_text import as_table
 from .run_buttons import RunButtons
 from .widgets import Card, ElidedLabel, button, column, row
 
-_PURPOSE = "Loads the model on the engine's device, and takes two real steps on random tokens: stock, and then tiled."
+_PURPOSE = (
+    "Loads the model, and takes two real steps on random tokens: stock, and then tiled. "
+    "They run on the CPU if the plan is for it, and otherwise on the engine's best device."
+)
 
 
 class MeasureView(QWidget):
@@ -59,12 +62,19 @@ class MeasureView(QWidget):
         job.step_begun.connect(lambda event: begun.append(event.unfinished))
         job.done.connect(lambda result: self._on_done(request, result))
         job.failed.connect(lambda finding: self._on_failed(request, finding, begun))
+        job.cancelled.connect(self._restore)
 
     def _on_failed(self, request: Measure, finding: Finding, begun: list[Measurement]) -> None:
         if begun and WorkerDied.ran_out_of_memory(finding):
             self._take(request, begun[0])
         else:
-            self.figures.show_findings([finding])
+            self._restore()
+            self.figures.show_findings([finding], footer=[self._table] if self._table else [])
+
+    def _restore(self) -> None:
+        """Put back the earlier pair of steps, if only half of a new pair has replaced it."""
+        if self.measured:
+            self.runs.restore()
 
     def _on_done(self, request: Measure, result: Measurement) -> None:
         if result.outcome != "skipped":
@@ -84,9 +94,8 @@ class MeasureView(QWidget):
     def _take(self, request: Measure, result: Measurement) -> None:
         """The last steps stay on show until there is one to put in their place."""
         self.measured.append(result)
-        self.runs.take(
-            SavedRun(self._engine.command_for(replace(request, insist=False)), measured=tuple(self.measured))
-        )
+        command = self._engine.command_for(replace(request, insist=False))
+        self.runs.take(SavedRun(command, measured=tuple(self.measured)), is_new=len(self.measured) == 1)
         if not request.tiled:
             self._start(replace(request, tiled=True, insist=False))
 
@@ -100,7 +109,8 @@ class MeasureView(QWidget):
             }
             steps = fit_text.by_name(run.measured) | overlays
             heading = f"{comparison.name or 'Measured'} on {run.measured[0].device.id}"
-            self.figures.show_html(as_table(fit_text.measured_table(heading, steps)))
+            self._table = as_table(fit_text.measured_table(heading, steps))
+            self.figures.show_html(self._table)
             self._settings.setText(run.command)
             if self.chart is None:
                 self.chart = StepChart()
@@ -108,6 +118,7 @@ class MeasureView(QWidget):
             self.chart.show_measured(run.measured, overlays)
             self.chart.plot.caption = run.command
         else:
+            self._table = ""
             self.figures.say(_PURPOSE)
             self._settings.setText("")
         if self.chart:

@@ -6,11 +6,14 @@ from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
+from ...engine.checkpoints.layout import WEIGHT_SUFFIXES
 from .bridge import Engine
 from .remote_picker import RemotePicker
 from .widgets import button, row
 
-WEIGHT_FILES = "Weights, indexes and configs (*.safetensors *.gguf *.bin *.bin.* *.pt *.pth *.json);;All files (*)"
+_PIECES = ("*.bin.*", "*.ggml.*", "*.gguf.part*", "*.gguf-split-*", "*.distcp")
+_PATTERNS = " ".join((*(f"*{suffix}" for suffix in WEIGHT_SUFFIXES), *_PIECES, "*.json"))
+WEIGHT_FILES = f"Weights, indexes and configs ({_PATTERNS});;All files (*)"
 Take = Callable[[str], object]
 
 
@@ -41,6 +44,7 @@ def _remote_engine(widget: QWidget) -> Engine | None:
 def _open(dialog: QFileDialog, take: Take) -> None:
     # In the Hub cache, a part's name and its siblings are found at the link, not at its target.
     dialog.setOption(QFileDialog.Option.DontResolveSymlinks)
+    dialog.setOption(QFileDialog.Option.HideNameFilterDetails)  # The patterns would widen the dialog.
     dialog.filesSelected.connect(lambda paths: list(map(take, paths)))
     dialog.finished.connect(dialog.deleteLater)
     dialog.open()

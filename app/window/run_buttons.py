@@ -10,6 +10,7 @@ from ..comparison import Comparison
 from ..reports import sections
 from ..reports.blocks import Section
 from ..saved_runs import SavedRun
+from ..sweep_record import is_cut_short
 from .saving import save_as
 from .widgets import button, row
 
@@ -21,6 +22,7 @@ class RunButtons(QWidget):
     def __init__(self, kind: str) -> None:
         super().__init__()
         self._kind, self.comparison = kind, Comparison()
+        self._displaced: tuple[str, SavedRun] | None = None
         self.save_button, self.clear_button = button("Save…", self.save, "quiet"), button("", self._clear, "quiet")
         self.open_button = button("", self.open_requested.emit, "quiet")
         self.setLayout(row(self.clear_button, self.open_button, self.save_button, spacing=4))
@@ -35,9 +37,26 @@ class RunButtons(QWidget):
         self.comparison.open(name, run)
         self._follow()
 
-    def take(self, run: SavedRun) -> None:
+    def take(self, run: SavedRun, *, is_new: bool) -> None:
+        """Show a job's results so far. `is_new` marks its first, which displace the run on show."""
+        if is_new:
+            self._displaced = (self.comparison.name, self.comparison.shown) if self.comparison.shown else None
         self.comparison.take(run)
         self._follow()
+
+    def restore(self) -> bool:
+        """Put back the run that an unfinished job displaced. Return False if there is no finished one."""
+        displaced, self._displaced = self._displaced, None
+        if displaced is None:
+            return False
+        name, run = displaced
+        if not name and run.sweep and is_cut_short(run.sweep):
+            return False
+        comparison = self.comparison
+        comparison.name, comparison.shown = name, run
+        comparison.overlays = {key: other for key, other in comparison.overlays.items() if other is not run}
+        self._follow()
+        return True
 
     def save(self) -> None:
         if run := self.comparison.shown:

@@ -1,7 +1,7 @@
 """The size of the update by step, through a training run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -10,7 +10,11 @@ from PySide6.QtWidgets import QWidget
 from ...engine.results import RunStep
 from ..reports.blocks import Table
 from . import charts, theme
-from .widgets import ElidedLabel, button, column, row
+from .widgets import ElidedLabel, button, column, row, tooltip
+
+_MAX_LINEAR_RATIO = 20
+_MAX_LOG_STEPS = 4
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class RunChart(QWidget):
@@ -27,34 +31,69 @@ class RunChart(QWidget):
         self.setLayout(self._box)
 
     @theme.redrawn
-    def show_run(self, steps: Sequence[RunStep], last_sound: str | None) -> None:
-        self._steps, self._last_sound, colours = steps, last_sound, theme.colours()
+    def show_run(self, steps: Sequence[RunStep], last_sound: str | None, selected: str = "") -> None:
+        self._steps, self._last_sound = steps, last_sound
         if not steps:
             return
         name = next((f"checkpoint-{step.step}" for step in steps if step.path == self._last_sound), "")
         self.verdict.setText(f"The last sound one is {name}" if name else "No checkpoint is sound")
-        self.open_button.setVisible(bool(name))
+        self.open_button.setVisible(bool(name) and selected != last_sound)
         if self._plot is None:
             self._plot = charts.Plot("Size of the update by step")
-            self._plot.setLabels(bottom="Step", left="‖ΔW‖")
+            self._plot.table = lambda: Table(
+                ("step", "norm", "fault"), [(s.step, s.norm, s.fault) for s in self._steps]
+            )
             self._box.addWidget(self._plot, 1)
             self._box.addWidget(self._plot.legend)
-        self._plot.clear()
-        sound, unsound = [step for step in steps if not step.fault], [step for step in steps if step.fault]
-        top = charts.nice_ceiling(max((step.norm or 0 for step in sound), default=0) or 1)
-        self._plot.plot(
-            [s.step for s in sound], [s.norm or 0 for s in sound], pen=charts.pen(colours.accent), antialias=True
-        )
-        for own, symbol, size, colour in ((sound, "o", 8, colours.accent), (unsound, "x", 12, colours.error)):
-            heights = [min(math.inf if step.norm is None else step.norm, top) for step in own]  # Off the scale: on top.
-            self._plot.dots(
-                [s.step for s in own], heights, list(map(_tip, own)), symbol=symbol, size=size, brush=colour
+        self._draw(steps, selected)
+
+    def _draw(self, steps: Sequence[RunStep], selected: str) -> None:
+        plot, colours = self._plot, theme.colours()
+        plot.clear()
+        measured = [step for step in steps if step.norm is not None and math.isfinite(step.norm)]
+        height_of = self._set_scale([step.norm or 0 for step in measured])
+        heights = {step: height_of(step.norm or 0) for step in measured}
+        plot.plot([s.step for s in measured], list(heights.values()), pen=charts.pen(colours.accent), antialias=True)
+        for is_sound, symbol, size, colour in ((True, "o", 8, colours.accent), (False, "x", 12, colours.error)):
+            own = [step for step in measured if (not step.fault) == is_sound]
+            xs, ys = [step.step for step in own], [heights[step] for step in own]
+            dots = plot.dots(xs, ys, list(map(_tip, own)), symbol=symbol, size=size, brush=colour)
+            dots.sigClicked.connect(lambda _, points, *__, own=own: self._open(own[points[0].index()], selected))
+        keys = [(colours.accent, "●", "sound"), (colours.error, "✕", "unsound")]
+        if unmeasured := [step for step in steps if step not in heights]:
+            keys.append((colours.error, "┆", "NaN, Inf or unreadable"))
+        for step in unmeasured:  # It has no height, so it gets no point.
+            line = charts.pg.InfiniteLine(step.step, pen=charts.pen(colours.error, 1.5, dashed=True))
+            line.setToolTip(tooltip(_tip(step)))
+            plot.addItem(line)
+        for step in (step for step in measured if step.path == selected):
+            plot.dots([step.step], [heights[step]], [_tip(step)], size=18, pen=charts.pen(colours.text, 1.5)).setZValue(
+                -1
             )
-        self._plot.getAxis("bottom").setTicks([[(s.step, f"{s.step:,}") for s in steps[:: len(steps) // 9 + 1]]])
-        self._plot.setXRange(0, steps[-1].step or 1, padding=0.04)
-        self._plot.set_y_axis(top, steps=2)
-        self._plot.legend.show_keys((colours.accent, "●", "sound"), (colours.error, "✕", "unsound"))
-        self._plot.table = lambda: Table(("step", "norm", "fault"), [(s.step, s.norm, s.fault) for s in self._steps])
+            keys.append((colours.text, "○", "selected"))
+        plot.getAxis("bottom").setTicks([[(s.step, f"{s.step:,}") for s in steps[:: len(steps) // 9 + 1]]])
+        plot.setXRange(0, steps[-1].step or 1, padding=0.04)
+        plot.legend.show_keys(*keys)
+
+    def _set_scale(self, norms: Sequence[float]) -> Callable[[float], float]:
+        """Make the axis hold every norm, on a log scale if they are far apart. Return the map from norm to height."""
+        positive = [norm for norm in norms if norm > 0] or [1]
+        is_log = max(positive) > _MAX_LINEAR_RATIO * min(positive)
+        self._plot.setLabels(bottom="Step", left="‖ΔW‖, log" if is_log else "‖ΔW‖")
+        if not is_log:
+            self._plot.set_y_axis(charts.nice_ceiling(max(positive)), steps=2)
+            return float
+        low, high = math.floor(math.log10(min(positive))), math.ceil(math.log10(max(positive)))
+        stride = math.ceil((high - low) / _MAX_LOG_STEPS)
+        ticks = [(power, "10" + str(power).translate(_SUPERSCRIPTS)) for power in range(low, high + stride, stride)]
+        ticks = [(low - stride, "0"), *ticks] if 0 in norms else ticks
+        self._plot.getAxis("left").setTicks([ticks])
+        self._plot.setYRange(ticks[0][0], ticks[-1][0], padding=0.12)
+        return lambda norm: math.log10(norm) if norm else low - stride
+
+    def _open(self, step: RunStep, selected: str) -> None:
+        if step.path != selected:
+            self.open_requested.emit(step.path)
 
 
 def _tip(data: RunStep) -> str:

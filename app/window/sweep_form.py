@@ -11,7 +11,7 @@ from ...engine.results import Activation, Inspection
 from ...engine.units import DTYPES, parse_count
 from .bridge import Engine
 from .device_box import DeviceBox
-from .widgets import ElidedLabel, QuantityEdit, choice, label
+from .widgets import ElidedLabel, QuantityEdit, choice, label, on_enter
 
 
 class SweepForm(QWidget):
@@ -48,8 +48,7 @@ class SweepForm(QWidget):
         ):
             form.addRow(name, field)
         form.addRow(self.caveat)
-        for field in self._counts.values():
-            field.returnPressed.connect(self.submitted)
+        on_enter(self, self.submitted.emit)
         for field in widths.values():
             field.textEdited.connect(lambda: self.source.setText("Typed shapes"))
         self.kernel.currentIndexChanged.connect(self._follow_kernel)

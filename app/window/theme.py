@@ -25,6 +25,7 @@ class Colours:
     border: str
     text: str
     muted: str
+    faint: str
     accent: str
     on_accent: str
     selection: str
@@ -43,6 +44,7 @@ _LIGHT = Colours(
     border="#d9dde5",
     text="#1b2230",
     muted="#626c7e",
+    faint="#aab1be",
     accent="#2563d9",
     on_accent="#ffffff",
     selection="#dbe7fd",
@@ -57,6 +59,7 @@ _DARK = Colours(
     border="#363d49",
     text="#e5e8ee",
     muted="#98a2b3",
+    faint="#596273",
     accent="#6aa1ff",
     on_accent="#10151d",
     selection="#2a3f63",

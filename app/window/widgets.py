@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QFontDatabase, QGuiApplication, QPainter, QPaintEvent
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtGui import QFontDatabase, QGuiApplication, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -40,8 +40,41 @@ def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
     return made
 
 
+class _EnterKey(QObject):
+    pressed = Signal()
+
+    def eventFilter(self, _watched: QObject, event: QEvent) -> bool:
+        if not (isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress and _is_enter(event)):
+            return False
+        if not event.isAutoRepeat():
+            self.pressed.emit()
+        event.accept()
+        return True
+
+
+def _is_enter(event: QKeyEvent) -> bool:
+    return event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+
+
+def on_enter(form: QWidget, submit: Callable[[], object]) -> None:
+    """Call `submit` when Enter is pressed in any of the form's controls that has no use of its own for the key."""
+    key = _EnterKey(form)
+    key.pressed.connect(submit)
+    form.installEventFilter(key)
+
+
+class _Button(QPushButton):
+    """A button that Enter presses while it has the focus. Qt's does that only in a dialog."""
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if not _is_enter(event):
+            super().keyPressEvent(event)
+        elif not event.isAutoRepeat():
+            self.click()
+
+
 def button(text: str, on_click: Callable[[], object], role: str = "") -> QPushButton:
-    made = QPushButton(text)
+    made = _Button(text)
     made.setProperty("role", role)
     made.clicked.connect(lambda: on_click())
     return made
@@ -120,6 +153,7 @@ class Tabs(QTabWidget):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.tabBar().setAccessibleName(name)
+        self.setUsesScrollButtons(False)  # Its least width is then that of all its labels.
         self.currentChanged.connect(self._ignore_the_others)
 
     def tabInserted(self, _: int) -> None:

@@ -58,8 +58,9 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
 
 def _open_run(path: Path, latest: Path) -> Job[Checkpoint]:
     checkpoint = yield from open_checkpoint(latest)
-    message = f"This is a training run. What follows is about its latest adapter, in {latest.relative_to(path)}."
-    note = Finding("note", "training-run", latest.name, message, "To examine another, open its folder.")
+    inside = latest.relative_to(path).as_posix()
+    message = f"This is a training run. What follows is about its latest adapter, in {inside}."
+    note = Finding("note", "training-run", inside, message, "To examine another, open its folder.")
     return replace(checkpoint, path=path, findings=(*checkpoint.findings, note))
 
 

@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from PySide6.QtCore import Qt
 
+from weighbridge.app.window.bridge import JobHandle
 from weighbridge.app.window.launch import show_window
 from weighbridge.engine.requests import Check
 
@@ -63,3 +65,16 @@ def click(qtbot):
         qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
 
     return press
+
+
+@pytest.fixture
+def held_jobs(window, monkeypatch):
+    """Each request and its handle. None reaches the engine, so that the test can play the job's events."""
+
+    def submit(request, **_):
+        jobs.append((request, JobHandle(Mock(), len(jobs))))
+        return jobs[-1][1]
+
+    jobs = []
+    monkeypatch.setattr(window.engine, "submit", submit)
+    return jobs
