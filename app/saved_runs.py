@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -36,7 +36,13 @@ class SavedRun:
 
 
 def encode(run: SavedRun) -> bytes:
-    return json.dumps({"format": FORMAT, "version": VERSION} | msgspec.to_builtins(run), indent=1).encode() + b"\n"
+    fields = asdict(run, dict_factory=_recorded)
+    return json.dumps({"format": FORMAT, "version": VERSION} | fields, indent=1).encode() + b"\n"
+
+
+def _recorded(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """Leave out a reserved peak that was not measured, so that an older run is saved again as it was."""
+    return {name: value for name, value in fields if name != "reserved_bytes" or value is not None}
 
 
 def is_run(typed: str) -> bool:

@@ -83,8 +83,9 @@ def summary(out: Path, notes: Sequence[str], outcomes: Sequence[Outcome]) -> str
     lines += [f"| {each.name} | {each.result} | {each.seconds:.0f} |" for each in outcomes]
     for each in outcomes:
         log = (out / f"{each.name}.log").read_text(encoding="utf-8", errors="replace")
-        if each.name == "tests":  # Keep only pytest's own summary, if it got that far.
-            log = f"```\n{log.rpartition('short test summary info')[2].lstrip(' =')[-8000:].strip()}\n```"
+        if each.name == "tests":  # Keep pytest's own summary, or else its last lines.
+            _, found, listed = log.rpartition("short test summary info")
+            log = "\n".join(["```", *(listed.splitlines()[1:] if found else log.splitlines()[-3:]), "```"])
         lines += ["", f"## {each.name}", "", log.strip()]
     return "\n".join(lines) + "\n"
 

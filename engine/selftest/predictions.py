@@ -25,9 +25,9 @@ def checks(device: torch.device) -> Iterator[Check]:
         tokens, config = 256, llama_config(hidden=128, intermediate=384, layers=3, vocabulary=4000)
     else:
         tokens, config = 4096, llama_config(hidden=1024, intermediate=4096, layers=4, vocabulary=32000)
+    dtype = training_dtype(device)
     for method, tiled in _CASES:
-        settings = METHODS[method] | {"dtype": training_dtype(device), "checkpointing": tiled, "tiled": tiled}
-        step = Measure("", tokens, device=str(device), **settings)
+        step = Measure("", tokens, dtype=dtype, checkpointing=tiled, device=str(device), tiled=tiled, **METHODS[method])
         name = f"Prediction, {method}, {'tiled' if tiled else 'stock'}"
         yield Check(name, partial(compare, config, step), packages_for(step))
 
