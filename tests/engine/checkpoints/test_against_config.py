@@ -47,12 +47,22 @@ def test_what_transformers_saved_is_sound(family, tmp_path):
         ({"vocab_size": 100}, ("error", "shape-mismatch", "model.embed_tokens.weight")),
         ({"num_hidden_layers": 3}, ("error", "tensors-missing", "model.layers.2.input_layernorm.weight")),
         ({"num_hidden_layers": 1}, ("error", "tensors-unused", "model.layers.1.input_layernorm.weight")),
-        ({"hidden_size": "32"}, ("error", "bad-config", None)),
         ({"model_type": "new", "auto_map": {"AutoConfig": "x.Y"}}, ("note", "config-unchecked", None)),
     ],
 )
 def test_a_config_that_does_not_fit(config, expected, llama):
     assert compared(edit(llama, **config)) == [expected]
+
+
+def test_a_value_of_the_wrong_type_is_an_error_where_transformers_refuses_it(llama):
+    from transformers import LlamaConfig
+
+    expected = ("note", "config-unchecked", None)  # transformers 5.0 checks no types, and fails only in building.
+    try:
+        LlamaConfig(hidden_size="32", head_dim=8)
+    except Exception:
+        expected = ("error", "bad-config", None)
+    assert compared(edit(llama, hidden_size="32")) == [expected]
 
 
 def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_sound(llama):

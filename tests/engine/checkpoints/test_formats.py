@@ -7,6 +7,7 @@ import safetensors
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 from safetensors.torch import load_file, save_file
 
 from support.files import cut, edit_header, shared_sample, write_raw
@@ -38,13 +39,17 @@ def assert_loads_as(path, expected):
         assert workspace.weights[name].tolist() == expected[name].tolist()
 
 
+SAFETENSORS = Version(safetensors.__version__)
 KINDS = pytest.mark.parametrize("kind", ["safetensors", "zip", "legacy"])
 
 
 @KINDS
 def test_every_dtype_and_odd_shape_reads_as_it_was_saved(kind, tmp_path):
     dtypes = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int8, torch.bool]
-    dtypes += [] if kind == "legacy" else [torch.float8_e4m3fn, torch.uint16, torch.complex64]
+    if kind != "legacy":
+        dtypes.append(torch.float8_e4m3fn)
+    if kind == "zip" or (kind == "safetensors" and SAFETENSORS.release >= (0, 7)):  # Earlier ones cannot save these.
+        dtypes += [torch.uint16, torch.complex64]
     tensors = {str(dtype): (torch.rand(3, 5) * 9).to(dtype) for dtype in dtypes}
     tensors |= {"scalar": torch.tensor(2.5), "empty": torch.zeros(0, 4)}
     path = save(tensors, tmp_path, kind)
@@ -164,7 +169,7 @@ def test_wrong_tensor_size_in_a_pickle(tmp_path):
 
 ENTRIES = st.fixed_dictionaries(
     {
-        "dtype": st.sampled_from(["U8", "F16", "F4"]),
+        "dtype": st.sampled_from(["U8", "F16", "F4"] if SAFETENSORS.release >= (0, 6) else ["U8", "F16"]),
         "shape": st.lists(st.sampled_from([0, 1, 2, 2, 4, 2.0, -1]), max_size=2),
         "data_offsets": st.sampled_from([[0, 0], [0, 1], [0, 2], [0, 4], [2, 4], [4, 8], [4, 2], [0]]),
     }

@@ -54,11 +54,11 @@ def check(rank, family, lora, wrap):
     print("matches", flush=True)
 
 
-def main(rank, store):
+def main(rank, store, kind):
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     distributed.init_process_group("gloo", Path(store).as_uri(), timedelta(seconds=60), 2, rank)
-    wraps = (ddp, sharding(), sharding("lm_head", "mlp"), sharding("down_proj"))
+    wraps = [ddp] if kind == "ddp" else [ddp, sharding(), sharding("lm_head", "mlp"), sharding("down_proj")]
     for case in itertools.product(("mistral", "phi3"), (False, True), wraps):
         check(rank, *case)
     distributed.barrier()
@@ -66,4 +66,4 @@ def main(rank, store):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), *sys.argv[2:])

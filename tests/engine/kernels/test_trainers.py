@@ -8,9 +8,12 @@ from weighbridge.engine.kernels import patch
 
 
 def rows():
-    """Their label counts differ, so that a wrong mean under gradient accumulation shows."""
+    """Their label counts differ, so that a wrong mean under gradient accumulation shows.
+
+    No row has a first label: nothing predicts it, but the Trainer of transformers 5.0 counts it in its mean.
+    """
     ids = torch.cat([lm_batch(seed=seed)["input_ids"] for seed in range(4)]).tolist()
-    return [{"input_ids": row, "labels": [-100] * index + row[index:]} for index, row in enumerate(ids)]
+    return [{"input_ids": row, "labels": [-100] * index + row[index:]} for index, row in enumerate(ids, 1)]
 
 
 def settings(tmp_path, **more):
