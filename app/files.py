@@ -1,10 +1,11 @@
 """The small files that a front end writes: settings, saved runs, reports and charts."""
 
 import os
-import shutil
+import secrets
 from pathlib import Path
 
 from ..engine.errors import CannotWrite
+from ..engine.writing.permissions import copy_permissions
 
 
 def with_suffix(path: Path, suffix: str) -> Path:
@@ -16,16 +17,23 @@ def with_suffix(path: Path, suffix: str) -> Path:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Or not at all, so that a full disk costs no earlier file. Raises `CannotWrite`."""
-    target = Path(os.path.realpath(path))  # A link stays a link.
-    draft = target.parent / f".weighbridge-{os.getpid()}.tmp"
+    """Write the file atomically, so that a full disk leaves the old one intact. Raises `CannotWrite`."""
     try:
-        try:
-            draft.write_bytes(content)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        if path.exists() and not path.is_file():  # A link to a device or a pipe, which a rename would destroy.
+            path.write_bytes(content)
+        else:
+            _replace(Path(os.path.realpath(path)), content)  # A link stays a link.
     except OSError as error:
-        raise CannotWrite(f"{path} cannot be written: {error.strerror}.", file=path) from error
+        raise CannotWrite(f"{path} cannot be written: {error.strerror or error}.", file=path) from error
+
+
+def _replace(target: Path, content: bytes) -> None:
+    draft = target.parent / f".weighbridge-{secrets.token_hex(6)}.tmp"
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                copy_permissions(target, draft)
+            file.write(content)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

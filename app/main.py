@@ -5,6 +5,7 @@ import os
 import runpy
 import signal
 import sys
+from contextlib import suppress
 
 from ..engine.processes import RUN_MODULE
 from .cli.examples import EXAMPLES
@@ -40,18 +41,28 @@ def _dispatch(arguments: list[str]) -> None:
 
         sys.exit(launch(arguments))
     signal.signal(signal.SIGINT, _interrupted)  # Until a job runs, and has a handler that cancels it.
+    if arguments[:1] != ["open"]:
+        for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, _interrupted)
     if arguments[:1] == ["check"] and "WEIGHBRIDGE_ENGINE" not in os.environ:
         from .spawning import start_early
 
-        start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.
+        with suppress(OSError):  # The job tries again, and reports it.
+            start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.
     gc.disable()  # Imports make little garbage, but set off many collections.
-    from .cli.commands import cli
+    from .cli.streams import reporting_failures
 
-    gc.freeze()
-    gc.enable()
-    cli(arguments, prog_name="weighbridge")
+    with reporting_failures():
+        from .cli.commands import cli
+
+        gc.freeze()
+        gc.enable()
+        cli(arguments, prog_name="weighbridge")
 
 
-def _interrupted(*_: object) -> None:
-    print("Cancelled.", file=sys.stderr)
-    sys.exit(130)
+def _interrupted(number: int, _: object) -> None:
+    """Exit with the status that a shell gives for the signal, and let `finally` blocks clean up on the way."""
+    with suppress(OSError, RuntimeError):  # The terminal may be gone, or the signal may have come in mid-write.
+        print("Cancelled.", file=sys.stderr)
+    sys.exit(128 + number)

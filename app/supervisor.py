@@ -14,6 +14,7 @@ from ..engine.errors import CannotOpen, WeighbridgeError, WorkerDied
 from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
+from . import inputs
 from .spawning import WORKER_COMMAND, Launch
 from .worker_process import WorkerProcess
 
@@ -51,6 +52,7 @@ class Supervisor:
         return worker.pid if (worker := self._worker) else None
 
     def submit(self, request: Request[Any], *, background: bool = False) -> int:
+        inputs.remember_request(request)
         job = next(self._ids)
         self._inbox.put(partial(self._queue, job, _Queued(request, background)))
         return job
@@ -101,8 +103,8 @@ class Supervisor:
         self._outbox.append((NO_JOB, WorkerLost(None)))
 
     def _queue(self, job: int, queued: _Queued) -> None:
-        if earlier := next((other.request for other in self._jobs.values() if not other.background), None):
-            self._outbox.append((job, Status(f"Waiting for an earlier job, {type(earlier).__name__}")))
+        if any(not other.background for other in self._jobs.values()):
+            self._outbox.append((job, Status("Waiting for an earlier job")))
         self._jobs[job] = queued
 
     def _schedule(self) -> None:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from typing import Any
 
 TOO_OLD = 3
 _GRACE_SECONDS = 1.5
@@ -30,6 +31,18 @@ def _outlast(worker: "subprocess.Popen[bytes]") -> int:
     return 1
 
 
+def _on_termination(handler: Any) -> None:
+    for name in ("SIGTERM", "SIGHUP"):
+        with contextlib.suppress(AttributeError):
+            signal.signal(getattr(signal, name), handler)
+
+
+def _exit_once(*_: object) -> None:
+    """Exit, and ignore further signals, which would interrupt the removal of the engine's folder."""
+    _on_termination(signal.SIG_IGN)
+    sys.exit(1)
+
+
 def main(size_bytes: int, environment: "dict[str, str]") -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.stderr.write(sys.version.split()[0] + "\n")
@@ -41,9 +54,7 @@ def main(size_bytes: int, environment: "dict[str, str]") -> int:
             return 1
         packed += piece
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for name in ("SIGTERM", "SIGHUP"):
-        with contextlib.suppress(AttributeError):
-            signal.signal(getattr(signal, name), lambda *_: sys.exit(1))
+    _on_termination(_exit_once)
     with tempfile.TemporaryDirectory(prefix="weighbridge-") as folder:
         zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
         search = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
@@ -52,5 +63,6 @@ def main(size_bytes: int, environment: "dict[str, str]") -> int:
         try:
             status = _outlast(worker)
         finally:
+            _on_termination(signal.SIG_IGN)  # The worker may have died of a signal that is about to reach us too.
             worker.kill()
     return status if status >= 0 else 128 - status  # As a shell reports a signal, which ssh would not pass on.

@@ -1,5 +1,6 @@
 """The closed set of ways in which a job fails. Each has a stable code and a remedy."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -173,6 +174,11 @@ class ConnectionLost(WeighbridgeError):
     remedy = "Press Reconnect, in the status bar, or run the job again. The engine there stops by itself."
 
 
+class SystemFailure(WeighbridgeError):
+    code = "system-error"
+    remedy = "The operating system reported this. Check the permissions, the disk and the limits, and try again."
+
+
 class InternalError(WeighbridgeError):
     code = "internal-error"
     remedy = "This is a fault in Weighbridge. Please report it, with this message."
@@ -184,6 +190,22 @@ def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
     if error := next((finding for finding in found if finding.severity == "error"), None):
         raise Refused(error)
     return found
+
+
+def from_os_error(error: OSError) -> WeighbridgeError:
+    """Describe an error of the operating system that nothing nearer to its cause has handled."""
+    if isinstance(error, FileNotFoundError) and not error.filename:
+        try:
+            Path.cwd()
+        except OSError:
+            return CannotOpen("The current folder no longer exists.", remedy="Change to a folder that does.")
+    file = Path(error.filename) if isinstance(error.filename, str | Path) else None
+    message = f"{f'{file}: ' if file else ''}{str(error.strerror or error).rstrip('.')}."
+    if error.errno == errno.ENOMEM:
+        return OutOfMemory(message, file=file)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return CannotWrite(message, file=file, remedy="Free some room, or use a disk that can be written.")
+    return SystemFailure(message, file=file)
 
 
 @contextmanager

@@ -111,7 +111,8 @@ def main() -> NoReturn:
     with suppress(OSError):  # When memory runs out, Linux should pick us, not the window or the user's training.
         Path("/proc/self/oom_score_adj").write_text("800")
     if sys.platform != "win32":
-        os.nice(5)  # With every core busy, the window still gets its turn at once.
+        with suppress(OSError):
+            os.nice(5)  # With every core busy, the window still gets its turn at once.
     pipes = _claim_pipes()
     gc.disable()
     for name in sys.argv[1:]:

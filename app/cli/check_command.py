@@ -34,7 +34,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check models and adapters: their structure, and every value."""
-    outputs = Outputs(report_file, force)
+    outputs = Outputs(report_file, force, checkpoints=[*paths, base])
     endings = attempt_each([requests.Check(path, against_config, checksums, base, runtime, dtype) for path in paths])
     unwritten = outputs.write(
         Section(path, [each]) if isinstance(each, Finding) else sections.checked(each)

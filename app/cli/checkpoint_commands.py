@@ -17,10 +17,10 @@ from .runner import finish, run
 
 def sample(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Where to write it.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace the sample's three folders if they exist.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier sample.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a small sharded model, with a sound and a broken adapter."""
+    """Write a small sharded model, with a text to score, and a sound and a broken adapter."""
     finish(run(requests.WriteSample(folder, force), as_json=as_json), tables.sample, as_json=as_json)
 
 
@@ -86,7 +86,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Compare two checkpoints tensor by tensor, whatever their formats and shardings."""
-    outputs, changes = Outputs(report_file, force), list[TensorChange]()
+    outputs, changes = Outputs(report_file, force, checkpoints=[a, b]), list[TensorChange]()
 
     def collect(event: Event) -> None:
         if isinstance(event, TensorsCompared):

@@ -1,6 +1,6 @@
 """The files that --report and --save ask for. They are on this machine, whichever engine runs the job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os.path import isdir, lexists
 from pathlib import Path
@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from ...engine.errors import CannotWrite, WeighbridgeError
+from ...engine.errors import CannotWrite, TargetExists, WeighbridgeError
 from ...engine.findings import Finding
 from ...engine.paths import local_path
-from .. import saved_runs
+from .. import inputs, saved_runs
 from ..files import with_suffix, write_whole
 from ..reports import sections
 from ..reports.as_html import as_html
@@ -49,16 +49,26 @@ Replace = Annotated[bool, typer.Option("--force", help="Replace that file, if it
 
 @dataclass(frozen=True, slots=True)
 class Outputs:
-    """Made before the job, so that no long run ends in a refusal."""
+    """Made before the job, so that no long run ends in a refusal. `checkpoints` and `text` are what the job reads."""
 
     report: Path | None
     force: bool
     save: Path | None = None
+    checkpoints: Sequence[str | None] = ()
+    text: str | None = None
 
     def __post_init__(self) -> None:
-        for path in (self.report, self.save):
-            if path and lexists(path) and not self.force:
-                raise typer.BadParameter(f"{path} exists. Add --force to replace it.")
+        inputs.remember(*self.checkpoints, file=self.text)
+        for path in filter(None, (self.report, self.save)):
+            try:
+                self._refuse_loss(path)
+            except WeighbridgeError as error:
+                raise typer.BadParameter(f"{error} {error.remedy}") from error
+
+    def _refuse_loss(self, path: Path) -> None:
+        inputs.refuse_overwriting(path)
+        if lexists(path) and not self.force:
+            raise TargetExists(f"{path} exists.", file=path, remedy="Add --force to replace it.")
 
     def write(self, described: Iterable[Section], run: saved_runs.SavedRun | None = None) -> list[Finding]:
         """A failure is a finding, so that the result is still printed."""
@@ -75,7 +85,8 @@ class Outputs:
             contents[self.save] = saved_runs.encode(run)
         for path, content in contents.items():
             try:
+                self._refuse_loss(path)  # It may have appeared while the job ran.
                 write_whole(path, content)
-            except CannotWrite as error:
+            except WeighbridgeError as error:
                 failures.append(error.finding)
         return failures

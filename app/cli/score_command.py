@@ -21,6 +21,12 @@ def score(
     text: Annotated[
         str, typer.Option("--text", metavar="FILE", help="Plain text, or JSONL of texts or chat messages.")
     ],
+    encoding: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The text file's encoding, such as cp1251 or shift_jis; detected by default."
+        ),
+    ] = None,
     adapter: Annotated[str | None, typer.Option("--adapter", metavar="ADAPTER", help="Score it with this too.")] = None,
     tokens: Annotated[int, parsed(units.parse_count, "N", "The longest sequence.")] = requests.DEFAULT_SCORE_TOKENS,
     most_tokens: Annotated[int, parsed(units.parse_count, "N", "How much of the text.")] = requests.DEFAULT_MOST_SCORED,
@@ -35,8 +41,10 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Give a text's loss and a short greedy sample, for a model and with its adapter."""
-    request = requests.Score(model, text, adapter, tokens, most_tokens, label_smoothing, prompt, dtype, device)
-    outputs = Outputs(report_file, force)
+    request = requests.Score(
+        model, text, adapter, tokens, most_tokens, label_smoothing, prompt, dtype, device, encoding
+    )
+    outputs = Outputs(report_file, force, checkpoints=[model, adapter], text=text)
     scores = run(request, as_json=as_json)
     finish(scores, _show, as_json=as_json, unwritten=outputs.write([sections.scores(scores)]))
 

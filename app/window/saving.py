@@ -6,7 +6,8 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.errors import CannotWrite
+from ...engine.errors import WeighbridgeError
+from .. import inputs
 from ..files import with_suffix, write_whole
 from ..log import LOGGER
 from ..text import printable
@@ -16,7 +17,13 @@ def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes)
     """Qt would add no suffix to a name such as `llama-3.1`, so that is done here, and so is asking before replacing."""
 
     def chosen(typed: str) -> None:
-        if os.path.lexists(path := with_suffix(Path(typed), suffix)):
+        path = with_suffix(Path(typed), suffix)
+        try:
+            inputs.refuse_overwriting(path)
+        except WeighbridgeError as error:
+            refuse(error)
+            return
+        if os.path.lexists(path):
             box = _message(window, title, f"{path} exists. Replace it?")
             box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
             box.setDefaultButton(QMessageBox.StandardButton.No)
@@ -28,8 +35,11 @@ def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes)
         try:
             write_whole(path, content)
             LOGGER.info("Wrote %s", path)
-        except CannotWrite as error:
-            _message(window, title, f"{error} {error.remedy}").finished.connect(again)
+        except WeighbridgeError as error:
+            refuse(error)
+
+    def refuse(error: WeighbridgeError) -> None:
+        _message(window, title, f"{error} {error.remedy}").finished.connect(again)
 
     def again() -> None:
         save_as(window, title, name, suffix, content)

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ...engine.errors import WeighbridgeError
+from ...engine.errors import WeighbridgeError, from_os_error
 from ...engine.paths import local_path
-from .. import saved_runs
+from .. import inputs, saved_runs
 from ..reports import sections
 from ..reports.as_html import as_html
 from ..reports.as_markdown import as_markdown
@@ -57,9 +57,10 @@ class Sharing:
         try:
             path = local_path(typed)
             run = saved_runs.read(path)
-        except WeighbridgeError as error:
-            window.notice.tell(error.finding)
+        except (OSError, WeighbridgeError) as error:
+            window.notice.tell((from_os_error(error) if isinstance(error, OSError) else error).finding)
             return
+        inputs.remember(file=str(path))
         panel = window.kernels if run.sweep else window.fit
         panel.show_saved(saved_runs.name_of(path), run)
         window.tabs.setCurrentWidget(panel)

@@ -41,12 +41,15 @@ def size_bytes_of(merged: Merged, dtype: str | None) -> int:
     return sum(array.outgoing(dtype).size_bytes for part in merged.arrays for array in part)
 
 
-def write_model(case: Case, merged: Merged, folder: Path, dtype: str | None) -> Job[tuple[PartInfo, ...]]:
-    assert case.base
+def write_weights(merged: Merged, folder: Path, dtype: str | None) -> Job[tuple[PartInfo, ...]]:
     shards = [[_outgoing(array, merged, dtype) for array in part] for part in merged.arrays]
-    parts = yield from write_shards(folder, dict(zip(shard_names(len(shards)), shards, strict=True)))
+    return (yield from write_shards(folder, dict(zip(shard_names(len(shards)), shards, strict=True))))
+
+
+def write_small_files(case: Case, merged: Merged, folder: Path, dtype: str | None) -> None:
+    """Write the configs and the tokenizer."""
+    assert case.base
     config = in_dtype(merged.config, dtype)
     write_companions(case.adapter.file.parent, case.base.checkpoint.folder, folder, config)
     if case.base.checkpoint.config:
         write_json(folder / MODEL_CONFIG, config)
-    return parts

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import requests
-from ..errors import InternalError, OutOfMemory, WeighbridgeError
+from ..errors import InternalError, OutOfMemory, WeighbridgeError, from_os_error
 from ..events import Done, Failed, Job, Status
 from ..progress import in_thread
 from .workspace import Workspace
@@ -28,6 +28,7 @@ _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
     requests.Identify: ("machine", "identify"),
     requests.ListFolder: ("machine", "list_folder"),
     requests.ListCached: ("hub_cache", "list_cached"),
+    requests.Selftest: ("selftest", "selftest"),
     requests.Load: ("load", "load"),
     requests.Unload: ("load", "unload"),
     requests.ListDevices: ("list_devices", "list_devices"),
@@ -55,6 +56,8 @@ def _typed(error: Exception) -> WeighbridgeError:
         return error
     if isinstance(error, MemoryError):
         return OutOfMemory("The engine ran out of memory.")
+    if isinstance(error, OSError):
+        return from_os_error(error)
     from ..requirements import explain  # Reading packages' versions takes a while to import.
 
     if missing := explain(error):

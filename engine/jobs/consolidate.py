@@ -27,7 +27,8 @@ from ..sources import open_source
 from ..units import some_of
 from ..writing.companions import copy_companions
 from ..writing.shards import Outgoing, copied, into_shards, write_json, write_shards
-from ..writing.staging import refuse_target, staged
+from ..writing.staging import staged
+from ..writing.target import MODEL_WEIGHTS, Target
 from .workspace import Workspace
 
 _MENDED = ("stale-index", "config-encoding", "bad-json", "stray-weights")
@@ -35,9 +36,10 @@ _MENDED = ("stale-index", "config-encoding", "bad-json", "stray-weights")
 
 
 def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
-    target = local_path(request.target)
+    path = local_path(request.target)
     source = recognise((yield from open_source(request.path, "everything"))[1])
-    refuse_target(target, source.paths, force=request.force)
+    target = Target(path, "model", source.paths, request.force)
+    target.check()
     yield from _refuse_broken(source)
     model = replace(converted(source, request.overrides), indexed=frozenset())
     refuse_errors(against_llama.findings(replace(source, config=model.config)))
@@ -52,7 +54,6 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
             raise BadRequest(
                 f"The index lists tensors that no part holds: {some_of(lost)}.", remedy="Download the model again."
             )
-        parts = yield from write_shards(folder, into_shards(tensors, request.shard_bytes))
         if source.naming == "transformers":
             copy_companions(source.folder, folder)
         else:
@@ -66,9 +67,11 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
             findings.append(
                 Finding("warning", "config-missing", MODEL_CONFIG, message, "Copy the model's own into it.")
             )
+        target.check_against(folder, [MODEL_WEIGHTS])
+        parts = yield from write_shards(folder, into_shards(tensors, request.shard_bytes))
         findings += yield from _inherited_bad_values(folder)
     assumed = {key: config_value(config, key) for key in model.assumed}
-    return Written(str(target), parts, len(tensors), assumed, worst_first(findings))
+    return Written(str(path), parts, len(tensors), assumed, worst_first(findings))
 
 
 def _refuse_broken(source: Checkpoint) -> Job[None]:

@@ -3,7 +3,7 @@
 from ..adapters import doctor, formats
 from ..adapters.base import Base, open_base
 from ..adapters.case import Case
-from ..adapters.merged_model import size_bytes_of, write_model
+from ..adapters.merged_model import size_bytes_of, write_small_files, write_weights
 from ..adapters.merging import merge as merged_with
 from ..adapters.opening import open_adapter
 from ..adapters.rules.vocabulary import has_all_rows
@@ -15,7 +15,8 @@ from ..findings import Finding, worst_first
 from ..paths import local_path
 from ..requests import Merge
 from ..results import Written
-from ..writing.staging import refuse_target, staged
+from ..writing.staging import staged
+from ..writing.target import MODEL_WEIGHTS, Target, named_base
 from .workspace import Workspace
 
 _RESIZES = ("vocab-grown", "vocab-shrunk")
@@ -24,12 +25,14 @@ _MOOT = ("tokenizer-differs", "eos-differs", "chat-template-differs", "fp16-over
 
 
 def merge(request: Merge, _: Workspace) -> Job[Written]:
-    target = local_path(request.target)
+    path = local_path(request.target)
     opened = yield from open_adapter(request.path)
     refuse_errors(opened.findings)
     adapter = formats.read(opened.checkpoint)
     base = yield from open_base(request.base, adapter, "everything")
-    refuse_target(target, [*opened.checkpoint.paths, *base.checkpoint.paths], force=request.force)
+    inputs = [*opened.checkpoint.paths, *base.checkpoint.paths, *named_base(adapter)]
+    target = Target(path, "model", inputs, request.force)
+    target.check()
     case = Case(adapter, base, request.dtype)
     _refuse_unmergeable(case, base)
 
@@ -39,13 +42,15 @@ def merge(request: Merge, _: Workspace) -> Job[Written]:
     findings = refuse_errors(doctor.as_errors(doctor.as_errors(found, "needs-altered-base"), "base-unchecked"))
     merged = yield from merged_with(case, base)
     with staged(target, size_bytes_of(merged, request.dtype)) as folder:
-        parts = yield from write_model(case, merged, folder, request.dtype)
+        write_small_files(case, merged, folder, request.dtype)
+        target.check_against(folder, [MODEL_WEIGHTS])
+        parts = yield from write_weights(merged, folder, request.dtype)
     if "quantization_config" in base.checkpoint.config:
         message = "The 4-bit base was dequantised, so the result has the weights that QLoRA trained against."
         findings.append(
             Finding("note", "dequantised", MODEL_CONFIG, message, "Quantise it again to serve it in 4 bits.")
         )
-    return Written(str(target), parts, sum(map(len, merged.arrays)), {}, worst_first(findings))
+    return Written(str(path), parts, sum(map(len, merged.arrays)), {}, worst_first(findings))
 
 
 def _refuse_unmergeable(case: Case, base: Base) -> None:

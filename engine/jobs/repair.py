@@ -8,7 +8,7 @@ from ..adapters.adapter import Adapter
 from ..adapters.base import open_base
 from ..adapters.case import Case
 from ..adapters.features import REWRITABLE
-from ..adapters.merged_model import size_bytes_of, write_model
+from ..adapters.merged_model import size_bytes_of, write_small_files, write_weights
 from ..adapters.merging import merge
 from ..adapters.opening import Opened, open_adapter
 from ..adapters.rules.vocabulary import has_all_rows, resized
@@ -22,7 +22,8 @@ from ..results import Edit, Repaired
 from ..units import plural
 from ..writing.companions import copy_companions
 from ..writing.shards import write_json, write_shards
-from ..writing.staging import refuse_target, staged
+from ..writing.staging import staged
+from ..writing.target import MODEL_WEIGHTS, Target, named_base
 from .workspace import Workspace
 
 _BY_WRITING = {
@@ -48,9 +49,10 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
     )
     initial = (yield from open_adapter(request.initial)) if request.initial else None
     inputs += [*(base.checkpoint.paths if base else ()), *(initial.checkpoint.paths if initial else ())]
-    target = local_path(request.target) if request.target is not None else None
-    if target:
-        refuse_target(target, inputs, force=request.force)
+    target = None
+    if request.target is not None:
+        target = Target(local_path(request.target), "adapter", [*inputs, *named_base(adapter)], request.force)
+        target.check()
 
     edits, unmended = _by_writing(opened, adapter, request)
     if request.zero_non_finite and opened.non_finite:
@@ -75,7 +77,7 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
     if not target or has_error(findings):
         return Repaired(None, tuple(edits), findings)
     yield from _write(case, target, resizes=resizes)
-    return Repaired(str(target), tuple(edits), tuple(_moved(findings, case.adapter.file.parent, target)))
+    return Repaired(str(target.path), tuple(edits), tuple(_moved(findings, case.adapter.file.parent, target.path)))
 
 
 def _moved(findings: tuple[Finding, ...], old: Path, new: Path) -> list[Finding]:
@@ -131,20 +133,23 @@ def _rewrite(case: Case, request: Repair, initial: Opened | None) -> Job[tuple[C
     return case, edits
 
 
-def _write(case: Case, target: Path, *, resizes: bool) -> Job[None]:
+def _write(case: Case, target: Target, *, resizes: bool) -> Job[None]:
     adapter, config = case.adapter, case.adapter.config
     tensors = [array.outgoing() for array in adapter.tensors.values()]
     resized_base = (yield from merge(case, case.base, only_vocabulary=True)) if case.base and resizes else None
     size_bytes = sum(each.size_bytes for each in tensors) + (size_bytes_of(resized_base, None) if resized_base else 0)
     with staged(target, size_bytes) as folder:
-        yield from write_shards(folder, {adapter.file.name: tensors}, metadata=adapter.metadata)
         copy_companions(adapter.file.parent, folder, (*COMPANIONS, "README.md") if config else ())
         if resized_base:
             (folder / _BASE_FOLDER).mkdir()
-            yield from write_model(case, resized_base, folder / _BASE_FOLDER, None)
-            config = config | {"base_model_name_or_path": str(target / _BASE_FOLDER)}
+            write_small_files(case, resized_base, folder / _BASE_FOLDER, None)
+            config = config | {"base_model_name_or_path": str(target.path / _BASE_FOLDER)}
         if config:
             write_json(folder / ADAPTER_CONFIG, config)
+        target.check_against(folder, [adapter.file.name, f"{_BASE_FOLDER}/{MODEL_WEIGHTS}"])
+        yield from write_shards(folder, {adapter.file.name: tensors}, metadata=adapter.metadata)
+        if resized_base:
+            yield from write_weights(resized_base, folder / _BASE_FOLDER, None)
         yield from _check_again(folder, replace(case, base=None) if resized_base else case)
 
 

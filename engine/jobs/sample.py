@@ -1,27 +1,42 @@
-"""Writes a small Llama with random weights, a sound LoRA for it, and one whose training seems to have diverged."""
+"""Writes a small Llama with random weights, a tokenizer and a text to score, and a healthy and a diverged LoRA."""
 
+import json
+from collections.abc import Collection
+from contextlib import ExitStack
+from itertools import chain, islice, product
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import save
+from tokenizers.pre_tokenizers import ByteLevel
 
 from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
-from ..errors import CannotWrite
+from ..checkpoints.vocabulary import Vocabulary
 from ..events import Job, Status
 from ..paths import local_path
 from ..requests import WriteSample
 from ..results import SamplePaths
 from ..writing.shards import shard_names, write_json
-from ..writing.staging import refuse_target, scratch_for, swap
+from ..writing.staging import staged
+from ..writing.target import Target, writing
+from ..writing.tokenizer import write_tokenizer
 from .workspace import Workspace
 
 Tensors = dict[str, NDArray[Any]]
 
-_FOLDERS = ("model", "adapter-sound", "adapter-broken")
+TEXT_FILE = "sample.txt"
+_TEXT = """\
+A weighbridge is a scale set into the road. A lorry drives on, stops, and is weighed with all that it carries. It is
+weighed again when it leaves empty, and the difference is the load.
+
+This model has random weights, so it has learned nothing about lorries or about English. Its perplexity on this text
+is near the size of its vocabulary, and what it writes is noise. A trained model scores far lower, and a good adapter
+lowers the score further on text like that which it was trained on.
+"""
 _LAYERS, _HIDDEN, _INTERMEDIATE, _VOCABULARY, _HEADS, _KV_HEADS = 8, 384, 1536, 2048, 6, 2
 _SHARDS, _RANK = 4, 8
 _PROJECTIONS = {
@@ -33,28 +48,78 @@ _PROJECTIONS = {
     "mlp.up_proj": (_INTERMEDIATE, _HIDDEN),
     "mlp.down_proj": (_HIDDEN, _INTERMEDIATE),
 }
+_MODEL_FIELDS = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "hidden_act": "silu",
+    "hidden_size": _HIDDEN,
+    "intermediate_size": _INTERMEDIATE,
+    "num_hidden_layers": _LAYERS,
+    "num_attention_heads": _HEADS,
+    "num_key_value_heads": _KV_HEADS,
+    "vocab_size": _VOCABULARY,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": False,
+}
+_ADAPTER_FIELDS = {
+    "peft_type": "LORA",
+    "task_type": "CAUSAL_LM",
+    "r": _RANK,
+    "lora_alpha": 2 * _RANK,
+    "target_modules": [module.rpartition(".")[2] for module in _PROJECTIONS],
+}
+_BASE_FIELD = "base_model_name_or_path"
+_SIZE_BYTES = 40 << 20
+
+
+class _SampleTarget(Target):
+    """One of the sample's folders. It replaces an earlier sample, and never a model or an adapter of the user's."""
+
+    @property
+    def description(self) -> str:
+        return "sample"
+
+    def holds_same_kind(self, names: Collection[str]) -> bool:
+        """Recognise a sample by its config, so that one whose weights were damaged on purpose can be restored."""
+        file, fields = (MODEL_CONFIG, _MODEL_FIELDS) if self.kind == "model" else (ADAPTER_CONFIG, _ADAPTER_FIELDS)
+        if file not in names:
+            return all((self.real / name).is_file() and not (self.real / name).stat().st_size for name in names)
+        try:
+            config = json.loads((self.real / file).read_bytes())
+        except (ValueError, RecursionError):
+            return False
+        return isinstance(config, dict) and config.keys() - {_BASE_FIELD} == fields.keys() and config | fields == config
 
 
 def write_sample(request: WriteSample, _: Workspace) -> Job[SamplePaths]:
     folder = local_path(request.folder)
-    targets = [folder / name for name in _FOLDERS]
+    targets = [
+        _SampleTarget(folder / "model", "model", (), request.force),
+        _SampleTarget(folder / "adapter-sound", "adapter", (), request.force),
+        _SampleTarget(folder / "adapter-broken", "adapter", (), request.force),
+    ]
     for target in targets:
-        refuse_target(target, (), force=request.force)
-    try:
-        with scratch_for(targets[0]) as scratch:
-            model, sound, broken = (scratch / name for name in _FOLDERS)
-            random = np.random.default_rng(0)
+        target.check()
+    with ExitStack() as stack:
+        model, sound, broken = (stack.enter_context(staged(target, _SIZE_BYTES)) for target in targets)
+        random = np.random.default_rng(0)
+        with writing(folder):
             yield from _write_model(model, random)
             adapter = _adapter_tensors(random)
-            _write_adapter(sound, adapter, targets[0])
-            _write_adapter(broken, _diverged(adapter), targets[0])
-            folder.mkdir(parents=True, exist_ok=True)
-            for target in targets:
-                swap(scratch / target.name, target, scratch / f"old-{target.name}")
-    except (OSError, SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise CannotWrite(f"The sample could not be written to {folder}: {cause}.", file=folder) from error
-    return SamplePaths(*map(str, targets))
+            _write_adapter(sound, adapter, targets[0].path)
+            _write_adapter(broken, _diverged(adapter), targets[0].path)
+        for target, written in zip(targets, (model, sound, broken), strict=True):  # Before any of them is replaced.
+            target.check_against(written)
+    return SamplePaths(*(str(target.path) for target in targets))
+
+
+def _vocabulary() -> Vocabulary:
+    """Make a byte-level vocabulary, which covers any text, and fill it up with runs of two and three letters."""
+    first = "Ġ" + ascii_lowercase  # A byte-level vocabulary writes a space as Ġ.
+    runs = chain(product(first, ascii_lowercase), product(first, ascii_lowercase, ascii_lowercase))
+    tokens = chain(("<unk>", "<s>", "</s>"), sorted(ByteLevel.alphabet()), map("".join, runs))
+    return Vocabulary(list(islice(tokens, _VOCABULARY)), splitter="gpt-2")
 
 
 def _normal(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
@@ -62,7 +127,6 @@ def _normal(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
 
 
 def _write_model(folder: Path, random: np.random.Generator) -> Job[None]:
-    folder.mkdir()
     weight_map: dict[str, str] = {}
     total_bytes = 0
     for shard, file in enumerate(shard_names(_SHARDS)):
@@ -83,22 +147,11 @@ def _write_model(folder: Path, random: np.random.Generator) -> Job[None]:
         weight_map |= dict.fromkeys(tensors, file)
         total_bytes += sum(values.nbytes for values in tensors.values())
 
-    _write_json(folder / "model.safetensors.index.json", metadata={"total_size": total_bytes}, weight_map=weight_map)
-    _write_json(
-        folder / MODEL_CONFIG,
-        architectures=["LlamaForCausalLM"],
-        model_type="llama",
-        dtype="bfloat16",
-        hidden_act="silu",
-        hidden_size=_HIDDEN,
-        intermediate_size=_INTERMEDIATE,
-        num_hidden_layers=_LAYERS,
-        num_attention_heads=_HEADS,
-        num_key_value_heads=_KV_HEADS,
-        vocab_size=_VOCABULARY,
-        max_position_embeddings=8192,
-        tie_word_embeddings=False,
-    )
+    index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
+    write_json(folder / "model.safetensors.index.json", index)
+    write_json(folder / MODEL_CONFIG, _MODEL_FIELDS)
+    write_tokenizer(_vocabulary(), folder)
+    (folder / TEXT_FILE).write_text(_TEXT, encoding="utf-8")
 
 
 def _key(layer: int, module: str, factor: str) -> str:
@@ -123,18 +176,5 @@ def _diverged(sound: Tensors) -> Tensors:
 
 
 def _write_adapter(folder: Path, tensors: Tensors, base: Path) -> None:
-    folder.mkdir()
     (folder / "adapter_model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
-    _write_json(
-        folder / ADAPTER_CONFIG,
-        peft_type="LORA",
-        task_type="CAUSAL_LM",
-        base_model_name_or_path=str(base),
-        r=_RANK,
-        lora_alpha=2 * _RANK,
-        target_modules=[module.rpartition(".")[2] for module in _PROJECTIONS],
-    )
-
-
-def _write_json(path: Path, **fields: object) -> None:
-    write_json(path, fields)
+    write_json(folder / ADAPTER_CONFIG, _ADAPTER_FIELDS | {_BASE_FIELD: str(base)})

@@ -1,8 +1,42 @@
-"""A helper process: removes a scratch folder when its input closes, as it does even if the worker is killed."""
+"""A helper process that cleans up after a job when its input closes, as it does even if the worker is killed.
 
+Each line of input is a JSON object, and the last whole one counts. `moves` are renames to undo, because the worker was
+part of the way through them, and `folders` are the staging folders to remove after that.
+"""
+
+import json
 import os
 import shutil
+import signal
 import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+READY = b"ready\n"
+
+
+def undo(moves: Sequence[Sequence[str]]) -> None:
+    """Reverse those of the renames that were made. It is safe to call this twice."""
+    for source, destination in reversed(moves):
+        if os.path.lexists(destination) and not os.path.lexists(source):
+            Path(destination).rename(source)
+
+
+def clean_up(folders: Sequence[str], moves: Sequence[Sequence[str]]) -> None:
+    """Undo `moves` and remove `folders`. If undoing fails, the folders stay, since they hold the earlier output."""
+    undo(moves)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def main() -> None:
+    for name in ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2"):  # Schedulers signal every process.
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    os.write(1, READY)
+    if lines := sys.stdin.buffer.read().split(b"\n")[:-1]:
+        clean_up(**json.loads(lines[-1]))
+
 
 if __name__ == "__main__":
-    shutil.rmtree(os.fsdecode(sys.stdin.buffer.read()), ignore_errors=True)
+    main()

@@ -1,108 +1,115 @@
-"""A folder that appears whole, or not at all."""
+"""Stages an output in a hidden folder, and moves it into place once it is complete."""
 
-import os
+import json
 import secrets
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .. import helpers
-from ..checkpoints.layout import COMPANIONS
-from ..errors import CannotWrite, TargetExists, TargetIsInput
-from ..units import format_size, some_of
+from ..errors import CannotWrite
+from ..units import format_size
+from . import janitor
+from .permissions import copy_permissions
+from .target import STAGING_PREFIX, Target, entries, is_model_weights, writing
 
+Move = tuple[str, str]
 _SPARE_BYTES = 1 << 24  # For the configs and the tokenizer.
-_OURS = (*COMPANIONS, "model*.safetensors*", "adapter*", "*config.json", "README.md", ".DS_Store")
-
-
-def refuse_target(target: Path, inputs: Iterable[Path], *, force: bool) -> None:
-    """Links are followed both ways: the target may not be, or hold, an input or what an input points to."""
-    real = Path(os.path.realpath(target))
-    for path in inputs:
-        places = (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name))
-        if any(place.is_relative_to(real) for place in places) or (
-            real.is_file() and path.exists() and real.samefile(path)
-        ):
-            raise TargetIsInput(f"Saving to {target} would overwrite the source, {path.name}.", file=target)
-    if not os.path.lexists(target):
-        return
-    with _writing(target):
-        if real.is_dir() and not any(real.iterdir()) and real != Path.cwd():
-            return
-    if any(place.is_relative_to(real) for place in (Path.cwd(), Path.home())):
-        raise TargetExists(
-            f"{target} holds your current or home folder.", file=target, remedy="Name a new folder inside it."
-        )
-    with _writing(target):
-        strangers = (
-            sorted(entry.name for entry in real.iterdir() if not _is_ours(entry)) if real.is_dir() else [real.name]
-        )
-    if strangers:  # Replacing deletes all that is in it.
-        message = f"{target} exists, and is not an earlier output: replacing it would delete {some_of(strangers)}."
-        raise TargetExists(message, file=target, remedy="Name a new folder.")
-    if not force:
-        raise TargetExists(f"{target} already exists.", file=target)
-
-
-def _is_ours(entry: Path) -> bool:
-    if entry.is_dir():
-        return entry.name == "base" and all(map(_is_ours, entry.iterdir()))
-    return any(map(entry.match, _OURS))
+_CLEANUP_SECONDS = 0.4  # Removing many gigabytes should not hold up Cancel.
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CannotWrite(f"{target} could not be written: {error.strerror or error}.", file=target) from error
+def staged(target: Target, size_bytes: int) -> Iterator[Path]:
+    """Yield an empty folder, whose contents become the target's if the block succeeds and nothing would be lost.
 
-
-@contextmanager
-def staged(target: Path, size_bytes: int) -> Iterator[Path]:
-    """An empty folder, which takes the target's place if the block ends well."""
-    real = Path(os.path.realpath(target))
-    with _writing(target):
-        anchor = _anchor(real)
-        if (free_bytes := shutil.disk_usage(anchor).free) < size_bytes + _SPARE_BYTES:
-            message = f"The output takes {format_size(size_bytes)}, and {anchor} has {format_size(free_bytes)} free."
-            raise CannotWrite(message, file=target, remedy="Free some room, or choose another disk.")
-        with scratch_for(real) as scratch:
+    A target that exists keeps its own folder, so it may be a mount point, and its permissions do not change.
+    """
+    with writing(target.path):
+        real = target.real
+        nearest = next(folder for folder in (real, *real.parents) if folder.exists())
+        if (free_bytes := shutil.disk_usage(nearest).free) < size_bytes + _SPARE_BYTES:
+            message = f"The output takes {format_size(size_bytes)}, and {nearest} has {format_size(free_bytes)} free."
+            raise CannotWrite(message, file=target.path, remedy="Free some room, or choose another disk.")
+        name = STAGING_PREFIX + secrets.token_hex(6)
+        scratch, beside = nearest / name, real.parent / name
+        with _Janitor([scratch, beside]) as cleaner:
+            scratch.mkdir(mode=0o700)
+            if nearest == real:
+                with suppress(OSError):  # It stays inside a mount point, or where the parent is read-only.
+                    scratch = scratch.rename(beside)
             (new := scratch / "new").mkdir()
             yield new
+            target.check_against(new)
             real.parent.mkdir(parents=True, exist_ok=True)
-            swap(new, real, scratch / "old")
+            cleaner.move_all(_plan_moves(new, real, scratch / "old"))
 
 
-def _anchor(target: Path) -> Path:
-    return next(parent for parent in target.parents if parent.exists())
+def _plan_moves(new: Path, folder: Path, old: Path) -> list[Move]:
+    """List the renames that move `folder`'s files to `old`, and then `new`'s to `folder`, with their permissions."""
+    if not folder.exists():
+        return [(str(new), str(folder))]
+    old.mkdir()
+    earlier = {entry.name: entry for entry in entries(folder) if entry.is_file()}
+    earlier_weights = next((entry for name, entry in earlier.items() if is_model_weights(name)), None)
+    moves = [(str(entry), str(old / name)) for name, entry in earlier.items()]
+    for entry in entries(new):
+        if entry.is_dir():
+            moves += _plan_moves(entry, folder / entry.name, old / entry.name)
+            continue
+        if replaced := earlier.get(entry.name, earlier_weights if is_model_weights(entry.name) else None):
+            copy_permissions(replaced, entry)
+        moves.append((str(entry), str(folder / entry.name)))
+    return moves
 
 
-@contextmanager
-def scratch_for(target: Path) -> Iterator[Path]:
-    """A folder on the target's disk, which is removed even if this process is killed."""
-    janitor = helpers.spawn("writing.janitor")
-    assert janitor.stdin
-    try:
-        scratch = _anchor(target) / f".weighbridge-{secrets.token_hex(6)}"
-        janitor.stdin.write(os.fsencode(scratch))
-        janitor.stdin.flush()
-        scratch.mkdir(mode=0o700)
-        yield scratch
-    finally:
-        janitor.stdin.close()
-        with suppress(subprocess.TimeoutExpired):  # Removing many gigabytes should not hold up Cancel.
-            janitor.wait(0.4)
+class _Janitor:
+    """Runs the janitor process, which removes `folders` at the end even if this process is killed."""
 
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = [str(folder) for folder in folders]
+        self._moves: Sequence[Move] = ()
 
-def swap(new: Path, target: Path, old: Path) -> None:
-    if os.path.lexists(target):
-        target.rename(old)
-    try:
-        new.rename(target)
-    except OSError:
-        if os.path.lexists(old):
-            old.rename(target)
-        raise
+    def __enter__(self) -> "_Janitor":
+        self._process = helpers.spawn("writing.janitor")
+        assert self._process.stdout
+        with self._process.stdout as lines:  # Nothing is created until the janitor would survive a SIGTERM.
+            is_ready = any(line.endswith(janitor.READY) for line in lines)
+        if not is_ready:
+            self._process.wait()
+            raise OSError("the process that cleans up after the job did not start")
+        self._record(())
+        return self
+
+    def move_all(self, moves: Sequence[Move]) -> None:
+        """Make every rename or none. If this process is killed among them, the janitor undoes them."""
+        self._record(moves)
+        try:
+            for source, destination in moves:
+                Path(source).rename(destination)
+        except OSError:
+            janitor.undo(moves)
+            raise
+        self._record(())
+
+    def _record(self, moves: Sequence[Move]) -> None:
+        assert self._process.stdin
+        self._moves = moves
+        with suppress(OSError):  # If the janitor was killed, `__exit__` does its work.
+            self._process.stdin.write(json.dumps({"folders": self._folders, "moves": moves}).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def __exit__(self, *_: object) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            if self._process.wait(_CLEANUP_SECONDS) == 0:
+                return
+            try:
+                janitor.clean_up(self._folders, self._moves)
+            except OSError as error:
+                kept = next(filter(Path.exists, map(Path, self._folders)), Path(self._folders[0])) / "old"
+                message = f"The earlier output could not be put back: {error.strerror}. Its files are in {kept}."
+                raise CannotWrite(message, remedy="Move them back by hand.") from error

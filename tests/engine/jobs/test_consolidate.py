@@ -179,7 +179,8 @@ def test_the_input_is_never_the_target_and_another_needs_force(model, tmp_path):
     (tmp_path / "out/thesis.txt").rename(tmp_path / "out/model-00001-of-00009.safetensors")
     assert failure_of(request(model, tmp_path / "out")).code == "target-exists"
     result_of(request(model, tmp_path / "out", force=True))
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["config.json", "model.safetensors"]
+    written = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == written
     assert check(model).findings == ()
 
 

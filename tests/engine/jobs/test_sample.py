@@ -1,7 +1,15 @@
+import shutil
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from support.files import cut, shard
 from support.jobs import check, failure_of, result_of
+from support.models import tiny_lm
 from weighbridge.engine import jobs
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import WriteSample
+from weighbridge.engine.requests import Score, WriteSample
 
 
 def test_an_existing_folder_is_replaced_only_with_force(tmp_path):
@@ -31,3 +39,40 @@ def test_force_spares_a_folder_that_holds_anything_else(tmp_path):
     (tmp_path / "model").mkdir()
     (mine := tmp_path / "model/notes.txt").write_text("mine")
     assert (failure_of(WriteSample(str(tmp_path), force=True)).code, mine.exists()) == ("target-exists", True)
+
+
+def test_force_spares_a_users_own_model_in_a_folder_called_model(tmp_path):
+    tiny_lm("llama").save_pretrained(tmp_path / "model")
+    (tmp_path / "model/generation_config.json").unlink()
+    before = (tmp_path / "model/model.safetensors").read_bytes()
+    assert "is not an earlier sample" in failure_of(WriteSample(str(tmp_path), force=True)).message
+    assert (tmp_path / "model/model.safetensors").read_bytes() == before
+
+
+def test_force_restores_a_damaged_sample_that_has_no_tokenizer(sample, tmp_path):
+    old = shutil.copytree(sample, tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer*", "sample.txt"))
+    cut(old / "model" / shard(2), 10)
+    assert check(result_of(WriteSample(str(old), force=True)).model).findings == ()
+    assert (old / "model/tokenizer.json").exists()
+
+
+def test_a_stray_file_in_one_folder_keeps_all_three_as_they_were(sample, tmp_path):
+    old = shutil.copytree(sample, tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer*"))
+    (old / "adapter-sound/notes.txt").write_text("mine")
+    assert "notes.txt" in failure_of(WriteSample(str(old), force=True)).message
+    assert not (old / "model/tokenizer.json").exists()
+
+
+def test_the_tokenizer_fits_the_model_and_keeps_any_text(sample):
+    tokenizer, text = AutoTokenizer.from_pretrained(sample / "model"), "The naïve scale, весы, 秤\n"
+    assert len(tokenizer) == AutoConfig.from_pretrained(sample / "model").vocab_size
+    assert tokenizer.decode(tokenizer(text).input_ids, skip_special_tokens=True) == text
+
+
+def test_the_samples_text_scores_as_transformers_scores_it(sample):
+    text = sample / "model/sample.txt"
+    scores = result_of(Score(str(sample / "model"), str(text), str(sample / "adapter-sound"), device="cpu"))
+    ids = AutoTokenizer.from_pretrained(sample / "model")(text.read_text(), return_tensors="pt").input_ids
+    model = AutoModelForCausalLM.from_pretrained(sample / "model", dtype=torch.float32)
+    assert scores.base.nll == pytest.approx(model(ids, labels=ids).loss.item(), rel=1e-4)
+    assert scores.findings == ()

@@ -1,0 +1,69 @@
+"""Ends a command with a message and an exit status when the operating system fails it, even on stdout or stderr."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from ...engine.errors import CannotWrite, WeighbridgeError, from_os_error
+
+
+class _Stdout(io.TextIOWrapper):
+    """Raises `CannotWrite` in place of an OSError, which would not say what was being written."""
+
+    def write(self, text: str) -> int:
+        try:
+            return super().write(text)
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: OSError) -> CannotWrite:
+        _discard(self)
+        message = f"The standard output cannot be written: {error.strerror}."
+        return CannotWrite(message, remedy="What was printed is incomplete. Send it somewhere that takes all of it.")
+
+
+@contextmanager
+def reporting_failures() -> Iterator[None]:
+    """Run a command, and exit with status 1 if it ends in an error of the operating system."""
+    _prepare_streams()
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except (OSError, WeighbridgeError) as error:
+        from ..text import printable
+
+        finding = (from_os_error(error) if isinstance(error, OSError) else error).finding
+        with suppress(OSError):
+            print(f"error  {finding.code}\n  {printable(finding.message)}\n  {finding.remedy}", file=sys.stderr)
+        sys.exit(1)
+    finally:
+        try:
+            sys.stderr.flush()
+        except OSError:
+            _discard(sys.stderr)
+
+
+def _prepare_streams() -> None:
+    """Wrap stdout. A stream that was closed at start-up is None: writing to stdout then fails, and stderr is silent."""
+    stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if isinstance(stdout, io.TextIOWrapper):
+        encoding, line_buffering = stdout.encoding, stdout.line_buffering
+        buffer = stdout.buffer if sys.stdout else stdout.detach()
+        sys.stdout = _Stdout(buffer, encoding, "backslashreplace", line_buffering=line_buffering)
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def _discard(stream: TextIO) -> None:
+    """Send the rest of a stream nowhere, or Python would fail on it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

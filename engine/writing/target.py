@@ -1,0 +1,156 @@
+"""Decides whether an output may be written to a folder without losing anything."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..adapters.adapter import Adapter
+from ..adapters.recognition import recognise
+from ..checkpoints.layout import ADAPTER_CONFIG, ADAPTER_NAMES
+from ..checkpoints.opening import open_checkpoint
+from ..errors import CannotWrite, TargetExists, TargetIsInput, WeighbridgeError
+from ..results import Kind
+from ..units import some_of
+
+STAGING_PREFIX = ".weighbridge-"
+MODEL_WEIGHTS = "model.safetensors"
+_MODEL_WEIGHTS_OR_INDEX = re.compile(r"model(-[0-9]{5}-of-[0-9]{5})?\.safetensors|model\.safetensors\.index\.json")
+_LEFT_IN_PLACE = ("lost+found", ".DS_Store")
+_NEW_FOLDER = "Name a new folder, or move those files away first."
+
+
+@dataclass(frozen=True)
+class Target:
+    """The folder that an output of this `kind` goes to. `force` allows an earlier output there to be replaced."""
+
+    path: Path
+    kind: Kind
+    inputs: Sequence[Path]
+    force: bool
+
+    @property
+    def real(self) -> Path:
+        return Path(os.path.realpath(self.path))
+
+    @property
+    def description(self) -> str:
+        return self.kind
+
+    def check(self) -> None:
+        """Raise unless the folder is absent or empty, or holds an output of the same kind that may be replaced."""
+        with writing(self.path):
+            self._refuse_inputs()
+            if not os.path.lexists(self.path):
+                return
+            names = [entry.name for entry in entries(self.real)] if self.real.is_dir() else [self.path.name]
+            if not names:
+                return
+            if not (self.real.is_dir() and self.holds_same_kind(names)):
+                message = (
+                    f"{self.path} exists, and is not an earlier {self.description} that Weighbridge wrote: "
+                    f"replacing it would delete {some_of(names)}."
+                )
+                raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER)
+        if not self.force:
+            raise TargetExists(f"{self.path} already exists.", file=self.path)
+
+    def check_against(self, staged: Path, unwritten: Collection[str] = ()) -> None:
+        """Check as `check` does, and that the output in `staged` supersedes every entry of the folder.
+
+        `unwritten` names the weights that are still to come, relative to `staged`, so that a job can ask before it
+        spends hours on them. `MODEL_WEIGHTS` stands for any number of shards.
+        """
+        self.check()
+        with writing(self.path):
+            coming = [staged / name for name in unwritten]
+            lost = list(_not_superseded(self.real, staged, coming)) if self.real.is_dir() else []
+        if lost:
+            names = some_of([entry.relative_to(self.real).as_posix() for entry in lost], 10)
+            message = f"Replacing {self.path} would delete {names}, which the new output does not replace."
+            raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER)
+
+    def holds_same_kind(self, names: Collection[str]) -> bool:
+        """Judge by the tensors' names, or by the files' names if an earlier output is too damaged to open."""
+        if ADAPTER_NAMES[0] in names:
+            return self.kind == "adapter"
+        if not any(name.endswith(".safetensors") for name in names):
+            return False
+        has_model_names = ADAPTER_CONFIG not in names and any(map(is_model_weights, names))
+        if _opens_as_adapter(self.real):
+            return self.kind == "adapter"
+        return self.kind == "model" and has_model_names
+
+    def _refuse_inputs(self) -> None:
+        """Refuse a folder that is, or holds, an input or what an input links to."""
+        real = self.real
+        for path in _with_linked_files(self.inputs):
+            places = (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name))
+            is_hard_link = real.is_file() and path.exists() and real.samefile(path)
+            if is_hard_link or any(place.is_relative_to(real) for place in places):
+                raise TargetIsInput(f"Saving to {self.path} would overwrite an input, {path}.", file=self.path)
+
+
+def named_base(adapter: Adapter) -> list[Path]:
+    """Return the local paths that the adapter's config may mean by its base."""
+    name = adapter.settings.get("base_model_name_or_path")
+    if not name or not name.isprintable() or name.startswith(("//", "\\\\")):  # A share would be a connection.
+        return []
+    name = os.path.expanduser(name)  # noqa: PTH111 - Path's version raises on an unknown user.
+    return [path.absolute() for path in (Path(name), adapter.file.parent / name) if os.path.lexists(path)]
+
+
+def entries(folder: Path) -> list[Path]:
+    """List a folder, without what the system or a running job keeps there. Those are never moved or deleted."""
+    return sorted(
+        entry
+        for entry in folder.iterdir()
+        if not (entry.name in _LEFT_IN_PLACE or entry.name.startswith(STAGING_PREFIX))
+    )
+
+
+def is_model_weights(name: str) -> bool:
+    return bool(_MODEL_WEIGHTS_OR_INDEX.fullmatch(name))
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn an error of the operating system into `CannotWrite`."""
+    try:
+        yield
+    except OSError as error:
+        raise CannotWrite(f"{target} could not be written: {error.strerror or error}.", file=target) from error
+
+
+def _with_linked_files(inputs: Sequence[Path]) -> Iterator[Path]:
+    """Yield the inputs, and the links in their folders, such as a config or a tokenizer that is kept elsewhere."""
+    for path in inputs:
+        yield path
+        with suppress(OSError):
+            yield from [entry for entry in path.iterdir() if entry.is_symlink() and entry.is_file()]
+
+
+def _opens_as_adapter(folder: Path) -> bool:
+    job = open_checkpoint(folder)
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        return recognise(end.value).kind == "adapter"
+    except WeighbridgeError:
+        return False
+
+
+def _not_superseded(old: Path, new: Path, coming: Sequence[Path]) -> Iterator[Path]:
+    """Yield the entries of `old` that `new` has nothing in place of. No output holds a link, so each link is one."""
+    files = {path.name for path in coming if path.parent == new} | {e.name for e in new.iterdir() if e.is_file()}
+    has_weights = any(map(is_model_weights, files))
+    for entry in entries(old):
+        if entry.is_symlink():
+            yield entry
+        elif entry.is_dir() and (new / entry.name).is_dir():
+            yield from _not_superseded(entry, new / entry.name, coming)
+        elif not (entry.is_file() and (entry.name in files or (has_weights and is_model_weights(entry.name)))):
+            yield entry
