@@ -10,7 +10,7 @@ TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-oldest test-gpu lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -49,6 +49,10 @@ test-oldest:
 # Needs neither Qt nor a network once the environment exists; BIN=… points it at another one.
 test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
 	$(BIN)/python -m pytest -p no:pytest-qt -m gpu tests/engine
+
+# The self-test, the GPU tests and two benchmarks, in under 8 minutes. ARGS=--rehearse runs them on the CPU.
+gpu-report: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
+	$(BIN)/python scripts/gpu_report.py build/gpu-report-$$(date +%Y%m%d-%H%M%S) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -74,6 +74,10 @@ def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
     if any(each.reserved_bytes for each in measured):
         reserved = (format_size(each.reserved_bytes) if each.reserved_bytes else "–" for each in measured)
         rows.insert(1, ("Reserved", *reserved))
+    if any(each.spilled_bytes for each in measured):
+        rows.append(
+            ("Spilled into RAM, which is far slower", *(format_size(each.spilled_bytes or 0) for each in measured))
+        )
     return Table((heading, *steps), rows)
 
 

@@ -41,8 +41,10 @@ def encode(run: SavedRun) -> bytes:
 
 
 def _recorded(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """Leave out a reserved peak that was not measured, so that an older run is saved again as it was."""
-    return {name: value for name, value in fields if name != "reserved_bytes" or value is not None}
+    """Leave out the newer figures where there are none, so that an older run is saved again as it was."""
+    return {
+        name: value for name, value in fields if name not in ("reserved_bytes", "spilled_bytes") or value is not None
+    }
 
 
 def is_run(typed: str) -> bool:

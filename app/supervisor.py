@@ -15,6 +15,7 @@ from ..engine.events import Cancelled, Ending, Event, Failed, PartStarted, Statu
 from ..engine.protocol import NO_JOB
 from ..engine.requests import Request
 from . import inputs
+from .job_names import job_name
 from .spawning import WORKER_COMMAND, Launch
 from .worker_process import WorkerProcess
 
@@ -103,8 +104,8 @@ class Supervisor:
         self._outbox.append((NO_JOB, WorkerLost(None)))
 
     def _queue(self, job: int, queued: _Queued) -> None:
-        if any(not other.background for other in self._jobs.values()):
-            self._outbox.append((job, Status("Waiting for an earlier job")))
+        if earlier := next((other.request for other in self._jobs.values() if not other.background), None):
+            self._outbox.append((job, Status(f"Waiting for an earlier job: {job_name(earlier)}")))
         self._jobs[job] = queued
 
     def _schedule(self) -> None:

@@ -19,7 +19,6 @@ from .checkpoints.layout import (
     COMPANIONS,
     MODEL_CONFIG,
     VOCABULARY_FILES,
-    WEIGHT_SUFFIXES,
     default_set,
     find_sets,
     is_companion,
@@ -30,6 +29,7 @@ from .errors import CannotOpen, DownloadFailed, Unsupported, WeighbridgeError
 from .events import Job, Status
 from .hub_folder import HubFolder
 from .hub_requests import HubBusy, with_retries
+from .paths import WEIGHT_SUFFIXES
 from .progress import PartProgress, Stop
 from .sources import Address, Want
 from .units import some_of

@@ -7,6 +7,8 @@ from urllib.parse import urlparse
 
 from .errors import CannotOpen
 
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
+
 
 def local_path(text: str) -> Path:
     """Undo what shells and file managers add: spaces, quotes, escapes, `~`, `file://`. A name that exists is kept."""

@@ -321,6 +321,7 @@ class SamplePaths:
     model: str
     sound_adapter: str
     broken_adapter: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -456,6 +457,7 @@ class Measurement:
     tokens_per_second: float | None = None
     loss: float | None = None
     reserved_bytes: int | None = None
+    spilled_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,11 @@ from urllib.parse import unquote
 
 from .checkpoints.checkpoint import Checkpoint
 from .checkpoints.folder import Folder
-from .checkpoints.layout import WEIGHT_SUFFIXES
 from .checkpoints.opening import open_checkpoint
 from .errors import reading
 from .events import Job
 from .hub_snapshots import repo_id
-from .paths import local_path
+from .paths import WEIGHT_SUFFIXES, local_path
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _REVISION = r"(?P<revision>refs/(?:pr|convert|heads|tags)/[^/?#]+|[^/?#]+)"

@@ -91,3 +91,4 @@ def sample(console: Console, paths: SamplePaths) -> None:
     line(console, f"model           {paths.model}")
     line(console, f"sound adapter   {paths.sound_adapter}")
     line(console, f"broken adapter  {paths.broken_adapter}")
+    line(console, f"text to score   {paths.text}")

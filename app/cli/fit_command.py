@@ -67,7 +67,7 @@ def fit(
         raise typer.BadParameter("Give --budget or --card, not both.")
     if save and not measure:
         raise typer.BadParameter("--save keeps measured steps: add --measure, or write the plan with --report.")
-    outputs = Outputs(report_file, force, save)
+    outputs = Outputs(report_file, force, save, checkpoints=[model])
     step = requests.Step(
         model,
         tokens,

@@ -61,7 +61,7 @@ def sweep(
         repeats=repeats,
         budget_bytes=budget,
     )
-    outputs, record = Outputs(report_file, force, save), SweepRecord()
+    outputs, record = Outputs(report_file, force, save, checkpoints=[model]), SweepRecord()
     report = attempt(request, record.take)
     if isinstance(report, Finding):
         report = record.report(report) or fail(report, as_json=as_json)

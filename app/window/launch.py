@@ -78,11 +78,12 @@ def _tell_fault(
     window: "MainWindow", kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
     """Started from a menu, the program has no terminal to print it on."""
-    from ...engine.errors import InternalError
+    from ...engine.errors import InternalError, from_os_error
     from ..log import LOGGER
 
     LOGGER.error("A fault in the window", exc_info=(kind, error, trace))
-    window.notice.tell(InternalError(f"{kind.__name__}: {error}. The log has more.").finding)
+    fault = InternalError(f"{kind.__name__}: {error}. The log has more.")
+    window.notice.tell((from_os_error(error) if isinstance(error, OSError) else fault).finding)
 
 
 def _obstacle() -> str | None:

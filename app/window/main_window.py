@@ -94,6 +94,7 @@ class MainWindow(QMainWindow):
     def _connect(self) -> None:
         self.address.returnPressed.connect(self._open_address)
         self.opener.opened.connect(self._on_opened)
+        self.opener.sample_written.connect(lambda paths: self.adapter.score.text.setText(paths.text))
         for checked in (self.model, self.adapter):
             checked.checked.connect(self._on_checked)
         for signal in (self.model.open_requested, self.adapter.open_requested, self.shelf.chosen):

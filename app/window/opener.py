@@ -21,6 +21,7 @@ _MOST_PARTS_IN_VIEW = 4
 class Opener(Card):
     opened = Signal(object, object)
     """The `Inspection`, and its `TensorTable`."""
+    sample_written = Signal(SamplePaths)
 
     def __init__(self, engine: Engine, tell: Tell) -> None:
         super().__init__()
@@ -46,6 +47,7 @@ class Opener(Card):
         job.done.connect(self._open_written_sample)
 
     def _open_written_sample(self, paths: SamplePaths) -> None:
+        self.sample_written.emit(paths)
         self.open((paths.model, paths.broken_adapter))
 
     def _open_next(self) -> None:

@@ -6,7 +6,7 @@ from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
-from ...engine.checkpoints.layout import WEIGHT_SUFFIXES
+from ...engine.paths import WEIGHT_SUFFIXES
 from .bridge import Engine
 from .remote_picker import RemotePicker
 from .widgets import button, row

@@ -8,6 +8,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLayout, QWidget
 
 from ...engine.findings import Finding
+from ...engine.paths import WEIGHT_SUFFIXES
 from ...engine.requests import Request
 from ...engine.results import Inspection
 from .. import text
@@ -17,7 +18,7 @@ from .paths import PathEdit, choose_folder
 from .progress_view import ProgressView
 from .widgets import ElidedLabel, button, column, copy, label, row
 
-_SUFFIX = re.compile(r"\.(gguf|bin|pth|pt|safetensors)$")
+_SUFFIX = re.compile(f"({'|'.join(map(re.escape, WEIGHT_SUFFIXES))})$")
 
 
 class WriteDialog(QDialog):

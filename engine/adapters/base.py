@@ -23,7 +23,14 @@ from .adapter import Adapter, Features
 from .arrays import Array, Floats, Shape
 from .recognition import recognise
 
-_ROW_WISE = ("", "Concatenate 0", "MergeModulelist 0", "MergeModulelist 0, Concatenate 1", "Transpose")
+_ROW_WISE = (
+    "",
+    "Force16BytesAlignment",
+    "Concatenate 0",
+    "MergeModulelist 0",
+    "MergeModulelist 0, Concatenate 1",
+    "Transpose",
+)
 _OUT_OF_THE_ORDINARY = re.compile(r"expert|c_attn|language_model")
 _EMBEDDING = re.compile(r"(embed_tokens|embeddings?|embd|wte|wpe|shared)\.weight$")
 

@@ -7,11 +7,11 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import BadJson
+from ..paths import WEIGHT_SUFFIXES
 from .names import natural_key
 
 MODEL_CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
 VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*", "tekken.json")
 TOKENIZER_FILES = (
     *VOCABULARY_FILES,

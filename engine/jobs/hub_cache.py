@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from huggingface_hub import CacheNotFound, scan_cache_dir
 
-from ..checkpoints.layout import WEIGHT_SUFFIXES
 from ..events import Job
+from ..paths import WEIGHT_SUFFIXES
 from ..progress import in_thread
 from ..requests import ListCached
 from ..results import CachedModel, HubCache

@@ -67,6 +67,7 @@ def measure(request: Measure, _: Workspace) -> Job[Measurement]:
         step_bytes=weighed.step_bytes,
         total_bytes=total_bytes,
         reserved_bytes=weighed.reserved_bytes,
+        spilled_bytes=devices.spilled_bytes(device, weighed.reserved_bytes) or None,
         stages=weighed.stages,
         tokens_per_second=step.batch * step.tokens / weighed.seconds,
         loss=weighed.loss if math.isfinite(weighed.loss) else None,

@@ -111,7 +111,8 @@ def write_sample(request: WriteSample, _: Workspace) -> Job[SamplePaths]:
             _write_adapter(broken, _diverged(adapter), targets[0].path)
         for target, written in zip(targets, (model, sound, broken), strict=True):  # Before any of them is replaced.
             target.check_against(written)
-    return SamplePaths(*(str(target.path) for target in targets))
+    model, healthy, broken = (target.path for target in targets)
+    return SamplePaths(str(model), str(healthy), str(broken), text=str(model / TEXT_FILE))
 
 
 def _vocabulary() -> Vocabulary:

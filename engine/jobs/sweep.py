@@ -4,12 +4,14 @@ import itertools
 import math
 from dataclasses import replace
 
+import torch
+
 from ..checkpoints import hyperparameters
 from ..described import config_of
 from ..errors import BadRequest, OutOfMemory
 from ..events import Job, PointMeasured, Status, SweepPlanned
 from ..findings import Finding
-from ..memory import devices
+from ..memory import devices, spill
 from ..recommend import caveat, recommend
 from ..requests import DEFAULT_SHAPES, Sweep
 from ..results import Hyperparameters, SweepPoint, SweepReport, SweepSetup
@@ -37,9 +39,12 @@ def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
         del subject
         devices.release()
     assumed = caveat(request.kernel, model)
-    notes = (Finding("note", "assumed-shapes", None, assumed, "Take the figures as a guide."),) if assumed else ()
+    notes = [Finding("note", "assumed-shapes", None, assumed, "Take the figures as a guide.")] if assumed else []
+    reserved_bytes = max(point.reserved_bytes or 0 for point in (baseline, *tiled))
+    if spilled_bytes := devices.spilled_bytes(torch.device(setup.device.id), reserved_bytes):
+        notes.insert(0, spill.warning(spilled_bytes))
     advice = recommend(request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens)
-    return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, advice, notes)
+    return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, advice, tuple(notes))
 
 
 def default_chunks(setup: SweepSetup) -> set[int]:

@@ -8,7 +8,7 @@ import torch
 
 from ..errors import BadRequest
 from ..results import Device
-from . import system
+from . import spill, system
 from .processor import processor_name
 
 
@@ -67,3 +67,11 @@ def unless_out_of_memory() -> Iterator[None]:
     except RuntimeError as error:
         if not re.search("out of memory|(allocate|enough) memory|ALLOC_FAILED", str(error)):
             raise
+
+
+def spilled_bytes(device: torch.device, reserved_bytes: int | None) -> int:
+    """Return how much of a reserved peak, at least, cannot have been in VRAM."""
+    if device.type != "cuda" or not reserved_bytes or not spill.can_spill():
+        return 0
+    free, total = torch.cuda.mem_get_info(device)
+    return max(reserved_bytes - min(free + torch.cuda.memory_reserved(device), total), 0)

@@ -29,7 +29,9 @@ def weights_dtype(step: Step) -> torch.dtype:
 
 
 def four_bit_settings(step: Step) -> Any:
-    """QLoRA's own."""
+    """Return QLoRA's quantisation settings."""
+    import bitsandbytes  # noqa: F401 - If it is absent, transformers fails later with an error that does not say so.
+
     return transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

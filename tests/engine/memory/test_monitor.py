@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support.fake_gpus import DRIVER_RESERVE, GIB, GPUS, fail, install_cuda, install_nvml, memory_info
-from weighbridge.engine.memory import system
+from weighbridge.engine.memory import devices, system
 from weighbridge.engine.memory.monitor import Monitor
 
 
@@ -123,3 +123,13 @@ def test_a_real_gpu_shows_an_allocation():
     (gpu,) = [device for device in readings().values() if device.device == "cuda:0"]
     assert gpu.label.startswith("GPU")
     assert held.nbytes <= gpu.allocated_bytes <= gpu.reserved_bytes <= gpu.used_bytes <= gpu.total_bytes
+
+
+@pytest.mark.parametrize(("system_name", "spilled_gib"), [("Windows", 4), ("Linux", 0)])
+def test_a_measured_peak_beyond_what_the_gpu_has_free_has_spilled_on_windows(system_name, spilled_gib, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (13 * GIB, 16 * GIB))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: GIB)
+    monkeypatch.setattr(platform, "system", lambda: system_name)
+    monkeypatch.setattr(platform, "release", lambda: "")
+    assert devices.spilled_bytes(torch.device("cuda"), 18 * GIB) == spilled_gib * GIB
+    assert devices.spilled_bytes(torch.device("cuda"), 14 * GIB) == 0
