@@ -82,7 +82,7 @@ installer:
 # As root, after `make installer`.
 test-installer: $(VENV)/.dev
 	sh installer/linux/prove.sh build/dist/*.deb
-	WEIGHBRIDGE_FROZEN=build/installer/weighbridge/weighbridge $(BIN)/pytest tests/app/test_engines.py -k environment
+	WEIGHBRIDGE_FROZEN=build/installer/weighbridge/weighbridge $(BIN)/pytest tests/app/client/test_engines.py -k environment
 
 screenshot: $(VENV)/.dev
 	$(XVFB) $(BIN)/python scripts/screenshot.py docs/images

@@ -7,7 +7,8 @@ import signal
 import sys
 from contextlib import suppress
 
-from ..engine.processes import RUN_MODULE
+from weighbridge.engine.runtime.processes import RUN_MODULE
+
 from .cli.examples import EXAMPLES
 
 
@@ -46,7 +47,7 @@ def _dispatch(arguments: list[str]) -> None:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, _interrupted)
     if arguments[:1] == ["check"] and "WEIGHBRIDGE_ENGINE" not in os.environ:
-        from .spawning import start_early
+        from .client.spawning import start_early
 
         with suppress(OSError):  # The job tries again, and reports it.
             start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.
@@ -54,7 +55,7 @@ def _dispatch(arguments: list[str]) -> None:
     from .cli.streams import reporting_failures
 
     with reporting_failures():
-        from .cli.commands import cli
+        from .cli.application import cli
 
         gc.freeze()
         gc.enable()

@@ -16,8 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
-from . import jobs, protocol
-from .events import Cancelled, Ending, Event, Job
+from . import jobs
+from .api import protocol
+from .api.events import Cancelled, Ending, Event, Job
 from .jobs.workspace import Workspace
 from .memory.monitor import Monitor
 

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from support.jobs import command, result_of
-from weighbridge.app import selftest_text
-from weighbridge.engine.findings import has_error
-from weighbridge.engine.requests import Selftest
-from weighbridge.engine.results import SelftestReport
+from weighbridge.app.present import selftest_text
+from weighbridge.engine.api.findings import has_error
+from weighbridge.engine.api.requests import Selftest
+from weighbridge.engine.api.results.selftest import SelftestReport
 
 
 def run(device: str) -> SelftestReport:
@@ -17,7 +17,7 @@ def run(device: str) -> SelftestReport:
     try:
         import msgspec
 
-        import weighbridge.app.cli.commands  # noqa: F401
+        import weighbridge.app.cli.application  # noqa: F401
     except ImportError as error:
         print(f"Skipped the command line, which needs {error.name}: the self-test runs in this process instead.\n")
         return result_of(Selftest(device))

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from support.jobs import result_of
-from weighbridge.engine.requests import WriteSample
+from weighbridge.engine.api.requests import WriteSample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -12,7 +12,7 @@ from support.adapters import Workshop, load_model, logits_of
 from support.files import cut
 from support.jobs import command, command_json
 from support.models import tiny_lm, with_tokenizer
-from weighbridge.app import saved_runs
+from weighbridge.app.storage import saved_runs
 
 ROOT = Path(__file__).parents[1]
 TEXT = "A weighbridge weighs a loaded lorry.\n" * 8

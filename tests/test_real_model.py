@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import check, command_json, result_of
 from support.real import SMOLLM2, smollm2
+from weighbridge.engine.api.requests import Load, Merge, Score
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.kernels import patch
-from weighbridge.engine.requests import Load, Merge, Score
 
 pytestmark = pytest.mark.hub
 

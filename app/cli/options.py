@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ...engine import units
-from ...engine.results import Runtime
+from weighbridge.engine.api.results.adapters import Runtime
+from weighbridge.engine.util import units
 
 _T = TypeVar("_T")
 

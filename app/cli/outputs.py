@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
-from ...engine.errors import CannotWrite, TargetExists, WeighbridgeError
-from ...engine.findings import Finding
-from ...engine.paths import local_path
-from .. import inputs, saved_runs
-from ..files import with_suffix, write_whole
-from ..reports import sections
-from ..reports.as_html import as_html
-from ..reports.as_markdown import as_markdown
-from ..reports.blocks import Section
+from weighbridge.app.client import inputs
+from weighbridge.app.present import sections
+from weighbridge.app.present.as_html import as_html
+from weighbridge.app.present.as_markdown import as_markdown
+from weighbridge.app.present.blocks import Section
+from weighbridge.app.storage import saved_runs
+from weighbridge.app.storage.atomic_write import with_suffix, write_whole
+from weighbridge.engine.api.errors import CannotWrite, TargetExists, WeighbridgeError
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.paths import local_path
+
 from .options import parsed
 
 _RENDERERS = {".html": as_html, ".htm": as_html, ".md": as_markdown}

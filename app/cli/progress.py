@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from ...engine.events import BytesDone, Counted, Event, PartsPlanned, PartStarted, PointMeasured, Status
-from ...engine.units import format_size
-from ..text import printable
+from weighbridge.app.present.text import printable
+from weighbridge.engine.api.events import BytesDone, Counted, Event, PartsPlanned, PartStarted, PointMeasured, Status
+from weighbridge.engine.util.units import format_size
 
 
 class _Amount(ProgressColumn):

@@ -12,13 +12,14 @@ import msgspec
 import typer
 from rich.console import Console
 
-from ...engine.errors import EngineUnavailable
-from ...engine.events import Cancelled, Done, Event, Failed
-from ...engine.findings import Finding, has_error
-from ...engine.requests import Request, ResultT
-from .. import settings
-from ..engines import EngineChoice
-from ..supervisor import Supervisor
+from weighbridge.app.client.engine_choice import EngineChoice
+from weighbridge.app.client.supervisor import Supervisor
+from weighbridge.app.storage import settings
+from weighbridge.engine.api.errors import EngineUnavailable
+from weighbridge.engine.api.events import Cancelled, Done, Event, Failed
+from weighbridge.engine.api.findings import Finding, has_error
+from weighbridge.engine.api.requests import Request, ResultT
+
 from . import terminal
 from .progress import ProgressBars
 

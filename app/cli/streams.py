@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from ...engine.errors import CannotWrite, WeighbridgeError, from_os_error
+from weighbridge.engine.api.errors import CannotWrite, WeighbridgeError, from_os_error
 
 
 class _Stdout(io.TextIOWrapper):
@@ -41,7 +41,7 @@ def reporting_failures() -> Iterator[None]:
         finally:
             sys.stdout.flush()
     except (OSError, WeighbridgeError) as error:
-        from ..text import printable
+        from weighbridge.app.present.text import printable
 
         finding = (from_os_error(error) if isinstance(error, OSError) else error).finding
         with suppress(OSError):

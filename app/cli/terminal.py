@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ...engine.findings import Finding
-from ...engine.results import LayerPoint
-from .. import text
+from weighbridge.app.present import text
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.results.analysis import LayerPoint
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}

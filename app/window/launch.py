@@ -30,7 +30,7 @@ def launch(paths: Sequence[str]) -> int:
     sys.excepthook = partial(_tell_fault, window)
     window.open(paths)
     if sys.platform == "darwin":
-        from .finder import OpenRequests
+        from .shell.macos_open_events import OpenRequests
 
         app.installEventFilter(OpenRequests(window))
     signal.signal(signal.SIGINT, lambda *_: window.close())
@@ -39,11 +39,12 @@ def launch(paths: Sequence[str]) -> int:
 
 def show_window(app: "QApplication") -> "MainWindow":
     gc.disable()  # Start-up makes little garbage, and a later collection need not walk what Qt and pyqtgraph define.
-    from ...engine.errors import EngineUnavailable
-    from .. import log, settings
-    from ..engines import EngineChoice
+    from weighbridge.app.client.engine_choice import EngineChoice
+    from weighbridge.app.storage import log, settings
+    from weighbridge.engine.api.errors import EngineUnavailable
+
     from . import theme
-    from .bridge import Engine
+    from .engine_client import Engine
     from .main_window import MainWindow
 
     log.start()
@@ -78,8 +79,8 @@ def _tell_fault(
     window: "MainWindow", kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
     """Started from a menu, the program has no terminal to print it on."""
-    from ...engine.errors import InternalError, from_os_error
-    from ..log import LOGGER
+    from weighbridge.app.storage.log import LOGGER
+    from weighbridge.engine.api.errors import InternalError, from_os_error
 
     LOGGER.error("A fault in the window", exc_info=(kind, error, trace))
     fault = InternalError(f"{kind.__name__}: {error}. The log has more.")

@@ -7,31 +7,34 @@ from PySide6.QtCore import QEvent, QObject, QSize, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
 from PySide6.QtWidgets import QLineEdit, QMainWindow
 
-from ...engine.findings import has_error
-from ...engine.hub_snapshots import repo_id
-from ...engine.results import CheckReport, Inspection
-from .. import log, saved_runs
-from ..tensor_index import TensorTable
-from ..text import SYMBOLS
-from . import memento, paths, tab_order, theme
-from .adapter_panel import AdapterPanel
-from .bridge import Engine
-from .checkpoint_panel import CheckpointPanel
-from .diff_panel import DiffPanel
-from .empty_page import EmptyPage
-from .engine_bar import EngineBar
-from .fit_panel import FitPanel
-from .kernels_panel import KernelsPanel
-from .log_pane import LogPane
-from .memory_strip import MemoryStrip
-from .menus import Menus
-from .model_panel import ModelPanel
-from .notice import Notice
-from .opener import Opener
-from .run_buttons import RunButtons
-from .sharing import Sharing
-from .shelf import Shelf
-from .widgets import Tabs, button, column, holder, row, scrolling
+from weighbridge.app.present.text import SYMBOLS
+from weighbridge.app.state.tensor_index import TensorTable
+from weighbridge.app.storage import log, saved_runs
+from weighbridge.engine.api.findings import has_error
+from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
+from weighbridge.engine.sources.hub_cache import repo_id
+
+from . import theme
+from .engine_client import Engine
+from .panels.adapter.panel import AdapterPanel
+from .panels.common.checkpoint_panel import CheckpointPanel
+from .panels.common.run_buttons import RunButtons
+from .panels.diff.panel import DiffPanel
+from .panels.fit.panel import FitPanel
+from .panels.model.panel import ModelPanel
+from .panels.sweep.panel import KernelsPanel
+from .shell import layout_state, tab_order
+from .shell.export_actions import Sharing
+from .shell.log_pane import LogPane
+from .shell.memory_strip import MemoryStrip
+from .shell.menus import Menus
+from .shell.opener import Opener
+from .shell.recent_list import Shelf
+from .shell.status_bar import EngineBar
+from .widgets import path_fields
+from .widgets.basic import Tabs, button, column, holder, row, scrolling
+from .widgets.empty_page import EmptyPage
+from .widgets.notice import Notice
 
 Panel = ModelPanel | AdapterPanel | DiffPanel | FitPanel | KernelsPanel
 """Each can `start` its job, and gives that job's `request` and its results as `sections`."""
@@ -69,7 +72,7 @@ class MainWindow(QMainWindow):
         self._lay_out()
         self.menus = Menus(self)
         self._connect()
-        memento.restore(self)
+        layout_state.restore(self)
 
     def _lay_out(self) -> None:
         for title, panel in self.panels.items():
@@ -94,7 +97,7 @@ class MainWindow(QMainWindow):
     def _connect(self) -> None:
         self.address.returnPressed.connect(self._open_address)
         self.opener.opened.connect(self._on_opened)
-        self.opener.sample_written.connect(lambda paths: self.adapter.score.text.setText(paths.text))
+        self.opener.sample_written.connect(lambda sample: self.adapter.score.text.setText(sample.text))
         for checked in (self.model, self.adapter):
             checked.checked.connect(self._on_checked)
         for signal in (self.model.open_requested, self.adapter.open_requested, self.shelf.chosen):
@@ -155,10 +158,10 @@ class MainWindow(QMainWindow):
         self.opener.open_sample()
 
     def choose_folder(self) -> None:
-        paths.choose_folder(self, "Open a model or an adapter", lambda path: self.open([path]))
+        path_fields.choose_folder(self, "Open a model or an adapter", lambda path: self.open([path]))
 
     def choose_file(self) -> None:
-        paths.choose_file(self, "Open any one part", lambda path: self.open([path]))
+        path_fields.choose_file(self, "Open any one part", lambda path: self.open([path]))
 
     def close_checkpoint(self, panel: CheckpointPanel | None = None) -> None:
         if panel := panel or self.open_panel:
@@ -227,16 +230,16 @@ class MainWindow(QMainWindow):
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         local = [path for url in event.mimeData().urls() if (path := url.toLocalFile())]
         is_out_of_reach = self.engine.choice.host and not all(map(saved_runs.is_run, local))
-        if paths.dropped_paths(event.mimeData()) and not is_out_of_reach:
+        if path_fields.dropped_paths(event.mimeData()) and not is_out_of_reach:
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open(paths.dropped_paths(event.mimeData()))
+        self.open(path_fields.dropped_paths(event.mimeData()))
         event.acceptProposedAction()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if self.isVisible():
-            memento.keep(self)
+            layout_state.keep(self)
         self.hide()  # Stopping a busy worker can take most of a second.
         self.engine.stop()
         log.stop()

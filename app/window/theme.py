@@ -11,7 +11,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
-from .. import settings
+from weighbridge.app.storage import settings
 
 _RESOURCES = files("weighbridge.resources")
 _Widget = TypeVar("_Widget", bound=QWidget)

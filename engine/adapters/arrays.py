@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checkpoints.checkpoint import JoinedTensor
-from ..checkpoints.dtypes import BY_NAME, DType
-from ..checkpoints.values import number_blocks
-from ..writing.shards import Outgoing, cast, copied
+from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
+from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
+from weighbridge.engine.checkpoints.values import number_blocks
+from weighbridge.engine.writing.shards import Outgoing, cast, copied
 
 Floats = NDArray[Any]
 Shape = tuple[int, ...]

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from weighbridge.engine.api.codes import Code
+
 ROOT = "base_model.model."
 WRAPPERS = frozenset({"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "state_dict"})
 _LORA = re.compile(
@@ -25,7 +27,7 @@ class Key(NamedTuple):
     path: str
     role: str
     clean: str
-    faults: tuple[str, ...]
+    faults: tuple[Code, ...]
     depth: int = 0
     is_embedding: bool = False
 
@@ -36,19 +38,19 @@ def without_wrappers(name: str) -> str:
 
 def parse(name: str) -> Key:
     inner, roots = without_wrappers(name), 0
-    faults = ["wrapper-prefix"] if inner != name else []
+    faults = [Code.WRAPPER_PREFIX] if inner != name else []
     while inner.startswith(ROOT):
         inner, roots = inner.removeprefix(ROOT), roots + 1
     if roots != 1:
-        faults.append("bad-root-prefix")
+        faults.append(Code.BAD_ROOT_PREFIX)
     if lora := _LORA.fullmatch(inner):
         role = "bias" if lora["leaf"] == ".bias" else _ROLES[lora["kind"].rpartition("_")[2]]
         clean = f"{ROOT}{lora['path']}{lora['nest']}.{lora['kind']}{lora['leaf'] or ''}"
         if lora["name"]:
-            faults.append("adapter-name-in-key")
+            faults.append(Code.ADAPTER_NAME_IN_KEY)
         return Key(lora["path"], role, clean, tuple(faults), lora["nest"].count("."), "embedding" in lora["kind"])
     plain = _COPY.sub("", inner)
     if plain != inner:
-        faults.append("adapter-name-in-key")
+        faults.append(Code.ADAPTER_NAME_IN_KEY)
     is_spare = ".original_module." in plain or ".modules_to_save." in plain
     return Key(_AROUND_A_WEIGHT.sub("", plain), "spare" if is_spare else "saved", ROOT + plain, tuple(faults))

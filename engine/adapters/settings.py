@@ -7,8 +7,8 @@ from typing import Any
 
 import regex
 
-from ..checkpoints.layout import ADAPTER_CONFIG
-from ..errors import BadJson
+from weighbridge.engine.api.errors import BadJson
+from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
 
 TASK_HEADS = frozenset({"classifier", "pre_classifier", "classification_head", "score", "qa_outputs"})
 """For a task, PEFT lists several of these in modules_to_save, whichever the model has."""

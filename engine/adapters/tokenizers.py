@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints import limits
-from ..checkpoints.json_files import decode, read_object
-from ..errors import WeighbridgeError
+from weighbridge.engine.api.errors import WeighbridgeError
+from weighbridge.engine.checkpoints import limits
+from weighbridge.engine.checkpoints.json_files import decode, read_object
 
 VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt", "spiece.model", "tekken.json")
 TEMPLATE = "chat_template.jinja"

@@ -4,8 +4,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from ..checkpoints.names import places
-from ..results import LayerPoint
+from weighbridge.engine.api.results.analysis import LayerPoint
+from weighbridge.engine.checkpoints.names import places
 
 OUTLIER_RATIO = 5.0
 _LEAST_LAYERS = 3

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checkpoints.checkpoint import JoinedTensor
-from ..checkpoints.values import BLOCK_ELEMENTS, number_blocks
-from ..events import Event, Job
-from ..results import TensorStatistics
+from weighbridge.engine.api.events import Event, Job
+from weighbridge.engine.api.results.analysis import TensorStatistics
+from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
+from weighbridge.engine.checkpoints.values import BLOCK_ELEMENTS, number_blocks
 
 _BINS = 64
 _MOST_CELLS = (64, 96)

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ..errors import Refused
-from ..findings import Finding
-from ..results import Kind
+from weighbridge.engine.api.errors import Refused
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.results.checkpoints import Kind
+
 from .dtypes import DType
 from .stored import Part, StoredTensor
 

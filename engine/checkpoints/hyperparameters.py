@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..results import Activation, Hyperparameters
-from ..units import DTYPES, parse_dtype
+from weighbridge.engine.api.results.checkpoints import Hyperparameters
+from weighbridge.engine.api.results.sweep import Activation
+from weighbridge.engine.util.units import DTYPES, parse_dtype
+
 from .checkpoint import Checkpoint
 
 _GATE = re.compile(r"gate|\.wi_0\.|\.w3\.")

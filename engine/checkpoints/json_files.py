@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..errors import BadJson, CannotOpen, LfsPointer, reading
-from ..findings import Finding
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadJson, CannotOpen, LfsPointer, reading
+from weighbridge.engine.api.findings import Finding
+
 from . import limits
 
 
@@ -29,7 +31,7 @@ def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
     limits.require(path, _depth(value), limits.NESTING, "levels of nesting")
     if encoding:
         message = f"{path.name} is saved {encoding}. Weighbridge reads it, but the usual loaders do not."
-        findings.append(Finding("error", "config-encoding", path.name, message, "Save it as UTF-8 without a BOM."))
+        findings.append(Finding("error", Code.CONFIG_ENCODING, path.name, message, "Save it as UTF-8 without a BOM."))
     return value
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import PastLimit
+from weighbridge.engine.api.errors import PastLimit
 
 HEADER_BYTES = 100_000_000  # The safetensors library's own cap.
 TENSORS = 1_000_000

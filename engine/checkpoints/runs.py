@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .layout import ADAPTER_CONFIG, ADAPTER_NAMES
+from .weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
 
 _STEP = re.compile(r"checkpoint-([0-9]{1,12})")
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import PartTruncated, WeighbridgeError, reading
-from ..findings import Finding
+from weighbridge.engine.api.errors import PartTruncated, WeighbridgeError, reading
+from weighbridge.engine.api.findings import Finding
+
 from . import limits
 from .dtypes import DType
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Unsupported
-from ..integers import ceil_div
+from weighbridge.engine.api.errors import Unsupported
+from weighbridge.engine.util.integers import ceil_div
+
 from . import quants
 from .checkpoint import JoinedTensor
 from .dtypes import DType

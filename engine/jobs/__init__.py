@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import requests
-from ..errors import InternalError, OutOfMemory, WeighbridgeError, from_os_error
-from ..events import Done, Failed, Job, Status
-from ..progress import in_thread
+from weighbridge.engine.api import requests
+from weighbridge.engine.api.errors import InternalError, OutOfMemory, WeighbridgeError, from_os_error
+from weighbridge.engine.api.events import Done, Failed, Job, Status
+from weighbridge.engine.runtime.progress import in_thread
+
 from .workspace import Workspace
 
 _JOBS: dict[type[requests.Request[Any]], tuple[str, str]] = {
@@ -58,7 +59,7 @@ def _typed(error: Exception) -> WeighbridgeError:
         return OutOfMemory("The engine ran out of memory.")
     if isinstance(error, OSError):
         return from_os_error(error)
-    from ..requirements import explain  # Reading packages' versions takes a while to import.
+    from weighbridge.engine.runtime.requirements import explain  # Reading packages' versions takes a while to import.
 
     if missing := explain(error):
         return missing

@@ -4,20 +4,21 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from ..adapters.recognition import recognise
-from ..checkpoints import against_config, against_llama
-from ..checkpoints.checksums import verify_checksums
-from ..checkpoints.copies import compare_copies
-from ..checkpoints.names import natural_key
-from ..checkpoints.scan import scan
-from ..checkpoints.value_findings import unchecked_types, value_findings
-from ..events import Job, ValuesScanned
-from ..findings import worst_first
-from ..hub_snapshots import with_download_remedy
-from ..requests import Check
-from ..results import CheckReport
-from ..sources import open_source
-from .check_adapter import with_diagnosis
+from weighbridge.engine.adapters.checks.report import with_diagnosis
+from weighbridge.engine.adapters.formats.recognition import recognise
+from weighbridge.engine.api.events import Job, ValuesScanned
+from weighbridge.engine.api.findings import worst_first
+from weighbridge.engine.api.requests import Check
+from weighbridge.engine.api.results.checkpoints import CheckReport
+from weighbridge.engine.checkpoints.checks import against_config, against_llama
+from weighbridge.engine.checkpoints.checks.checksums import verify_checksums
+from weighbridge.engine.checkpoints.checks.copies import compare_copies
+from weighbridge.engine.checkpoints.checks.scan import scan
+from weighbridge.engine.checkpoints.checks.value_findings import unchecked_types, value_findings
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.sources.hub_cache import with_download_remedy
+from weighbridge.engine.sources.locate import open_source
+
 from .workspace import Workspace
 
 

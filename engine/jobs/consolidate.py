@@ -4,35 +4,35 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ..adapters.recognition import recognise
-from ..checkpoints import against_config, against_llama, llama
-from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.conversion import config_value, converted, in_dtype
-from ..checkpoints.copies import compare_copies
-from ..checkpoints.layout import MODEL_CONFIG
-from ..checkpoints.names import natural_key
-from ..checkpoints.opening import open_checkpoint
-from ..checkpoints.scan import scan
-from ..checkpoints.value_findings import value_findings
-from ..checkpoints.values import require_numbers
-from ..checkpoints.vocabulary import find_vocabulary
-from ..errors import BadRequest, refuse_errors
-from ..events import Job, Status
-from ..findings import Finding, worst_first
-from ..paths import local_path
-from ..progress import in_thread
-from ..requests import Consolidate
-from ..results import Written
-from ..sources import open_source
-from ..units import some_of
-from ..writing.companions import copy_companions
-from ..writing.shards import Outgoing, copied, into_shards, write_json, write_shards
-from ..writing.staging import staged
-from ..writing.target import MODEL_WEIGHTS, Target
-from .workspace import Workspace
+from weighbridge.engine.adapters.formats.recognition import recognise
+from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.findings import Finding, worst_first
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Consolidate
+from weighbridge.engine.api.results.checkpoints import Written
+from weighbridge.engine.checkpoints import llama
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.checks import against_config, against_llama
+from weighbridge.engine.checkpoints.checks.copies import compare_copies
+from weighbridge.engine.checkpoints.checks.scan import scan
+from weighbridge.engine.checkpoints.checks.value_findings import value_findings
+from weighbridge.engine.checkpoints.convert.conversion import config_value, converted, in_dtype
+from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
+from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.values import require_numbers
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.runtime.progress import in_thread
+from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.util.units import some_of
+from weighbridge.engine.writing.companions import copy_companions
+from weighbridge.engine.writing.shards import Outgoing, copied, into_shards, write_json, write_shards
+from weighbridge.engine.writing.staging import staged
+from weighbridge.engine.writing.target import MODEL_WEIGHTS, Target
 
-_MENDED = ("stale-index", "config-encoding", "bad-json", "stray-weights")
-"""The output has an index and a config of its own, so these need not stop it."""
+from .workspace import Workspace
 
 
 def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
@@ -65,7 +65,7 @@ def consolidate(request: Consolidate, _: Workspace) -> Job[Written]:
         else:
             message = "The source has no config, so the output has none, and transformers cannot load it yet."
             findings.append(
-                Finding("warning", "config-missing", MODEL_CONFIG, message, "Copy the model's own into it.")
+                Finding("warning", Code.CONFIG_MISSING, MODEL_CONFIG, message, "Copy the model's own into it.")
             )
         target.check_against(folder, [MODEL_WEIGHTS])
         parts = yield from write_shards(folder, into_shards(tensors, request.shard_bytes))
@@ -81,7 +81,9 @@ def _refuse_broken(source: Checkpoint) -> Job[None]:
     source.require_readable()
     is_readable = bool(source.config)
     refuse_errors(
-        each for each in source.findings if each.code not in _MENDED or (each.file == MODEL_CONFIG and not is_readable)
+        each
+        for each in source.findings
+        if not each.has(Trait.FIXED_BY_CONSOLIDATE) or (each.file == MODEL_CONFIG and not is_readable)
     )
     refuse_errors((yield from compare_copies(source)))
     if repeated := [name for name, count in Counter(tensor.name for tensor in source.tensors).items() if count > 1]:
@@ -93,7 +95,9 @@ def _outgoing(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoing], lis
     findings = []
     if dtype and against_config.is_quantised(model.config):
         message = f"The model is pre-quantised, so its types are kept and {dtype} is not applied."
-        findings.append(Finding("warning", "dtype-kept", MODEL_CONFIG, message, "For 16 bits, get the original model."))
+        findings.append(
+            Finding("warning", Code.DTYPE_KEPT, MODEL_CONFIG, message, "For 16 bits, get the original model.")
+        )
         dtype = None
     ties = {name for part in model.parts for name in part.ties()} if model.config.get("tie_word_embeddings") else ()
     kept = [tensor for tensor in model.tensors if tensor.name != llama.HEAD or llama.HEAD not in ties]
@@ -104,25 +108,27 @@ def _outgoing(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoing], lis
 
 
 def _write_tokenizer(source: Checkpoint, folder: Path, config: dict[str, object]) -> list[Finding]:
-    from ..writing.tokenizer import KNOWN_SPLITTERS, write_tokenizer
+    from weighbridge.engine.writing.tokenizer import KNOWN_SPLITTERS, write_tokenizer
 
     remedy = "Copy the tokenizer's files from the original model into the output."
     try:
         if not (vocabulary := find_vocabulary(source)):
             return [
-                Finding("warning", "tokenizer-missing", None, "No tokenizer was found, so none was written.", remedy)
+                Finding("warning", Code.TOKENIZER_MISSING, None, "No tokenizer was found, so none was written.", remedy)
             ]
         write_tokenizer(vocabulary, folder)
     except OSError:
         raise
     except Exception as error:  # tokenizers raises a bare Exception for a vocabulary that does not add up.
-        return [Finding("warning", "tokenizer-missing", None, f"The tokenizer could not be rebuilt: {error}.", remedy)]
+        return [
+            Finding("warning", Code.TOKENIZER_MISSING, None, f"The tokenizer could not be rebuilt: {error}.", remedy)
+        ]
     config.setdefault("bos_token_id", vocabulary.bos)
     config.setdefault("eos_token_id", vocabulary.eos)
     if vocabulary.splitter in KNOWN_SPLITTERS:
         return []
     message = f"The tokenizer splits words by a rule called {vocabulary.splitter}. GPT-2's was written in its place."
-    return [Finding("warning", "tokenizer-assumed", "tokenizer.json", message, remedy)]
+    return [Finding("warning", Code.TOKENIZER_ASSUMED, "tokenizer.json", message, remedy)]
 
 
 def _inherited_bad_values(folder: Path) -> Job[list[Finding]]:

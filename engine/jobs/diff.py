@@ -6,18 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..analysis.layers import by_layer
-from ..analysis.statistics import finite_only, norm_of
-from ..checkpoints import llama
-from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
-from ..checkpoints.conversion import renamed
-from ..checkpoints.names import natural_key
-from ..checkpoints.values import as_numbers, has_numbers, raw_blocks
-from ..events import Job, TensorsCompared
-from ..progress import PartProgress
-from ..requests import Diff
-from ..results import Difference, TensorChange
-from ..sources import open_source
+from weighbridge.engine.analysis.layers import by_layer
+from weighbridge.engine.analysis.statistics import finite_only, norm_of
+from weighbridge.engine.api.events import Job, TensorsCompared
+from weighbridge.engine.api.requests import Diff
+from weighbridge.engine.api.results.analysis import Difference, TensorChange
+from weighbridge.engine.checkpoints import llama
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
+from weighbridge.engine.checkpoints.convert.conversion import renamed
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.values import as_numbers, has_numbers, raw_blocks
+from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.sources.locate import open_source
+
 from .workspace import Workspace
 
 Tensors = dict[str, JoinedTensor]

@@ -6,21 +6,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..checkpoints import against_config
-from ..checkpoints.hyperparameters import context_tokens
-from ..checkpoints.layout import MODEL_CONFIG
-from ..described import config_of
-from ..errors import BadRequest, refuse_errors
-from ..events import Job, LengthTraced, Planned
-from ..findings import Finding
-from ..memory import devices
-from ..requests import Fit
-from ..results import Advice, Footprint, Plan
-from ..sources import locate
-from ..training import models, planner, wording
-from ..training.predicting import predicted, predictor_for, traced_as
-from ..training.predictor import Predictor, Variant
-from ..units import format_size
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.events import Job, LengthTraced, Planned
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import Fit
+from weighbridge.engine.api.results.training import Advice, Footprint, Plan
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.hyperparameters import context_tokens
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.memory import devices
+from weighbridge.engine.sources.locate import locate
+from weighbridge.engine.sources.model_config import config_of
+from weighbridge.engine.training import advice as wording
+from weighbridge.engine.training import planner
+from weighbridge.engine.training.predict.predicting import predicted, predictor_for, traced_as
+from weighbridge.engine.training.predict.predictor import Predictor, Variant
+from weighbridge.engine.training.step import models
+from weighbridge.engine.util.units import format_size
+
 from .workspace import Workspace
 
 _SIXTEENTHS = (16, 1, 8, 4, 12, 2)  # The ends first, so that the chart has its shape at once.
@@ -107,22 +111,22 @@ def _remarks(
             f"their gradients and the optimizer alone take {format_size(tiled.stages[-1].peak_bytes)}, "
             "before any allowance."
         )
-        yield Finding("warning", "does-not-fit", None, message, f"Try {', or '.join(ways)}.")
+        yield Finding("warning", Code.DOES_NOT_FIT, None, message, f"Try {', or '.join(ways)}.")
     context = context_tokens(config)
     if context and step.tokens > context:
         message = f"The model's context is {context:,} tokens, and the sequence {step.tokens:,}."
-        yield Finding("warning", "past-context", MODEL_CONFIG, message, "Shorten it, or extend the context first.")
+        yield Finding("warning", Code.PAST_CONTEXT, MODEL_CONFIG, message, "Shorten it, or extend the context first.")
     elif context and (tiled.longest_tokens or 0) > context:
         message = f"The longest sequences are those that memory allows. The model's context is {context:,} tokens."
-        yield Finding("note", "past-context", MODEL_CONFIG, message, "Stay within it, unless you extend it.")
+        yield Finding("note", Code.PAST_CONTEXT, MODEL_CONFIG, message, "Stay within it, unless you extend it.")
     if against_config.is_quantised(config) and not models.is_four_bit(config):
         message = "This model is quantised by another method than bitsandbytes', and was planned as if it were not."
         yield Finding(
-            "warning", "quantisation-ignored", MODEL_CONFIG, message, "Plan it with a 4-bit base, as a guide."
+            "warning", Code.QUANTISATION_IGNORED, MODEL_CONFIG, message, "Plan it with a 4-bit base, as a guide."
         )
     if step.four_bit and (share := predictor.stand_in.packed_share) < 0.5:
         message = f"Only {share:.0%} of the weights are in 4 bits: transformers packs plain linear layers alone."
-        yield Finding("warning", "hardly-packed", None, message, "Experts and embeddings stay in 16 bits.")
+        yield Finding("warning", Code.HARDLY_PACKED, None, message, "Experts and embeddings stay in 16 bits.")
     if predictor.device_type == "cpu" and step.device == "auto" and step.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
-        yield Finding("note", "planned-for-cpu", None, message, "For a GPU, add --device cuda, or choose a --card.")
+        yield Finding("note", Code.PLANNED_FOR_CPU, None, message, "For a GPU, add --device cuda, or choose a --card.")

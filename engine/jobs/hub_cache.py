@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from huggingface_hub import CacheNotFound, scan_cache_dir
 
-from ..events import Job
-from ..paths import WEIGHT_SUFFIXES
-from ..progress import in_thread
-from ..requests import ListCached
-from ..results import CachedModel, HubCache
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
+from weighbridge.engine.api.requests import ListCached
+from weighbridge.engine.api.results.machine import CachedModel, HubCache
+from weighbridge.engine.runtime.progress import in_thread
+
 from .workspace import Workspace
 
 

@@ -2,16 +2,17 @@
 
 from collections import Counter
 
-from ..adapters import recognition
-from ..checkpoints import hyperparameters
-from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.conversion import config_value
-from ..checkpoints.names import natural_key
-from ..events import Job, Status, TensorsListed
-from ..findings import worst_first
-from ..requests import Inspect
-from ..results import Inspection, PartInfo, TensorInfo
-from ..sources import open_source
+from weighbridge.engine.adapters.formats import recognition
+from weighbridge.engine.api.events import Job, Status, TensorsListed
+from weighbridge.engine.api.findings import worst_first
+from weighbridge.engine.api.requests import Inspect
+from weighbridge.engine.api.results.checkpoints import Inspection, PartInfo, TensorInfo
+from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.convert.conversion import config_value
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.sources.locate import open_source
+
 from .workspace import Workspace
 
 _BATCH_TENSORS = 500  # A front end decodes a batch in a few milliseconds.

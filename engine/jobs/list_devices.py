@@ -1,9 +1,10 @@
 """The devices that the engine's torch can use."""
 
-from ..events import Job
-from ..memory import devices
-from ..requests import ListDevices
-from ..results import DeviceList
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.requests import ListDevices
+from weighbridge.engine.api.results.machine import DeviceList
+from weighbridge.engine.memory import devices
+
 from .workspace import Workspace
 
 

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import torch
 
-from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
-from ..checkpoints.scan import require_last_byte
-from ..checkpoints.stored import Part, StoredTensor, ValueReader, read_values
-from ..errors import OutOfMemory
-from ..events import Job, Peak, Phase
-from ..memory import devices
-from ..memory.peaks import track_peak
-from ..progress import PartProgress
-from ..requests import Load, Unload
-from ..results import Resident
-from ..sources import open_source
-from ..units import format_size
+from weighbridge.engine.api.errors import OutOfMemory
+from weighbridge.engine.api.events import Job, Peak, Phase
+from weighbridge.engine.api.requests import Load, Unload
+from weighbridge.engine.api.results.machine import Resident
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
+from weighbridge.engine.checkpoints.checks.scan import require_last_byte
+from weighbridge.engine.checkpoints.stored import Part, StoredTensor, ValueReader, read_values
+from weighbridge.engine.memory import devices
+from weighbridge.engine.memory.peaks import track_peak
+from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.util.units import format_size
+
 from .workspace import Workspace
 
 _STEP_BYTES = 1 << 23

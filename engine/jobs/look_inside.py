@@ -5,19 +5,21 @@ import math
 
 import numpy as np
 
-from ..analysis.layers import by_layer
-from ..analysis.statistics import finite_only, norm_of, statistics
-from ..checkpoints.checkpoint import Checkpoint, JoinedTensor
-from ..checkpoints.names import natural_key
-from ..checkpoints.values import has_numbers, number_blocks
-from ..errors import BadRequest
-from ..events import Job
-from ..findings import Finding
-from ..progress import PartProgress
-from ..requests import Describe, Survey
-from ..results import LayerSurvey, TensorStatistics
-from ..sources import open_source
-from ..units import plural, some_of
+from weighbridge.engine.analysis.layers import by_layer
+from weighbridge.engine.analysis.statistics import finite_only, norm_of, statistics
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import Describe, Survey
+from weighbridge.engine.api.results.analysis import LayerSurvey, TensorStatistics
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.values import has_numbers, number_blocks
+from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.util.units import plural, some_of
+
 from .workspace import Workspace
 
 
@@ -75,7 +77,7 @@ def survey(request: Survey, _: Workspace) -> Job[LayerSurvey]:
     findings = [part.fault.finding for part in checkpoint.parts if part.fault]
     if skipped := len(checkpoint.tensors) - len(floats):
         message = f"{plural(skipped, 'tensor')} of integers, packed values or no values are left out."
-        findings.append(Finding("note", "not-measured", None, message, "Do nothing."))
+        findings.append(Finding("note", Code.NOT_MEASURED, None, message, "Do nothing."))
     order = sorted(norms, key=natural_key)
     return LayerSurvey(
         by_layer({name: norms[name] for name in order}),

@@ -8,17 +8,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .. import requirements
-from ..errors import reading
-from ..events import Job, Status
-from ..findings import Finding
-from ..memory import unused_gpus
-from ..memory.nvidia import Nvml
-from ..memory.processor import processor_name
-from ..paths import local_path
-from ..progress import in_thread
-from ..requests import Identify, ListFolder
-from ..results import Identity, Listing
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import reading
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Identify, ListFolder
+from weighbridge.engine.api.results.machine import Identity, Listing
+from weighbridge.engine.memory import unused_gpus
+from weighbridge.engine.memory.nvidia import Nvml
+from weighbridge.engine.memory.processor import processor_name
+from weighbridge.engine.runtime import requirements
+from weighbridge.engine.runtime.progress import in_thread
+
 from .workspace import Workspace
 
 _MOST_ENTRIES = 5000
@@ -42,8 +44,8 @@ def identify(request: Identify, _: Workspace) -> Job[Identity]:
 
 def _package_findings(versions: dict[str, str | None]) -> Iterator[Finding]:
     for code, what, names in (
-        ("missing-package", "does not have", [name for name, version in versions.items() if not version]),
-        ("old-package", "has too old a version of", list(filter(requirements.is_too_old, versions))),
+        (Code.MISSING_PACKAGE, "does not have", [name for name, version in versions.items() if not version]),
+        (Code.OLD_PACKAGE, "has too old a version of", list(filter(requirements.is_too_old, versions))),
     ):
         if names:
             message = f"The engine {what} {', '.join(names)}, which some jobs need."

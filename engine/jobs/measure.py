@@ -8,16 +8,19 @@ from dataclasses import replace
 
 import torch
 
-from ..events import Counted, Event, Job, Peak, Phase, Status, StepBegun
-from ..memory import devices
-from ..progress import Stop, in_thread
-from ..requests import Measure
-from ..results import Measurement
-from ..sources import open_source
-from ..training import models, predicting, real_step
-from ..training.loading import refuse_unloadable
-from ..training.predictor import Variant
-from ..training.tracer import StageKey
+from weighbridge.engine.api.events import Counted, Event, Job, Peak, Phase, Status, StepBegun
+from weighbridge.engine.api.requests import Measure
+from weighbridge.engine.api.results.training import Measurement
+from weighbridge.engine.memory import devices
+from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.training import real_step
+from weighbridge.engine.training.predict import predicting
+from weighbridge.engine.training.predict.predictor import Variant
+from weighbridge.engine.training.predict.tracer import StageKey
+from weighbridge.engine.training.step import models
+from weighbridge.engine.training.step.loading import refuse_unloadable
+
 from .workspace import Workspace
 
 _RAM_HEADROOM = 1.15  # The C library keeps some of what is freed.

@@ -1,27 +1,26 @@
 """Merges an adapter into its base, a block of one tensor at a time."""
 
-from ..adapters import doctor, formats
-from ..adapters.base import Base, open_base
-from ..adapters.case import Case
-from ..adapters.merged_model import size_bytes_of, write_small_files, write_weights
-from ..adapters.merging import merge as merged_with
-from ..adapters.opening import open_adapter
-from ..adapters.rules.vocabulary import has_all_rows
-from ..checkpoints import against_config
-from ..checkpoints.layout import MODEL_CONFIG
-from ..errors import Unsupported, refuse_errors
-from ..events import Job
-from ..findings import Finding, worst_first
-from ..paths import local_path
-from ..requests import Merge
-from ..results import Written
-from ..writing.staging import staged
-from ..writing.target import MODEL_WEIGHTS, Target, named_base
-from .workspace import Workspace
+from weighbridge.engine.adapters import formats
+from weighbridge.engine.adapters.base.base_model import Base, open_base
+from weighbridge.engine.adapters.checks import diagnosis
+from weighbridge.engine.adapters.checks.case import Case
+from weighbridge.engine.adapters.checks.opening import open_adapter
+from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_rows
+from weighbridge.engine.adapters.merge.merged_model import size_bytes_of, write_small_files, write_weights
+from weighbridge.engine.adapters.merge.merging import merge as merged_with
+from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.errors import Unsupported, refuse_errors
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding, worst_first
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Merge
+from weighbridge.engine.api.results.checkpoints import Written
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.writing.staging import staged
+from weighbridge.engine.writing.target import MODEL_WEIGHTS, Target, named_base
 
-_RESIZES = ("vocab-grown", "vocab-shrunk")
-_MOOT = ("tokenizer-differs", "eos-differs", "chat-template-differs", "fp16-overflow", "fp16-underflow")
-"""The output takes the adapter's tokenizer, and the factors are multiplied in float32."""
+from .workspace import Workspace
 
 
 def merge(request: Merge, _: Workspace) -> Job[Written]:
@@ -36,10 +35,11 @@ def merge(request: Merge, _: Workspace) -> Job[Written]:
     case = Case(adapter, base, request.dtype)
     _refuse_unmergeable(case, base)
 
-    case = yield from doctor.weighed((yield from doctor.measured(case)), sampled=True)
-    moot = _MOOT + (_RESIZES if has_all_rows(case) else ())
-    found = (each for each in doctor.diagnose(case, opened.findings)[0] if each.code not in moot)
-    findings = refuse_errors(doctor.as_errors(doctor.as_errors(found, "needs-altered-base"), "base-unchecked"))
+    case = yield from diagnosis.weighed((yield from diagnosis.measured(case)), sampled=True)
+    found = [each for each in diagnosis.diagnose(case, opened.findings)[0] if not each.has(Trait.FIXED_BY_MERGE)]
+    if has_all_rows(case):
+        found = [each for each in found if not each.has(Trait.RESIZED_VOCABULARY)]
+    findings = refuse_errors(diagnosis.as_errors(found, Trait.BLOCKS_MERGE))
     merged = yield from merged_with(case, base)
     with staged(target, size_bytes_of(merged, request.dtype)) as folder:
         write_small_files(case, merged, folder, request.dtype)
@@ -48,7 +48,7 @@ def merge(request: Merge, _: Workspace) -> Job[Written]:
     if "quantization_config" in base.checkpoint.config:
         message = "The 4-bit base was dequantised, so the result has the weights that QLoRA trained against."
         findings.append(
-            Finding("note", "dequantised", MODEL_CONFIG, message, "Quantise it again to serve it in 4 bits.")
+            Finding("note", Code.DEQUANTISED, MODEL_CONFIG, message, "Quantise it again to serve it in 4 bits.")
         )
     return Written(str(path), parts, sum(map(len, merged.arrays)), {}, worst_first(findings))
 
@@ -56,7 +56,7 @@ def merge(request: Merge, _: Workspace) -> Job[Written]:
 def _refuse_unmergeable(case: Case, base: Base) -> None:
     adapter, checkpoint = case.adapter, base.checkpoint
     checkpoint.require_exportable()
-    refuse_errors(each for each in checkpoint.findings if each.code != "config-encoding")
+    refuse_errors(each for each in checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
     is_conditional = adapter.settings.get("layer_replication") or adapter.settings.get("alora_invocation_tokens")
     if adapter.unread or adapter.format not in ("peft", "mlx") or is_conditional:
         what = adapter.settings.other_method or (

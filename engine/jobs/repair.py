@@ -3,34 +3,38 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..adapters import doctor, formats, repairs, rewrites, rules, runtimes
-from ..adapters.adapter import Adapter
-from ..adapters.base import open_base
-from ..adapters.case import Case
-from ..adapters.features import REWRITABLE
-from ..adapters.merged_model import size_bytes_of, write_small_files, write_weights
-from ..adapters.merging import merge
-from ..adapters.opening import Opened, open_adapter
-from ..adapters.rules.vocabulary import has_all_rows, resized
-from ..checkpoints.layout import ADAPTER_CONFIG, ADAPTER_NAMES, COMPANIONS
-from ..errors import BadRequest, Unsupported, VerifyFailed, refuse_errors
-from ..events import Job
-from ..findings import Finding, errors_in, has_error
-from ..paths import local_path
-from ..requests import Repair
-from ..results import Edit, Repaired
-from ..units import plural
-from ..writing.companions import copy_companions
-from ..writing.shards import write_json, write_shards
-from ..writing.staging import staged
-from ..writing.target import MODEL_WEIGHTS, Target, named_base
+from weighbridge.engine.adapters import formats
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.base.base_model import open_base
+from weighbridge.engine.adapters.checks import diagnosis, rules, runtimes
+from weighbridge.engine.adapters.checks.case import Case
+from weighbridge.engine.adapters.checks.features import REWRITABLE
+from weighbridge.engine.adapters.checks.opening import Opened, open_adapter
+from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_rows, resized
+from weighbridge.engine.adapters.merge.merged_model import size_bytes_of, write_small_files, write_weights
+from weighbridge.engine.adapters.merge.merging import merge
+from weighbridge.engine.adapters.repair import repairs, rewrites
+from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.errors import BadRequest, Unsupported, VerifyFailed, refuse_errors
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding, errors_in, has_error
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Repair
+from weighbridge.engine.api.results.adapters import Edit, Repaired
+from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES, COMPANIONS
+from weighbridge.engine.util.units import plural
+from weighbridge.engine.writing.companions import copy_companions
+from weighbridge.engine.writing.shards import write_json, write_shards
+from weighbridge.engine.writing.staging import staged
+from weighbridge.engine.writing.target import MODEL_WEIGHTS, Target, named_base
+
 from .workspace import Workspace
 
 _BY_WRITING = {
-    "config-encoding": "Save the config as plain UTF-8.",
-    "wrong-file-name": f"Name the weights {ADAPTER_NAMES[0]}.",
-    "pickle-runs-code": "Leave out the pickle's other objects.",
-    "conflicting-weight-files": "Keep only the file that was given.",
+    Code.CONFIG_ENCODING: "Save the config as plain UTF-8.",
+    Code.WRONG_FILE_NAME: f"Name the weights {ADAPTER_NAMES[0]}.",
+    Code.PICKLE_RUNS_CODE: "Leave out the pickle's other objects.",
+    Code.CONFLICTING_WEIGHT_FILES: "Keep only the file that was given.",
 }
 _BASE_FOLDER = "base"
 
@@ -67,13 +71,13 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
     edits += [*structural, *rewritten]
     resizes = bool(request.resize_base and resized(case) and has_all_rows(case))
     if resizes:
-        edits.append(Edit("vocab-grown", f"Write the base, with the adapter's embeddings, into {_BASE_FOLDER}/."))
+        edits.append(Edit(Code.VOCAB_GROWN, f"Write the base, with the adapter's embeddings, into {_BASE_FOLDER}/."))
 
     def judge(judged: Case, earlier: list[Finding]) -> tuple[Finding, ...]:
-        found = doctor.diagnose(judged, earlier, request.runtime)[0]
-        return tuple(each for each in found if not (resizes and each.code.startswith("vocab-")))
+        found = diagnosis.diagnose(judged, earlier, request.runtime)[0]
+        return tuple(each for each in found if not (resizes and each.has(Trait.RESIZED_VOCABULARY)))
 
-    findings = judge((yield from doctor.weighed(case)), unmended)
+    findings = judge((yield from diagnosis.weighed(case)), unmended)
     if not target or has_error(findings):
         return Repaired(None, tuple(edits), findings)
     yield from _write(case, target, resizes=resizes)
@@ -83,7 +87,8 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
 def _moved(findings: tuple[Finding, ...], old: Path, new: Path) -> list[Finding]:
     """A server's command should name the output."""
     return [
-        replace(f, remedy=f.remedy.replace(str(old), str(new))) if f.code == "runtime-flag" else f for f in findings
+        replace(f, remedy=f.remedy.replace(str(old), str(new))) if f.has(Trait.REMEDY_IS_A_COMMAND) else f
+        for f in findings
     ]
 
 
@@ -93,11 +98,11 @@ def _by_writing(opened: Opened, adapter: Adapter, request: Repair) -> tuple[list
     if adapter.file.suffix != ".safetensors":
         edits.append(Edit("pickle", f"Convert {adapter.file.name} to safetensors, and compare the bytes."))
     for finding in opened.findings:
-        if finding.code == "conflicting-weight-files" and opened.checkpoint.path.is_dir():
+        if finding.code is Code.CONFLICTING_WEIGHT_FILES and opened.checkpoint.path.is_dir():
             unmended.append(replace(finding, severity="error", remedy="Give the file to keep, not its folder."))
         elif finding.code in _BY_WRITING:
             edits.append(Edit(finding.code, _BY_WRITING[finding.code]))
-        elif finding.code in ("nan-values", "inf-values"):
+        elif finding.has(Trait.NON_FINITE):
             remedy = f"{finding.remedy} As a last resort, --zero-non-finite sets them to zero."
             unmended += [] if request.zero_non_finite else [replace(finding, remedy=remedy)]
         elif finding.file == ADAPTER_CONFIG and request.alpha is None:  # With an alpha, it is written anew.
@@ -107,7 +112,7 @@ def _by_writing(opened: Opened, adapter: Adapter, request: Repair) -> tuple[list
 
 def _rewrite(case: Case, request: Repair, initial: Opened | None) -> Job[tuple[Case, list[Edit]]]:
     edits, adapter = [], case.adapter
-    own = (fault.finding for fault in rules.of_structure(case) if not fault.finding.code.startswith("vocab-"))
+    own = (fault.finding for fault in rules.of_structure(case) if not fault.finding.has(Trait.RESIZED_VOCABULARY))
     can_rewrite = adapter.is_peft_lora and len(adapter.pairs) == len(adapter.modules) > 0 and not has_error(own)
     if adapter.format == "peft" or adapter.file.suffix != ".safetensors":
         name = ADAPTER_NAMES[0] if adapter.format == "peft" else f"{adapter.file.stem}.safetensors"
@@ -118,7 +123,7 @@ def _rewrite(case: Case, request: Repair, initial: Opened | None) -> Job[tuple[C
             message = "The config names no initialisation, such as PiSSA or OLoRA, that the initial factors would undo."
             raise BadRequest(message, file=ADAPTER_CONFIG, remedy="Leave out --initial.")
         case = replace(case, adapter=rewrites.without_initial(case.adapter, formats.read(initial.checkpoint)))
-        edits.append(Edit("needs-altered-base", "Subtract the initial factors, for a plain LoRA of twice the rank."))
+        edits.append(Edit(Code.NEEDS_ALTERED_BASE, "Subtract the initial factors, for a plain LoRA of twice the rank."))
     in_the_way = runtimes.obstacles(case, request.runtime).values() if request.runtime and can_rewrite else ()
     if features := {key: words for own in in_the_way for key, words in own.items() if key in REWRITABLE}:
         if "partial-layers" in features and not case.base:
@@ -126,9 +131,9 @@ def _rewrite(case: Case, request: Repair, initial: Opened | None) -> Job[tuple[C
         case = replace(case, adapter=rewrites.portable(case, every_layer="partial-layers" in features))
         words = f"Do without {', '.join(features.values())}: fold each scale into B, set alpha = r, and pad with zeros."
         edits.append(Edit("portability", words))
-    case = yield from doctor.measured(case)
+    case = yield from diagnosis.measured(case)
     if can_rewrite and (balanced := rewrites.rebalanced(case))[1]:
-        case = yield from doctor.measured(replace(case, adapter=balanced[0]))
+        case = yield from diagnosis.measured(replace(case, adapter=balanced[0]))
         edits.append(Edit("fp16-range", f"Rebalance A against B in {plural(balanced[1], 'module')}, for float16."))
     return case, edits
 
@@ -155,6 +160,6 @@ def _write(case: Case, target: Target, *, resizes: bool) -> Job[None]:
 
 def _check_again(folder: Path, case: Case) -> Job[None]:
     written = yield from open_adapter(str(folder))
-    again = yield from doctor.measured(Case(formats.read(written.checkpoint), case.base))
-    if errors := errors_in(doctor.diagnose(again, written.findings)[0]):
+    again = yield from diagnosis.measured(Case(formats.read(written.checkpoint), case.base))
+    if errors := errors_in(diagnosis.diagnose(again, written.findings)[0]):
         raise VerifyFailed(f"The repaired adapter failed its check: {errors[0].message}", tensor=errors[0].tensor)

@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 from tokenizers.pre_tokenizers import ByteLevel
 
-from ..checkpoints.layout import ADAPTER_CONFIG, MODEL_CONFIG
-from ..checkpoints.vocabulary import Vocabulary
-from ..events import Job, Status
-from ..paths import local_path
-from ..requests import WriteSample
-from ..results import SamplePaths
-from ..writing.shards import shard_names, write_json
-from ..writing.staging import staged
-from ..writing.target import Target, writing
-from ..writing.tokenizer import write_tokenizer
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import WriteSample
+from weighbridge.engine.api.results.checkpoints import SamplePaths
+from weighbridge.engine.checkpoints.convert.vocabulary import Vocabulary
+from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, MODEL_CONFIG
+from weighbridge.engine.writing.shards import shard_names, write_json
+from weighbridge.engine.writing.staging import staged
+from weighbridge.engine.writing.target import Target, writing
+from weighbridge.engine.writing.tokenizer import write_tokenizer
+
 from .workspace import Workspace
 
 Tensors = dict[str, NDArray[Any]]

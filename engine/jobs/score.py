@@ -8,25 +8,28 @@ from typing import Any
 
 import torch
 
-from ..adapters import doctor, formats
-from ..adapters.adapter import Adapter
-from ..adapters.case import Case
-from ..adapters.opening import open_adapter
-from ..checkpoints import hyperparameters
-from ..checkpoints.checkpoint import Checkpoint
-from ..errors import BadRequest, OutOfMemory, Unsupported
-from ..events import Counted, Event, Job, Status
-from ..findings import Finding, errors_in, worst_first
-from ..helpers import gist
-from ..memory import devices
-from ..paths import local_path
-from ..progress import Stop, in_thread
-from ..requests import Score
-from ..results import Marks, Scores
-from ..sources import open_source
-from ..training import scoring, texts, tokenising
-from ..training.loading import load_model, refuse_unloadable
-from ..training.scoring import Ids
+from weighbridge.engine.adapters import formats
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.checks import diagnosis
+from weighbridge.engine.adapters.checks.case import Case
+from weighbridge.engine.adapters.checks.opening import open_adapter
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadRequest, OutOfMemory, Unsupported
+from weighbridge.engine.api.events import Counted, Event, Job, Status
+from weighbridge.engine.api.findings import Finding, errors_in, worst_first
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Score
+from weighbridge.engine.api.results.scoring import Marks, Scores
+from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.memory import devices
+from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.scoring import model_loss, texts, tokenising
+from weighbridge.engine.scoring.model_loss import Ids
+from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.training.step.loading import load_model, refuse_unloadable
+
 from .workspace import Workspace
 
 _MUCH_WORSE = math.log(10)
@@ -60,7 +63,7 @@ def score(request: Score, _: Workspace) -> Job[Scores]:
         raise BadRequest(f"{text_path.name} has no two tokens in a row.", file=text_path, remedy="Give more text.")
     if batch.is_cut:
         message = f"Only the first {request.most_tokens:,} tokens were scored."
-        findings.append(Finding("note", "text-cut", text_path.name, message, "For more, raise --most-tokens."))
+        findings.append(Finding("note", Code.TEXT_CUT, text_path.name, message, "For more, raise --most-tokens."))
     run = _Run(request, checkpoint, adapter, tokenizer, batch)
     try:
         base, adapted = yield from in_thread(run.both, lambda: run.latest, run.stop)
@@ -79,7 +82,7 @@ def _adapter(path: str) -> Job[tuple[Adapter, list[Finding]]]:
     if (adapter := formats.read(opened.checkpoint)).format != "peft":
         message = f"{adapter.file.name} is a {adapter.format} adapter, and only PEFT's can be scored."
         raise Unsupported(message, file=adapter.file, remedy="Merge it, and score the result.")
-    found = doctor.diagnose((yield from doctor.measured(Case(adapter))), opened.findings)[0]
+    found = diagnosis.diagnose((yield from diagnosis.measured(Case(adapter))), opened.findings)[0]
     return adapter, errors_in(found)
 
 
@@ -141,7 +144,7 @@ class _Run:
             self.latest = Counted(f"Scoring {whose}", self._done, steps)
 
         self.latest = Counted(f"Scoring {whose}", self._done, steps)
-        return scoring.marks(model, self._tokenizer, *self._batch[:2], self._request.label_smoothing, tell)
+        return model_loss.marks(model, self._tokenizer, *self._batch[:2], self._request.label_smoothing, tell)
 
 
 def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
@@ -151,14 +154,14 @@ def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
     ):
         if marks and marks.non_finite_in:
             verdict = f"With {whose}, the output is not finite, first in {marks.non_finite_in}."
-            return verdict, [Finding("error", "output-not-finite", None, verdict, remedy, marks.non_finite_in)]
+            return verdict, [Finding("error", Code.OUTPUT_NOT_FINITE, None, verdict, remedy, marks.non_finite_in)]
     assert base.nll is not None and base.perplexity is not None
     if not (adapted and adapted.nll is not None):
         return f"The perplexity is {base.perplexity:,.2f}.", []
     if abs(adapted.nll - base.nll) <= _NO_EFFECT * base.nll:
         verdict = "The adapter does nothing: the loss is the base's."
         return verdict, [
-            Finding("error", "adapter-no-effect", None, verdict, "Run `weighbridge check` on it, with --base.")
+            Finding("error", Code.ADAPTER_NO_EFFECT, None, verdict, "Run `weighbridge check` on it, with --base.")
         ]
     how = "lowers" if adapted.nll < base.nll else "raises"
     verdict = f"The adapter {how} the perplexity from {base.perplexity:,.2f} to {adapted.perplexity:,.2f}."
@@ -166,4 +169,4 @@ def _judged(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
         return verdict, []
     message = "With the adapter, this text is over ten times as perplexing, so it most likely answers garbage."
     remedy = "Check it against this base, and that lora_alpha is what it was trained with: `repair --alpha` sets that."
-    return verdict, [Finding("warning", "adapter-much-worse", None, message, remedy)]
+    return verdict, [Finding("warning", Code.ADAPTER_MUCH_WORSE, None, message, remedy)]

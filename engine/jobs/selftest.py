@@ -4,13 +4,14 @@ from contextlib import suppress
 
 import torch
 
-from ..events import Counted, Job
-from ..memory import devices
-from ..progress import quietly
-from ..requests import Selftest
-from ..results import SelftestReport
-from ..selftest import checks, costs, gradients, predictions, readings
-from ..selftest.report import report
+from weighbridge.engine.api.events import Counted, Job
+from weighbridge.engine.api.requests import Selftest
+from weighbridge.engine.api.results.selftest import SelftestReport
+from weighbridge.engine.memory import devices
+from weighbridge.engine.runtime.progress import quietly
+from weighbridge.engine.selftest import checks, costs, gradients, predictions, readings
+from weighbridge.engine.selftest.report import report
+
 from .sweep import sweep
 from .workspace import Workspace
 

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from ..adapters import formats
-from ..adapters.measures import effective_rank, singular_values
-from ..adapters.recognition import recognise
-from ..errors import BadRequest
-from ..events import Job
-from ..requests import Decompose
-from ..results import Spectrum
-from ..sources import open_source
+from weighbridge.engine.adapters import formats
+from weighbridge.engine.adapters.base.measures import effective_rank, singular_values
+from weighbridge.engine.adapters.formats.recognition import recognise
+from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.requests import Decompose
+from weighbridge.engine.api.results.adapters import Spectrum
+from weighbridge.engine.sources.locate import open_source
+
 from .workspace import Workspace
 
 

@@ -6,21 +6,24 @@ from dataclasses import replace
 
 import torch
 
-from ..checkpoints import hyperparameters
-from ..described import config_of
-from ..errors import BadRequest, OutOfMemory
-from ..events import Job, PointMeasured, Status, SweepPlanned
-from ..findings import Finding
-from ..memory import devices, spill
-from ..recommend import caveat, recommend
-from ..requests import DEFAULT_SHAPES, Sweep
-from ..results import Hyperparameters, SweepPoint, SweepReport, SweepSetup
-from ..sources import locate
-from ..units import format_size
-from .sweep_loss import LossSubject
-from .sweep_meter import Meter
-from .sweep_mlp import MlpSubject
-from .sweep_subject import Subject
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadRequest, OutOfMemory
+from weighbridge.engine.api.events import Job, PointMeasured, Status, SweepPlanned
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import DEFAULT_SHAPES, Sweep
+from weighbridge.engine.api.results.checkpoints import Hyperparameters
+from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport, SweepSetup
+from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.memory import devices, spill
+from weighbridge.engine.sources.locate import locate
+from weighbridge.engine.sources.model_config import config_of
+from weighbridge.engine.sweep.loss import LossSubject
+from weighbridge.engine.sweep.meter import Meter
+from weighbridge.engine.sweep.mlp import MlpSubject
+from weighbridge.engine.sweep.recommend import caveat, recommend
+from weighbridge.engine.sweep.subject import Subject
+from weighbridge.engine.util.units import format_size
+
 from .workspace import Workspace
 
 _MOST_POINTS = 8
@@ -39,7 +42,7 @@ def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
         del subject
         devices.release()
     assumed = caveat(request.kernel, model)
-    notes = [Finding("note", "assumed-shapes", None, assumed, "Take the figures as a guide.")] if assumed else []
+    notes = [Finding("note", Code.ASSUMED_SHAPES, None, assumed, "Take the figures as a guide.")] if assumed else []
     reserved_bytes = max(point.reserved_bytes or 0 for point in (baseline, *tiled))
     if spilled_bytes := devices.spilled_bytes(torch.device(setup.device.id), reserved_bytes):
         notes.insert(0, spill.warning(spilled_bytes))

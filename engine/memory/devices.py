@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import torch
 
-from ..errors import BadRequest
-from ..results import Device
+from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.api.results.machine import Device
+
 from . import spill, system
 from .processor import processor_name
 

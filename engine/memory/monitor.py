@@ -6,7 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ..events import DeviceMemory, MemorySample
+from weighbridge.engine.api.events import DeviceMemory, MemorySample
+
 from .nvidia import Nvml, with_allocator
 
 

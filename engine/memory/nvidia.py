@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..events import DeviceMemory, ProcessMemory
+from weighbridge.engine.api.events import DeviceMemory, ProcessMemory
+
 from . import spill
 
 

@@ -2,8 +2,9 @@
 
 import platform
 
-from ..findings import Finding
-from ..units import format_size
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.util.units import format_size
 
 _NEARLY_FULL = 0.9
 _REMEDY = (
@@ -29,4 +30,4 @@ def spilled_bytes(reserved_bytes: int, used_bytes: int | None, total_bytes: int 
 
 def warning(size_bytes: int) -> Finding:
     message = f"The GPU is full, and Windows moved at least {format_size(size_bytes)} into RAM, which is far slower."
-    return Finding("warning", "vram-spilled", None, message, _REMEDY)
+    return Finding("warning", Code.VRAM_SPILLED, None, message, _REMEDY)

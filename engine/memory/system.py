@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from ..events import DeviceMemory
+from weighbridge.engine.api.events import DeviceMemory
 
 # The limit, the use, the statistics and the name of the reclaimable cache in them, for cgroups v2 and v1.
 _CGROUP_FILES = (

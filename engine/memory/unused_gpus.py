@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..findings import Finding
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
@@ -27,7 +28,7 @@ def explain(torch: Any, seen: Sequence[str], bus: Path = Path("/sys/bus/pci/devi
     if not (why := _cause(torch, seen, bus)):
         return None
     return Finding(
-        "warning", "gpu-unused", None, f"{seen[0] if seen else 'An NVIDIA GPU'} goes unused: {why[0]}.", why[1]
+        "warning", Code.GPU_UNUSED, None, f"{seen[0] if seen else 'An NVIDIA GPU'} goes unused: {why[0]}.", why[1]
     )
 
 

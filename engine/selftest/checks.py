@@ -10,12 +10,12 @@ from typing import Literal, TypeVar
 
 import torch
 
-from ..errors import OutOfMemory
-from ..events import Job
-from ..helpers import gist
-from ..memory import devices
-from ..progress import Stop, in_thread
-from ..results import Figure, SelftestCheck
+from weighbridge.engine.api.errors import OutOfMemory
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.results.selftest import Figure, SelftestCheck
+from weighbridge.engine.memory import devices
+from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.progress import Stop, in_thread
 
 _T = TypeVar("_T")
 

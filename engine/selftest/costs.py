@@ -5,9 +5,11 @@ from functools import partial
 
 import torch
 
-from ..events import Job
-from ..requests import Sweep
-from ..results import Figure, SweepReport
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.requests import Sweep
+from weighbridge.engine.api.results.selftest import Figure
+from weighbridge.engine.api.results.sweep import SweepReport
+
 from .checks import Check, near, reserved, too_little_memory, training_dtype
 
 RunSweep = Callable[[Sweep], Job[SweepReport]]

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..kernels import backends, linear_cross_entropy, patch, tile_mlp, torch_ops
-from ..requests import Step
-from ..results import Figure
+from weighbridge.engine.api.requests import Step
+from weighbridge.engine.api.results.selftest import Figure
+from weighbridge.engine.kernels import linear_cross_entropy, patch, tile_mlp
+from weighbridge.engine.kernels.ops import backends, torch_ops
+
 from .checks import CannotRun, Check, blocking, finite, has_bfloat16
 from .models import METHODS, llama_config, packages_for, random_model
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..requests import Step
+from weighbridge.engine.api.requests import Step
 
 METHODS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -35,7 +35,10 @@ def llama_config(*, hidden: int, intermediate: int, layers: int, vocabulary: int
 
 def random_model(config: dict[str, Any], step: Step) -> Any:
     """Build the model on the step's device, with the step's dtype, quantisation and LoRA."""
-    from ..training import models, recipe  # They import transformers, which the engine may not have.
+    from weighbridge.engine.training.step import (  # They import transformers, which the engine may not have.
+        models,
+        recipe,
+    )
 
     parsed, auto = models.parsed_config(config)
     torch.manual_seed(0)

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from ..events import Job
-from ..memory import devices
-from ..progress import Stop, in_thread
-from ..requests import Measure
-from ..results import Figure
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.requests import Measure
+from weighbridge.engine.api.results.selftest import Figure
+from weighbridge.engine.memory import devices
+from weighbridge.engine.runtime.progress import Stop, in_thread
+
 from .checks import Check, near, reserved, too_little_memory, training_dtype
 from .models import METHODS, llama_config, packages_for, random_model
 
@@ -34,8 +35,9 @@ def checks(device: torch.device) -> Iterator[Check]:
 
 def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
     """Predict a step and then run it, on a model of this config with random weights."""
-    from ..training import predicting, real_step  # They import transformers, which the engine may not have.
-    from ..training.predictor import Variant
+    from weighbridge.engine.training import real_step  # They import transformers, which the engine may not have.
+    from weighbridge.engine.training.predict import predicting
+    from weighbridge.engine.training.predict.predictor import Variant
 
     device = torch.device(step.device)
     predictor = yield from predicting.predictor_for(config, step, predicting.traced_as(step.device))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import torch
 
-from ..events import DeviceMemory
-from ..memory import devices
-from ..memory.monitor import Monitor
-from ..memory.peaks import track_peak
-from ..results import Figure
+from weighbridge.engine.api.events import DeviceMemory
+from weighbridge.engine.api.results.selftest import Figure
+from weighbridge.engine.memory import devices
+from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.memory.peaks import track_peak
+
 from .checks import CannotRun, Check, blocking, near, reserved
 
 _BLOCK_BYTES = 256 << 20

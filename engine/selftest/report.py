@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from .. import requirements
-from ..findings import Finding, worst_first
-from ..memory import unused_gpus
-from ..memory.nvidia import Nvml
-from ..results import Device, SelftestCheck, SelftestReport
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding, worst_first
+from weighbridge.engine.api.results.machine import Device
+from weighbridge.engine.api.results.selftest import SelftestCheck, SelftestReport
+from weighbridge.engine.memory import unused_gpus
+from weighbridge.engine.memory.nvidia import Nvml
+from weighbridge.engine.runtime import requirements
 
 _PACKAGES = ("triton", "transformers", "peft", "bitsandbytes")
 
@@ -27,9 +29,9 @@ def _findings(checks: Sequence[SelftestCheck]) -> Iterator[Finding]:
     for check in checks:
         if check.outcome == "failed":
             message = f"“{check.name}” failed: {check.reason}."
-            yield Finding("error", "selftest-failed", None, message, "Paste this report into a bug report.")
+            yield Finding("error", Code.SELFTEST_FAILED, None, message, "Paste this report into a bug report.")
         elif check.outcome == "skipped":
             skipped.setdefault(check.reason, []).append(f"“{check.name}”")
     for reason, names in skipped.items():
         message = f"Skipped {', '.join(names)}: {reason}."
-        yield Finding("note", "selftest-skipped", None, message, "The other checks are not affected.")
+        yield Finding("note", Code.SELFTEST_SKIPPED, None, message, "The other checks are not affected.")

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..events import Job
-from ..results import Footprint
-from .predictor import Variant
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.results.training import Footprint
+
+from .predict.predictor import Variant
 
 Predict = Callable[[Variant], Job[Footprint]]
 _MOST_TRIES = 10

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..memory import devices
-from ..memory.peaks import track_peak
-from ..requests import Step
-from ..results import Stage, StagePhase
-from . import recipe
-from .loading import load_model
-from .models import decoder_layers
-from .stages import marking
-from .tracer import StageKey
+from weighbridge.engine.api.requests import Step
+from weighbridge.engine.api.results.training import Stage, StagePhase
+from weighbridge.engine.memory import devices
+from weighbridge.engine.memory.peaks import track_peak
+
+from .predict.tracer import StageKey
+from .step import recipe
+from .step.loading import load_model
+from .step.models import decoder_layers
+from .step.stages import marking
 
 
 class Weighed(NamedTuple):

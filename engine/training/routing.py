@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..integers import ceil_div
+from weighbridge.engine.util.integers import ceil_div
 
 
 class EvenRouting:

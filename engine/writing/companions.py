@@ -4,9 +4,9 @@ import shutil
 from fnmatch import fnmatch
 from pathlib import Path
 
-from ..checkpoints.json_files import decode
-from ..checkpoints.layout import COMPANIONS
-from ..errors import reading
+from weighbridge.engine.api.errors import reading
+from weighbridge.engine.checkpoints.json_files import decode
+from weighbridge.engine.checkpoints.weight_sets import COMPANIONS
 
 
 def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANIONS) -> None:

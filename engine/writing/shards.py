@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checkpoints.checkpoint import JoinedTensor, whole_tensors
-from ..checkpoints.dtypes import BY_NAME, BY_SAFETENSORS_NAME, DType
-from ..checkpoints.folder import Folder
-from ..checkpoints.values import number_blocks, numpy_type, raw_blocks
-from ..errors import Overflow, Unsupported, VerifyFailed
-from ..events import Job
-from ..progress import PartProgress
-from ..results import PartInfo
+from weighbridge.engine.api.errors import Overflow, Unsupported, VerifyFailed
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.results.checkpoints import PartInfo
+from weighbridge.engine.checkpoints.checkpoint import JoinedTensor, whole_tensors
+from weighbridge.engine.checkpoints.dtypes import BY_NAME, BY_SAFETENSORS_NAME, DType
+from weighbridge.engine.checkpoints.layouts.folder import Folder
+from weighbridge.engine.checkpoints.values import number_blocks, numpy_type, raw_blocks
+from weighbridge.engine.runtime.progress import PartProgress
 
 _CODES = {dtype.name: code for code, dtype in BY_SAFETENSORS_NAME.items()}
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")

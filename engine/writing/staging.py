@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import helpers
-from ..errors import CannotWrite
-from ..units import format_size
+from weighbridge.engine.api.errors import CannotWrite
+from weighbridge.engine.runtime import helper_processes
+from weighbridge.engine.util.units import format_size
+
 from . import janitor
 from .permissions import copy_permissions
 from .target import STAGING_PREFIX, Target, entries, is_model_weights, writing
@@ -72,7 +73,7 @@ class _Janitor:
         self._moves: Sequence[Move] = ()
 
     def __enter__(self) -> "_Janitor":
-        self._process = helpers.spawn("writing.janitor")
+        self._process = helper_processes.spawn("writing.janitor")
         assert self._process.stdout
         with self._process.stdout as lines:  # Nothing is created until the janitor would survive a SIGTERM.
             is_ready = any(line.endswith(janitor.READY) for line in lines)

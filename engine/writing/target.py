@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..adapters.adapter import Adapter
-from ..adapters.recognition import recognise
-from ..checkpoints.layout import ADAPTER_CONFIG, ADAPTER_NAMES
-from ..checkpoints.opening import open_checkpoint
-from ..errors import CannotWrite, TargetExists, TargetIsInput, WeighbridgeError
-from ..results import Kind
-from ..units import some_of
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.formats.recognition import recognise
+from weighbridge.engine.api.errors import CannotWrite, TargetExists, TargetIsInput, WeighbridgeError
+from weighbridge.engine.api.results.checkpoints import Kind
+from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
+from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
+from weighbridge.engine.util.units import some_of
 
 STAGING_PREFIX = ".weighbridge-"
 MODEL_WEIGHTS = "model.safetensors"

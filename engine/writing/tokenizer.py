@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from ..checkpoints.vocabulary import Vocabulary
+from weighbridge.engine.checkpoints.convert.vocabulary import Vocabulary
+
 from .shards import write_json
 
 _LLAMA_3_WORDS = (

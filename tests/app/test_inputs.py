@@ -8,9 +8,9 @@ import typer
 from support.files import shard
 from support.jobs import command
 from weighbridge.app.cli.outputs import Outputs
-from weighbridge.app.files import write_whole
-from weighbridge.app.supervisor import Supervisor
-from weighbridge.engine.requests import Check
+from weighbridge.app.client.supervisor import Supervisor
+from weighbridge.app.storage.atomic_write import write_whole
+from weighbridge.engine.api.requests import Check
 
 
 def test_the_text_to_score_is_not_overwritten_by_its_report(sample, tmp_path):

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from support.jobs import COMMAND, failure_of
-from weighbridge.app import log, settings
-from weighbridge.engine.errors import CannotWrite
+from weighbridge.app.storage import log, settings
+from weighbridge.engine.api.errors import CannotWrite
+from weighbridge.engine.api.requests import Inspect
 from weighbridge.engine.jobs import inspect
-from weighbridge.engine.requests import Inspect
 
 
 def in_shell(script, *words, **options):

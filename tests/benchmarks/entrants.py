@@ -12,10 +12,10 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from support.mlps import in_four_bits, with_float32_factors, with_lora
-from weighbridge.engine.jobs.sweep_mlp import PlainMlp
 from weighbridge.engine.kernels import linear_cross_entropy, tile_mlp
-from weighbridge.engine.kernels.chunks import auto_loss_tokens, auto_mlp_tokens
-from weighbridge.engine.kernels.precision import Precision, onednn_linear
+from weighbridge.engine.kernels.common.chunks import auto_loss_tokens, auto_mlp_tokens
+from weighbridge.engine.kernels.common.precision import Precision, onednn_linear
+from weighbridge.engine.sweep.mlp import PlainMlp
 
 OURS, LIMIT = "Weighbridge", "limit: the bare products"
 

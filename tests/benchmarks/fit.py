@@ -17,11 +17,11 @@ from commands import processor
 from support.jobs import result_of, returned
 from support.real import SMOLLM2, smollm2
 from support.steps import LLAMA_70B, METHODS, save_small
-from weighbridge.engine.kernels.precision import cpu_prefers_float32
+from weighbridge.engine.api.requests import Fit, Measure, Step
+from weighbridge.engine.kernels.common.precision import cpu_prefers_float32
 from weighbridge.engine.memory.peaks import track_peak
-from weighbridge.engine.requests import Fit, Measure, Step
 from weighbridge.engine.selftest import checks, models, predictions
-from weighbridge.engine.training import recipe
+from weighbridge.engine.training.step import recipe
 
 
 def errors_of(step):

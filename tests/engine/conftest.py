@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from weighbridge.engine.kernels import logs, precision
-from weighbridge.engine.kernels.precision import cpu_prefers_float32
+from weighbridge.engine.kernels.common import logs, precision
+from weighbridge.engine.kernels.common.precision import cpu_prefers_float32
 
 
 @pytest.fixture(params=["native", "float32", "onednn"])

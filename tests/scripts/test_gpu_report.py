@@ -42,7 +42,7 @@ def test_only_wheels_that_the_host_lacks_are_used_and_the_rest_are_named(gpu_rep
     notes = gpu_report.gpu_host.prepare(site := tmp_path / "site", tmp_path)
     assert [path.name for path in site.glob("*.py")] == ["brought.py"]
     assert "skipped: damaged, forgotten." in notes[-1]
-    code = "from weighbridge.app import selftest_text, text; print(text.version())"
+    code = "from weighbridge.app.present import selftest_text, text; print(text.version())"
     bare = subprocess.run([sys.executable, "-S", "-c", code], cwd=site, capture_output=True, text=True, check=False)
     assert bare.stdout.strip() == importlib.metadata.version("weighbridge"), bare.stderr
 

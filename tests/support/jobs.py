@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 from weighbridge.engine import jobs
-from weighbridge.engine.checkpoints.opening import open_checkpoint
+from weighbridge.engine.api.events import Done, Failed, TensorsListed
+from weighbridge.engine.api.requests import Check, Inspect
+from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.values import numbers
-from weighbridge.engine.events import Done, Failed, TensorsListed
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Check, Inspect
 
 COMMAND = (sys.executable, "-m", "weighbridge.app")
 

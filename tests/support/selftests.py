@@ -1,6 +1,7 @@
 """A self-test's report with a failure in it, for the front ends' tests."""
 
-from weighbridge.engine.results import Device, Figure, SelftestCheck
+from weighbridge.engine.api.results.machine import Device
+from weighbridge.engine.api.results.selftest import Figure, SelftestCheck
 from weighbridge.engine.selftest.report import report
 
 _FIGURE = Figure("error in float32", "relative", None, 3e-7, "torch", maximum=1e-5)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from ...checkpoints.checkpoint import Checkpoint
-from ..adapter import Adapter
-from ..arrays import Array
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.arrays import Array
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
 from . import diffusers, gguf, kohya, mlx, peft
 
 

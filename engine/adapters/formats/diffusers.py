@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...checkpoints.checkpoint import Checkpoint
-from ..adapter import Adapter, Module
-from ..settings import Settings
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.adapters.settings import Settings
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
 from .pairs import Roles, gathered, scaled_by
 
 NAME = "diffusers"

@@ -1,7 +1,8 @@
 """llama.cpp's adapters: the base's tensor names, and one alpha."""
 
-from ...checkpoints.checkpoint import Checkpoint
-from ..adapter import Adapter, Module
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
 from .pairs import Roles, gathered, scaled_by, stacked
 
 NAME = "gguf"

@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
-from ...checkpoints.checkpoint import Checkpoint
-from ..adapter import Adapter, Module
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
 from .pairs import Roles, gathered, scaled_by
 
 NAME = "kohya"

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from ...checkpoints.checkpoint import Checkpoint
-from ..adapter import Adapter, Module
-from ..settings import Settings
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.adapters.settings import Settings
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
 from .pairs import Roles, gathered, stacked
 
 NAME = "mlx"

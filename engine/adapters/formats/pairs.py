@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from ..adapter import Adapter, Module
-from ..arrays import Array
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.adapters.arrays import Array
 
 Roles = dict[str, Array]
 

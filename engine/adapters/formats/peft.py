@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ...checkpoints.checkpoint import Checkpoint
-from .. import keys
-from ..adapter import Adapter, Module
-from ..arrays import Array
-from ..settings import Settings, tails
+from weighbridge.engine.adapters import keys
+from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.adapters.arrays import Array
+from weighbridge.engine.adapters.settings import Settings, tails
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 
 NAME = "peft"
 

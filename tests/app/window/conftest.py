@@ -8,9 +8,9 @@ import psutil
 import pytest
 from PySide6.QtCore import Qt
 
-from weighbridge.app.window.bridge import JobHandle
+from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.launch import show_window
-from weighbridge.engine.requests import Check
+from weighbridge.engine.api.requests import Check
 
 
 @pytest.fixture(scope="session")

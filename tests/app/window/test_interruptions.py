@@ -16,9 +16,9 @@ import pytest
 from support.adapters import Workshop
 from support.jobs import faults
 from support.models import with_tokenizer
-from weighbridge.app.window.bridge import JobHandle
-from weighbridge.engine import requests as r
-from weighbridge.engine.events import Done, Ending, Failed, Status
+from weighbridge.app.window.engine_client import JobHandle
+from weighbridge.engine.api import requests as r
+from weighbridge.engine.api.events import Done, Ending, Failed, Status
 
 ROUNDS = int(os.environ.get("INTERRUPTION_ROUNDS", "1"))
 WAYS = ("cancel", "kill", "close")

@@ -1,6 +1,6 @@
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox
 
-from weighbridge.engine.requests import Inspect
+from weighbridge.engine.api.requests import Inspect
 
 
 def test_an_export_is_refused_where_it_would_overwrite_an_input(window, model, tmp_path):

@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from support.fake_gpus import GIB, install_cuda, install_nvml
 from support.files import cut, shard, write_sparse
 from support.llamas import meta_weights, write_ggml
-from weighbridge.engine.events import Peak, Phase
+from weighbridge.engine.api.events import Peak, Phase
+from weighbridge.engine.api.requests import Inspect
 from weighbridge.engine.memory.monitor import Monitor
-from weighbridge.engine.requests import Inspect
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 

@@ -15,11 +15,12 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QFileDialog, QLineEdit, QTextEdit, QWidget
 
 from support.files import SAVED_STEP, SAVED_SWEEP, cut, shard, write_sparse
-from weighbridge.app import log, saved_runs, settings
-from weighbridge.app.sweep_record import advised
-from weighbridge.app.window import chart_export, theme
-from weighbridge.app.window.bridge import JobHandle
-from weighbridge.engine.errors import WorkerDied
+from weighbridge.app.state.sweep_record import advised
+from weighbridge.app.storage import log, saved_runs, settings
+from weighbridge.app.window import theme
+from weighbridge.app.window.charts import chart_export
+from weighbridge.app.window.engine_client import JobHandle
+from weighbridge.engine.api.errors import WorkerDied
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from packaging.version import Version
 
 from support.adapters import Workshop
-from weighbridge.engine import helpers
+from weighbridge.engine.runtime import helper_processes
 
 # PEFT is these tests' reference. Each row has the cases for which an older library is a wrong one, the first version
 # known to be right, and the reason.
@@ -71,4 +71,4 @@ def _ask_in_this_process(monkeypatch):
 
         yield wait
 
-    monkeypatch.setattr(helpers, "asking", asking)
+    monkeypatch.setattr(helper_processes, "asking", asking)

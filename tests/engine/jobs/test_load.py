@@ -4,10 +4,10 @@ from safetensors.torch import load_file
 from support.files import cut, shard
 from support.jobs import events_of, failure_of, result_of
 from weighbridge.engine import jobs
-from weighbridge.engine.events import PartFinished, Peak, Phase
+from weighbridge.engine.api.events import PartFinished, Peak, Phase
+from weighbridge.engine.api.requests import Load, Unload
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.memory import devices
-from weighbridge.engine.requests import Load, Unload
 
 
 def test_load_puts_every_value_on_the_device_and_unload_takes_them_off(sample, device):

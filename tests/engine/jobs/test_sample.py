@@ -8,8 +8,8 @@ from support.files import cut, shard
 from support.jobs import check, failure_of, result_of
 from support.models import tiny_lm
 from weighbridge.engine import jobs
+from weighbridge.engine.api.requests import Score, WriteSample
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Score, WriteSample
 
 
 def test_an_existing_folder_is_replaced_only_with_force(tmp_path):

@@ -16,9 +16,9 @@ import pytest
 from support.files import shard, write_sparse
 from support.jobs import COMMAND, check, events_of, failure_of, result_of
 from weighbridge.engine import jobs
-from weighbridge.engine.events import Failed, PartsPlanned
+from weighbridge.engine.api.events import Failed, PartsPlanned
+from weighbridge.engine.api.requests import Consolidate, Merge, Repair
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Consolidate, Merge, Repair
 
 WRITERS = ("consolidate", "merge", "repair")
 

@@ -6,17 +6,18 @@ import torch
 
 from support.jobs import returned
 from weighbridge.engine import jobs
-from weighbridge.engine.events import Counted, DeviceMemory, MemorySample
-from weighbridge.engine.jobs import sweep_meter, sweep_mlp
+from weighbridge.engine.api.events import Counted, DeviceMemory, MemorySample
+from weighbridge.engine.api.requests import Selftest
+from weighbridge.engine.api.results.machine import Device
 from weighbridge.engine.jobs.sweep import sweep
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.kernels import torch_ops
+from weighbridge.engine.kernels.ops import torch_ops
 from weighbridge.engine.memory.monitor import Monitor
-from weighbridge.engine.requests import Selftest
-from weighbridge.engine.results import Device
 from weighbridge.engine.selftest import checks, costs, gradients, predictions, readings
 from weighbridge.engine.selftest.report import report
-from weighbridge.engine.training.predictor import Predictor
+from weighbridge.engine.sweep import meter as sweep_meter
+from weighbridge.engine.sweep import mlp as sweep_mlp
+from weighbridge.engine.training.predict.predictor import Predictor
 
 CPU = torch.device("cpu")
 MIB = 1 << 20

@@ -11,11 +11,13 @@ from torch.utils.checkpoint import checkpoint
 
 from support.jobs import events_of, failure_of, result_of
 from support.steps import LLAMA_70B, METHODS, save_small
-from weighbridge.engine import requirements
-from weighbridge.engine.events import LengthTraced, Planned
+from weighbridge.engine.api.events import LengthTraced, Planned
+from weighbridge.engine.api.requests import Fit, Measure
 from weighbridge.engine.memory import devices
-from weighbridge.engine.requests import Fit, Measure
-from weighbridge.engine.training import predicting, real_step, recipe, stand_in
+from weighbridge.engine.runtime import requirements
+from weighbridge.engine.training import real_step
+from weighbridge.engine.training.predict import fake_model, predicting
+from weighbridge.engine.training.step import recipe
 
 GIB = 1 << 30
 
@@ -123,7 +125,7 @@ def test_a_few_layers_give_what_tracing_them_all_gives(family, settings, tmp_pat
     for name in ("few", "all"):
         (tmp_path / family / "config.json").write_text(json.dumps(config | {"note": name}))  # So that it is built anew.
         plans.append(result_of(Fit(str(tmp_path / family), 300, dtype="bfloat16", device="cuda", **settings)))
-        monkeypatch.setattr(stand_in, "_leaders", lambda layers, *_: list(range(len(layers))))
+        monkeypatch.setattr(fake_model, "_leaders", lambda layers, *_: list(range(len(layers))))
     for few, every in ((plans[0].stock, plans[1].stock), (plans[0].tiled, plans[1].tiled)):
         assert [s.peak_bytes for s in few.stages] == pytest.approx([s.peak_bytes for s in every.stages], rel=0.01)
 

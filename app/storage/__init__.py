@@ -1,0 +1,1 @@
+"""The files that the front ends keep: settings, recent paths, saved runs and the log."""

@@ -1,0 +1,70 @@
+"""What the user has chosen, kept between runs."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import CannotWrite
+from weighbridge.engine.api.findings import Finding
+
+from .atomic_write import write_whole
+
+VERSION = 1
+
+
+def path() -> Path:
+    return platformdirs.user_config_path("weighbridge", appauthor=False) / "settings.json"
+
+
+def _read() -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(fields := json.loads(path().read_bytes()), dict):
+            return fields
+    return None
+
+
+def load() -> dict[str, Any]:
+    """Nothing, from a file that is absent or damaged."""
+    return _read() or {}
+
+
+def damage() -> Finding | None:
+    """Otherwise jobs would run on another engine than the chosen one, and nobody would know."""
+    if _read() is not None or not os.path.lexists(path()):
+        return None
+    remedy = "Correct it, or choose your settings again: it is then kept as settings.damaged.json."
+    return Finding(
+        "warning",
+        Code.SETTINGS_DAMAGED,
+        path().name,
+        f"{path()} is not valid JSON, or cannot be read, so the defaults are in use.",
+        remedy,
+    )
+
+
+def save(**changes: Any) -> None:
+    """A later release's fields are kept, and a copy of a damaged file. Raises `CannotWrite`."""
+    target, fields = path(), _read()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if fields is None and target.exists():
+            shutil.copyfile(target, target.with_suffix(".damaged.json"))
+    except OSError as error:
+        raise CannotWrite(f"{target} cannot be written: {error.strerror}.", file=target) from error
+    write_whole(target, json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2).encode() + b"\n")
+
+
+def saved_engine() -> str:
+    saved = load().get("engine")
+    return saved if isinstance(saved, str) else "builtin"
+
+
+def engine() -> str:
+    """`--engine` sets the variable."""
+    return os.environ.get("WEIGHBRIDGE_ENGINE") or saved_engine()

@@ -1,0 +1,1 @@
+"""The chart widgets that the panels build on, and their export."""

@@ -1,0 +1,108 @@
+"""A chart as a picture, with its title and legend, or as its figures."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QBuffer, QRectF, QSize, Qt
+from PySide6.QtGui import QColor, QContextMenuEvent, QGuiApplication, QImage, QPaintDevice, QPainter, QTextDocument
+from PySide6.QtWidgets import QLabel, QMenu, QWidget
+
+from weighbridge.app.present.as_csv import as_csv
+from weighbridge.app.present.blocks import Table
+from weighbridge.app.present.text import escaped
+from weighbridge.app.window import theme
+from weighbridge.app.window.widgets.save_dialog import save_as
+
+_MARGIN, _PNG_SCALE = 12, 2
+
+
+class Exportable:
+    """For a widget that is a chart. Its owner places `legend`, and sets `table` to give the figures on show.
+
+    `caption` says in a picture what the widgets around the chart say on the screen.
+    """
+
+    legend: QLabel
+    table: Callable[[], Table]
+    caption = ""
+
+    @property
+    def widget(self) -> QWidget:
+        assert isinstance(self, QWidget)
+        return self
+
+    def picture_size(self) -> QSize:
+        raise NotImplementedError
+
+    def paint_picture(self, painter: QPainter) -> None:
+        raise NotImplementedError
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        menu = QMenu(self.widget)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        fill_export_menu(menu, self)
+        menu.popup(event.globalPos())
+
+
+def charts_in(parent: QWidget) -> list[Exportable]:
+    return [each for each in parent.findChildren(QWidget) if isinstance(each, Exportable)]
+
+
+def fill_export_menu(menu: QMenu, chart: Exportable) -> None:
+    def save(kind: str, encode: Callable[[Exportable], bytes]) -> None:
+        name = "-".join(re.findall(r"\w+", chart.widget.accessibleName().lower()))
+        save_as(chart.widget, "Export the chart", name, f".{kind}", encode(chart))
+
+    for kind, encode in {"png": png_of, "svg": svg_of, "csv": csv_of}.items():
+        menu.addAction(f"Export as &{kind.upper()}…", partial(save, kind, encode))
+    menu.addAction("Copy the p&icture", lambda: QGuiApplication.clipboard().setImage(_Picture(chart).image()))
+    has_data = bool(chart.table().rows)
+    for action in menu.actions():
+        action.setEnabled(has_data)
+
+
+def csv_of(chart: Exportable) -> bytes:
+    return as_csv(chart.table()).encode()
+
+
+def png_of(chart: Exportable) -> bytes:
+    _Picture(chart).image().save(buffer := QBuffer(), "PNG")  # type: ignore[call-overload]
+    return bytes(buffer.data().data())
+
+
+def svg_of(chart: Exportable) -> bytes:
+    from PySide6.QtSvg import QSvgGenerator
+
+    picture, generator = _Picture(chart), QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # The default has no clipping.
+    generator.setOutputDevice(buffer := QBuffer())
+    generator.setResolution(chart.widget.logicalDpiX())
+    generator.setTitle(chart.widget.accessibleName())
+    generator.setSize(picture.size)
+    generator.setViewBox(QRectF(0, 0, picture.size.width(), picture.size.height()))
+    picture.paint(generator)
+    return bytes(buffer.data().data())
+
+
+class _Picture:
+    def __init__(self, chart: Exportable) -> None:
+        self._chart, inner = chart, chart.picture_size()
+        lines = (f"<b>{escaped(chart.widget.accessibleName())}</b>", escaped(chart.caption), chart.legend.text())
+        self._heading = QTextDocument(defaultFont=chart.widget.font(), documentMargin=0, textWidth=inner.width())
+        self._heading.setHtml(f"<p style='color:{theme.colours().text}'>{'<br>'.join(filter(None, lines))}</p>")
+        self._top = round(self._heading.size().height()) + 4
+        self.size = inner + QSize(2 * _MARGIN, 2 * _MARGIN + self._top)
+
+    def paint(self, device: QPaintDevice) -> None:
+        with QPainter(device) as painter:
+            painter.fillRect(0, 0, self.size.width(), self.size.height(), QColor(theme.colours().surface))
+            painter.translate(_MARGIN, _MARGIN)
+            self._heading.drawContents(painter)
+            painter.translate(0, self._top)
+            self._chart.paint_picture(painter)
+
+    def image(self) -> QImage:
+        image = QImage(self.size * _PNG_SCALE, QImage.Format.Format_RGB32)
+        image.setDevicePixelRatio(_PNG_SCALE)
+        self.paint(image)
+        return image

@@ -1,0 +1,1 @@
+"""The panels, each in a folder with its form, charts and dialogs."""

@@ -1,0 +1,27 @@
+"""What each runtime will do with the adapter."""
+
+from collections.abc import Sequence
+
+from weighbridge.app.present import text
+from weighbridge.app.present.text import escaped
+from weighbridge.app.window.widgets.rich_text import RichText, heading
+from weighbridge.engine.api.results.adapters import RuntimeVerdict
+
+
+class RuntimeMatrix(RichText):
+    """Text, so that a server's command can be copied."""
+
+    def __init__(self) -> None:
+        super().__init__("Runtimes")
+
+    def show_verdicts(self, verdicts: Sequence[RuntimeVerdict]) -> None:
+        self.show_html(f"<table>{''.join(map(_row, verdicts))}</table>")
+
+
+def _row(verdict: RuntimeVerdict) -> str:
+    why = [escaped(", ".join(verdict.reasons))] if verdict.reasons else []
+    why += [f"<code>{escaped(verdict.command)}</code>"] if verdict.command else []
+    version = f"<span class='muted'>{verdict.version.partition(' ')[0]}</span>"
+    cells = (f"<b>{verdict.name}</b>&nbsp;{version}", heading(*text.OUTCOMES[verdict.outcome]))
+    narrow = "".join(f"<td style='padding:0 14px 5px 0; white-space:nowrap'>{cell}</td>" for cell in cells)
+    return f"<tr>{narrow}<td style='padding-bottom:5px'>{'<br>'.join(why)}</td></tr>"

@@ -1,0 +1,136 @@
+"""The selected tensor: its figures, a histogram, and a heat map."""
+
+import numpy as np
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QFormLayout, QStackedWidget
+
+from weighbridge.app.present import text
+from weighbridge.app.present.blocks import Table
+from weighbridge.app.window import theme
+from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts.plotting import pg
+from weighbridge.app.window.engine_client import Engine
+from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, column, holder, label, row
+from weighbridge.app.window.widgets.findings_view import FindingsView
+from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import Describe
+from weighbridge.engine.api.results.analysis import TensorStatistics
+from weighbridge.engine.api.results.checkpoints import TensorInfo
+
+_COUNTS = "Count by value, log scale"
+_BIN = "{:.3g} to {:.3g}: {:,}"
+
+
+class TensorView(Card):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self.result: TensorStatistics | None = None
+        self.title, self.progress, self.problem = ElidedLabel("heading"), ProgressView(parts=False), FindingsView()
+        self._pages = QStackedWidget()
+        self._pages.addWidget(holder(column(self.progress, None)))
+        self._pages.addWidget(self.problem)
+        self.fill(column(row((self.title, 1), button("Close", self.dismiss, "quiet")), (self._pages, 1), spacing=2))
+        self.setFixedHeight(9 * self.fontMetrics().height() + 44)
+        self.hide()
+
+    def _make_charts(self) -> None:
+        """Not before they are needed: charts are most of what it costs to start the window."""
+        self._figures = QFormLayout(verticalSpacing=2, horizontalSpacing=12)
+        self._histogram, self._heat = plotting.Plot("Histogram"), plotting.Plot("Heat map")
+        self._histogram.table, self._histogram.tip_at = self._bins, self._bin_at
+        self._heat.table, self._heat.tip_at = self._cells, self._cell_at
+        self._histogram.hideAxis("left")
+        self._bars = self._histogram.plot(stepMode="center", fillLevel=0, pen=None)
+        self.image = pg.ImageItem(axisOrder="row-major")
+        self._heat.addItem(self.image)
+        self._heat.invertY()
+        self._heat.getAxis("left").setGrid(False)
+        self._heat_caption = ElidedLabel("muted")
+        histogram_caption = ElidedLabel("muted")
+        histogram_caption.setText(_COUNTS)
+        pair = (
+            column(histogram_caption, self._histogram, spacing=2),
+            column(self._heat_caption, self._heat, spacing=2),
+        )
+        self._pages.addWidget(holder(row(self._figures, *((each, 1) for each in pair), spacing=14)))
+
+    def dismiss(self) -> None:
+        self.progress.abandon()
+        self.result = None
+        self.hide()
+
+    def describe(self, path: str, tensor: TensorInfo) -> None:
+        self.result = None
+        self.title.setText(tensor.name)
+        job = self._engine.submit(Describe(path, tensor.name, tensor.file))
+        self.progress.follow(job, "Measuring")
+        job.done.connect(self._show)
+        job.failed.connect(self._show_problem)
+        self._pages.setCurrentIndex(0)
+        self.show()
+
+    def _show_problem(self, finding: Finding) -> None:
+        self.problem.show_findings([finding])
+        self._pages.setCurrentWidget(self.problem)
+
+    def _show(self, result: TensorStatistics) -> None:
+        self.result = result
+        if self._pages.count() == 2:
+            self._make_charts()
+        while self._figures.rowCount():
+            self._figures.removeRow(0)
+        for name, value in text.figures(result):
+            self._figures.addRow(label(name, "muted"), label(value, "error" if name == "NaN or Inf" else ""))
+        self._show_histogram(result)
+        self._show_heat_map(result)
+        self._histogram.caption = f"{result.name}. {_COUNTS}"
+        self._heat.caption = f"{result.name}. {self._heat_caption.text()}"
+        self._pages.setCurrentIndex(2)
+
+    def _bins(self) -> Table:
+        counts, low, high = (self.result.histogram, self.result.min, self.result.max) if self.result else ((), 0, 0)
+        edges = np.linspace(low or 0, high or 0, len(counts) + 1).tolist()
+        return Table(("from", "to", "count"), list(zip(edges, edges[1:], counts, strict=False)))
+
+    def _bin_at(self, x: float, _: float) -> str | None:
+        bins = self._bins().rows
+        return _BIN.format(*bins[int(x * len(bins))]) if bins and 0 <= x < 1 else None
+
+    def _cells(self) -> Table:
+        rows = enumerate(self.result.heat_map if self.result else ())
+        return Table(("row", "column", "magnitude"), [(y, *cell) for y, cells in rows for cell in enumerate(cells)])
+
+    def _cell_at(self, x: float, y: float) -> str | None:
+        if not (self.result and 0 <= x < 1 and 0 <= y < 1):
+            return None
+        cells = self.result.heat_map[int(y * len(self.result.heat_map))]
+        largest = cells[int(x * len(cells))]
+        return "NaN or Inf" if largest is None else f"The largest magnitude here is {largest:.3g}"
+
+    @theme.redrawn
+    def _show_histogram(self, result: TensorStatistics) -> None:
+        self._bars.setFillBrush(theme.colours().accent)
+        heights, low, high = np.log1p(result.histogram), result.min or 0, result.max or 0
+        self._bars.setData(np.linspace(0, 1, len(heights) + 1), heights)
+        ticks = [(0.5, f"{low:.3g}")] if low == high else [(0.0, f"{low:.3g}"), (1.0, f"{high:.3g}")]
+        if low < 0 < high and 0.25 < (zero := low / (low - high)) < 0.75:
+            ticks.append((zero, "0"))
+        self._histogram.getAxis("bottom").setTicks([ticks])
+        self._histogram.setRange(xRange=(-0.16, 1.16), yRange=(0, heights.max() or 1), padding=0)
+
+    @theme.redrawn
+    def _show_heat_map(self, result: TensorStatistics) -> None:
+        cells = np.array(result.heat_map, float)
+        top = np.nan_to_num(cells).max()
+        pixels = pg.colormap.get("viridis").map(np.nan_to_num(cells) / (top or 1))
+        pixels[np.isnan(cells)] = QColor(theme.colours().error).getRgb()
+        self.image.setImage(pixels, levels=(0, 255), rect=QRectF(0, 0, 1, 1))
+        bad = "; red: NaN, Inf" if result.non_finite_count else ""
+        self._heat_caption.setText(f"Magnitude, to {top:.3g}{bad}")
+        columns = result.shape[-1] if result.shape else 1
+        for side, length in (("bottom", columns), ("left", int(np.prod(result.shape[:-1])))):
+            self._heat.getAxis(side).setTicks([[(0, "0"), (1, f"{length:,}")]])
+        self._heat.setRange(xRange=(-0.03, 1.14), yRange=(-0.1, 1.1), padding=0)

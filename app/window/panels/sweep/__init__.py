@@ -1,0 +1,1 @@
+"""The Kernels panel, which sweeps chunk sizes."""

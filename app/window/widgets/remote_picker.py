@@ -1,0 +1,91 @@
+"""Chooses a file or a folder on the engine's host."""
+
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QStyle, QWidget
+
+from weighbridge.app.present.text import printable
+from weighbridge.app.window.engine_client import Engine, JobHandle
+from weighbridge.engine.api.requests import ListFolder
+from weighbridge.engine.api.results.machine import Listing
+
+from .basic import ElidedLabel, button, column, row
+
+
+class RemotePicker(QDialog):
+    def __init__(
+        self, parent: QWidget, engine: Engine, title: str, take: Callable[[str], object], *, files: bool
+    ) -> None:
+        super().__init__(parent)
+        self._engine, self._take, self._files = engine, take, files
+        self._job: JobHandle | None = None
+        self._rows: list[tuple[str, bool]] = []
+        self.listing: Listing | None = None
+        self.setWindowTitle(f"{title}, on {engine.choice.host}")
+        self.address, self.entries, self.status = QLineEdit(), QListWidget(), ElidedLabel("muted")
+        self.address.setAccessibleName("Folder")
+        self.entries.setAccessibleName("Entries")
+        self.choose_button = button("Choose", self._choose, "primary")
+        up, cancel = (
+            button("Up", lambda: self.go_to(self.listing.parent if self.listing else "~")),
+            button("Cancel", self.reject),
+        )
+        for each in (up, cancel, self.choose_button):
+            each.setAutoDefault(False)
+        body = column(row(up, (self.address, 1)), (self.entries, 1), row((self.status, 1), cancel, self.choose_button))
+        body.setContentsMargins(14, 14, 14, 14)
+        self.setLayout(body)
+        self.resize(640, 440)
+        self.address.returnPressed.connect(lambda: self.go_to(self.address.text()))
+        self.entries.activated.connect(lambda index: self._activate(index.row()))
+        self.finished.connect(self._abandon)
+        self.finished.connect(self.deleteLater)
+        self.entries.setFocus()
+        self.go_to(engine.last_folder)
+
+    def _abandon(self) -> None:
+        if self._job:
+            self._job.abandon()
+
+    def go_to(self, path: str) -> None:
+        self._abandon()
+        self.status.setText("Listing…")
+        self._job = self._engine.submit(ListFolder(path))
+        self._job.status.connect(lambda event: self.status.setText(event.text))
+        self._job.done.connect(self._show)
+        self._job.failed.connect(lambda finding: self.status.setText(finding.message))
+
+    def _show(self, listing: Listing) -> None:
+        self.listing, self._engine.last_folder = listing, listing.path
+        self._rows = [*((name, True) for name in listing.folders), *((name, False) for name in listing.files)]
+        typed = self.address.text().strip().rpartition("/")[2]
+        self.address.setText(listing.path)
+        self.status.setText("" if listing.is_whole else "There is more than is shown: type the path.")
+        icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
+        drawn = {is_folder: self.style().standardIcon(icon) for is_folder, icon in icons.items()}
+        self.entries.clear()
+        for name, is_folder in self._rows:
+            self.entries.addItem(QListWidgetItem(drawn[is_folder], printable(name)))
+        if (typed, False) in self._rows and not listing.path.endswith(typed):
+            self.entries.setCurrentRow(self._rows.index((typed, False)))
+
+    def _path_at(self, number: int) -> str:
+        assert self.listing
+        return f"{self.listing.path.rstrip('/')}/{self._rows[number][0]}"
+
+    def _activate(self, number: int) -> None:
+        if self._rows[number][1]:
+            self.go_to(self._path_at(number))
+        elif self._files:
+            self._choose()
+
+    def _choose(self) -> None:
+        """What is typed, or selected, or else the folder on show."""
+        if self.listing and (typed := self.address.text().strip()) not in ("", self.listing.path):
+            self._take(typed)
+            self.accept()
+        elif self.listing:
+            selected = [index.row() for index in self.entries.selectedIndexes()]
+            usable = [number for number in selected if self._files or self._rows[number][1]]
+            self._take(self._path_at(usable[0]) if usable else self.listing.path)
+            self.accept()

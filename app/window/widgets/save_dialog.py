@@ -1,0 +1,61 @@
+"""Asks where to put a file, on this machine whichever engine runs the jobs."""
+
+import os
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+
+from weighbridge.app.client import inputs
+from weighbridge.app.present.text import printable
+from weighbridge.app.storage.atomic_write import with_suffix, write_whole
+from weighbridge.app.storage.log import LOGGER
+from weighbridge.engine.api.errors import WeighbridgeError
+
+
+def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes) -> None:
+    """Qt would add no suffix to a name such as `llama-3.1`, so that is done here, and so is asking before replacing."""
+
+    def chosen(typed: str) -> None:
+        path = with_suffix(Path(typed), suffix)
+        try:
+            inputs.refuse_overwriting(path)
+        except WeighbridgeError as error:
+            refuse(error)
+            return
+        if os.path.lexists(path):
+            box = _message(window, title, f"{path} exists. Replace it?")
+            box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
+            box.setDefaultButton(QMessageBox.StandardButton.No)
+            box.finished.connect(lambda answer: write(path) if answer == QMessageBox.StandardButton.Yes else again())
+        else:
+            write(path)
+
+    def write(path: Path) -> None:
+        try:
+            write_whole(path, content)
+            LOGGER.info("Wrote %s", path)
+        except WeighbridgeError as error:
+            refuse(error)
+
+    def refuse(error: WeighbridgeError) -> None:
+        _message(window, title, f"{error} {error.remedy}").finished.connect(again)
+
+    def again() -> None:
+        save_as(window, title, name, suffix, content)
+
+    window = parent.window()
+    dialog = QFileDialog(window, title, "", f"*{suffix}", acceptMode=QFileDialog.AcceptMode.AcceptSave)
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
+    dialog.selectFile(name + suffix)
+    dialog.fileSelected.connect(chosen)
+    dialog.finished.connect(dialog.deleteLater)
+    dialog.open()
+
+
+def _message(window: QWidget, title: str, words: str) -> QMessageBox:
+    box = QMessageBox(QMessageBox.Icon.Warning, title, printable(words), parent=window)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.finished.connect(box.deleteLater)
+    box.open()
+    return box

@@ -1,0 +1,1 @@
+"""Fixes the defects of an adapter, in a copy."""

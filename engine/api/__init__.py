@@ -1,0 +1,1 @@
+"""What the front ends and the worker share: requests, events, results and findings. Standard library only."""

@@ -1,0 +1,1 @@
+"""Checks an open checkpoint: its values, its checksums, and its names and shapes against its config."""

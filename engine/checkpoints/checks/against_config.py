@@ -1,0 +1,169 @@
+"""Compares a checkpoint's names and shapes with what its config implies, by a trial load in transformers."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding, Severity
+from weighbridge.engine.checkpoints import limits, llama
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.runtime import helper_processes
+from weighbridge.engine.util.units import format_shape, plural, some_of
+
+_IN_A_LAYER = re.compile(r"\.[0-9]+\.")
+_NUMBERS = re.compile(r"[0-9]+")
+_BNB_STATE = re.compile(r"\.weight\.(absmax|quant_map|nested_\w+|quant_state\..*)$")
+_TUNING = (
+    "quantization_config",
+    "auto_map",
+    "transformers_weights",
+    "attn_implementation",
+    "_attn_implementation",
+    "experts_implementation",
+    "_experts_implementation",
+    "_attn_implementation_internal",
+    "_experts_implementation_internal",
+)
+
+
+def applies(checkpoint: Checkpoint) -> bool:
+    is_described = checkpoint.naming == "transformers" and isinstance(checkpoint.config.get("model_type"), str)
+    return checkpoint.kind == "model" and is_described and bool(checkpoint.tensors)
+
+
+def is_quantised(config: dict[str, Any]) -> bool:
+    return bool(config.get("quantization_config") or config.get("quantization"))
+
+
+def _shapes(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tuple[int, ...]]]:
+    """What to offer transformers, and those of the shapes that are packed and so say nothing."""
+    shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
+    if not is_quantised(checkpoint.config):
+        return shapes, set()
+    plain: dict[str, tuple[int, ...]] = {}
+    packed = set()
+    for tensor in checkpoint.tensors:
+        module, _, leaf = tensor.name.rpartition(".")
+        if _BNB_STATE.search(tensor.name):
+            packed.add(shapes.get(_BNB_STATE.sub(".weight", tensor.name), ()))
+        elif leaf.endswith("_blocks"):
+            packed.add(plain.setdefault(tensor.name.removesuffix("_blocks"), tensor.shape))
+        elif leaf in ("qweight", "weight_packed", "W_q", "q_weight", "codes", "trellis"):
+            packed.add(plain.setdefault(f"{module}.weight", tensor.shape))
+        elif leaf == "weight" or f"{module}.weight" not in shapes or leaf == "bias":
+            plain[tensor.name] = tensor.shape
+            packed |= {tensor.shape} if "int" in tensor.dtype.name else set()
+    return {name: shape for name, shape in plain.items() if not name.endswith((".qzeros", ".scales", ".g_idx"))}, packed
+
+
+def untuned(config: dict[str, Any]) -> dict[str, Any]:
+    """Return a config that is safe for transformers to build: within our limits, and with no code to fetch or run."""
+    limits.require_buildable(config, MODEL_CONFIG)
+    return {key: value for key, value in config.items() if key not in _TUNING}
+
+
+def question(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+    """The arguments of `trial_load`."""
+    return untuned(checkpoint.config), _shapes(checkpoint)[0]
+
+
+@contextmanager
+def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
+    """Starts the comparison, and gives the step that waits for it."""
+    with helper_processes.asking(
+        "checkpoints.checks.trial_load", question(checkpoint), "Comparing with the config"
+    ) as answer:
+
+        def wait() -> Job[list[Finding]]:
+            return list(findings(checkpoint, (yield from answer())))
+
+        yield wait
+
+
+def findings(checkpoint: Checkpoint, answer: dict[str, Any]) -> Iterator[Finding]:
+    # What an unread part or a stale index accounts for has its finding already.
+    is_whole = not any(part.fault for part in checkpoint.parts) and checkpoint.indexed <= checkpoint.by_name.keys()
+    quantised = is_quantised(checkpoint.config)
+    if "bad_config" in answer:
+        yield _finding("error", Code.BAD_CONFIG, f"transformers refuses the config: {answer['bad_config']}.", [])
+    elif "unconvertible" in answer and not quantised:
+        if is_whole:
+            yield _finding(
+                "error",
+                Code.SHAPE_MISMATCH,
+                "Tensors that transformers joins, such as a layer's experts, are missing or differ in shape.",
+                [],
+            )
+    elif "missing" not in answer:
+        message = (
+            f"Names and shapes were not compared with the config: {answer.get('unknown', 'its experts are packed')}."
+        )
+        yield Finding(
+            "note", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, "If the architecture is new, update transformers."
+        )
+    else:
+        head_is_lost = (
+            bool(checkpoint.indexed)
+            and llama.HEAD not in checkpoint.indexed
+            and not checkpoint.config.get("tie_word_embeddings", True)
+        )
+        yield from _missing([name for name in answer["missing"] if is_whole or (name == llama.HEAD and head_is_lost)])
+        yield from _mismatched(checkpoint, answer["mismatched"])
+        if answer["class"] and not quantised:  # With no class named, the heads are all unexpected.
+            yield from _unexpected(checkpoint, answer["unexpected"])
+
+
+def _finding(severity: Severity, code: Code, message: str, names: list[str], remedy: str = "") -> Finding:
+    remedy = remedy or f"The weights and {MODEL_CONFIG} may be from different models. Get both again, from one source."
+    return Finding(severity, code, MODEL_CONFIG, message, remedy, names[0] if names else None)
+
+
+def _missing(names: list[str]) -> Iterator[Finding]:
+    names = sorted(names, key=natural_key)
+    if names == [llama.HEAD]:
+        message = f"The output layer, {llama.HEAD}, is missing and would load as random values."
+        remedy = "Export the model again with its head. If it shares the embedding, set tie_word_embeddings to true."
+        yield _finding("error", Code.OUTPUT_LAYER_MISSING, message, names, remedy)
+    elif names:
+        severity: Severity = "warning" if all("pooler." in name for name in names) else "error"
+        message = f"{plural(len(names), 'missing tensor')} would load as random values: {some_of(names)}."
+        yield _finding(severity, Code.TENSORS_MISSING, message, names)
+
+
+def _mismatched(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator[Finding]:
+    packed = _shapes(checkpoint)[1]
+    wrong = {
+        name: (stored, implied)
+        for name, stored, implied in mismatched
+        if tuple(stored) not in packed and not (packed and "experts" in name)
+    }
+    if names := sorted(wrong, key=natural_key):
+        stored, implied = map(format_shape, wrong[names[0]])
+        more = f" So do {len(names) - 1:,} more." if len(names) > 1 else ""
+        yield _finding(
+            "error",
+            Code.SHAPE_MISMATCH,
+            f"{names[0]} is {stored}, and differs from the {implied} that the config implies.{more}",
+            names,
+        )
+
+
+def _unexpected(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
+    if not (names := sorted(names, key=natural_key)):
+        return
+    used = {_NUMBERS.sub("", name) for name in checkpoint.by_name.keys() - set(names)}
+    has_draft_layers = any("nextn" in key or "mtp" in key for key in checkpoint.config)
+    in_layers = [name for name in names if _IN_A_LAYER.search(name) and not name.endswith(("masked_bias", "inv_freq"))]
+    message = f"The config has no place for {plural(len(names), 'tensor')}, which transformers drops: {some_of(names)}."
+    if in_layers and not has_draft_layers:
+        are_whole_layers = any(_NUMBERS.sub("", name) in used for name in in_layers)
+        yield _finding("error" if are_whole_layers else "warning", Code.TENSORS_UNUSED, message, in_layers)
+    else:
+        yield _finding(
+            "note", Code.TENSORS_UNUSED, message, names, "Do nothing, if they are for another task or for drafting."
+        )

@@ -1,0 +1,1 @@
+"""Converts a checkpoint to the names, config and tokenizer that transformers expects."""

@@ -1,0 +1,127 @@
+"""Finds the vocabulary of a checkpoint that has no tokenizer.json: in its header, or in Meta's tokenizer.model."""
+
+import base64
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weighbridge.engine.checkpoints import limits
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.formats.cursor import split_strings
+from weighbridge.engine.checkpoints.formats.gguf_file import Array
+
+_CONTROL_TYPES, _USER_TYPE = (2, 3), 4
+_LLAMA_3_NAMED = {
+    0: "begin_of_text",
+    1: "end_of_text",
+    6: "start_header_id",
+    7: "end_header_id",
+    8: "eom_id",
+    9: "eot_id",
+    10: "python_tag",
+}
+# Byte-level vocabularies write each byte as one printable character.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_CHARACTERS = {byte: 256 + n for n, byte in enumerate(b for b in range(256) if b not in _PRINTABLE)}
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    """`splitter` is llama.cpp's name for a byte-level vocabulary's rule of words, and None for SentencePiece.
+
+    Without `merges`, any two tokens merge into a third, the best of `scores` first.
+    """
+
+    tokens: Sequence[str]
+    scores: Sequence[float] = ()
+    merges: Sequence[str] = ()
+    splitter: str | None = None
+    special: Sequence[int] = (0, 1, 2)
+    added: Sequence[int] = ()
+    bos: int | None = 1
+    eos: int | None = 2
+    pad: int | None = None
+    unknown: int | None = None
+    adds_bos: bool = True
+    adds_space: bool = True
+    chat_template: str | None = None
+
+
+def find_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
+    """May raise ValueError for one that is damaged."""
+    if checkpoint.naming == "gguf":
+        return _from_gguf(checkpoint.metadata)
+    for folder in (checkpoint.folder, checkpoint.folder.parent):  # Meta keeps one above the folders of all sizes.
+        if (path := folder / "tokenizer.model").is_file() and path.stat().st_size < limits.HEADER_BYTES:
+            found = _from_model_file(path)
+            if 0 <= checkpoint.config["vocab_size"] - len(found.tokens) < 256:
+                return found
+    return _from_ggml(*checkpoint.metadata["vocabulary"]) if checkpoint.format.startswith("gg") else None
+
+
+def _from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
+    def items(key: str) -> list[Any]:
+        return array.items() if isinstance(array := metadata.get(f"tokenizer.ggml.{key}"), Array) else []
+
+    model, tokens, types = metadata.get("tokenizer.ggml.model"), items("tokens"), items("token_type")
+    if model not in ("llama", "gpt2") or not tokens:
+        return None
+    splitter = str(metadata.get("tokenizer.ggml.pre", "default")) if model == "gpt2" else None
+    return Vocabulary(
+        tokens=tokens,
+        scores=items("scores"),
+        merges=items("merges") if splitter else (),
+        splitter=splitter,
+        special=[number for number, kind in enumerate(types) if kind in _CONTROL_TYPES],
+        added=[number for number, kind in enumerate(types) if kind == _USER_TYPE],
+        bos=metadata.get("tokenizer.ggml.bos_token_id", None if splitter else 1),
+        eos=metadata.get("tokenizer.ggml.eos_token_id", None if splitter else 2),
+        pad=metadata.get("tokenizer.ggml.padding_token_id"),
+        unknown=metadata.get("tokenizer.ggml.unknown_token_id"),
+        adds_bos=bool(metadata.get("tokenizer.ggml.add_bos_token", splitter in (None, "llama-bpe", "tekken"))),
+        adds_space=bool(metadata.get("tokenizer.ggml.add_space_prefix", True)),
+        chat_template=template if isinstance(template := metadata.get("tokenizer.chat_template"), str) else None,
+    )
+
+
+def _from_ggml(data: bytes, score_bytes: int) -> Vocabulary | None:
+    """These files hold what each token prints, from which only Llama's own layout can be told back."""
+    entries = split_strings(data, "I", score_bytes)
+    if [text for text, _ in entries[3:259]] != [bytes([byte]) for byte in range(256)]:
+        return None
+    words = [text.decode(errors="replace").replace(" ", "▁") for text, _ in entries[259:]]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *words]
+    if score_bytes:
+        return Vocabulary(tokens, [struct.unpack("<f", score)[0] for _, score in entries])
+    return Vocabulary(tokens, [-n if token.strip("▁") else -1e9 for n, token in enumerate(tokens)])  # As Llama's are.
+
+
+def _from_model_file(path: Path) -> Vocabulary:
+    data = path.read_bytes()
+    if data.startswith(b"\n"):  # A protobuf's first field. Llama 3's is text: a token in base64 and its rank.
+        import sentencepiece
+
+        try:
+            model = sentencepiece.SentencePieceProcessor(model_proto=data)
+        except RuntimeError as error:
+            raise ValueError(f"{path.name} is damaged") from error
+        ids = range(model.vocab_size())
+        special = [n for n in ids if model.is_control(n) or model.is_unknown(n)]
+        return Vocabulary(
+            [*map(model.id_to_piece, ids)],
+            [*map(model.get_score, ids)],
+            special=special,
+            bos=model.bos_id(),
+            eos=model.eos_id(),
+            pad=model.pad_id(),
+            unknown=model.unk_id(),
+        )
+    tokens = [
+        base64.b64decode(word, validate=True).decode("latin-1").translate(_BYTE_CHARACTERS)
+        for word in data.split()[::2]
+    ]
+    first = len(tokens)
+    tokens += [f"<|{_LLAMA_3_NAMED.get(n, f'reserved_special_token_{n}')}|>" for n in range(256)]
+    return Vocabulary(tokens, splitter="llama-bpe", special=range(first, len(tokens)), bos=first, eos=first + 1)

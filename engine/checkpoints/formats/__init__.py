@@ -1,0 +1,1 @@
+"""Reads the header of one file. Each file format has one module."""

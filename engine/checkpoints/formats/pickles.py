@@ -1,0 +1,193 @@
+"""Reads PyTorch's pickles inertly: nothing that a file names is imported or called."""
+
+import io
+import pickle
+import pickletools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadHeader, PartTruncated, WrongTensorSize
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.checkpoints import limits
+from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
+from weighbridge.engine.checkpoints.stored import Contents, StoredTensor, are_sizes
+from weighbridge.engine.util.units import format_shape, some_of
+
+_STORAGE_DTYPES = {
+    "DoubleStorage": "float64",
+    "FloatStorage": "float32",
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "LongStorage": "int64",
+    "IntStorage": "int32",
+    "ShortStorage": "int16",
+    "CharStorage": "int8",
+    "ByteStorage": "uint8",
+    "UntypedStorage": "uint8",
+    "BoolStorage": "bool",
+    "ComplexFloatStorage": "complex64",
+    "ComplexDoubleStorage": "complex128",
+}
+
+
+# These are tuples because a pickle can set attributes on any object that it is handed.
+class _Type(NamedTuple):
+    name: str
+
+
+class _Storage(NamedTuple):
+    key: str
+    type: _Type
+
+
+class _View(NamedTuple):
+    storage: _Storage
+    type: _Type
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _Inert:
+    """Stands in for any class or function that we do not know, and swallows whatever it is given."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
+
+
+def _rebuild_tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> _View:
+    # Version 3 counts its storage in bytes and gives the dtype after `requires_grad` and the hooks.
+    kind = rest[2] if len(rest) > 2 and isinstance(rest[2], _Type) else storage.type
+    if not (isinstance(storage, _Storage) and are_sizes(shape) and are_sizes(strides) and are_sizes([offset])):
+        raise ValueError("a tensor's storage, shape or strides are malformed")
+    if len(shape) != len(strides):
+        raise ValueError("a tensor's shape and strides differ in length")
+    return _View(storage, kind, offset, tuple(shape), tuple(strides))
+
+
+_FUNCTIONS: dict[str, Callable[..., object]] = {
+    "torch._utils._rebuild_tensor": _rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
+    "torch._utils._rebuild_tensor_v3": _rebuild_tensor,
+    "torch._utils._rebuild_parameter": lambda data, *_: data,
+    "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
+    "torch._tensor._rebuild_from_type_v2": lambda rebuild, _, arguments, __: rebuild(*arguments),
+    "collections.OrderedDict": OrderedDict,
+}
+_HARMLESS = {"torch.Size", "torch.Tensor", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"}
+
+
+def _length(path: Path, data: bytes) -> int:
+    """That of the first pickle in `data`. Python's unpickler would allocate whatever a length or a memo index asks."""
+    stream = io.BytesIO(data)
+    try:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+            if opcode.name.endswith("PUT") and not 0 <= int(argument or 0) <= count:
+                raise BadHeader(
+                    f"The list of tensors in {path.name} is damaged: a reference is out of range.", file=path
+                )
+    except (ValueError, OverflowError) as error:
+        if stream.tell() == len(data):
+            raise PartTruncated(f"{path.name} is cut short inside its list of tensors.", file=path) from error
+        raise BadHeader(f"The list of tensors in {path.name} is damaged: {error}.", file=path) from error
+    return stream.tell()
+
+
+def next_pickle(path: Path, file: IO[bytes], size_bytes: int) -> bytes:
+    """The pickle at the file's position, which then moves past it."""
+    start = file.tell()
+    for most_bytes in (1 << 20, limits.HEADER_BYTES):
+        data = file.read(min(most_bytes, size_bytes - start))
+        try:
+            return data[: file.seek(start + _length(path, data)) - start]
+        except PartTruncated:
+            if start + len(data) >= size_bytes:
+                raise
+            file.seek(start)
+    raise limits.exceeded(path, limits.HEADER_BYTES, "bytes of header")
+
+
+class Pickle(pickle.Unpickler):
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(io.BytesIO(data[: _length(path, data)]), encoding="utf-8", errors="replace")
+        self._path = path
+        self._foreign: set[str] = set()
+        self.storage_dtypes: dict[str, DType] = {}
+        try:
+            self.value = self.load()
+        except Exception as error:  # A damaged pickle can raise nearly anything.
+            raise BadHeader(f"The list of tensors in {path.name} is damaged: {error}.", file=path) from error
+
+    def find_class(self, module: str, name: str) -> object:
+        qualified = f"{module}.{name}"
+        if qualified in _FUNCTIONS:
+            return partial(_FUNCTIONS[qualified])
+        if module.partition(".")[0] == "torch" and (name in _STORAGE_DTYPES or name in BY_NAME):
+            return _Type(_STORAGE_DTYPES.get(name, name))
+        if qualified not in _HARMLESS:
+            self._foreign.add(qualified)
+        return type("Inert", (_Inert,), {})
+
+    def persistent_load(self, pid: Any) -> object:
+        if pid[0] != "storage":
+            return _Inert()
+        if not isinstance(pid[1], _Type):
+            raise ValueError(f"it uses an unknown kind of storage, from {some_of(sorted(self._foreign))}")
+        self.storage_dtypes[str(pid[2])] = BY_NAME[pid[1].name]
+        return _Storage(str(pid[2]), pid[1])
+
+    def contents(self, extents: dict[str, range]) -> Contents:
+        """The tensors, given the bytes of the file that each storage occupies."""
+        tensors = tuple(self._place(name, view, extents) for name, view in _named_views(self.value, "", set(), 0))
+        limits.require(self._path, len(tensors), limits.TENSORS, "tensors")
+        if not self._foreign:
+            return Contents(tensors)
+        warning = Finding(
+            "warning",
+            Code.PICKLE_RUNS_CODE,
+            self._path.name,
+            f"Besides tensors, {self._path.name} asks for {some_of(sorted(self._foreign))}. Weighbridge ran none of "
+            "it, and tensors inside such objects are not listed.",
+            "Load it only if you trust its source. Better, save the weights alone, as safetensors.",
+        )
+        return Contents(tensors, (warning,))
+
+    def _place(self, name: str, view: _View, extents: dict[str, range]) -> StoredTensor:
+        dtype = BY_NAME[view.type.name]
+        extent = extents.get(view.storage.key, range(0))
+        tensor = StoredTensor(name, dtype, view.shape, extent.start + view.offset * dtype.bits // 8, view.strides)
+        if tensor.elements and tensor.offset_bytes + tensor.span_bytes > extent.stop:
+            raise WrongTensorSize(
+                f"In {self._path.name}, {name} is {dtype.name} {format_shape(view.shape)}, which needs "
+                f"{tensor.offset_bytes + tensor.span_bytes - extent.start:,} bytes, but its storage has "
+                f"{extent.stop - extent.start:,}.",
+                file=self._path,
+                tensor=name,
+            )
+        limits.require(self._path, tensor.size_bytes - tensor.span_bytes, limits.BROADCAST_BYTES, "bytes of broadcast")
+        return replace(tensor, strides=None) if _is_row_major(view) else tensor
+
+
+def _named_views(value: object, name: str, seen: set[int], depth: int) -> Iterator[tuple[str, _View]]:
+    if isinstance(value, _View):
+        yield name or "tensor", value
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < limits.NESTING:
+        seen.add(id(value))
+        for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
+            yield from _named_views(item, f"{name}.{key}" if name else str(key), seen, depth + 1)
+
+
+def _is_row_major(view: _View) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(view.shape), reversed(view.strides), strict=True):
+        if size != 1 and stride != expected:
+            return 0 in view.shape
+        expected *= size
+    return True

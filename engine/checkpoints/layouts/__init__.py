@@ -1,0 +1,1 @@
+"""Opens a checkpoint: finds the files that belong together, and joins their tensors."""

@@ -1,0 +1,1 @@
+"""What all the kernels share: chunk sizes, dtypes, activations, random state and logging."""

@@ -1,0 +1,1 @@
+"""Installs the kernels in a model's modules, and removes them again."""

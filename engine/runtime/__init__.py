@@ -1,0 +1,1 @@
+"""What jobs need in order to run: progress and cancellation, helper processes, and package requirements."""

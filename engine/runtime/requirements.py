@@ -1,0 +1,59 @@
+"""The packages that jobs use, in a Python that may be the user's own."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+
+from weighbridge.engine.api.errors import MissingPackage
+
+PACKAGES = {
+    "numpy": (1, 26),
+    "torch": (2, 6),
+    "transformers": (5,),
+    "peft": (0, 18),
+    "accelerate": (1, 3),
+    "huggingface_hub": (1, 3),
+    "safetensors": (0, 5),
+    "regex": (2023,),
+    "psutil": (6,),
+    "ml_dtypes": (0, 5),
+    "bitsandbytes": (0, 50),
+    "gguf": (0, 17),
+    "sentencepiece": (0, 2),
+}
+"""The least version of each."""
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def is_too_old(package: str) -> bool:
+    version = version_of(package)
+    return version is not None and tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < PACKAGES[package]
+
+
+def install_command(packages: Iterable[str]) -> str:
+    if getattr(sys, "frozen", False):
+        return "Choose a Python environment that has it as the engine."
+    wanted = [f"{name}>={'.'.join(map(str, PACKAGES[name]))}" if name in PACKAGES else name for name in packages]
+    words = [sys.executable, "-m", "pip", "install", *wanted]
+    return f"Run: {subprocess.list2cmdline(words) if os.name == 'nt' else shlex.join(words)}"
+
+
+def explain(error: Exception) -> MissingPackage | None:
+    """Where a failure comes down to a package that is absent or too old."""
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        message = f"This job needs the Python package {error.name}, which the engine does not have."
+        return MissingPackage(message, remedy=install_command([error.name]))
+    if old := list(filter(is_too_old, PACKAGES)):
+        message = f"The engine's {old[0]} is {version_of(old[0])}, which is too old: {error}"
+        return MissingPackage(message, remedy=install_command(old))
+    return None

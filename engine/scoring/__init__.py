@@ -1,0 +1,1 @@
+"""Computes a model's loss on a text, with and without its adapter."""

@@ -1,0 +1,1 @@
+"""Turns a path or a Hub address into local files."""

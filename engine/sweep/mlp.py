@@ -1,0 +1,74 @@
+"""The MLP as a subject for a sweep: its tensors, its passes, and the memory that they should take."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from weighbridge.engine.api.results.sweep import SweepSetup
+from weighbridge.engine.kernels import tile_mlp
+from weighbridge.engine.kernels.common.activations import ACTIVATIONS
+from weighbridge.engine.kernels.common.chunks import auto_mlp_tokens
+from weighbridge.engine.kernels.modules.projections import Projection
+from weighbridge.engine.kernels.ops.gated import GatedMlp
+
+from .subject import Subject
+
+
+class PlainMlp(nn.Module):
+    """The MLP of Llama, Mistral, Qwen and Gemma, as transformers writes it."""
+
+    def __init__(self, hidden: int, intermediate: int, activation: str, dtype: torch.dtype, device: str) -> None:
+        super().__init__()
+        self.gate_proj = nn.Linear(hidden, intermediate, bias=False, dtype=dtype, device=device)
+        self.up_proj = nn.Linear(hidden, intermediate, bias=False, dtype=dtype, device=device)
+        self.down_proj = nn.Linear(intermediate, hidden, bias=False, dtype=dtype, device=device)
+        self.act_fn = ACTIVATIONS[activation]
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+        return y
+
+
+class MlpSubject(Subject):
+    def __init__(self, setup: SweepSetup) -> None:
+        super().__init__(setup)
+        assert setup.intermediate and setup.activation
+        self._intermediate, self._activation = setup.intermediate, setup.activation
+        self._weight_bytes: int = setup.hidden * setup.intermediate * self.dtype.itemsize
+
+    @property
+    def auto_chunk_tokens(self) -> int:
+        return auto_mlp_tokens(
+            self.setup.hidden * self._intermediate, self.dtype, self.device.type, trained=self.setup.trained
+        )
+
+    @property
+    def resident_bytes(self) -> int:
+        """Three weights, the input and the upstream gradient."""
+        return 3 * self._weight_bytes + 2 * self.edge_bytes
+
+    def allocate(self) -> None:
+        self._mlp = PlainMlp(self.setup.hidden, self._intermediate, self._activation, self.dtype, self.setup.device.id)
+        self._mlp.requires_grad_(self.setup.trained)
+        self._x = self.make_input()
+        self.upstream = torch.randn_like(self._x)
+        self.leaves = [self._x, *self._mlp.parameters()]
+
+    def forward(self, chunk_tokens: int | None) -> Callable[[], Tensor]:
+        mlp = self._mlp if chunk_tokens is None else tile_mlp(copy.copy(self._mlp), chunk_tokens)
+        return lambda: mlp(self._x)
+
+    def predicted_bytes(self, chunk_tokens: int | None) -> int:
+        grad_bytes = self._weight_bytes if self.setup.trained else 0
+        if chunk_tokens is None:
+            # Autograd peaks in the product's backward, with gate, up, the activation and three gradients alive;
+            # or, if the weights are large beside the tokens, in the last projection's.
+            wide_bytes: int = self.setup.tokens * self._intermediate * self.dtype.itemsize
+            early = self.edge_bytes + 6 * wide_bytes + grad_bytes
+            return max(early, 3 * self.edge_bytes + wide_bytes + 3 * grad_bytes)
+        projections = [Projection(weight) for weight in self._mlp.parameters()]
+        kernel = GatedMlp(projections, self._mlp.act_fn, self.precision, self.dtype)
+        working_bytes = kernel.working_bytes(chunk_tokens, copies=self.dtype != self.precision.work)
+        return 2 * self.edge_bytes + self.tiled_bytes(working_bytes, grad_bytes, 3)

@@ -1,0 +1,1 @@
+"""Predicts a training step's memory by tracing it on fake tensors."""

@@ -1,0 +1,1 @@
+"""Builds a model and takes a training step. Predicted and measured steps share all of this."""

@@ -1,0 +1,111 @@
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from support.jobs import command
+from weighbridge.app.cli import runner
+from weighbridge.app.cli.application import cli
+from weighbridge.app.cli.commands import check
+from weighbridge.app.cli.examples import EXAMPLES
+from weighbridge.app.main import _without_engine
+from weighbridge.app.present.command_lines import command_line
+from weighbridge.app.storage import settings
+from weighbridge.engine.api import requests as r
+
+ROOT = Path(__file__).parents[3]
+ODD = "-my 'odd' $(path); é"
+STEP = r.Step(ODD, 16384, 2, "float16", 8, ("q_proj", "v_proj"), 0.05, True, True, True, "sgd", True, "cpu")
+EVERY_FIELD_SET = [
+    r.WriteSample(ODD, True),
+    r.Inspect(ODD),
+    r.Check(ODD, False, True, "base", "vllm", "float16"),
+    r.Load(ODD, "cuda:1"),
+    r.Describe(ODD, "a.b"),
+    r.Survey(ODD),
+    r.Selftest("cuda:1"),
+    r.Decompose(ODD, "a.b"),
+    r.Consolidate(ODD, "out", 2 * 10**9 + 1, "float32", ("a=1", 'b={"c": 2}'), True, False),
+    r.Diff("a", ODD),
+    r.Repair(ODD, "out", "base", "tgi", 0.5, "first", True, True, True),
+    r.Repair("preview", None),
+    r.Merge(ODD, "out", "-base", "bfloat16", True),
+    r.Score(ODD, "a.txt", "adapter", 64, 128, 0.1, "Once upon", "float32", "cpu"),
+    r.Sweep(512, ODD, "loss", 8, 16, 32, "gelu", "float32", True, "cpu", (4, 8), 2, 3 << 20),
+    r.Fit(**vars(STEP), gpus=4, sharding="fsdp", budget_bytes=24 << 30),
+]
+
+
+class Asked(Exception):
+    pass
+
+
+@pytest.fixture
+def request_of(monkeypatch, tmp_path):
+    """What a command line first asks of the engine."""
+
+    def stop(requests, *_):
+        raise Asked(requests[0])
+
+    def parse(line):
+        finished = CliRunner().invoke(cli, _without_engine(shlex.split(line, comments=True)[1:]))
+        assert isinstance(finished.exception, Asked), f"{line}\n{finished.output}"
+        return finished.exception.args[0]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    for module in (runner, check):
+        monkeypatch.setattr(module, "attempt_each", stop)
+    monkeypatch.setattr("weighbridge.app.window.launch.launch", lambda paths: stop([paths]))
+    return parse
+
+
+@pytest.mark.parametrize("asked", EVERY_FIELD_SET, ids=lambda asked: type(asked).__name__)
+def test_a_copied_command_asks_for_what_the_window_did(asked, request_of):
+    assert request_of(command_line(asked, "ssh://box")) == asked
+    assert os.environ["WEIGHBRIDGE_ENGINE"] == "ssh://box"
+
+
+def test_a_copied_command_says_only_what_is_not_the_default():
+    step = r.Step("my-model", 4096, lora_rank=16, four_bit=True)
+    fit = replace(r.Fit(**vars(step)), budget_bytes=24 << 30, curve=True)
+    assert command_line(fit) == "weighbridge fit my-model --tokens 4096 --lora-rank 16 --qlora --budget 24GiB"
+    assert command_line(r.Measure("m", 8, tiled=True)) == "weighbridge fit --measure m --tokens 8"
+    assert command_line(r.ListDevices()) is None
+
+
+def test_a_copied_measurement_has_its_step(request_of):
+    assert request_of(command_line(r.Measure(**vars(STEP), insist=True))) == r.Fit(**vars(STEP))
+
+
+def test_the_built_in_engine_is_named_if_another_is_saved():
+    settings.save(engine="ssh://box")
+    assert command_line(r.Inspect("a")) == "weighbridge inspect a --engine builtin"
+
+
+def test_every_command_in_the_help_and_the_manual_is_understood(request_of):
+    pages = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")))
+    documented = [line for line in re.findall("^weighbridge .*", pages, re.MULTILINE) if line.split()[1] in EXAMPLES]
+    assert len(documented) > 15
+    for line in (*documented, *(f"weighbridge {line}" for lines in EXAMPLES.values() for line in lines)):
+        assert request_of(line)
+
+
+def test_help_ends_with_examples():
+    assert "$ weighbridge merge my-adapter merged --base my-model" in CliRunner().invoke(cli, ["merge", "-h"]).output
+
+
+def test_a_shell_gets_completions_and_no_window():
+    asking = {"_WEIGHBRIDGE_COMPLETE": "complete_bash", "COMP_WORDS": "weighbridge check --ru", "COMP_CWORD": "2"}
+    assert command(env=os.environ | asking).stdout.split() == ["--runtime"]
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_no_color_is_heeded(no_color, sample):
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "NO_COLOR": no_color}
+    printed = command("check", sample / "adapter-broken", env=os.environ | terminal).stdout
+    assert bool(re.search(r"\x1b\[(\d+;)*3\d", printed)) == (not no_color)

@@ -1,0 +1,42 @@
+"""CUDA's reserved peak, from the allocator's reading to the events, the tables and a saved run."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from support.jobs import events_of, result_of
+from support.steps import save_small
+from weighbridge.app.present import fit_text
+from weighbridge.app.storage import saved_runs
+from weighbridge.engine.api.events import Peak
+from weighbridge.engine.api.requests import Measure, Sweep
+from weighbridge.engine.memory import peaks
+
+RESERVED_BYTES = 3 << 30
+
+
+@pytest.fixture(autouse=True)
+def _a_cpu_that_reserves(monkeypatch):
+    track = peaks._cpu_peak
+
+    @contextmanager
+    def reserving():
+        with track() as reading:
+            yield reading
+        reading.reserved_bytes = RESERVED_BYTES
+
+    monkeypatch.setattr(peaks, "_cpu_peak", reserving)
+
+
+def test_a_sweep_has_it_in_every_peak_and_every_point():
+    *events, done = events_of(Sweep(64, hidden=16, intermediate=32, device="cpu", chunks_tokens=(16,), repeats=1))
+    measured = [*(event for event in events if isinstance(event, Peak)), done.result.baseline, *done.result.points]
+    assert [each.reserved_bytes for each in measured] == [RESERVED_BYTES] * 4
+
+
+def test_a_measured_step_shows_it_and_keeps_it_when_saved(tmp_path):
+    step = result_of(Measure(str(save_small(tmp_path, "llama", num_hidden_layers=1)), 8, device="cpu"))
+    (path := tmp_path / "step.wbrun.json").write_bytes(saved_runs.encode(saved_runs.SavedRun("", measured=(step,))))
+    assert ("Reserved", "3.00 GiB") in fit_text.measured_table(
+        "", fit_text.by_name(saved_runs.read(path).measured)
+    ).rows

@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from support.files import SAVED_STEP, SAVED_SWEEP
+from weighbridge.app.storage import saved_runs
+from weighbridge.engine.api.errors import WeighbridgeError
+
+
+@pytest.mark.parametrize("path", [SAVED_SWEEP, SAVED_STEP])
+def test_version_1_opens_whole(path):
+    assert json.loads(saved_runs.encode(saved_runs.read(path))) == json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_run_that_went_through_notepad_is_the_same(encoding, tmp_path):
+    (path := tmp_path / "a.wbrun.json").write_text(SAVED_SWEEP.read_text(), encoding, newline="\r\n")
+    assert saved_runs.read(path) == saved_runs.read(SAVED_SWEEP)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version": 1', '"version": 2', "has version 2 of the format"),
+        ("weighbridge-run", "other", "is not a saved run"),
+        ('"points": [', '"points": ', "is damaged"),
+        ('"tokens": 1024', '"tokens": "many"', "$.sweep.setup.tokens"),
+        ('"seconds": 0.02', '"seconds": NaN', "not a finite number"),
+        ('"seconds": 0.02', '"seconds": 0', "out of range"),
+        ('"seconds_min": 0.018', '"seconds_min": 5', "not between its least and its most"),
+        ('"recommended": null', '"recommended": {"chunk_tokens": 7, "reason": "", "python": ""}', "was not measured"),
+        ('"chunk_tokens": 64', '"chunk_tokens": -64', "out of range"),
+    ],
+)
+def test_a_file_that_is_no_sound_run_is_refused_with_the_cause(old, new, cause, tmp_path):
+    (path := tmp_path / "a.wbrun.json").write_text(SAVED_SWEEP.read_text().replace(old, new))
+    with pytest.raises(WeighbridgeError) as refusal:
+        saved_runs.read(path)
+    assert refusal.value.finding.file == "a.wbrun.json" and cause in str(refusal.value)

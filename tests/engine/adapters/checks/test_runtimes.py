@@ -1,0 +1,80 @@
+import shlex
+
+import pytest
+import torch
+from peft import LoraConfig, PeftType
+from peft import __version__ as peft_version
+
+from support.adapters import HEALTHY, Made, peft_logits
+from support.jobs import check, failure_of, result_of
+from support.models import VOCABULARY
+from weighbridge.engine.api.requests import Repair
+from weighbridge.engine.util.tables import table
+
+RUNTIMES = ("peft", "vllm", "sglang", "tgi", "lorax", "llama.cpp")
+LETTERS = {"loads": "y", "refused": "R", "changed": "I", "needs-flag": "f", "unconfirmed": "?"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "yyyyyy"),
+        ({"use_dora": True}, "yRRIIR"),
+        ({"use_rslora": True}, "yyIyyI"),
+        ({"rank_pattern": {"q_proj": 2}}, "yy?IIy"),
+        ({"alpha_pattern": {"q_proj": 2}}, "yyIIII"),
+        ({"alpha_pattern": {"no_such_module": 2}}, "yyyyyy"),
+        (HEALTHY["lora-bias"], "yR?IIR"),
+        ({"modules_to_save": ["lm_head"]}, "yRIIIR"),
+        ({"modules_to_save": ["input_layernorm"]}, "yRIIII"),
+        ({"target_modules": ["embed_tokens"]}, "yfyIIy"),
+        ({"target_modules": ["lm_head"]}, "yfyIyy"),
+        (HEALTHY["tied-head"], "yfyIyR"),
+        ({"r": 24}, "yfyyyy"),
+        (HEALTHY["some-layers"], "yyyIIy"),
+        ({"target_modules": r".*\.q_proj"}, "yyRyyy"),
+        ({"init_lora_weights": "pissa"}, "yRIIII"),
+    ],
+)
+def test_the_matrix(settings, expected, workshop):
+    made = workshop.adapter(**settings)
+    verdicts = check(made.path, base=str(made.base)).adapter.runtimes
+    assert [each.runtime for each in verdicts] == list(RUNTIMES)
+    assert "".join(LETTERS[each.outcome] for each in verdicts) == expected
+    for runtime, letter in zip(RUNTIMES, expected, strict=True):
+        findings = check(made.path, runtime=runtime).findings
+        if settings != HEALTHY["tied-head"]:  # That one takes a base to see.
+            assert any(each.severity == "error" for each in findings) == (letter in "RI")
+
+
+def test_added_tokens_are_refused_or_ignored_by_every_server(workshop):
+    verdicts = check(workshop.adapter(tokens=VOCABULARY + 1).path).adapter.runtimes
+    assert "".join(LETTERS[each.outcome] for each in verdicts) == "yRRIIR"
+
+
+def test_a_flag_is_a_command_in_which_names_stay_text(workshop, tmp_path):
+    made = workshop.adapter(r=24).copy(tmp_path / "my adapter; $(id)")
+    made.configure(base_model_name_or_path="org/model `id`")
+    (finding,) = check(made.path, runtime="vllm").findings
+    words = ["vllm", "serve", "org/model `id`", "--enable-lora", "--lora-modules", f"adapter={made.path}"]
+    assert (finding.severity, shlex.split(finding.remedy)) == ("note", [*words, "--max-lora-rank", "32"])
+
+
+@pytest.mark.parametrize("runtime", ["sglang", "tgi"])
+def test_the_portability_rewrite_keeps_the_logits(runtime, workshop, tmp_path):
+    made = workshop.adapter(**HEALTHY["patterns"], target_modules=r".*(q_proj|1\.mlp\.up_proj)", use_rslora=True)
+    if runtime == "tgi":
+        assert "--base" in failure_of(Repair(str(made.path), None, runtime=runtime)).remedy
+    result_of(Repair(str(made.path), str(out := tmp_path / "out"), str(made.base), runtime))
+    torch.testing.assert_close(peft_logits(made.base, out), made.logits, atol=1e-5, rtol=0)
+    assert {each.severity for each in check(out, base=str(made.base), runtime=runtime).findings} <= {"note"}
+    plain = Made(made.base, out, made.logits)
+    assert [plain.config[key] for key in ("r", "lora_alpha", "use_rslora", "rank_pattern")] == [6, 6, False, {}]
+    assert len(plain.tensors) == (8 if runtime == "tgi" else 6)
+
+
+def test_the_table_of_pefts_fields_is_pefts():
+    known = table("peft")
+    if known["version"] != peft_version:
+        pytest.skip(f"the table is of PEFT {known['version']}")
+    assert (set(known["lora_fields"]), set(known["methods"])) == (set(LoraConfig().to_dict()), set(PeftType))

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from support.files import cut, shard
+from support.jobs import check, opened
+from support.models import tiny_lm
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.checks.trial_load import trial_load
+
+
+def compared(folder):
+    """Without the helper process."""
+    checkpoint = opened(folder)
+    return [
+        (f.severity, f.code, f.tensor)
+        for f in against_config.findings(checkpoint, trial_load(*against_config.question(checkpoint)))
+    ]
+
+
+def edit(folder, change=lambda tensors: None, **config):
+    tensors = load_file(folder / "model.safetensors")
+    change(tensors)
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | config))
+    return folder
+
+
+@pytest.fixture
+def llama(tmp_path):
+    tiny_lm().save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2", "phi3", "mixtral", "qwen3_moe"])
+def test_what_transformers_saved_is_sound(family, tmp_path):
+    tiny_lm(family).save_pretrained(tmp_path)
+    assert compared(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"tie_word_embeddings": False}, ("error", "output-layer-missing", "lm_head.weight")),
+        ({"vocab_size": 100}, ("error", "shape-mismatch", "model.embed_tokens.weight")),
+        ({"num_hidden_layers": 3}, ("error", "tensors-missing", "model.layers.2.input_layernorm.weight")),
+        ({"num_hidden_layers": 1}, ("error", "tensors-unused", "model.layers.1.input_layernorm.weight")),
+        ({"model_type": "new", "auto_map": {"AutoConfig": "x.Y"}}, ("note", "config-unchecked", None)),
+    ],
+)
+def test_a_config_that_does_not_fit(config, expected, llama):
+    assert compared(edit(llama, **config)) == [expected]
+
+
+def test_a_value_of_the_wrong_type_is_an_error_where_transformers_refuses_it(llama):
+    from transformers import LlamaConfig
+
+    expected = ("note", "config-unchecked", None)  # transformers 5.0 checks no types, and fails only in building.
+    try:
+        LlamaConfig(hidden_size="32", head_dim=8)
+    except Exception:
+        expected = ("error", "bad-config", None)
+    assert compared(edit(llama, hidden_size="32")) == [expected]
+
+
+def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_sound(llama):
+    def change(tensors):
+        tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(4)
+        tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+
+    assert compared(edit(llama, change)) == []
+
+
+def test_a_missing_expert(tmp_path):
+    tiny_lm("mixtral").save_pretrained(tmp_path)
+    edit(tmp_path, lambda tensors: tensors.pop("model.layers.1.block_sparse_moe.experts.3.w1.weight"))
+    assert compared(tmp_path) == [("error", "shape-mismatch", None)]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"qweight": torch.ones(4, 48).int(), "qzeros": torch.ones(1, 6).int(), "scales": torch.ones(1, 48)},
+        {"weight": torch.ones(48, 32).to(torch.float8_e4m3fn), "weight_scale_inv": torch.ones(1, 1)},
+        {
+            "weight": torch.ones(384, 1).half(),
+            "weight.absmax": torch.ones(24),
+            "weight.quant_state.bitsandbytes__nf4": torch.ones(9).byte(),
+        },
+    ],
+    ids=["gptq", "fp8", "nf4"],
+)
+def test_packed_shapes_are_excused_and_the_others_are_not(stored, llama):
+    def pack(tensors):
+        del tensors["model.layers.0.mlp.up_proj.weight"]
+        tensors |= {f"model.layers.0.mlp.up_proj.{leaf}": tensor for leaf, tensor in stored.items()}
+
+    assert compared(edit(llama, pack, quantization_config={"quant_method": "any"})) == []
+    assert compared(edit(llama, vocab_size=100)) == [("error", "shape-mismatch", "model.embed_tokens.weight")]
+
+
+def test_one_run_reports_a_short_shard_and_a_wrong_config_but_not_the_shards_tensors(model):
+    cut(model / shard(2), 1)
+    (model / "config.json").write_text((model / "config.json").read_text().replace("2048", "2050"))
+    assert [finding.code for finding in check(model, against_config=True).findings] == [
+        "file-truncated",
+        "shape-mismatch",
+    ]

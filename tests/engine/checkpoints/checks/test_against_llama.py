@@ -1,0 +1,59 @@
+import pytest
+
+from support.jobs import check, failure_of, result_of
+from support.llamas import meta_weights, write_ggml, write_gguf, write_meta
+from weighbridge.engine.api.requests import Consolidate, Diff
+
+
+def found(path):
+    return [(each.code, each.tensor) for each in check(path, against_config=True).findings]
+
+
+def without(name):
+    return {key: values for key, values in meta_weights().items() if key != name}
+
+
+def test_sound_sets_pass_and_a_gguf_may_tie_its_head(tmp_path):
+    assert found(write_meta(tmp_path / "meta", [meta_weights(kv_heads=2)], n_kv_heads=2)) == []
+    assert found(write_ggml(tmp_path / "x.bin", meta_weights(), 2)) == []
+    assert found(*write_gguf(tmp_path / "x.gguf", without("output.weight"))) == []
+
+
+@pytest.mark.parametrize(
+    ("weights", "describe", "expected"),
+    [
+        (without("layers.1.feed_forward.w3.weight"), lambda _: None, ("tensors-missing", "blk.1.ffn_up.weight")),
+        (meta_weights(), lambda writer: writer.add_block_count(3), ("tensors-missing", "blk.2.attn_norm.weight")),
+        (
+            meta_weights(),
+            lambda writer: writer.add_feed_forward_length(96),
+            ("shape-mismatch", "blk.0.ffn_gate.weight"),
+        ),
+    ],
+)
+def test_a_gguf_that_differs_from_its_header(weights, describe, expected, tmp_path):
+    assert found(*write_gguf(tmp_path / "x.gguf", weights, describe=describe)) == [expected]
+
+
+def test_another_architecture_is_said_to_go_unchecked(tmp_path):
+    assert found(*write_gguf(tmp_path / "x.gguf", meta_weights(), "qwen2")) == [("config-unchecked", None)]
+
+
+@pytest.mark.parametrize(
+    ("weights", "params", "code"),
+    [
+        (without("output.weight"), {}, "output-layer-missing"),
+        (meta_weights(), {"n_heads": 5}, "shape-mismatch"),
+        (meta_weights(), {"rope_theta": "1000000"}, "shape-mismatch"),
+    ],
+)
+def test_a_meta_set_that_is_not_its_llama_is_not_consolidated(weights, params, code, tmp_path):
+    source = write_meta(tmp_path / "meta", [weights], **params)
+    assert [each for each, _ in found(source)] == [code]
+    assert failure_of(Consolidate(str(source), str(tmp_path / "out"), against_config=False)).code == code
+
+
+def test_a_diff_takes_the_number_of_heads_from_the_side_that_states_it(tmp_path):
+    (write_meta(tmp_path / "meta", [meta_weights()]) / "params.json").unlink()
+    (path,) = write_gguf(tmp_path / "x.gguf", meta_weights())
+    assert result_of(Diff(str(tmp_path / "meta"), str(path))).counts == {"same": 21}

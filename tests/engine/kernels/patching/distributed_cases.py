@@ -1,0 +1,69 @@
+"""One of test_distributed.py's two ranks. The reference is the unpatched model, on both batches in one process."""
+
+import itertools
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+sys.path.insert(0, str(Path(__file__).parents[3]))
+
+from support.models import as_peft, lm_batch, lm_step, tiny_lm
+from weighbridge.engine.kernels import patch
+
+
+def ddp(model):
+    return DistributedDataParallel(model)
+
+
+def sharding(*endings):
+    def fsdp(model):
+        mesh = init_device_mesh("cpu", (2,))
+        for name, module in reversed(list(model.named_modules())):
+            if not name or name.endswith((*endings, "layers.0", "layers.1")):
+                fully_shard(module, mesh=mesh)
+        return model
+
+    return fsdp
+
+
+def check(rank, family, lora, wrap):
+    def make():
+        return as_peft(tiny_lm(family)) if lora else tiny_lm(family)
+
+    batches = [lm_batch(6, seed=0), lm_batch(23, seed=1)]
+    steps = [lm_step(make(), batch) for batch in batches]
+    model = patch(make(), mlp_chunk_tokens=5, loss_chunk_tokens=7)
+    wrapped = wrap(model)
+    for _ in range(2):
+        model.zero_grad()
+        output = wrapped(**batches[rank])
+        output.loss.backward()
+    assert repr(output.logits).startswith("DeferredLogits")
+    torch.testing.assert_close(output.loss.detach(), steps[rank]["loss"])
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            grad = parameter.grad if wrap is ddp else parameter.grad.full_tensor()
+            torch.testing.assert_close(grad, (steps[0][name] + steps[1][name]) / 2)
+    print("matches", flush=True)
+
+
+def main(rank, store, kind):
+    torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    distributed.init_process_group("gloo", Path(store).as_uri(), timedelta(seconds=60), 2, rank)
+    wraps = [ddp] if kind == "ddp" else [ddp, sharding(), sharding("lm_head", "mlp"), sharding("down_proj")]
+    for case in itertools.product(("mistral", "phi3"), (False, True), wraps):
+        check(rank, *case)
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), *sys.argv[2:])

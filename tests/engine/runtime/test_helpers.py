@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+import pytest
+
+from weighbridge.engine.runtime import helper_processes
+
+
+def ask(question):
+    with helper_processes.asking("any", [question], "Asking") as wait:
+        job = wait()
+        try:
+            while True:
+                next(job)
+        except StopIteration as end:
+            return end.value
+
+
+@pytest.mark.parametrize("failure", ['{"unknown": "out of memory"}\n', '{"missing": [', ""])
+def test_a_failure_is_asked_again_and_a_result_is_remembered(failure, monkeypatch):
+    replies = iter([failure, '{"missing": []}\n'])
+
+    def spawn(*_, **__):
+        script = f"input(); print({next(replies)!r}, end='')"
+        return subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    monkeypatch.setattr(helper_processes, "spawn", spawn)
+    assert "unknown" in ask(failure)
+    assert ask(failure) == ask(failure) == {"missing": []}

@@ -1,0 +1,52 @@
+import huggingface_hub as hf
+import pytest
+from huggingface_hub.hf_api import api
+
+from support.hub_server import serve
+from support.jobs import check, failure_of, result_of
+from weighbridge.engine.api.requests import Check, Consolidate, Inspect
+from weighbridge.engine.sources import hub_requests
+
+
+@pytest.fixture
+def hub(model, tmp_path, monkeypatch):
+    """The Hub's client reads its settings once, so they are changed in place."""
+    (model / "tokenizer.json").write_text("{}")
+    with serve(model) as server:
+        monkeypatch.setattr(hf.constants, "ENDPOINT", server.url)
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(hf.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(hf.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(api, "endpoint", server.url)
+        monkeypatch.setattr(hub_requests, "RETRY_WAITS_SECONDS", (0, 0))
+        yield server
+
+
+@pytest.mark.parametrize(("kind", "status"), [("api", 429), ("api", 503), ("GET", 503), ("range", 429)])
+def test_a_busy_hub_is_tried_again(kind, status, hub):
+    hub.busy[kind] = [status] * 2
+    report = result_of(Inspect("org/tiny")) if kind == "range" else check("org/tiny")
+    assert (report.tensor_count, hub.busy[kind]) == (75, [])
+
+
+@pytest.mark.parametrize(("status", "cause"), [(429, "limiting the rate"), (503, "unavailable")])
+def test_a_hub_that_stays_busy_is_reported_as_busy(status, cause, hub):
+    hub.busy["api"] = [status] * 3
+    finding = failure_of(Check("org/tiny"))
+    assert finding.code == "download-failed"
+    assert cause in finding.message and str(status) in finding.message and "spelling" not in finding.remedy
+
+
+def test_a_pull_request_is_downloaded_at_its_revision(hub, tmp_path):
+    assert check("hf://org/tiny@refs/pr/1").tensor_count == 75
+    assert (tmp_path / "cache/models--org--tiny/refs/refs/pr/1").exists()
+
+
+def test_a_cached_copy_without_its_tokenizer_serves_only_jobs_that_need_none(hub, tmp_path):
+    consolidate = Consolidate("org/tiny", str(tmp_path / "out"), against_config=False)
+    check("org/tiny")
+    hub.busy["api"] = [503] * 6
+    assert check("org/tiny").tensor_count == 75
+    assert "has its weights, but no tokenizer" in failure_of(consolidate).message
+    result_of(consolidate)
+    assert (tmp_path / "out/tokenizer.json").exists()
