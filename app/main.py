@@ -9,8 +9,6 @@ from contextlib import suppress
 
 from weighbridge.engine.runtime.processes import RUN_MODULE
 
-from .cli.examples import EXAMPLES
-
 
 def main() -> None:
     if sys.argv[1:2] == [RUN_MODULE]:  # A frozen build has no Python to start, and so starts itself.
@@ -35,8 +33,17 @@ def _without_engine(arguments: list[str]) -> list[str]:
     return rest
 
 
+def command_names() -> set[str]:
+    """Return the name of every command, without importing the command line."""
+    from weighbridge.engine.api.requests import request_types
+
+    return {"open", "doctor", *(kind.job.command.split()[0] for kind in request_types() if kind.job.command)}
+
+
 def _dispatch(arguments: list[str]) -> None:
-    is_for_window = len(arguments) <= 1 and not any(word in EXAMPLES or word.startswith("-") for word in arguments)
+    is_for_window = len(arguments) <= 1 and not any(
+        word.startswith("-") or word in command_names() for word in arguments
+    )
     if is_for_window and "_WEIGHBRIDGE_COMPLETE" not in os.environ:  # A shell asks for completions by that variable.
         from .window.launch import launch
 

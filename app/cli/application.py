@@ -1,4 +1,4 @@
-"""The table of commands."""
+"""The typer application, and its table of commands."""
 
 import io
 import sys
@@ -9,6 +9,7 @@ from rich.markup import escape
 
 from weighbridge.app.client.engine_choice import FORMS
 from weighbridge.app.present import text
+from weighbridge.engine.api.requests import CHECKPOINT_HELP
 
 from . import runner
 from .commands.adapters import merge, repair, spectrum
@@ -19,61 +20,75 @@ from .commands.fit import fit
 from .commands.score import score
 from .commands.selftest import selftest
 from .commands.sweep import sweep
-from .examples import EXAMPLES, epilog
-from .options import PATH_HELP
-
-cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+from .options import Command, with_request_options
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"weighbridge {text.version()}")
-        raise typer.Exit
-
-
-@cli.callback(epilog=epilog(*(EXAMPLES[name][0] for name in ("check", "repair", "fit"))))
-def _start(
-    context: typer.Context,
-    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-    _engine: Annotated[
-        str | None, typer.Option("--engine", metavar="ENGINE", help=f"With any command: {escape(FORMS)}.")
-    ] = None,
-) -> None:
-    """Check checkpoints and adapters, and size a training step, before you spend GPU hours.
-
-    `weighbridge [PATH]` opens the window. Exit status: 0 fine, 1 an error was found, 2 wrong usage.
-    """
-    context.call_on_close(runner.close)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A terminal that is not UTF-8 should not end in a traceback.
-            stream.reconfigure(errors="backslashreplace")
-
-
-@cli.command("open", epilog=epilog(*EXAMPLES["open"]))
 def open_window(
-    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=PATH_HELP)] = None,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=CHECKPOINT_HELP)] = None,
 ) -> None:
-    """Open the window on a model, an adapter, or saved runs."""
+    """Open the window on a model, an adapter, or saved results."""
     from weighbridge.app.window.launch import launch
 
     raise typer.Exit(launch(paths or []))
 
 
-for _command in (
-    sample,
-    inspect,
-    check,
-    load,
-    stats,
-    spectrum,
-    consolidate,
-    diff,
-    repair,
-    merge,
-    score,
-    sweep,
-    fit,
-    selftest,
-    doctor,
-):
-    cli.command(epilog=epilog(*EXAMPLES[_command.__name__]))(_command)
+COMMANDS: dict[Command, tuple[str, ...]] = {
+    open_window: ("open my-model my-adapter", "open before.wbrun.json after.wbrun.json"),
+    sample: ("sample demo",),
+    inspect: ("inspect HuggingFaceTB/SmolLM2-135M-Instruct", "inspect model.gguf --json"),
+    check: (
+        "check my-model --checksums",
+        "check my-adapter --base my-model --runtime vllm",
+        "check my-adapter --report adapter.html",
+    ),
+    load: ("load my-model --device cuda:1",),
+    stats: ("stats my-model", "stats my-model lm_head.weight"),
+    spectrum: ("spectrum my-adapter model.layers.0.mlp.up_proj",),
+    consolidate: ("consolidate model.gguf model-hf --dtype bf16", "consolidate my-model small --shard-size 2GB"),
+    diff: ("diff my-model my-fine-tune",),
+    repair: ("repair my-adapter --base my-model", "repair my-adapter repaired --runtime vllm"),
+    merge: ("merge my-adapter merged --base my-model",),
+    score: ("score my-model --adapter my-adapter --text held-out.jsonl",),
+    sweep: ("sweep my-model --tokens 16k --budget 2GiB", "sweep --kernel loss --save loss.wbrun.json"),
+    fit: (
+        "fit my-model --tokens 16k --lora-rank 16 --qlora --card 4090",
+        "fit my-model --tokens 2k --lora-rank 16 --measure",
+    ),
+    selftest: ("selftest", "selftest --engine ssh://gpu-box --device cuda:1"),
+    doctor: ("doctor", "doctor --engine ssh://gpu-box"),
+}
+"""Every command, with the examples that end its --help. The examples' first word is the command's name."""
+
+cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def _epilog(*examples: str) -> str:
+    return "\n\n".join(("Examples:", *(f"$ weighbridge {example}" for example in examples)))
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
+        print(f"weighbridge {text.version()}")
+        raise typer.Exit
+
+
+@cli.callback(epilog=_epilog(*(COMMANDS[command][0] for command in (check, repair, fit))))
+def _before_any_command(
+    context: typer.Context,
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    _engine: Annotated[
+        str | None, typer.Option("--engine", metavar="ENGINE", help=f"Where any command's jobs run: {escape(FORMS)}.")
+    ] = None,
+) -> None:
+    """Check checkpoints and adapters, and size a training step, before you spend GPU hours.
+
+    `weighbridge [PATH]` opens the window. Exit status: 0 success, 1 an error was found, 2 wrong usage.
+    """
+    context.call_on_close(runner.close)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A terminal that is not UTF-8 should not cause a traceback.
+            stream.reconfigure(errors="backslashreplace")
+
+
+for _command, _examples in COMMANDS.items():
+    cli.command(_examples[0].split()[0], epilog=_epilog(*_examples))(with_request_options(_command))

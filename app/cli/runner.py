@@ -1,4 +1,4 @@
-"""Runs jobs for the command line: progress on stderr, and a failure as a finding with exit status 1."""
+"""Runs jobs for the command line, with progress on stderr, and ends a command with its output and exit status."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import msgspec
 import typer
@@ -16,108 +16,118 @@ from weighbridge.app.client.engine_choice import EngineChoice
 from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.app.storage import settings
 from weighbridge.engine.api.errors import EngineUnavailable
-from weighbridge.engine.api.events import Cancelled, Done, Event, Failed
+from weighbridge.engine.api.events import Cancelled, Ending, Event, Failed
 from weighbridge.engine.api.findings import Finding, has_error
-from weighbridge.engine.api.requests import Request, ResultT
+from weighbridge.engine.api.requests import Request
 
-from . import terminal
 from .progress import ProgressBars
+from .terminal import print_findings
 
 Listener = Callable[[Event], None]
-_INTERRUPTED = 130
-_open: list[Supervisor] = []
+_Result = TypeVar("_Result")
+_INTERRUPTED_STATUS = 130
+_supervisor: Supervisor | None = None
+"""Shared by all of a command's jobs, so that the worker imports torch and probes the CPU only once."""
 
 
-def run(request: Request[ResultT], *, as_json: bool, on_event: Listener | None = None) -> ResultT:
-    ending = attempt(request, on_event)
-    if isinstance(ending, Finding):
-        fail(ending, as_json=as_json)
-    return ending
+def run_or_exit(request: Request[_Result], *, as_json: bool, on_event: Listener | None = None) -> _Result:
+    """Run a job and return its result. If it fails, print the finding and exit with status 1."""
+    outcome = run_job(request, on_event)
+    if isinstance(outcome, Finding):
+        exit_with_failure(outcome, as_json=as_json)
+    return outcome
 
 
-def attempt(request: Request[ResultT], on_event: Listener | None) -> ResultT | Finding:
-    return attempt_each([request], on_event)[0]
-
-
-def attempt_each(requests: Sequence[Request[ResultT]], on_event: Listener | None = None) -> list[ResultT | Finding]:
-    """One after another, in one worker."""
+def run_job(request: Request[_Result], on_event: Listener | None = None) -> _Result | Finding:
+    """Run a job and return its result, or the finding that says why it failed. Ctrl+C exits with status 130."""
     try:
-        engine = EngineChoice.parse(settings.engine())
+        supervisor = _shared_supervisor()
+    except EngineUnavailable as error:
+        return error.finding
+    previous_handler = signal.signal(signal.SIGINT, partial(_cancel, supervisor, supervisor.submit(request)))
+    try:
+        with ProgressBars(Console(stderr=True)) as bars:
+            ending = _wait_for_ending(supervisor, bars.show, on_event)
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)
+    if isinstance(ending, Cancelled):
+        print("Cancelled.", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED_STATUS)
+    return ending.finding if isinstance(ending, Failed) else cast(_Result, ending.result)
+
+
+def _shared_supervisor() -> Supervisor:
+    global _supervisor
+    if _supervisor is None:
+        engine = _chosen_engine()
+        if engine.host and sys.stderr.isatty():
+            print(f"On {engine.host}:", file=sys.stderr)
+        print_findings(Console(stderr=True), filter(None, [settings.damage()]))
+        _supervisor = Supervisor(engine.launch())
+    return _supervisor
+
+
+def _chosen_engine() -> EngineChoice:
+    """Return the engine from --engine or the settings. A bad flag is wrong usage; a bad setting is an error."""
+    try:
+        return EngineChoice.parse(settings.engine())
     except ValueError as error:
         if "WEIGHBRIDGE_ENGINE" in os.environ:
             raise typer.BadParameter(str(error), param_hint="--engine") from error
-        remedy = f"Add --engine builtin, or choose another in Settings, which are in {settings.path()}."
-        return [EngineUnavailable(f"The saved engine is gone. {error}", remedy=remedy).finding for _ in requests]
-    if engine.host and sys.stderr.isatty():
-        print(f"On {engine.host}:", file=sys.stderr)
-    supervisor, previous_handler = _supervisor(engine), signal.getsignal(signal.SIGINT)
-    results: list[ResultT | Finding] = []
-    try:
-        for request in requests:
-            signal.signal(signal.SIGINT, partial(_cancel, supervisor, supervisor.submit(request)))
-            with ProgressBars(Console(stderr=True)) as bars:
-                ending = _follow(supervisor, bars.show, on_event)
-            if isinstance(ending, Cancelled):
-                print("Cancelled.", file=sys.stderr)
-                raise typer.Exit(_INTERRUPTED)
-            results.append(ending.finding if isinstance(ending, Failed) else cast(ResultT, ending.result))
-    finally:
-        signal.signal(signal.SIGINT, previous_handler)
-    return results
-
-
-def _supervisor(engine: EngineChoice) -> Supervisor:
-    """One for all of a command's jobs, so that torch is imported, and the processor probed, only once."""
-    if not _open:
-        terminal.findings(Console(stderr=True), filter(None, [settings.damage()]))
-        _open.append(Supervisor(engine.launch()))
-    return _open[0]
+        remedy = f"Add --engine builtin, or choose another engine in the window's Settings or in {settings.path()}."
+        raise EngineUnavailable(f"The engine in your settings cannot be used. {error}", remedy=remedy) from error
 
 
 def close() -> None:
-    while _open:
-        _open.pop().close()
+    """Stop the worker, if a job has started one."""
+    global _supervisor
+    supervisor, _supervisor = _supervisor, None
+    if supervisor:
+        supervisor.close()
 
 
 def _cancel(supervisor: Supervisor, job: int, *_: object) -> None:
     supervisor.cancel(job)
 
 
-def _follow(supervisor: Supervisor, *listeners: Listener | None) -> Done | Failed | Cancelled:
+def _wait_for_ending(supervisor: Supervisor, *listeners: Listener | None) -> Ending:
+    """Pass events to the listeners until the job ends, and return the event that ended it."""
     while True:
         for _, event in supervisor.poll(0.05):
-            if isinstance(event, Done | Failed | Cancelled):
+            if isinstance(event, Ending):
                 return event
             for listener in filter(None, listeners):
                 listener(event)
 
 
-def finish(
-    result: ResultT,  # type: ignore[misc]
-    show: Callable[[Console, ResultT], None],
+def exit_with_result(
+    result: _Result,
+    print_result: Callable[[Console, _Result], None],
     *,
     as_json: bool,
-    unwritten: Sequence[Finding] = (),
-    **extra: Any,
+    write_failures: Sequence[Finding] = (),
+    **extra_json: Any,
 ) -> NoReturn:
-    """Print the result, with `extra` fields if as JSON, and exit by its findings and those of `unwritten` files."""
-    findings = (*getattr(result, "findings", ()), *unwritten)
+    """Print a result, and exit with status 1 if it has an error or if --report or --save could not be written."""
+    findings = (*getattr(result, "findings", ()), *write_failures)
     if as_json:
-        print_json(result, findings=findings, **extra)
+        print_json(result, findings=findings, **extra_json)
     else:
-        show(Console(), result)
-        terminal.findings(Console(stderr=True), unwritten)
+        print_result(Console(), result)
+        print_findings(Console(stderr=True), write_failures)
     raise typer.Exit(int(has_error(findings)))
 
 
-def fail(finding: Finding, *, as_json: bool) -> NoReturn:
+def exit_with_failure(*findings: Finding, as_json: bool) -> NoReturn:
+    """Print the findings of a command that has no result, and exit with status 1."""
     if as_json:
-        print_json({"findings": [finding]})
+        print_json({"findings": findings})
     else:
-        terminal.findings(Console(stderr=True), [finding])
+        print_findings(Console(stderr=True), findings)
     raise typer.Exit(1)
 
 
-def print_json(result: object, **extra: Any) -> None:
-    fields = msgspec.to_builtins(result) | msgspec.to_builtins(extra)
+def print_json(result: object, **extra_json: Any) -> None:
+    """Print a result's fields and the extra ones as one JSON object, which always has `findings`."""
+    fields = msgspec.to_builtins(result) | msgspec.to_builtins(extra_json)
     print(json.dumps({"findings": []} | fields))

@@ -1,4 +1,4 @@
-"""Lines, tables and findings on a terminal. All goes through `Text`, so no name from a file is read as markup."""
+"""Prints lines, tables and findings. Nothing is read as rich's markup, so a name from a user's file stays text."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,66 +11,69 @@ from weighbridge.app.present import text
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.analysis import LayerPoint
 
-_BARS = " ▁▂▃▄▅▆▇█"
+_SPARKLINE_LEVELS = " ▁▂▃▄▅▆▇█"
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 
-def line(console: Console, words: str = "", style: str = "") -> None:
-    """Lines are not broken, so that a name can be copied and grepped whole."""
-    console.print(Text(text.printable(words), style), soft_wrap=True)
+def print_line(console: Console, line: str = "", style: str = "") -> None:
+    """Print a line without wrapping it, so that a long name can be copied and grepped whole."""
+    console.print(Text(text.printable(line), style), soft_wrap=True)
 
 
-def code(console: Console, python: str) -> None:
-    line(console)
-    for words in python.split("\n"):
-        line(console, f"    {words}".rstrip(), "cyan")
+def print_code(console: Console, code: str) -> None:
+    print_line(console)
+    for line in code.split("\n"):
+        print_line(console, f"    {line}".rstrip(), "cyan")
 
 
-def table(
-    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Sequence[int] = ()
+def print_table(
+    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], *, right_aligned: Sequence[int] = ()
 ) -> None:
-    """Plain aligned columns. rich's own table would cut long names, and takes a minute over 100,000 rows."""
+    """Print plain aligned columns. rich's own table would cut long names, and takes a minute for 100,000 rows."""
     cells = [headers, *([text.printable(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(column: int, cell: str) -> str:
         padding = " " * (widths[column] - cell_len(cell))
-        return padding + cell if column in right else cell + padding
+        return padding + cell if column in right_aligned else cell + padding
 
     header, *body = ("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells)
-    line(console)
-    line(console, header, "bold")
+    print_line(console)
+    print_line(console, header, "bold")
     console.file.writelines(f"{row}\n" for row in body)
 
 
-def bars(values: Sequence[float]) -> str:
-    top = max(values, default=0) or 1
-    return "".join(_BARS[math.ceil(value / top * (len(_BARS) - 1))] for value in values)
+def sparkline(values: Sequence[float]) -> str:
+    """Return a one-line bar chart of non-negative values, scaled to the largest."""
+    largest = max(values, default=0) or 1
+    return "".join(_SPARKLINE_LEVELS[math.ceil(value / largest * (len(_SPARKLINE_LEVELS) - 1))] for value in values)
 
 
-def by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -> None:
-    modules: dict[str, list[float]] = {}
+def print_by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -> None:
+    """Print each module's range of values with a sparkline over the layers, and then the outliers."""
+    values_by_module: dict[str, list[float]] = {}
     for point in points:
-        modules.setdefault(point.module, []).append(point.value)
+        values_by_module.setdefault(point.module, []).append(point.value)
     rows = (
-        (module, f"{min(own):.3g}", f"{max(own):.3g}", bars(own) if len(own) > 1 else "")
-        for module, own in modules.items()
+        (module, f"{min(values):.3g}", f"{max(values):.3g}", sparkline(values) if len(values) > 1 else "")
+        for module, values in values_by_module.items()
     )
-    table(console, (title, "Least", "Most", "By layer"), rows, right=(1, 2))
+    print_table(console, (title, "Min", "Max", "By layer"), rows, right_aligned=(1, 2))
     for point in points:
         if point.outlier:
-            line(console, f"Stands out: {point.tensor}, at {point.value:.3g}.", "yellow")
+            print_line(console, f"Outlier: {point.tensor}, at {point.value:.3g}.", "yellow")
 
 
-def findings(console: Console, found: Iterable[Finding]) -> None:
-    for group in text.grouped(found):
-        finding = group[0]
+def print_findings(console: Console, findings: Iterable[Finding]) -> None:
+    """Print findings. Those with the same code and remedy share one heading."""
+    for group in text.grouped(findings):
+        first = group[0]
         heading = Text.assemble(
-            (finding.severity, _SEVERITY_STYLES[finding.severity]),
-            (f"  {finding.code}", "bold"),
+            (first.severity, _SEVERITY_STYLES[first.severity]),
+            (f"  {first.code}", "bold"),
             f"  {text.where(group)}".rstrip(),
         )
         console.print(heading, soft_wrap=True)
-        for each in group:
-            line(console, f"  {each.message}")
-        line(console, f"  {finding.remedy}", "italic")
+        for finding in group:
+            print_line(console, f"  {finding.message}")
+        print_line(console, f"  {first.remedy}", "italic")

@@ -9,9 +9,10 @@ import msgspec
 from weighbridge.engine.api import protocol
 from weighbridge.engine.api.errors import EngineUnavailable
 from weighbridge.engine.api.events import Done, Event
-from weighbridge.engine.api.results import Result
+from weighbridge.engine.api.requests import request_types, result_type
 
-_TYPES = {kind.__name__: kind for kind in (*get_args(Event), *get_args(Result))}
+_RESULT_TYPES = tuple(map(result_type, request_types()))
+_TYPES_BY_NAME = {kind.__name__: kind for kind in (*get_args(Event), *_RESULT_TYPES)}
 
 
 def is_greeting(line: bytes) -> bool:
@@ -27,5 +28,5 @@ def is_greeting(line: bytes) -> bool:
 def decode(line: bytes) -> tuple[int, Event]:
     # The standard parser, unlike msgspec's, lets through the lone surrogates that stand for non-UTF-8 file names.
     message = json.loads(line)
-    payload = msgspec.convert(message["data"], _TYPES[message["type"]])
-    return message["job"], Done(payload) if isinstance(payload, Result) else payload
+    payload = msgspec.convert(message["data"], _TYPES_BY_NAME[message["type"]])
+    return message["job"], Done(payload) if isinstance(payload, _RESULT_TYPES) else payload

@@ -16,7 +16,6 @@ from weighbridge.engine.api.protocol import NO_JOB
 from weighbridge.engine.api.requests import Request
 
 from . import inputs
-from .job_names import job_name
 from .spawning import WORKER_COMMAND, Launch
 from .worker_process import WorkerProcess
 
@@ -106,7 +105,7 @@ class Supervisor:
 
     def _queue(self, job: int, queued: _Queued) -> None:
         if earlier := next((other.request for other in self._jobs.values() if not other.background), None):
-            self._outbox.append((job, Status(f"Waiting for an earlier job: {job_name(earlier)}")))
+            self._outbox.append((job, Status(f"Waiting for an earlier job: {earlier.job.name}")))
         self._jobs[job] = queued
 
     def _schedule(self) -> None:

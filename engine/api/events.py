@@ -2,10 +2,9 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .findings import Finding
-from .results import Result
 from .results.analysis import TensorChange
 from .results.checkpoints import CheckReport, Hyperparameters, PartInfo, TensorInfo
 from .results.sweep import SweepPoint, SweepSetup
@@ -182,7 +181,9 @@ class MemorySample:
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    result: Result
+    """The job finished. `result` has the class that its request names as its type argument."""
+
+    result: Any
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ import json
 from typing import Any
 
 from .events import Done, Event
-from .requests import Request
+from .requests import Request, request_types
 
 VERSION = 1
 NO_JOB = 0
@@ -48,5 +48,5 @@ def event_line(job: int, event: Event) -> bytes:
 
 def decode_request(message: dict[str, Any]) -> Request[Any]:
     """Requests are flat, so that the worker can read them with the standard library."""
-    kind = next(kind for kind in Request.__subclasses__() if kind.__name__ == message["type"])
+    kind = next(kind for kind in request_types() if kind.__name__ == message["type"])
     return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in message["data"].items()})

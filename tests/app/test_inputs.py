@@ -1,4 +1,4 @@
-"""A report or a saved run never overwrites a file that the command reads."""
+"""Neither a report nor saved results ever overwrite a file that the command reads."""
 
 import stat
 
@@ -26,29 +26,29 @@ def test_the_text_to_score_is_not_overwritten_by_its_report(sample, tmp_path):
 def test_a_link_to_a_file_of_the_model_is_refused(link, name, given, model, tmp_path):
     getattr(report := tmp_path / "report.md", link)(model / name)
     with pytest.raises(typer.BadParameter, match="would overwrite an input"):
-        Outputs(report, True, checkpoints=[str(model / given)])
+        Outputs(Check(str(model / given)), report=report, force=True)
 
 
 def test_an_earlier_report_in_the_models_folder_is_replaced_but_the_model_card_is_not(model):
     for name in ("report.md", "README.md"):
         (model / name).write_text("earlier")
-    assert Outputs(model / "report.md", True, checkpoints=[str(model)]).write([]) == []
+    assert Outputs(Check(str(model)), report=model / "report.md", force=True).write(list) == []
     assert (model / "report.md").read_text() != "earlier"
     with pytest.raises(typer.BadParameter, match="would overwrite an input"):
-        Outputs(model / "README.md", True, checkpoints=[str(model)])
+        Outputs(Check(str(model)), report=model / "README.md", force=True)
 
 
-def test_what_any_job_was_asked_to_read_is_an_input(model, tmp_path):
+def test_a_path_that_any_job_reads_counts_as_an_input(model, tmp_path):
     (report := tmp_path / "report.md").symlink_to(model / "config.json")
-    outputs = Outputs(report, True)
+    outputs = Outputs(report=report, force=True)
     Supervisor().submit(Check(str(model)))
-    assert [finding.code for finding in outputs.write([])] == ["target-is-input"]
+    assert [finding.code for finding in outputs.write(list)] == ["target-is-input"]
 
 
 def test_a_report_that_appears_during_the_job_is_kept(tmp_path):
-    outputs = Outputs(report := tmp_path / "report.md", False)
+    outputs = Outputs(report=(report := tmp_path / "report.md"), force=False)
     report.write_text("mine")
-    assert ([finding.code for finding in outputs.write([])], report.read_text()) == (["target-exists"], "mine")
+    assert ([finding.code for finding in outputs.write(list)], report.read_text()) == (["target-exists"], "mine")
 
 
 def test_a_replaced_file_keeps_its_permissions(tmp_path):

@@ -1,91 +1,57 @@
-"""`spectrum`, `repair` and `merge`."""
+"""The `spectrum`, `repair` and `merge` commands."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from weighbridge.app.cli.options import BASE_OPTION, PATH_HELP, Base, Force, Json, RuntimeName, Target, parsed
-from weighbridge.app.cli.runner import finish, run
-from weighbridge.app.cli.terminal import findings, line
+from weighbridge.app.cli.options import Json
+from weighbridge.app.cli.runner import exit_with_result, run_or_exit
+from weighbridge.app.cli.terminal import print_findings, print_line, sparkline
 from weighbridge.app.present import text
-from weighbridge.engine.api import requests
 from weighbridge.engine.api.findings import has_error
-from weighbridge.engine.api.results.adapters import Repaired
-from weighbridge.engine.util import units
+from weighbridge.engine.api.requests import Decompose, Merge, Repair
+from weighbridge.engine.api.results.adapters import Repaired, Spectrum
 
-from . import checkpoint_tables
-
-_Adapter = Annotated[str, typer.Argument(metavar="ADAPTER", help=PATH_HELP)]
+from .checkpoint_tables import print_written
 
 
-def spectrum(
-    path: _Adapter,
-    module: Annotated[str, typer.Argument(metavar="MODULE", help="Its path in the model, or one of its tensors.")],
-    as_json: Json = False,
-) -> None:
+def spectrum(request: Decompose, as_json: Json = False) -> None:
     """Show the singular values and the effective rank of one module's update."""
-    finish(run(requests.Decompose(path, module), as_json=as_json), checkpoint_tables.spectrum, as_json=as_json)
+    exit_with_result(run_or_exit(request, as_json=as_json), _print_spectrum, as_json=as_json)
+
+
+def _print_spectrum(console: Console, result: Spectrum) -> None:
+    print_line(console, result.module, "bold")
+    print_line(console, f"  {text.spectrum(result)}")
+    values = result.singular_values
+    print_line(console, f"  {values[0]:.3g} {sparkline(values)} {values[-1]:.3g}")
 
 
 def repair(
-    path: _Adapter,
-    target: Annotated[
-        str | None, typer.Argument(metavar="[OUT]", help="The folder to make. Without it, a preview.")
-    ] = None,
-    base: Base = None,
-    runtime: RuntimeName = None,
-    alpha: Annotated[
-        float | None, parsed(units.parse_alpha, "NUMBER", "The lora_alpha that it was trained with.")
-    ] = None,
-    initial: Annotated[
-        str | None,
-        typer.Option("--initial", metavar="ADAPTER", help="For PiSSA and its kin: as saved before training."),
-    ] = None,
-    zero: Annotated[
-        bool, typer.Option("--zero-non-finite", help="Set NaN and Inf to zero, which loses what they held.")
-    ] = False,
-    resize_base: Annotated[
-        bool, typer.Option("--resize-base", help="For added tokens: write a base to match, in OUT/base.")
-    ] = False,
+    request: Repair,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and write nothing.")] = False,
-    force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write a repaired copy of an adapter, as safetensors, and check it again."""
-    request = requests.Repair(
-        path, None if dry_run else target, base, runtime, alpha, initial, zero, resize_base, force
-    )
-    finish(run(request, as_json=as_json), _show_repair, as_json=as_json)
+    """Write a repaired copy of an adapter, as safetensors, and check the copy."""
+    repaired = run_or_exit(replace(request, target=None) if dry_run else request, as_json=as_json)
+    exit_with_result(repaired, _print_repair, as_json=as_json)
 
 
-def _show_repair(console: Console, result: Repaired) -> None:
+def _print_repair(console: Console, result: Repaired) -> None:
     for change in result.changes:
-        line(
-            console,
-            f"{'lossy ' if change.lossy else 'change'}  {change.code}",
-            "bold yellow" if change.lossy else "bold",
-        )
-        line(console, f"  {change.description}")
-    findings(console, result.findings)
+        kind, style = ("lossy ", "bold yellow") if change.lossy else ("change", "bold")
+        print_line(console, f"{kind}  {change.code}", style)
+        print_line(console, f"  {change.description}")
+    print_findings(console, result.findings)
     if result.changes or result.findings:
-        line(console)
-    line(console, text.repaired(result), "bold red" if has_error(result.findings) else "green")
+        print_line(console)
+    print_line(console, text.repaired(result), "bold red" if has_error(result.findings) else "green")
     if not (result.path or has_error(result.findings)):
-        line(console, "This was a preview: nothing was written.", "italic")
+        print_line(console, "This was a preview: nothing was written.", "italic")
 
 
-def merge(
-    path: _Adapter,
-    target: Target,
-    base: Annotated[str, BASE_OPTION],
-    dtype: Annotated[str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the base's.")] = None,
-    force: Force = False,
-    as_json: Json = False,
-) -> None:
-    """Write the base with the adapter merged in, keeping its sharding."""
-    finish(
-        run(requests.Merge(path, target, base, dtype, force), as_json=as_json),
-        checkpoint_tables.written,
-        as_json=as_json,
-    )
+def merge(request: Merge, as_json: Json = False) -> None:
+    """Write the base model with an adapter merged in, in the same shards as the base model."""
+    exit_with_result(run_or_exit(request, as_json=as_json), print_written, as_json=as_json)

@@ -1,101 +1,103 @@
-"""`check`, on one path or on many."""
+"""The `check` command, for one path or several."""
 
 import shlex
-from typing import Annotated
 
 import msgspec
 import typer
 from rich.console import Console
 
-from weighbridge.app.cli import terminal
-from weighbridge.app.cli.options import PATH_HELP, AgainstConfig, Base, Json, RuntimeName, parsed
-from weighbridge.app.cli.outputs import Outputs, Replace, Report
-from weighbridge.app.cli.runner import attempt_each, fail, finish, print_json
-from weighbridge.app.cli.terminal import line, table
+from weighbridge.app.cli.options import Json
+from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report
+from weighbridge.app.cli.runner import exit_with_failure, exit_with_result, print_json, run_job
+from weighbridge.app.cli.terminal import print_findings, print_line, print_table
 from weighbridge.app.present import sections, text
 from weighbridge.app.present.blocks import Section
-from weighbridge.engine.api import requests
 from weighbridge.engine.api.findings import Finding, errors_in, has_error
+from weighbridge.engine.api.requests import Check
 from weighbridge.engine.api.results.adapters import Diagnosis
 from weighbridge.engine.api.results.checkpoints import CheckReport
-from weighbridge.engine.util import units
+from weighbridge.engine.util.units import plural
+
+_Outcome = tuple[str, CheckReport | Finding]
+"""A path as it was typed, with its report or with the finding that kept it from being checked."""
+_BAR_WIDTH = 24
 
 
-def check(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help=f"{PATH_HELP} Or a training run's folder.")],
-    base: Base = None,
-    runtime: RuntimeName = None,
-    dtype: Annotated[
-        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "What an adapter is served in; by default its base's.")
-    ] = None,
-    checksums: Annotated[bool, typer.Option("--checksums", help="Verify those that came with the download.")] = False,
-    against_config: AgainstConfig = True,
-    report_file: Report = None,
-    force: Replace = False,
-    as_json: Json = False,
-) -> None:
+def check(requests: list[Check], report: Report = None, force: ReplaceFiles = False, as_json: Json = False) -> None:
     """Check models and adapters: their structure, and every value."""
-    outputs = Outputs(report_file, force, checkpoints=[*paths, base])
-    endings = attempt_each([requests.Check(path, against_config, checksums, base, runtime, dtype) for path in paths])
-    unwritten = outputs.write(
-        Section(path, [each]) if isinstance(each, Finding) else sections.checked(each)
-        for path, each in zip(paths, endings, strict=True)
-    )
-    match endings:
-        case [Finding() as finding]:
-            fail(finding, as_json=as_json)
-        case [CheckReport() as report]:
-            finish(report, _show, as_json=as_json, unwritten=unwritten)
-    found = [(each,) if isinstance(each, Finding) else each.findings for each in endings]
+    outputs = Outputs(*requests, report=report, force=force)
+    outcomes: list[_Outcome] = [(request.path, run_job(request)) for request in requests]
+    write_failures = outputs.write(lambda: [_section(*outcome) for outcome in outcomes])
+    match outcomes:
+        case [(_, Finding() as finding)]:
+            exit_with_failure(finding, *write_failures, as_json=as_json)
+        case [(_, CheckReport() as result)]:
+            exit_with_result(result, _print_report, as_json=as_json, write_failures=write_failures)
     if as_json:
-        reports = [
-            {"path": path, "findings": own} if isinstance(each, Finding) else each
-            for path, each, own in zip(paths, endings, found, strict=True)
-        ]
-        flat = [msgspec.to_builtins(f) | {"path": path} for path, own in zip(paths, found, strict=True) for f in own]
-        print_json({"findings": [*flat, *unwritten], "reports": reports})
+        _print_many_as_json(outcomes, write_failures)
     else:
-        _show_many(Console(), paths, endings)
-        terminal.findings(Console(stderr=True), unwritten)
-    raise typer.Exit(int(any(map(has_error, (*found, unwritten)))))
+        _print_many(Console(), outcomes)
+        print_findings(Console(stderr=True), write_failures)
+    raise typer.Exit(int(has_error(write_failures) or any(has_error(_findings(result)) for _, result in outcomes)))
 
 
-def _show_many(console: Console, paths: list[str], endings: list[CheckReport | Finding]) -> None:
-    for path, ending in zip(paths, endings, strict=True):
-        line(console, f"── {path}", "bold")
-        if isinstance(ending, Finding):
-            terminal.findings(console, [ending])
+def _findings(result: CheckReport | Finding) -> tuple[Finding, ...]:
+    return (result,) if isinstance(result, Finding) else result.findings
+
+
+def _section(path: str, result: CheckReport | Finding) -> Section:
+    return Section(path, [result]) if isinstance(result, Finding) else sections.checked(result)
+
+
+def _print_many_as_json(outcomes: list[_Outcome], write_failures: list[Finding]) -> None:
+    reports = [
+        {"path": path, "findings": [result]} if isinstance(result, Finding) else result for path, result in outcomes
+    ]
+    findings = [
+        msgspec.to_builtins(finding) | {"path": path} for path, result in outcomes for finding in _findings(result)
+    ]
+    print_json({"findings": [*findings, *write_failures], "reports": reports})
+
+
+def _print_many(console: Console, outcomes: list[_Outcome]) -> None:
+    for path, result in outcomes:
+        print_line(console, f"── {path}", "bold")
+        if isinstance(result, Finding):
+            print_findings(console, [result])
         else:
-            _show(console, ending)
-        line(console)
-    failed = sum(isinstance(each, Finding) or has_error(each.findings) for each in endings)
-    line(console, f"{failed:,} of {units.plural(len(paths), 'path')} failed.", "bold red" if failed else "green")
+            _print_report(console, result)
+        print_line(console)
+    failed_count = sum(has_error(_findings(result)) for _, result in outcomes)
+    summary = f"{failed_count:,} of {plural(len(outcomes), 'path')} failed."
+    print_line(console, summary, "bold red" if failed_count else "green")
 
 
-def _show(console: Console, report: CheckReport) -> None:
+def _print_report(console: Console, report: CheckReport) -> None:
     if report.adapter:
-        line(console, report.adapter.verdict, "bold")
-        line(console)
-    terminal.findings(console, report.findings)
+        print_line(console, report.adapter.verdict, "bold")
+        print_line(console)
+    print_findings(console, report.findings)
     if report.non_finite:
-        table(console, *text.bad_tensors(report))
+        print_table(console, *text.bad_tensors(report))
     if report.adapter and report.adapter.steps:
-        _show_run(console, report.adapter)
+        _print_training_run(console, report.adapter)
     if report.findings or (report.adapter and report.adapter.steps):
-        line(console)
+        print_line(console)
     if report.adapter and report.adapter.offered_base:
-        line(console, f"Its base is here. To check more, add: --base {shlex.quote(report.adapter.offered_base)}")
-    if errors := len(errors_in(report.findings)):
-        line(console, f"{report.name}: {units.plural(errors, 'error')}.", "bold red")
+        flag = f"--base {shlex.quote(report.adapter.offered_base)}"
+        print_line(console, f"The adapter's base model is on this machine. To check against it too, add: {flag}")
+    if error_count := len(errors_in(report.findings)):
+        print_line(console, f"{report.name}: {plural(error_count, 'error')}.", "bold red")
     else:
-        line(console, f"{report.name}: {text.all_clear(report)}", "green")
+        print_line(console, f"{report.name}: {text.all_clear(report)}", "green")
 
 
-def _show_run(console: Console, diagnosis: Diagnosis) -> None:
-    top = max(step.norm or 0 for step in diagnosis.steps if not step.fault) if diagnosis.last_sound else 0
+def _print_training_run(console: Console, diagnosis: Diagnosis) -> None:
+    """Print the size of the update at each checkpoint of a run, with a bar, or the fault that the checkpoint has."""
+    largest_norm = max(step.norm or 0 for step in diagnosis.steps if not step.fault) if diagnosis.last_sound else 0
     rows = []
     for step in diagnosis.steps:
-        bar = step.fault or "█" * round(24 * (step.norm or 0) / (top or 1))
-        remark = "  last sound" if step.path == diagnosis.last_sound else ""
+        bar = step.fault or "█" * round(_BAR_WIDTH * (step.norm or 0) / (largest_norm or 1))
+        remark = "  last healthy" if step.path == diagnosis.last_sound else ""
         rows.append((f"checkpoint-{step.step}", "–" if step.norm is None else f"{step.norm:.4g}", bar + remark))
-    table(console, ("Checkpoint", "‖ΔW‖", ""), rows, right=(1,))
+    print_table(console, ("Checkpoint", "‖ΔW‖", ""), rows, right_aligned=(1,))

@@ -1,102 +1,70 @@
-"""`sample`, `inspect`, `load`, `stats`, `consolidate` and `diff`."""
+"""The `sample`, `inspect`, `load`, `stats`, `consolidate` and `diff` commands."""
 
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from weighbridge.app.cli.options import PATH_HELP, AgainstConfig, Device, Force, Json, PathArgument, Target, parsed
-from weighbridge.app.cli.outputs import Outputs, Replace, Report
-from weighbridge.app.cli.runner import finish, run
+from weighbridge.app.cli.options import Json
+from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report
+from weighbridge.app.cli.runner import exit_with_result, run_or_exit
 from weighbridge.app.present import sections
-from weighbridge.engine.api import requests
 from weighbridge.engine.api.events import Event, TensorsCompared, TensorsListed
+from weighbridge.engine.api.options import options_of
+from weighbridge.engine.api.requests import Consolidate, Describe, Diff, Inspect, Load, Survey, WriteSample
 from weighbridge.engine.api.results.analysis import TensorChange
 from weighbridge.engine.api.results.checkpoints import TensorInfo
-from weighbridge.engine.util import units
 
 from . import checkpoint_tables as tables
 
-
-def sample(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="Where to write it.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace an earlier sample.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Write a small sharded model, with a text to score, and a sound and a broken adapter."""
-    finish(run(requests.WriteSample(folder, force), as_json=as_json), tables.sample, as_json=as_json)
+_OptionalTensor = Annotated[str | None, typer.Argument(metavar="[TENSOR]", help=options_of(Describe)["tensor"].help)]
 
 
-def inspect(path: PathArgument, as_json: Json = False) -> None:
-    """List the parts and tensors of a model or an adapter, from headers alone."""
+def sample(request: WriteSample, as_json: Json = False) -> None:
+    """Write a small sharded model, a text to score, a healthy adapter and a broken one."""
+    exit_with_result(run_or_exit(request, as_json=as_json), tables.print_sample_paths, as_json=as_json)
+
+
+def inspect(request: Inspect, as_json: Json = False) -> None:
+    """List the shards and tensors of a model or an adapter, from the headers alone."""
     tensors: list[TensorInfo] = []
 
     def collect(event: Event) -> None:
         if isinstance(event, TensorsListed):
             tensors.extend(event.tensors)
 
-    inspection = run(requests.Inspect(path), as_json=as_json, on_event=collect)
-    finish(inspection, partial(tables.inspection, tensors=tensors), as_json=as_json, tensors=tensors)
+    inspection = run_or_exit(request, as_json=as_json, on_event=collect)
+    exit_with_result(inspection, partial(tables.print_inspection, tensors=tensors), as_json=as_json, tensors=tensors)
 
 
-def load(
-    path: PathArgument,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Read the weights onto a device as they are stored, to see that they fit, and free them again."""
-    finish(run(requests.Load(path, device), as_json=as_json), tables.resident, as_json=as_json)
+def load(request: Load, as_json: Json = False) -> None:
+    """Load the weights onto a device in their stored dtype, to see whether they fit, and free them again."""
+    exit_with_result(run_or_exit(request, as_json=as_json), tables.print_loaded, as_json=as_json)
 
 
-def stats(
-    path: PathArgument,
-    tensor: Annotated[str | None, typer.Argument(metavar="[TENSOR]", help="A name that `inspect` lists.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Show one tensor's figures and histogram, or the whole model's norms and largest values by layer."""
+def stats(request: Survey, tensor: _OptionalTensor = None, as_json: Json = False) -> None:
+    """Show one tensor's statistics and histogram, or the whole model's norms and largest values by layer."""
     if tensor is None:
-        finish(run(requests.Survey(path), as_json=as_json), tables.survey, as_json=as_json)
-    finish(run(requests.Describe(path, tensor), as_json=as_json), tables.statistics, as_json=as_json)
+        exit_with_result(run_or_exit(request, as_json=as_json), tables.print_survey, as_json=as_json)
+    statistics = run_or_exit(Describe(request.path, tensor), as_json=as_json)
+    exit_with_result(statistics, tables.print_statistics, as_json=as_json)
 
 
-def consolidate(
-    path: PathArgument,
-    target: Target,
-    shard_size: Annotated[
-        int | None, parsed(units.parse_size, "SIZE", "The most in one file; by default 5 GB.")
-    ] = None,
-    dtype: Annotated[
-        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default as stored, and fp16 for quantised tensors.")
-    ] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the config: rope_theta=1e6.")
-    ] = None,
-    force: Force = False,
-    against_config: AgainstConfig = True,
-    as_json: Json = False,
-) -> None:
-    """Write any readable set as a safetensors folder that transformers loads."""
-    shard_bytes = shard_size or requests.DEFAULT_SHARD_BYTES
-    request = requests.Consolidate(path, target, shard_bytes, dtype, tuple(overrides or ()), force, against_config)
-    finish(run(request, as_json=as_json), tables.written, as_json=as_json)
+def consolidate(request: Consolidate, as_json: Json = False) -> None:
+    """Write any readable checkpoint as a safetensors folder that transformers loads."""
+    exit_with_result(run_or_exit(request, as_json=as_json), tables.print_written, as_json=as_json)
 
 
-def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help=PATH_HELP)],
-    b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Changes are from A to B.")],
-    report_file: Report = None,
-    force: Replace = False,
-    as_json: Json = False,
-) -> None:
-    """Compare two checkpoints tensor by tensor, whatever their formats and shardings."""
-    outputs, changes = Outputs(report_file, force, checkpoints=[a, b]), list[TensorChange]()
+def diff(request: Diff, report: Report = None, force: ReplaceFiles = False, as_json: Json = False) -> None:
+    """Compare two checkpoints tensor by tensor, whatever their formats and shards."""
+    outputs = Outputs(request, report=report, force=force)
+    changes: list[TensorChange] = []
 
     def collect(event: Event) -> None:
         if isinstance(event, TensorsCompared):
             changes.extend(event.changes)
 
-    difference = run(requests.Diff(a, b), as_json=as_json, on_event=collect)
-    unwritten = outputs.write([sections.difference(difference, changes)])
-    finish(
-        difference, partial(tables.difference, changes=changes), as_json=as_json, unwritten=unwritten, tensors=changes
-    )
+    difference = run_or_exit(request, as_json=as_json, on_event=collect)
+    write_failures = outputs.write(lambda: [sections.difference(difference, changes)])
+    print_result = partial(tables.print_difference, changes=changes)
+    exit_with_result(difference, print_result, as_json=as_json, write_failures=write_failures, tensors=changes)

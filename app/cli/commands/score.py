@@ -1,60 +1,31 @@
-"""`score`."""
+"""The `score` command."""
 
-from typing import Annotated
-
-import typer
 from rich.console import Console
 
-from weighbridge.app.cli.options import PATH_HELP, Device, Json, parsed
-from weighbridge.app.cli.outputs import Outputs, Replace, Report
-from weighbridge.app.cli.runner import finish, run
-from weighbridge.app.cli.terminal import findings, line, table
+from weighbridge.app.cli.options import Json
+from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report
+from weighbridge.app.cli.runner import exit_with_result, run_or_exit
+from weighbridge.app.cli.terminal import print_findings, print_line, print_table
 from weighbridge.app.present import score_text, sections
-from weighbridge.engine.api import requests
 from weighbridge.engine.api.findings import has_error
+from weighbridge.engine.api.requests import Score
 from weighbridge.engine.api.results.scoring import Scores
-from weighbridge.engine.util import units
 
 
-def score(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=PATH_HELP)],
-    text: Annotated[
-        str, typer.Option("--text", metavar="FILE", help="Plain text, or JSONL of texts or chat messages.")
-    ],
-    encoding: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The text file's encoding, such as cp1251 or shift_jis; detected by default."
-        ),
-    ] = None,
-    adapter: Annotated[str | None, typer.Option("--adapter", metavar="ADAPTER", help="Score it with this too.")] = None,
-    tokens: Annotated[int, parsed(units.parse_count, "N", "The longest sequence.")] = requests.DEFAULT_SCORE_TOKENS,
-    most_tokens: Annotated[int, parsed(units.parse_count, "N", "How much of the text.")] = requests.DEFAULT_MOST_SCORED,
-    label_smoothing: Annotated[float, typer.Option(min=0, max=0.99, help="For the loss; never for the nll.")] = 0.0,
-    prompt: Annotated[str | None, typer.Option(help="For the samples; by default, the start of the text.")] = None,
-    dtype: Annotated[
-        str | None, parsed(units.parse_dtype, "bf16|fp16|fp32", "By default the model's, or fp32 on a CPU.")
-    ] = None,
-    device: Device = "auto",
-    report_file: Report = None,
-    force: Replace = False,
-    as_json: Json = False,
-) -> None:
-    """Give a text's loss and a short greedy sample, for a model and with its adapter."""
-    request = requests.Score(
-        model, text, adapter, tokens, most_tokens, label_smoothing, prompt, dtype, device, encoding
-    )
-    outputs = Outputs(report_file, force, checkpoints=[model, adapter], text=text)
-    scores = run(request, as_json=as_json)
-    finish(scores, _show, as_json=as_json, unwritten=outputs.write([sections.scores(scores)]))
+def score(request: Score, report: Report = None, force: ReplaceFiles = False, as_json: Json = False) -> None:
+    """Compute a model's loss on a text and generate a short greedy sample, without and with an adapter."""
+    outputs = Outputs(request, report=report, force=force)
+    scores = run_or_exit(request, as_json=as_json)
+    write_failures = outputs.write(lambda: [sections.scores(scores)])
+    exit_with_result(scores, _print_scores, as_json=as_json, write_failures=write_failures)
 
 
-def _show(console: Console, scores: Scores) -> None:
-    line(console, scores.verdict, "bold red" if has_error(scores.findings) else "bold")
-    table(console, *score_text.table(scores), right=(1, 2, 3))
-    line(console)
-    for name, words in score_text.samples(scores):
-        line(console, f"{name:<9}{words}")
+def _print_scores(console: Console, scores: Scores) -> None:
+    print_line(console, scores.verdict, "bold red" if has_error(scores.findings) else "bold")
+    print_table(console, *score_text.table(scores), right_aligned=(1, 2, 3))
+    print_line(console)
+    for label, sample in score_text.samples(scores):
+        print_line(console, f"{label:<9}{sample}")
     if scores.findings:
-        line(console)
-        findings(console, scores.findings)
+        print_line(console)
+        print_findings(console, scores.findings)

@@ -15,8 +15,8 @@ from support.hub_server import serve
 from support.jobs import COMMAND, command, command_json
 from support.llamas import meta_weights, write_ggml
 from weighbridge.app.cli.application import cli
-from weighbridge.app.cli.examples import EXAMPLES
 from weighbridge.app.client.spawning import WORKER_COMMAND
+from weighbridge.app.main import command_names
 from weighbridge.app.state.sweep_record import SweepRecord
 from weighbridge.engine.api.events import PointMeasured
 
@@ -108,7 +108,7 @@ def test_wrong_usage_exits_2(arguments):
 
 
 def test_the_entry_point_knows_every_command():
-    assert set(EXAMPLES) == {each.name or each.callback.__name__ for each in cli.registered_commands}
+    assert command_names() == {each.name for each in cli.registered_commands}
 
 
 def test_names_from_a_file_stay_text(tmp_path):

@@ -22,7 +22,7 @@ def test_it_passes_on_a_cpu_in_another_python_and_skips_what_that_lacks(other_py
 
 
 def test_a_failed_check_gives_exit_status_1_and_a_markdown_table(monkeypatch):
-    monkeypatch.setattr(runner, "attempt_each", lambda *_: [FAILED_REPORT])
+    monkeypatch.setattr(runner, "run_job", lambda *_: FAILED_REPORT)
     finished = CliRunner().invoke(cli, ["selftest"])
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in finished.output.splitlines() if "|" in line]
     assert finished.exit_code == 1

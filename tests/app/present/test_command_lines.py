@@ -3,16 +3,15 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from support.jobs import command
 from weighbridge.app.cli import runner
-from weighbridge.app.cli.application import cli
-from weighbridge.app.cli.commands import check
-from weighbridge.app.cli.examples import EXAMPLES
-from weighbridge.app.main import _without_engine
+from weighbridge.app.cli.application import COMMANDS, cli
+from weighbridge.app.main import _without_engine, command_names
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.storage import settings
 from weighbridge.engine.api import requests as r
@@ -34,43 +33,42 @@ EVERY_FIELD_SET = [
     r.Repair(ODD, "out", "base", "tgi", 0.5, "first", True, True, True),
     r.Repair("preview", None),
     r.Merge(ODD, "out", "-base", "bfloat16", True),
-    r.Score(ODD, "a.txt", "adapter", 64, 128, 0.1, "Once upon", "float32", "cpu"),
+    r.Score(ODD, "a.txt", "adapter", 64, 128, 0.1, "Once upon", "float32", "cpu", "cp1251"),
     r.Sweep(512, ODD, "loss", 8, 16, 32, "gelu", "float32", True, "cpu", (4, 8), 2, 3 << 20),
     r.Fit(**vars(STEP), gpus=4, sharding="fsdp", budget_bytes=24 << 30),
 ]
 
 
-class Asked(Exception):
-    pass
+class Submitted(Exception):
+    """Stops a command at its first request."""
 
 
 @pytest.fixture
 def request_of(monkeypatch, tmp_path):
-    """What a command line first asks of the engine."""
+    """Return a function that gives the first request that a command line sends to the engine."""
 
-    def stop(requests, *_):
-        raise Asked(requests[0])
+    def stop(request):
+        raise Submitted(request)
 
     def parse(line):
         finished = CliRunner().invoke(cli, _without_engine(shlex.split(line, comments=True)[1:]))
-        assert isinstance(finished.exception, Asked), f"{line}\n{finished.output}"
+        assert isinstance(finished.exception, Submitted), f"{line}\n{finished.output}"
         return finished.exception.args[0]
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    for module in (runner, check):
-        monkeypatch.setattr(module, "attempt_each", stop)
-    monkeypatch.setattr("weighbridge.app.window.launch.launch", lambda paths: stop([paths]))
+    monkeypatch.setattr(runner, "_shared_supervisor", lambda: SimpleNamespace(submit=stop))
+    monkeypatch.setattr("weighbridge.app.window.launch.launch", stop)
     return parse
 
 
-@pytest.mark.parametrize("asked", EVERY_FIELD_SET, ids=lambda asked: type(asked).__name__)
-def test_a_copied_command_asks_for_what_the_window_did(asked, request_of):
-    assert request_of(command_line(asked, "ssh://box")) == asked
+@pytest.mark.parametrize("original", EVERY_FIELD_SET, ids=lambda original: type(original).__name__)
+def test_a_copied_command_makes_the_same_request_as_the_window(original, request_of):
+    assert request_of(command_line(original, "ssh://box")) == original
     assert os.environ["WEIGHBRIDGE_ENGINE"] == "ssh://box"
 
 
-def test_a_copied_command_says_only_what_is_not_the_default():
+def test_a_copied_command_leaves_out_the_defaults():
     step = r.Step("my-model", 4096, lora_rank=16, four_bit=True)
     fit = replace(r.Fit(**vars(step)), budget_bytes=24 << 30, curve=True)
     assert command_line(fit) == "weighbridge fit my-model --tokens 4096 --lora-rank 16 --qlora --budget 24GiB"
@@ -78,7 +76,7 @@ def test_a_copied_command_says_only_what_is_not_the_default():
     assert command_line(r.ListDevices()) is None
 
 
-def test_a_copied_measurement_has_its_step(request_of):
+def test_a_copied_measurement_keeps_the_settings_of_its_step(request_of):
     assert request_of(command_line(r.Measure(**vars(STEP), insist=True))) == r.Fit(**vars(STEP))
 
 
@@ -87,11 +85,12 @@ def test_the_built_in_engine_is_named_if_another_is_saved():
     assert command_line(r.Inspect("a")) == "weighbridge inspect a --engine builtin"
 
 
-def test_every_command_in_the_help_and_the_manual_is_understood(request_of):
+def test_every_command_in_the_help_and_the_manual_parses(request_of):
     pages = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")))
-    documented = [line for line in re.findall("^weighbridge .*", pages, re.MULTILINE) if line.split()[1] in EXAMPLES]
+    lines = re.findall("^weighbridge .*", pages, re.MULTILINE)
+    documented = [line for line in lines if line.split()[1] in command_names()]
     assert len(documented) > 15
-    for line in (*documented, *(f"weighbridge {line}" for lines in EXAMPLES.values() for line in lines)):
+    for line in (*documented, *(f"weighbridge {line}" for examples in COMMANDS.values() for line in examples)):
         assert request_of(line)
 
 
@@ -105,7 +104,7 @@ def test_a_shell_gets_completions_and_no_window():
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
-def test_no_color_is_heeded(no_color, sample):
+def test_no_color_turns_the_colours_off(no_color, sample):
     terminal = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "NO_COLOR": no_color}
     printed = command("check", sample / "adapter-broken", env=os.environ | terminal).stdout
     assert bool(re.search(r"\x1b\[(\d+;)*3\d", printed)) == (not no_color)

@@ -1,0 +1,72 @@
+"""Requests to analyse, repair and merge adapters."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from weighbridge.engine.api.options import ALPHA, DTYPE, Option
+from weighbridge.engine.api.results.adapters import Repaired, Runtime, Spectrum
+from weighbridge.engine.api.results.checkpoints import Written
+
+from .base import JobSpec, OutputFolder, ReplaceOutput, Request, checkpoint_argument
+
+_BASE_MODEL = Option("The base model that the adapter was trained on.", metavar="MODEL", reads="checkpoint")
+_AdapterPath = Annotated[str, checkpoint_argument("ADAPTER")]
+BaseModel = Annotated[str | None, _BASE_MODEL]
+ServingRuntime = Annotated[Runtime | None, Option("The serving runtime that will load the adapter.")]
+
+
+@dataclass(frozen=True)
+class Decompose(Request[Spectrum]):
+    """Compute the singular values of one module's update."""
+
+    job = JobSpec("spectrum:decompose", "finding a module's singular values", command="spectrum")
+
+    path: _AdapterPath
+    module: Annotated[
+        str, Option("The module's path in the model, or one of its tensors' names.", positional=True, metavar="MODULE")
+    ]
+
+
+@dataclass(frozen=True)
+class Repair(Request[Repaired]):
+    """Write a copy of an adapter with its faults fixed, or without a `target` only list the changes."""
+
+    job = JobSpec("repair:repair", "repairing an adapter", command="repair")
+
+    path: _AdapterPath
+    target: Annotated[
+        str | None,
+        Option("The folder to create. Without it, the changes are only previewed.", positional=True, metavar="OUT"),
+    ] = None
+    base: BaseModel = None
+    runtime: ServingRuntime = None
+    alpha: Annotated[float | None, Option("The lora_alpha that the adapter was trained with.", syntax=ALPHA)] = None
+    initial: Annotated[
+        str | None,
+        Option(
+            "For PiSSA and similar initialisations: the adapter as it was saved before training.",
+            metavar="ADAPTER",
+            label="Initial adapter",
+            reads="checkpoint",
+        ),
+    ] = None
+    zero_non_finite: Annotated[bool, Option("Replace NaN and Inf with zero. The trained values stay lost.")] = False
+    resize_base: Annotated[
+        bool, Option("For an adapter with added tokens: also write a base model of that vocabulary size to OUT/base.")
+    ] = False
+    force: ReplaceOutput = False
+
+
+@dataclass(frozen=True)
+class Merge(Request[Written]):
+    """Write the base model with an adapter merged into its weights."""
+
+    job = JobSpec("merge:merge", "merging an adapter", command="merge")
+
+    path: _AdapterPath
+    target: OutputFolder
+    base: Annotated[str, _BASE_MODEL]
+    dtype: Annotated[
+        str | None, Option("The dtype to write. By default each tensor keeps the base model's.", syntax=DTYPE)
+    ] = None
+    force: ReplaceOutput = False

@@ -1,0 +1,59 @@
+"""The request to measure a kernel at several chunk sizes."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from weighbridge.engine.api.options import COUNT, COUNTS, DTYPE, SIZE, Option
+from weighbridge.engine.api.results.checkpoints import Hyperparameters
+from weighbridge.engine.api.results.sweep import Activation, Kernel, SweepReport
+
+from .base import DeviceName, JobSpec, Request, checkpoint_argument
+
+DEFAULT_SHAPES = Hyperparameters(hidden=1024, intermediate=4096, vocabulary=32000, activation="silu", dtype="bfloat16")
+"""What a sweep measures when it is given no model."""
+
+
+def _from_model(subject: str, fallback: object) -> str:
+    """Return the help text of an option that defaults to the model's value."""
+    return f"{subject}; by default the model's, or {fallback} without a model."
+
+
+@dataclass(frozen=True)
+class Sweep(Request[SweepReport]):
+    """Measure a kernel's peak memory and speed at several chunk sizes, and recommend one."""
+
+    job = JobSpec("sweep:sweep", "sweeping chunk sizes", command="sweep")
+
+    tokens: Annotated[int, Option("Batch size × sequence length, such as 4096 or 16k.", syntax=COUNT, minimum=1)] = 4096
+    path: Annotated[str | None, checkpoint_argument("MODEL", "The model to take the shapes from.")] = None
+    kernel: Annotated[Kernel, Option("The kernel to measure: the tiled MLP or the fused loss.")] = "mlp"
+    hidden: Annotated[
+        int | None, Option(_from_model("The hidden size", DEFAULT_SHAPES.hidden), syntax=COUNT, minimum=1)
+    ] = None
+    intermediate: Annotated[
+        int | None,
+        Option(_from_model("The MLP's intermediate size", DEFAULT_SHAPES.intermediate), syntax=COUNT, minimum=1),
+    ] = None
+    vocabulary: Annotated[
+        int | None, Option(_from_model("The vocabulary size", DEFAULT_SHAPES.vocabulary), syntax=COUNT, minimum=1)
+    ] = None
+    activation: Annotated[
+        Activation | None, Option(_from_model("The MLP's activation function", DEFAULT_SHAPES.activation))
+    ] = None
+    dtype: Annotated[str | None, Option(_from_model("The dtype", DEFAULT_SHAPES.dtype), syntax=DTYPE)] = None
+    trained: Annotated[bool, Option("Whether the weights get gradients.", off_flag="--frozen")] = False
+    device: DeviceName = "auto"
+    chunks_tokens: Annotated[
+        tuple[int, ...],
+        Option(
+            "The chunk sizes to measure, in tokens; by default powers of two.",
+            flags=("--chunks",),
+            label="Chunk sizes",
+            syntax=COUNTS,
+        ),
+    ] = ()
+    repeats: Annotated[int, Option("How many times each chunk size is timed.", minimum=1)] = 5
+    budget_bytes: Annotated[
+        int | None,
+        Option("Recommend only a chunk size whose peak memory is within this.", flags=("--budget",), syntax=SIZE),
+    ] = None

@@ -1,0 +1,88 @@
+"""Requests to predict and to measure a training step's memory."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from weighbridge.engine.api.options import COUNT, DTYPE, NAMES, SIZE, Option
+from weighbridge.engine.api.results.training import Measurement, Optimizer, Plan, Sharding
+
+from .base import JobSpec, Request, checkpoint_argument
+
+MAX_SEQUENCE_TOKENS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Step:
+    """The settings of a training step, which `Fit` and `Measure` share."""
+
+    path: Annotated[
+        str,
+        checkpoint_argument("MODEL", "A model's folder, its config.json or a Hub id. Only --measure needs weights."),
+    ]
+    tokens: Annotated[
+        int,
+        Option(
+            "The sequence length, such as 4096 or 16k.",
+            label="Length",
+            syntax=COUNT,
+            minimum=2,
+            maximum=MAX_SEQUENCE_TOKENS,
+        ),
+    ]
+    batch: Annotated[int, Option("The number of sequences on each device.", syntax=COUNT, minimum=1)] = 1
+    dtype: Annotated[str | None, Option("The dtype to train in; by default the model's.", syntax=DTYPE)] = None
+    lora_rank: Annotated[
+        int | None,
+        Option(
+            "The LoRA rank. Without it, every weight is trained.",
+            metavar="R",
+            label="Rank",
+            syntax=COUNT,
+            minimum=1,
+            maximum=1 << 14,
+        ),
+    ] = None
+    lora_targets: Annotated[
+        tuple[str, ...],
+        Option("The modules that LoRA adapts; by default all the linear layers.", label="Targets", syntax=NAMES),
+    ] = ()
+    lora_dropout: Annotated[
+        float, Option("The lora_dropout of LoraConfig.", label="LoRA dropout", minimum=0, maximum=0.99)
+    ] = 0.0
+    four_bit: Annotated[
+        bool, Option("Quantise the base model to NF4, with double quantisation.", flags=("--qlora", "--four-bit"))
+    ] = False
+    float32_weights: Annotated[
+        bool,
+        Option(
+            "Keep the weights that are not 4-bit in float32, and compute under autocast. This is mixed precision or, "
+            "with --qlora, prepare_model_for_kbit_training.",
+            flags=("--float32-weights", "--prepare-kbit"),
+        ),
+    ] = False
+    autocast: Annotated[bool, Option("Compute under autocast, as Trainer does with bf16=True.")] = False
+    optimizer: Annotated[Optimizer, Option("The optimizer. adamw is torch's, with its default settings.")] = "adamw"
+    checkpointing: Annotated[bool, Option("Use gradient checkpointing.")] = False
+    device: Annotated[str, Option("auto, cpu or cuda. Planning for a GPU works without having one.")] = "auto"
+
+
+@dataclass(frozen=True)
+class Fit(Step, Request[Plan]):
+    """Predict a step's memory, stock and tiled. With `curve`, events for other sequence lengths follow the plan."""
+
+    job = JobSpec("fit:fit", "planning a training step", command="fit")
+
+    gpus: Annotated[int, Option("The number of GPUs to train on.", label="GPUs", minimum=1, maximum=100_000)] = 1
+    sharding: Annotated[Sharding, Option("Whether each GPU has the whole model (ddp) or a shard (fsdp).")] = "ddp"
+    budget_bytes: Annotated[int | None, Option("The memory of one device.", flags=("--budget",), syntax=SIZE)] = None
+    curve: bool = False
+
+
+@dataclass(frozen=True)
+class Measure(Step, Request[Measurement]):
+    """Run real steps and measure their memory, on the stock model or the `tiled` one."""
+
+    job = JobSpec("measure:measure", "measuring a training step", command="fit --measure")
+
+    tiled: bool = False
+    insist: Annotated[bool, Option("Measure a step even if it is predicted not to fit.", flags=("--yes",))] = False
