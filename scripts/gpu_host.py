@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / ".wheels"
 PACKAGES = ("msgspec", "platformdirs", "gguf", "liger_kernel", "bitsandbytes")
-"""What a host with torch and transformers usually lacks. Each is its own import name."""
+"""The packages that a host with torch and transformers usually lacks. pip and `import` use the same name for each."""
 _PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 29)))
 
 
@@ -37,8 +37,8 @@ def prepare(site: Path, wheels: Path) -> list[str]:
     for package in ("app", "engine", "resources"):
         shutil.copytree(ROOT / package, site / "weighbridge" / package, ignore=shutil.ignore_patterns("__pycache__"))
     version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
-    (information := site / f"weighbridge-{version}.dist-info").mkdir()
-    (information / "METADATA").write_text(f"Metadata-Version: 2.1\nName: weighbridge\nVersion: {version}\n")
+    (dist_info := site / f"weighbridge-{version}.dist-info").mkdir()
+    (dist_info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: weighbridge\nVersion: {version}\n")
 
     notes, missing = [], [name for name in PACKAGES if not find_spec(name)]
     for wheel in sorted(wheels.glob("*.whl")):
@@ -51,11 +51,15 @@ def prepare(site: Path, wheels: Path) -> list[str]:
                 notes.append(f"Using {wheel.name}.")
                 missing.remove(name)
     if missing:
-        notes.append(f"Absent, so what needs them is skipped: {', '.join(missing)}. `--download` fetches them.")
+        names = ", ".join(missing)
+        notes.append(
+            f"These packages are missing, so whatever needs them is skipped: {names}. Get them with `--download`."
+        )
     return notes
 
 
 def environment(site: Path) -> dict[str, str]:
+    """Return the environment variables for running Python offline with the packages in `site`."""
     path = [str(site), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(path),

@@ -17,25 +17,30 @@ import gpu_host
 
 TOTAL_SECONDS = 465
 SHARES = {"selftest": 100, "tests": 150, "kernels": 100, "fit": 90}
-"""How the time is divided. What a part leaves unused goes to the parts after it."""
+"""Each part's relative share of the time. Time that a part leaves unused goes to the parts after it."""
 _GRACE_SECONDS, _PROBE_SECONDS = 5, 60
 _PROBE = "import torch; print(torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0)"
 _REHEARSAL_SHRINK = 16
 
 
 class Part(NamedTuple):
+    """One part of the report: a command, and its relative share of the time."""
+
     name: str
     command: Sequence[str]
     share: float
 
 
 class Outcome(NamedTuple):
+    """How one part ended, and how long it took."""
+
     name: str
     result: str
     seconds: float
 
 
 def commands(out: Path, *, rehearse: bool, shrink: int) -> dict[str, list[str]]:
+    """Return each part's arguments to Python. `shrink` divides the benchmarks' sizes."""
     device = "cpu" if rehearse else "cuda"
     sized = [f"--device={device}", f"--shrink={shrink}"]
     tests = ["-m", "pytest", "tests/engine", "-p", "support.bare_host", "-p", "no:cacheprovider", "-v", "--tb=short"]
@@ -79,6 +84,7 @@ def _run(command: Sequence[str], log: Path, environment: dict[str, str], limit_s
 
 
 def summary(out: Path, notes: Sequence[str], outcomes: Sequence[Outcome]) -> str:
+    """Return the text of summary.md: the notes, a table of outcomes, and each part's log."""
     lines = ["# GPU report", "", *(f"- {note}" for note in notes), "", "| Part | Result | Seconds |", "|---|---|--:|"]
     lines += [f"| {each.name} | {each.result} | {each.seconds:.0f} |" for each in outcomes]
     for each in outcomes:
@@ -91,7 +97,7 @@ def summary(out: Path, notes: Sequence[str], outcomes: Sequence[Outcome]) -> str
 
 
 def _shrink_for_the_gpu() -> int:
-    """The benchmarks' full sizes, with their float64 references, need about 40 GiB."""
+    """Return the divisor that makes the benchmarks fit this GPU. At full size they need about 40 GiB."""
     try:
         probe = subprocess.run(
             [sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=_PROBE_SECONDS, check=False
@@ -130,7 +136,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as site:
         notes = gpu_host.prepare(Path(site), options.wheels)
         if options.rehearse:
-            notes.insert(0, "This is a rehearsal on the CPU, at small sizes. It says nothing about a GPU.")
+            notes.insert(0, "This is a rehearsal on the CPU, at small sizes. No GPU was tested.")
         print(*notes, sep="\n", flush=True)
         for outcome in run_parts(parts, out, gpu_host.environment(Path(site)), deadline):
             print(f"{outcome.name}: {outcome.result} ({outcome.seconds:.0f} s)", flush=True)

@@ -1,4 +1,4 @@
-"""The devices that the engine's torch can use."""
+"""The job that lists the devices that the engine's torch can use."""
 
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import ListDevices

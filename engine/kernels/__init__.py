@@ -1,4 +1,8 @@
-"""Memory-saving kernels for training. They need torch alone."""
+"""Memory-saving kernels for training. They depend on torch alone.
+
+Each subpackage imports only from those after it: `patching` installs the kernels in a model, `ops` does the arithmetic,
+`introspection` reads the structure of torch modules, and `common` has what they all share.
+"""
 
 from .ops.loss import cross_entropy, linear_cross_entropy
 from .patching.mlp import tile_mlp

@@ -1,1 +1,1 @@
-"""Live memory readings, and peaks from the allocator."""
+"""Measures memory: live readings of RAM and GPUs, exact peaks from torch's allocators, and free memory."""

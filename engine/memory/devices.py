@@ -1,4 +1,4 @@
-"""The devices that this torch can use."""
+"""Lists the devices that torch can use, and reports and releases their memory."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from .processor import processor_name
 
 
 def usable() -> tuple[Device, ...]:
-    """The best first."""
+    """Return the devices that torch can use: CUDA GPUs first, then an Apple GPU, then the CPU."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [Device(f"cuda:{index}", torch.cuda.get_device_name(index)) for index in range(count)]
     if torch.backends.mps.is_available():
@@ -22,18 +22,20 @@ def usable() -> tuple[Device, ...]:
     return (*gpus, Device("cpu", processor_name()))
 
 
-def choose(typed: str) -> Device:
-    devices, wanted = usable(), typed.strip().lower()
+def choose(name: str) -> Device:
+    """Return the device that a name such as "auto", "cuda" or "cuda:1" means. Raise `BadRequest` if there is none."""
+    devices, wanted = usable(), name.strip().lower()
     for device in devices:
         if wanted in ("auto", device.id, device.id.removesuffix(":0")):
             return device
     cause = " This build of torch has no CUDA." if wanted.startswith("cuda") and not torch.version.cuda else ""
     raise BadRequest(
-        f"The engine has no device {typed!r}.{cause}", remedy=f"Choose from {', '.join(d.id for d in devices)}."
+        f"The engine has no device {name!r}.{cause}", remedy=f"Choose from {', '.join(d.id for d in devices)}."
     )
 
 
 def free_bytes(device: torch.device) -> int:
+    """Return how much more torch could allocate on the device, including what its allocator has cached."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -43,6 +45,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def synchronize(device: torch.device) -> None:
+    """Wait until the device has finished all its queued work."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     elif device.type == "mps":
@@ -50,7 +53,7 @@ def synchronize(device: torch.device) -> None:
 
 
 def release() -> None:
-    """Give back what the allocators hold but do not use."""
+    """Collect garbage, and return the allocators' cached but unused memory to the system."""
     system.release()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
@@ -60,7 +63,10 @@ def release() -> None:
 
 @contextmanager
 def unless_out_of_memory() -> Iterator[None]:
-    """Leave the block quietly if memory runs out. Only CUDA has a type for that; the CPU and MPS have a message."""
+    """Suppress an out-of-memory error in the block, so that execution continues after it.
+
+    Only CUDA has an exception type for it. The CPU and MPS raise a `RuntimeError`, which is recognised by its message.
+    """
     try:
         yield
     except (MemoryError, torch.OutOfMemoryError):
@@ -71,7 +77,7 @@ def unless_out_of_memory() -> Iterator[None]:
 
 
 def spilled_bytes(device: torch.device, reserved_bytes: int | None) -> int:
-    """Return how much of a reserved peak, at least, cannot have been in VRAM."""
+    """Return a lower bound on how much of a reserved peak Windows moved from VRAM into RAM. It is 0 elsewhere."""
     if device.type != "cuda" or not reserved_bytes or not spill.can_spill():
         return 0
     free, total = torch.cuda.mem_get_info(device)

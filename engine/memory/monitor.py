@@ -1,4 +1,4 @@
-"""Takes the samples for the live memory line. Polling misses peaks: those come from `peaks`."""
+"""Samples current memory use for the live chart. Sampling misses short peaks, so those are measured by `peaks`."""
 
 import os
 import sys
@@ -8,21 +8,23 @@ from typing import Any
 
 from weighbridge.engine.api.events import DeviceMemory, MemorySample
 
-from .nvidia import Nvml, with_allocator
+from .nvidia import Nvml, with_allocator_counters
 
 
 class Monitor:
+    """Reads the current memory use of every GPU and of the engine's process, without importing torch."""
+
     def __init__(self) -> None:
         self._nvml = Nvml(_process_name)
 
     def sample(self) -> MemorySample:
-        """GPUs first, then RAM. The allocators' counters appear once a job has imported torch."""
+        """Return a reading for each GPU, then one for RAM. torch's own counters appear once a job has imported it."""
         at_seconds = time.perf_counter()
         readings = self._nvml.read()
         devices = list(readings.values())
         if torch := _imported_torch():
-            with suppress(RuntimeError):  # After a CUDA fault, the driver's figures are still worth having.
-                devices = with_allocator(readings, torch.cuda) + _apple(torch)
+            with suppress(RuntimeError):  # After a CUDA fault, fall back on the driver's figures alone.
+                devices = with_allocator_counters(readings, torch.cuda) + _mps_readings(torch)
         with suppress(ImportError):  # The worker may be a Python that has no psutil.
             from .system import ram
 
@@ -31,11 +33,12 @@ class Monitor:
 
 
 def _imported_torch() -> Any:
+    """Return the torch module if it has been fully imported, and otherwise None."""
     torch = sys.modules.get("torch")
     return None if getattr(getattr(torch, "__spec__", None), "_initializing", False) else torch
 
 
-def _apple(torch: Any) -> list[DeviceMemory]:
+def _mps_readings(torch: Any) -> list[DeviceMemory]:
     if not torch.backends.mps.is_available():
         return []
     mps = torch.mps

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: the driver's figures from NVML, joined to torch's allocator counters."""
+"""Reads NVIDIA GPUs' memory from the driver through NVML, and combines that with torch's allocator counters."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from . import spill
 
 
 class Nvml:
-    """Every GPU in the machine, whatever `CUDA_VISIBLE_DEVICES` says and whether or not torch has CUDA."""
+    """Reads every NVIDIA GPU in the machine, regardless of `CUDA_VISIBLE_DEVICES` and of whether torch has CUDA."""
 
     def __init__(self, process_name: Callable[[int], str]) -> None:
         self._process_name = process_name
@@ -21,16 +21,16 @@ class Nvml:
         except ImportError:
             return
         self._nvml = pynvml
-        with suppress(pynvml.NVMLError):  # No library, no driver, or the two out of step.
+        with suppress(pynvml.NVMLError):  # The library or the driver is missing, or their versions differ.
             pynvml.nvmlInit()
             for index in range(pynvml.nvmlDeviceGetCount()):
-                with suppress(pynvml.NVMLError):  # The count includes GPUs that we may not talk to.
+                with suppress(pynvml.NVMLError):  # The count includes GPUs that we have no permission to use.
                     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
                     self._gpus.append((uuid.removeprefix("GPU-"), f"GPU {index}", name, handle))
 
     def read(self) -> dict[str, DeviceMemory]:
-        """By UUID. A figure that the driver withholds is None."""
+        """Return each GPU's reading, keyed by UUID. A figure that the driver does not report is None."""
         readings = {}
         for uuid, label, name, handle in self._gpus:
             used_bytes = total_bytes = None
@@ -40,7 +40,7 @@ class Nvml:
         return readings
 
     def _used_and_usable_bytes(self, handle: Any) -> tuple[int, int]:
-        """Leave the driver's own reserve out of both. Drivers before 510 lack the call that tells it apart."""
+        """Return used and total memory, less the driver's own reserve. Drivers before 510 include it in both."""
         try:
             memory = self._nvml.nvmlDeviceGetMemoryInfo(handle, version=self._nvml.nvmlMemory_v2)
         except self._nvml.NVMLError:
@@ -60,18 +60,23 @@ class Nvml:
         return tuple(ProcessMemory(pid, self._process_name(pid), used[pid]) for pid in largest_first)
 
 
-def with_allocator(readings: dict[str, DeviceMemory], cuda: Any) -> list[DeviceMemory]:
-    """Add the counters of `torch.cuda`.
+def gpu_names() -> tuple[str, ...]:
+    """Return the name of every GPU that NVIDIA's driver lists."""
+    return tuple(reading.name for reading in Nvml(process_name=str).read().values())
 
-    The two number their GPUs differently (CUDA puts the fastest first, and obeys `CUDA_VISIBLE_DEVICES`), so they
-    are matched by UUID. Nothing here creates a CUDA context, which would itself take memory on every GPU.
+
+def with_allocator_counters(readings: dict[str, DeviceMemory], cuda: Any) -> list[DeviceMemory]:
+    """Return NVML's readings with the allocator counters of `torch.cuda` added.
+
+    NVML and CUDA number GPUs differently (CUDA puts the fastest first, and obeys `CUDA_VISIBLE_DEVICES`), so they are
+    matched by UUID. Nothing here creates a CUDA context, which would itself take memory on every GPU.
     """
     joined = dict(readings)
     for index in range(cuda.device_count() if cuda.is_initialized() else 0):
         properties, device = cuda.get_device_properties(index), f"cuda:{index}"
         uuid = str(properties.uuid)
-        unlisted = DeviceMemory(device, properties.name, device, None, properties.total_memory)
-        reading, reserved_bytes = readings.get(uuid, unlisted), cuda.memory_reserved(index)
+        without_nvml = DeviceMemory(device, properties.name, device, None, properties.total_memory)
+        reading, reserved_bytes = readings.get(uuid, without_nvml), cuda.memory_reserved(index)
         joined[uuid] = replace(
             reading,
             device=device,

@@ -1,4 +1,4 @@
-"""The true peak of a stretch of work, from each device's allocator."""
+"""Measures the exact peak memory of a block of code, from the device's allocator."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,10 +15,11 @@ _MARK = "weighbridge.mark"
 
 @dataclass(slots=True)
 class PeakReading:
-    """`mark` ends one stretch and begins the next. Their peaks count from `resident_bytes`, and are there when the
-    block ends.
+    """The peak memory of a `track_peak` block. Its figures are complete once the block has ended.
 
-    `reserved_bytes` is `max_memory_reserved` over the whole block, counted from zero. Only CUDA has it.
+    Calling `mark` ends one interval and starts the next. Each interval's peak is counted above `resident_bytes`, the
+    memory in use when the block began. `reserved_bytes` is `max_memory_reserved` over the whole block, counted from
+    zero; only CUDA has it.
     """
 
     resident_bytes: int
@@ -28,10 +29,12 @@ class PeakReading:
 
     @property
     def peak_bytes(self) -> int:
+        """Return the peak of the whole block, above `resident_bytes`."""
         return max(self.stretches_bytes, default=0)
 
 
 def track_peak(device: torch.device) -> AbstractContextManager[PeakReading]:
+    """Return a context manager that measures the peak memory that its block allocates on the device."""
     if device.type == "cuda":
         return _cuda_peak(device)
     return _polled_peak(torch.mps.current_allocated_memory) if device.type == "mps" else _cpu_peak()
@@ -52,7 +55,7 @@ def _cuda_peak(device: torch.device) -> Iterator[PeakReading]:
 
 @contextmanager
 def _cpu_peak() -> Iterator[PeakReading]:
-    """The CPU allocator keeps no counters, but tells the profiler of every allocation and release."""
+    """Measure a CPU peak from the profiler's allocation events, since the CPU allocator keeps no counters."""
 
     def mark() -> None:
         with torch.autograd.profiler.record_function(_MARK):
@@ -74,15 +77,15 @@ def _cpu_peak() -> Iterator[PeakReading]:
 
 @contextmanager
 def _polled_peak(allocated_bytes: Callable[[], int]) -> Iterator[PeakReading]:
-    """MPS keeps no peak, so read its counter after every operation."""
+    """Measure a peak by reading a counter after every torch operation, for MPS, which records no peak."""
     peaks = [0]
     reading = PeakReading(allocated_bytes(), lambda: peaks.append(allocated_bytes() - reading.resident_bytes), peaks)
 
-    class Watch(TorchDispatchMode):
+    class ReadAfterEachOperation(TorchDispatchMode):
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = func(*args, **(kwargs or {}))
             peaks[-1] = max(peaks[-1], allocated_bytes() - reading.resident_bytes)
             return result
 
-    with Watch():  # type: ignore[no-untyped-call]
+    with ReadAfterEachOperation():  # type: ignore[no-untyped-call]
         yield reading

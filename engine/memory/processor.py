@@ -1,4 +1,4 @@
-"""This machine's processor."""
+"""Finds the CPU's model name, without importing torch."""
 
 import platform
 import re

@@ -1,4 +1,4 @@
-"""This machine's RAM, as the engine may use it."""
+"""Reads how much RAM the engine uses and has available, and returns freed RAM to the system."""
 
 import ctypes
 import gc
@@ -10,7 +10,7 @@ import psutil
 
 from weighbridge.engine.api.events import DeviceMemory
 
-# The limit, the use, the statistics and the name of the reclaimable cache in them, for cgroups v2 and v1.
+# For cgroups v2 and v1: the files with the limit, the usage and the statistics, and the key of the reclaimable cache.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
@@ -18,15 +18,17 @@ _CGROUP_FILES = (
 
 
 def resident_bytes() -> int:
+    """Return this process's resident set size."""
     return int(psutil.Process().memory_info().rss)
 
 
 def ram() -> DeviceMemory:
+    """Return the live reading for RAM: this process's resident size, out of the machine's total."""
     return DeviceMemory("RAM", "the engine's process", "cpu", resident_bytes(), psutil.virtual_memory().total)
 
 
 def available_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """In a container, the host's free memory says nothing: the kernel kills at the cgroup's limit."""
+    """Return the RAM that this process can still take, within both the host's free memory and a container's limit."""
     available = int(psutil.virtual_memory().available)
     for limit, used, statistics, cache in _CGROUP_FILES:
         with suppress(OSError, ValueError):
@@ -37,8 +39,8 @@ def available_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def release() -> None:
-    """Hand freed memory back to the system. glibc keeps blocks under 32 MiB for itself otherwise."""
+    """Collect garbage and return freed memory to the system. Otherwise glibc keeps freed blocks under 32 MiB."""
     gc.collect()
     if sys.platform == "linux":
-        with suppress(AttributeError):  # musl has no such call, and no need of it.
+        with suppress(AttributeError):  # musl has no malloc_trim, and does not need it.
             ctypes.CDLL(None).malloc_trim(0)

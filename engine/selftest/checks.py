@@ -1,4 +1,4 @@
-"""What a check is, and how running one becomes a result."""
+"""Defines a self-test check, runs one, and has helpers that several checks use."""
 
 import math
 import time
@@ -21,12 +21,12 @@ _T = TypeVar("_T")
 
 
 class CannotRun(Exception):
-    """Skips a check. The message says why, as a clause with no full stop."""
+    """Raised to skip a check. The message gives the reason, as a clause with no full stop."""
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`packages` are those that it needs besides torch."""
+    """One named check. `measure` produces its figures, and `packages` lists what it needs besides torch."""
 
     name: str
     measure: Callable[[], Job[Sequence[Figure]]]
@@ -34,7 +34,7 @@ class Check:
 
 
 def run(check: Check) -> Job[SelftestCheck]:
-    """Run one check. Whatever it raises is its own result, so that the other checks still run."""
+    """Run one check and return its result. An exception fails only this check, so that the others still run."""
     start = time.perf_counter()
     figures: Sequence[Figure] = ()
     outcome: Literal["passed", "failed", "skipped"]
@@ -43,7 +43,7 @@ def run(check: Check) -> Job[SelftestCheck]:
     except CannotRun as error:
         outcome, reason = "skipped", str(error)
     except Exception as error:
-        outcome, reason = "failed", f"it raised {type(error).__name__}: {gist(error)}"
+        outcome, reason = "failed", f"the check raised {type(error).__name__}: {gist(error)}"
     else:
         failing = ", ".join(figure.name for figure in figures if figure.fails)
         outcome, reason = ("failed", f"out of the allowed range: {failing}") if failing else ("passed", "")
@@ -63,35 +63,38 @@ def _measure(check: Check) -> Job[Sequence[Figure]]:
 
 
 def too_little_memory() -> CannotRun:
+    """Return the exception that skips a check for lack of memory."""
     return CannotRun("the device has too little free memory")
 
 
-def blocking(call: Callable[..., _T], *arguments: object) -> Callable[[], Job[_T]]:
-    """Make a job of a blocking call. Cancel waits for it, so that it cannot disturb a later measurement."""
+def as_job(call: Callable[..., _T], *arguments: object) -> Callable[[], Job[_T]]:
+    """Turn a blocking call into a job. Cancel waits for the call to end, so that it cannot disturb a later job."""
     return lambda: in_thread(partial(call, *arguments), lambda: None, Stop())
 
 
-def near(name: str, size_bytes: int, reference_name: str, reference_bytes: int, tolerance: float) -> Figure:
-    """A size that must be within `tolerance`, a fraction, of the reference."""
+def size_figure(name: str, size_bytes: int, reference_name: str, reference_bytes: int, tolerance: float) -> Figure:
+    """Return a figure for a size that passes if it is within `tolerance`, a fraction, of the reference."""
     minimum, maximum = round(reference_bytes * (1 - tolerance)), round(reference_bytes * (1 + tolerance))
     return Figure(name, "bytes", size_bytes, reference_bytes, reference_name, minimum, maximum)
 
 
-def reserved(size_bytes: int | None) -> list[Figure]:
-    """Report `max_memory_reserved`, on a device that has it."""
+def reserved_figures(size_bytes: int | None) -> list[Figure]:
+    """Return a figure that reports `max_memory_reserved`, or no figure on a device that does not have it."""
     return [] if size_bytes is None else [Figure("reserved", "bytes", size_bytes)]
 
 
-def finite(value: float) -> float | None:
+def finite_or_none(value: float) -> float | None:
+    """Return the value, or None if it is NaN or infinite."""
     return value if math.isfinite(value) else None
 
 
 def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the checks can use bfloat16 on this device."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" or torch.backends.mps.is_macos_or_newer(14, 0)
 
 
 def training_dtype(device: torch.device) -> str:
-    """The dtype in which to measure speed and memory. Many CPUs emulate 16-bit products, very slowly."""
+    """Return the dtype in which to measure speed and memory: float32 on a CPU, where 16 bits may be very slow."""
     return "float32" if device.type == "cpu" else "bfloat16" if has_bfloat16(device) else "float16"

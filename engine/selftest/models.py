@@ -1,4 +1,4 @@
-"""Llama models with random weights. They are built in memory, so the self-test needs no network and writes no file."""
+"""Builds Llama models with random weights in memory, so that the self-test needs no network and writes no file."""
 
 from typing import Any
 
@@ -16,10 +16,12 @@ _HEAD_WIDTH, _QUERIES_PER_KEY = 64, 2
 
 
 def packages_for(step: Step) -> tuple[str, ...]:
+    """Return the packages, besides torch, that are needed to build the model for this step."""
     return ("transformers", *(["peft"] if step.lora_rank else []), *(["bitsandbytes"] if step.four_bit else []))
 
 
 def llama_config(*, hidden: int, intermediate: int, layers: int, vocabulary: int) -> dict[str, Any]:
+    """Return the config of a Llama with these sizes, grouped-query attention and tied embeddings."""
     return {
         "model_type": "llama",
         "hidden_size": hidden,
@@ -35,22 +37,20 @@ def llama_config(*, hidden: int, intermediate: int, layers: int, vocabulary: int
 
 def random_model(config: dict[str, Any], step: Step) -> Any:
     """Build the model on the step's device, with the step's dtype, quantisation and LoRA."""
-    from weighbridge.engine.training.step import (  # They import transformers, which the engine may not have.
-        models,
-        recipe,
-    )
+    # Imported here because these modules need transformers, which the engine may not have.
+    from weighbridge.engine.training.step import models, recipe
 
-    parsed, auto = models.parsed_config(config)
+    parsed, auto_class = models.parsed_config(config)
     torch.manual_seed(0)
     with models.ONE_AT_A_TIME, torch.device(step.device):
-        model = auto.from_config(parsed, dtype=recipe.weights_dtype(step))
+        model = auto_class.from_config(parsed, dtype=recipe.weights_dtype(step))
     if step.four_bit:
         _quantise(model, recipe.compute_dtype(step))
     return recipe.with_lora(model, step)
 
 
 def _quantise(model: Any, compute_dtype: torch.dtype) -> None:
-    """Turn the decoder's linear layers into NF4 with nested scales, as transformers does when it loads for QLoRA."""
+    """Turn the decoder's linear layers into NF4 with double quantisation, as transformers does for QLoRA."""
     import bitsandbytes
 
     decoder = model.get_decoder()

@@ -12,16 +12,16 @@ from weighbridge.engine.api.results.selftest import Figure
 from weighbridge.engine.memory import devices
 from weighbridge.engine.runtime.progress import Stop, in_thread
 
-from .checks import Check, near, reserved, too_little_memory, training_dtype
+from .checks import Check, reserved_figures, size_figure, too_little_memory, training_dtype
 from .models import METHODS, llama_config, packages_for, random_model
 
 _TOLERANCE = 0.05
 _CASES = (("full", False), ("LoRA", False), ("LoRA", True), ("QLoRA", True))
-"""The method, and whether the step is tiled. A tiled step is checkpointed too."""
+"""Each case's training method, and whether it is tiled. The tiled cases also use gradient checkpointing."""
 
 
 def checks(device: torch.device) -> Iterator[Check]:
-    """On a GPU the step is large enough to dwarf cuBLAS's workspaces and the allocator's rounding."""
+    """Yield a check for each case. On a GPU the step is large enough to dwarf cuBLAS's workspaces and any rounding."""
     if device.type == "cpu":
         tokens, config = 256, llama_config(hidden=128, intermediate=384, layers=3, vocabulary=4000)
     else:
@@ -34,8 +34,9 @@ def checks(device: torch.device) -> Iterator[Check]:
 
 
 def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
-    """Predict a step and then run it, on a model of this config with random weights."""
-    from weighbridge.engine.training import real_step  # They import transformers, which the engine may not have.
+    """Predict a step's memory, run the step on a model of this config with random weights, and compare the two."""
+    # Imported here because these modules need transformers, which the engine may not have.
+    from weighbridge.engine.training import real_step
     from weighbridge.engine.training.predict import predicting
     from weighbridge.engine.training.predict.predictor import Variant
 
@@ -48,23 +49,23 @@ def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
         raise too_little_memory()
     stop = Stop()
 
-    def weigh() -> tuple[int, real_step.Weighed]:
-        held_bytes, model = _held_bytes(device), random_model(config, step)
-        return held_bytes, real_step.weigh(model, step, tiled=step.tiled, tell=lambda *_: stop.heed())
+    def measure_step() -> tuple[int, real_step.Weighed]:
+        unrelated_bytes, model = _unrelated_bytes(device), random_model(config, step)
+        return unrelated_bytes, real_step.weigh(model, step, tiled=step.tiled, tell=lambda *_: stop.heed())
 
-    held_bytes, weighed = yield from in_thread(weigh, lambda: None, stop)
-    total_bytes = max(stage.peak_bytes for stage in weighed.stages) - held_bytes
+    unrelated_bytes, measured = yield from in_thread(measure_step, lambda: None, stop)
+    total_bytes = max(stage.peak_bytes for stage in measured.stages) - unrelated_bytes
     return [
-        near("step", weighed.step_bytes, "predicted", predicted.step_bytes, _TOLERANCE),
-        near("total", total_bytes, "predicted", predicted.total_bytes, _TOLERANCE),
-        *reserved(weighed.reserved_bytes),
+        size_figure("step", measured.step_bytes, "predicted", predicted.step_bytes, _TOLERANCE),
+        size_figure("total", total_bytes, "predicted", predicted.total_bytes, _TOLERANCE),
+        *reserved_figures(measured.reserved_bytes),
     ]
 
 
-def _held_bytes(device: torch.device) -> int:
-    """What a GPU's counter holds that is no part of the step: loaded weights, and cuBLAS's workspaces."""
+def _unrelated_bytes(device: torch.device) -> int:
+    """Return the GPU memory in use that is not part of the step: weights loaded earlier, and cuBLAS's workspaces."""
     if device.type == "cuda":
         x = torch.ones(8, 8, device=device, requires_grad=True)
-        (x @ x).sum().backward()  # Each thread gets a workspace with its first product, and backward has its own.
+        (x @ x).sum().backward()  # A thread's first matmul allocates a workspace, and backward has its own thread.
         return torch.cuda.memory_allocated(device)
     return torch.mps.current_allocated_memory() if device.type == "mps" else 0

@@ -1,4 +1,4 @@
-"""Measures one point of a sweep, a round at a time."""
+"""Measures the peak memory and the time of one point of a sweep."""
 
 import statistics
 import time
@@ -12,31 +12,34 @@ from weighbridge.engine.api.results.sweep import SweepPoint
 from weighbridge.engine.memory import devices
 from weighbridge.engine.memory.peaks import track_peak
 
-from .subject import Subject
+from .workload import Workload
 
-_HEADROOM = 1.5  # RAM in use passes the allocator's peak, since the C library keeps some of what is freed.
-_LEAST_ROUND_SECONDS = 0.05  # Shorter passes are repeated, and their median stands for the round.
+_RAM_HEADROOM = 1.5  # The RAM in use exceeds the allocator's peak, because the C library keeps some freed memory.
+_MIN_ROUND_SECONDS = 0.05  # Shorter passes are repeated, and their median stands for the round.
 
 
-class Meter:
-    def __init__(self, subject: Subject, chunk_tokens: int | None) -> None:
-        self._subject = subject
-        self._device = subject.device
+class PointMeter:
+    """Measures a workload at one chunk size, round after round. `point` has the results so far."""
+
+    def __init__(self, workload: Workload, chunk_tokens: int | None) -> None:
+        self._workload = workload
+        self._device = workload.device
         self._timings: list[float] = []
-        self.point = SweepPoint(chunk_tokens, subject.predicted_bytes(chunk_tokens))
+        self.point = SweepPoint(chunk_tokens, workload.predicted_bytes(chunk_tokens))
 
     def measure(self) -> Job[SweepPoint]:
-        """One more timing. The first round takes the peak too, in a pass that doubles as the warm-up."""
+        """Time one more round, and return the updated point. The first round also measures the peak, as its warm-up."""
         point = self.point
+        # The point counts as out of memory unless the measurement below completes.
         self.point = SweepPoint(point.chunk_tokens, point.predicted_bytes, out_of_memory=True)
-        if not point.out_of_memory and self._worth_trying():
+        if not point.out_of_memory and self._is_safe_to_try():
             with devices.unless_out_of_memory():
-                forward = self._subject.forward(point.chunk_tokens)
+                forward = self._workload.forward(point.chunk_tokens)
                 if point.peak_bytes is None:
-                    peak = yield from self._peak(forward)
+                    peak = yield from self._measure_peak(forward)
                     point = replace(point, peak_bytes=peak.peak_bytes, reserved_bytes=peak.reserved_bytes)
                 timings = self._timings
-                timings.append((yield from self._seconds(forward)))
+                timings.append((yield from self._time_round(forward)))
                 self.point = replace(
                     point, seconds=statistics.median(timings), seconds_min=min(timings), seconds_max=max(timings)
                 )
@@ -44,42 +47,49 @@ class Meter:
             devices.release()
         return self.point
 
-    def _worth_trying(self) -> bool:
-        """CUDA refuses memory that it lacks. An operating system grants it, and kills the process later."""
-        return self._device.type == "cuda" or _HEADROOM * self.point.predicted_bytes < devices.free_bytes(self._device)
+    def _is_safe_to_try(self) -> bool:
+        """Return whether the pass can be tried without the risk of getting the worker killed.
 
-    def _peak(self, forward: Callable[[], torch.Tensor]) -> Job[Peak]:
+        CUDA raises an error when it runs out of memory. An operating system grants the memory and kills the process
+        later.
+        """
+        return self._device.type == "cuda" or _RAM_HEADROOM * self.point.predicted_bytes < devices.free_bytes(
+            self._device
+        )
+
+    def _measure_peak(self, forward: Callable[[], torch.Tensor]) -> Job[Peak]:
         devices.release()
-        if self._device.type == "cuda":  # The first product allocates cuBLAS's workspace, which then stays.
-            yield from self._pass(forward, marked=False)
+        if self._device.type == "cuda":  # The first matmul allocates cuBLAS's workspace, which must not be counted.
+            yield from self._run_pass(forward, report_phases=False)
         with track_peak(self._device) as reading:
-            yield from self._pass(forward, marked=True)
+            yield from self._run_pass(forward, report_phases=True)
         peak = Peak(str(self._device), self._now(), reading.resident_bytes, reading.peak_bytes, reading.reserved_bytes)
         yield peak
         return peak
 
-    def _seconds(self, forward: Callable[[], torch.Tensor]) -> Job[float]:
+    def _time_round(self, forward: Callable[[], torch.Tensor]) -> Job[float]:
         timings: list[float] = []
-        while sum(timings) < _LEAST_ROUND_SECONDS:
-            timings.append((yield from self._pass(forward, marked=not timings)))
+        while sum(timings) < _MIN_ROUND_SECONDS:
+            timings.append((yield from self._run_pass(forward, report_phases=not timings)))
         return statistics.median(timings)
 
-    def _pass(self, forward: Callable[[], torch.Tensor], *, marked: bool) -> Job[float]:
-        """The seconds of one forward and backward, with a chance to cancel after each."""
+    def _run_pass(self, forward: Callable[[], torch.Tensor], *, report_phases: bool) -> Job[float]:
+        """Run one forward and backward pass, and return its seconds. The job can be cancelled after either half."""
         try:
             start = self._now()
             output = forward()
-            first = Phase("forward", str(self._device), start, self._now())
-            yield first if marked else None
+            forward_phase = Phase("forward", str(self._device), start, self._now())
+            yield forward_phase if report_phases else None
             start = self._now()
-            output.backward(self._subject.upstream)
-            second = Phase("backward", str(self._device), start, self._now())
-            yield second if marked else None
-            return sum(phase.end_seconds - phase.start_seconds for phase in (first, second))
+            output.backward(self._workload.upstream)
+            backward_phase = Phase("backward", str(self._device), start, self._now())
+            yield backward_phase if report_phases else None
+            return sum(phase.end_seconds - phase.start_seconds for phase in (forward_phase, backward_phase))
         finally:
-            for leaf in self._subject.leaves:
+            for leaf in self._workload.leaves:
                 leaf.grad = None
 
     def _now(self) -> float:
+        """Wait for the device to finish its work, and return the time."""
         devices.synchronize(self._device)
         return time.perf_counter()

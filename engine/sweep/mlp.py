@@ -1,4 +1,4 @@
-"""The MLP as a subject for a sweep: its tensors, its passes, and the memory that they should take."""
+"""The sweep's workload for the tiled MLP."""
 
 import copy
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from weighbridge.engine.api.results.sweep import SweepSetup
 from weighbridge.engine.kernels import tile_mlp
 from weighbridge.engine.kernels.common.activations import ACTIVATIONS
 from weighbridge.engine.kernels.common.chunks import auto_mlp_tokens
-from weighbridge.engine.kernels.modules.projections import Projection
-from weighbridge.engine.kernels.ops.gated import GatedMlp
+from weighbridge.engine.kernels.introspection.projections import Projection
+from weighbridge.engine.kernels.ops.gated_mlp import GatedMlp
 
-from .subject import Subject
+from .workload import Workload
 
 
 class PlainMlp(nn.Module):
@@ -31,7 +31,9 @@ class PlainMlp(nn.Module):
         return y
 
 
-class MlpSubject(Subject):
+class MlpWorkload(Workload):
+    """A gated MLP, on random hidden states and a random upstream gradient."""
+
     def __init__(self, setup: SweepSetup) -> None:
         super().__init__(setup)
         assert setup.intermediate and setup.activation
@@ -46,8 +48,8 @@ class MlpSubject(Subject):
 
     @property
     def resident_bytes(self) -> int:
-        """Three weights, the input and the upstream gradient."""
-        return 3 * self._weight_bytes + 2 * self.edge_bytes
+        """Return the size of the three weights, the input and the upstream gradient."""
+        return 3 * self._weight_bytes + 2 * self.input_bytes
 
     def allocate(self) -> None:
         self._mlp = PlainMlp(self.setup.hidden, self._intermediate, self._activation, self.dtype, self.setup.device.id)
@@ -63,12 +65,12 @@ class MlpSubject(Subject):
     def predicted_bytes(self, chunk_tokens: int | None) -> int:
         grad_bytes = self._weight_bytes if self.setup.trained else 0
         if chunk_tokens is None:
-            # Autograd peaks in the product's backward, with gate, up, the activation and three gradients alive;
-            # or, if the weights are large beside the tokens, in the last projection's.
-            wide_bytes: int = self.setup.tokens * self._intermediate * self.dtype.itemsize
-            early = self.edge_bytes + 6 * wide_bytes + grad_bytes
-            return max(early, 3 * self.edge_bytes + wide_bytes + 3 * grad_bytes)
+            # Autograd peaks in the backward of act(gate) · up, with gate, up, the activation and three gradients
+            # alive. With large weights and few tokens, it peaks in the last projection's backward instead.
+            intermediate_bytes: int = self.setup.tokens * self._intermediate * self.dtype.itemsize
+            gating_peak_bytes = self.input_bytes + 6 * intermediate_bytes + grad_bytes
+            return max(gating_peak_bytes, 3 * self.input_bytes + intermediate_bytes + 3 * grad_bytes)
         projections = [Projection(weight) for weight in self._mlp.parameters()]
         kernel = GatedMlp(projections, self._mlp.act_fn, self.precision, self.dtype)
-        working_bytes = kernel.working_bytes(chunk_tokens, copies=self.dtype != self.precision.work)
-        return 2 * self.edge_bytes + self.tiled_bytes(working_bytes, grad_bytes, 3)
+        working_bytes = kernel.working_bytes(chunk_tokens, copies=self.dtype != self.precision.work_dtype)
+        return 2 * self.input_bytes + self.tiled_bytes(working_bytes, grad_bytes, 3)

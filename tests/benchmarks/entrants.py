@@ -1,4 +1,4 @@
-"""The work that the kernel benchmark measures, and every entrant's way of doing it."""
+"""The workloads of the kernel benchmark, and each competing implementation ("entrant") of them."""
 
 import copy
 import math
@@ -22,7 +22,10 @@ OURS, LIMIT = "Weighbridge", "limit: the bare products"
 
 @dataclass
 class Work:
-    """Each entrant runs forward and backward. `tiling` names those that are a tiling peer at its own settings."""
+    """One benchmark case. Each of `entrants` runs a forward and backward pass, and `exact` gives float64 gradients.
+
+    `tiling` names the entrants that are another library's tiled kernel at its default chunk size.
+    """
 
     title: str
     leaves: list[torch.Tensor]
@@ -32,22 +35,23 @@ class Work:
     absent: set[str] = field(default_factory=set)
 
     def add_tiling(self, name, run, own_chunk_tokens, our_chunk_tokens):
+        """Add another library's tiled kernel at its default chunk size and, if that differs, at ours."""
         self.entrants[name] = lambda: run(own_chunk_tokens)
         self.tiling.add(name)
         if own_chunk_tokens != our_chunk_tokens:
             self.entrants[f"{name}, our chunk"] = lambda: run(our_chunk_tokens)
 
     def peer(self, name):
-        """A block that adds a peer, unless that is not installed."""
+        """Return a context manager for adding another library's entrant, which is skipped if it is not installed."""
         self.absent.add(name)
         return suppress(ImportError)
 
 
 def bare_products(tokens, rows, columns, dtype, device, *, forward, backward, weight_grads):
-    """The same multiply-adds on blocks that stay in cache, by the fastest route, with nothing else to do."""
+    """Return a function that does only the kernel's matmuls, on blocks that stay in cache: the limit on its speed."""
     precision, chunk = Precision.choose(dtype, device), min(tokens, 1024 if device == "cpu" else 8192)
     block = math.gcd(rows, 2048 if device == "cpu" else rows)
-    x, weight = (torch.randn(n, columns, device=device, dtype=precision.work) for n in (chunk, block))
+    x, weight = (torch.randn(n, columns, device=device, dtype=precision.work_dtype) for n in (chunk, block))
     out = x.new_empty(chunk, block)
 
     def run():
@@ -58,7 +62,7 @@ def bare_products(tokens, rows, columns, dtype, device, *, forward, backward, we
 
 
 def exact_mlp_gradients(mlp, x, upstream):
-    """float64 autograd on the same values, with none of the entrants' code."""
+    """Return the MLP's gradients from float64 autograd on the same values, using none of the entrants' code."""
     leaves = {id(t): t.detach().double().requires_grad_() for t in (x, *mlp.parameters()) if t.requires_grad}
 
     def project(layer, h):
@@ -79,6 +83,7 @@ def exact_mlp_gradients(mlp, x, upstream):
 
 
 def mlp_work(weights, dtype, device, tokens, hidden, intermediate):
+    """Return the MLP case. `weights` is "frozen", "trained", "LoRA" or "QLoRA"."""
     mlp = PlainMlp(hidden, intermediate, "silu", dtype, device).requires_grad_(weights == "trained")
     if weights in ("LoRA", "QLoRA"):
         mlp = with_float32_factors(with_lora(in_four_bits(mlp) if weights == "QLoRA" else mlp, r=16, lora_alpha=8))
@@ -120,11 +125,12 @@ def mlp_work(weights, dtype, device, tokens, hidden, intermediate):
 
 
 def loss_work(weights, dtype, device, tokens, hidden, classes):
+    """Return the case of the output layer and its loss. `weights` is "frozen" or "trained"."""
     head = nn.Linear(hidden, classes, False, device, dtype).requires_grad_(weights == "trained")
     weight, targets = head.weight, torch.randint(classes, (tokens,), device=device)
     x = torch.randn(tokens, hidden, device=device, dtype=dtype, requires_grad=True)
     leaves = [tensor for tensor in (x, weight) if tensor.requires_grad]
-    our_chunk = auto_loss_tokens(weight.numel(), Precision.choose(dtype, device).work, device)
+    our_chunk = auto_loss_tokens(weight.numel(), Precision.choose(dtype, device).work_dtype, device)
 
     def exact():
         x64, weight64 = (tensor.detach().double().requires_grad_(tensor.requires_grad) for tensor in (x, weight))
@@ -136,7 +142,7 @@ def loss_work(weights, dtype, device, tokens, hidden, classes):
         return functional.cross_entropy(module(h).float(), t)  # As transformers does it.
 
     def lean(module, h, t):
-        return functional.cross_entropy(module(h), t)  # DeepSpeed takes any function, and this costs it least.
+        return functional.cross_entropy(module(h), t)  # The cheapest loss to give DeepSpeed: no float32 cast.
 
     work = Work(f"loss, {tokens:,} tokens, {hidden:,} → {classes:,}, {weights}", leaves, exact)
     work.entrants[OURS] = lambda: linear_cross_entropy(x, weight, targets)[0].backward()
@@ -149,7 +155,7 @@ def loss_work(weights, dtype, device, tokens, hidden, classes):
             shards = math.ceil(tokens / chunk)
             TiledFusedLogitsLoss.apply(loss, head, x[None], targets[None], None, shards, [weight], "mean").backward()
 
-        work.add_tiling("DeepSpeed", deepspeed, hidden, our_chunk)  # It has no default here; this is its MLP's rule.
+        work.add_tiling("DeepSpeed", deepspeed, hidden, our_chunk)  # Its loss has no default chunk, so use its MLP's.
         if dtype != torch.float32:
             work.entrants["DeepSpeed, float32 loss"] = lambda: deepspeed(hidden, stock)
     with work.peer("torch chunked"):

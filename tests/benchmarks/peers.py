@@ -1,4 +1,4 @@
-"""Our kernels against their peers, forward and backward, interleaved in one run. Run it with `make bench`."""
+"""Benchmarks our kernels against other libraries', forward and backward, interleaved. Run it with `make bench`."""
 
 import argparse
 import json
@@ -40,10 +40,10 @@ class Row:
 
 
 def first_pass(work, name, exact, device):
-    """The peak, and the worst relative error of any gradient."""
+    """Run an entrant once, and return a row with its peak memory and the worst relative error of any gradient."""
     if device.type == "cuda":  # Compilation and autotuning take memory of their own.
         devices.release()  # So that the reserved peak is this entrant's own.
-        seconds_of(work, name, device)
+        time_entrant(work, name, device)
     with track_peak(device) as reading:
         work.entrants[name]()
     pairs = zip(work.leaves, exact, strict=True)
@@ -51,22 +51,23 @@ def first_pass(work, name, exact, device):
     return Row(name, name in work.tiling, reading.peak_bytes, reading.reserved_bytes, max(errors, default=None))
 
 
-def seconds_of(work, name, device):
+def time_entrant(work, name, device):
     devices.synchronize(device)
     start = time.perf_counter()
     work.entrants[name]()
     devices.synchronize(device)
     seconds = time.perf_counter() - start
-    forget_gradients(work)
+    clear_gradients(work)
     return seconds
 
 
-def forget_gradients(work):
+def clear_gradients(work):
     for leaf in work.leaves:
         leaf.grad = None
 
 
 def measure(work, device, rounds):
+    """Return a row for each entrant that can run, timed over interleaved rounds."""
     exact, rows = work.exact(), []
     for name in work.entrants:
         try:
@@ -75,8 +76,8 @@ def measure(work, device, rounds):
             if name == OURS:
                 raise
             print(f"{name} could not run: {str(error).strip().splitlines()[0]}")
-        forget_gradients(work)
-    timings = [[seconds_of(work, row.name, device) for row in rows] for _ in range(rounds)]
+        clear_gradients(work)
+    timings = [[time_entrant(work, row.name, device) for row in rows] for _ in range(rounds)]
     for row, own in zip(rows, zip(*timings, strict=True), strict=True):
         row.seconds = statistics.median(own)
         row.spread = (max(own) - min(own)) / row.seconds / 2

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from weighbridge.engine.kernels.common.precision import cpu_prefers_float32
 
 @pytest.fixture(params=["native", "float32", "onednn"])
 def any_product(request, monkeypatch):
-    """Every route for the CPU's products, whichever this processor would choose."""
+    """Run the test with each way of multiplying on a CPU, whichever this processor would choose."""
     monkeypatch.setattr(precision, "cpu_prefers_float32", lambda _: request.param != "native")
     monkeypatch.setattr(precision, "cpu_prefers_onednn", lambda: request.param == "onednn")
     return request.param
@@ -15,14 +17,27 @@ def any_product(request, monkeypatch):
 
 @pytest.fixture
 def any_usable_product(any_product):
-    """For memory: emulated 16-bit products, which we never choose, take scratch of their own."""
+    """Like `any_product`, but skip emulated 16-bit matmuls, which take extra memory and are never chosen."""
     if any_product == "native" and cpu_prefers_float32(torch.bfloat16):
         pytest.skip("needs a processor with bfloat16 instructions")
 
 
 @pytest.fixture
-def said(caplog):
-    """All that the kernels have logged at INFO and above, as one text."""
-    logs.say_once.cache_clear()
+def fast_garbage_collection():
+    """Hide the objects that already exist from the garbage collector, for tests of code that calls it often.
+
+    A sweep collects before every peak that it measures, and Trainer collects too. With transformers imported, a full
+    collection takes longer than the small steps that the tests run.
+    """
+    gc.freeze()
+    yield
+    gc.collect()
+    gc.unfreeze()
+
+
+@pytest.fixture
+def kernel_log(caplog):
+    """Return a function that gives all that the kernels have logged at INFO and above, as one string."""
+    logs.log_once.cache_clear()
     caplog.set_level("INFO", "weighbridge")
     return lambda: "\n".join(record.message for record in caplog.records if record.name == "weighbridge")

@@ -47,6 +47,13 @@ def test_only_wheels_that_the_host_lacks_are_used_and_the_rest_are_named(gpu_rep
     assert bare.stdout.strip() == importlib.metadata.version("weighbridge"), bare.stderr
 
 
+def test_every_script_and_folder_that_the_report_runs_exists(gpu_report, tmp_path):
+    commands = gpu_report.commands(tmp_path, rehearse=False, shrink=1)
+    paths = [word for command in commands.values() for word in command if word.startswith(("scripts/", "tests/"))]
+    assert len(paths) == len(commands)
+    assert [path for path in paths if not (SCRIPTS.parent / path).exists()] == []
+
+
 def test_a_folder_with_files_in_it_is_refused(tmp_path):
     (mine := tmp_path / "summary.md").write_text("mine")
     command = [sys.executable, SCRIPTS / "gpu_report.py", tmp_path, "--rehearse"]

@@ -16,6 +16,8 @@ GPUS = [
 
 
 def fail(code):
+    """Return a function that raises the NVML error with this code."""
+
     def call(*_, **__):
         raise pynvml.NVMLError(code)
 
@@ -23,7 +25,10 @@ def fail(code):
 
 
 def memory_info(gpu, version=None):
-    """A GPU's `total` and `used` are what CUDA sees. The first version of the call counts the reserve as used."""
+    """Imitate nvmlDeviceGetMemoryInfo, whose first version counts the driver's reserve as used.
+
+    A fake GPU's `total` and `used` are the figures that CUDA sees, without that reserve.
+    """
     total, free = gpu.total + DRIVER_RESERVE, gpu.total - gpu.used
     if version:
         return pynvml.c_nvmlMemory_v2_t(version, total, DRIVER_RESERVE, free, gpu.used)
@@ -31,7 +36,7 @@ def memory_info(gpu, version=None):
 
 
 def install_nvml(monkeypatch, **overrides):
-    """NVML lists every GPU in PCI order, and ignores CUDA_VISIBLE_DEVICES. The real module's names must exist."""
+    """Replace pynvml's functions with fakes that list every GPU in PCI order, ignoring CUDA_VISIBLE_DEVICES."""
     calls = {
         "nvmlInit": lambda: None,
         "nvmlDeviceGetCount": lambda: len(GPUS),
@@ -49,7 +54,10 @@ def install_nvml(monkeypatch, **overrides):
 
 
 def install_cuda(monkeypatch, visible_devices=None):
-    """CUDA puts the fastest GPU first. CUDA_VISIBLE_DEVICES picks from that order, or by the start of a UUID."""
+    """Replace torch.cuda's counters with fakes that list the fastest GPU first, as CUDA does.
+
+    `visible_devices` is CUDA_VISIBLE_DEVICES: indices into that order, or the starts of UUIDs.
+    """
     import torch
 
     visible = fastest_first = GPUS[::-1]

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 
 def torch_losses(logits, targets, label_smoothing=0.0, smoothing="torch", logit_scale=1.0, softcap=None, **options):
-    """The loss and the nll."""
+    """Return the loss and the nll as torch computes them, with the options of our `cross_entropy`."""
     classes = logits.shape[-1]
     z = logits.to(torch.promote_types(logits.dtype, torch.float32)).reshape(-1, classes) * logit_scale
     z = softcap * torch.tanh(z / softcap) if softcap else z
@@ -17,7 +17,7 @@ def torch_losses(logits, targets, label_smoothing=0.0, smoothing="torch", logit_
 
 
 def losses_and_gradients(function, tensors, upstream=(1.0, None)):
-    """`upstream` is for the loss and the nll; None leaves one unused."""
+    """Return the loss, the nll and each tensor's gradient. `upstream` scales those two, and None leaves one out."""
     leaves = [tensor.detach().requires_grad_() for tensor in tensors]
     losses = function(*leaves)
     sum((loss * factor).sum() for loss, factor in zip(losses, upstream, strict=True) if factor is not None).backward()

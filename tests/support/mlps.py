@@ -1,4 +1,4 @@
-"""A plain gated MLP, and float64 autograd as the reference for it."""
+"""A plain gated MLP, with helpers that compare its tiled form with float64 autograd and add LoRA or 4-bit weights."""
 
 import copy
 
@@ -22,7 +22,7 @@ class Mlp(nn.Module):
 
 
 def step(module, x, upstream, autocast=None):
-    """The output and every gradient, by name."""
+    """Run forward and backward, and return the output and every gradient, by name."""
     module.zero_grad()
     x = x.detach().requires_grad_()
     with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
@@ -32,6 +32,7 @@ def step(module, x, upstream, autocast=None):
 
 
 def exact_step(module, x, upstream):
+    """Return what `step` does, computed in float64."""
     return step(copy.deepcopy(module).double(), x.double(), upstream.double())
 
 
@@ -40,7 +41,7 @@ def relative_errors(results, exact):
 
 
 def saved_bytes(module, x):
-    """What autograd keeps for backward, besides the input and the parameters."""
+    """Return the size of what autograd saves for backward, besides the input and the parameters."""
     known = {tensor.untyped_storage().data_ptr() for tensor in (x, *module.parameters())}
     saved = {}
 
@@ -55,6 +56,7 @@ def saved_bytes(module, x):
 
 
 def assert_tiled_and_exact(mlp, x, tolerance=1e-11, **policy):
+    """Assert that the tiled MLP gives the same output and gradients, and saves no activations."""
     upstream = torch.randn_like(mlp(x))
     expected = step(mlp, x, upstream)
     tiled = tile_mlp(copy.deepcopy(mlp), **policy)
@@ -63,7 +65,7 @@ def assert_tiled_and_exact(mlp, x, tolerance=1e-11, **policy):
 
 
 def working_bytes(mlp, x):
-    """The measured peak of a step, less what the step returns."""
+    """Return the measured peak of a step, less the tensors that the step returns."""
     step(mlp, x, x)
     mlp.zero_grad()
     with track_peak(x.device) as reading:
@@ -79,13 +81,14 @@ def with_lora(mlp, name="default", **settings):
 
 
 def with_float32_factors(mlp):
-    """As `get_peft_model` leaves them."""
+    """Cast the LoRA matrices to float32, as `get_peft_model` does."""
     for name, parameter in mlp.named_parameters():
         parameter.data = parameter.data.float() if "lora_" in name else parameter.data
     return mlp
 
 
 def in_four_bits(mlp):
+    """Replace the MLP's projections with bitsandbytes NF4 layers."""
     import bitsandbytes as bnb
 
     for name in ("gate_proj", "up_proj", "down_proj"):

@@ -1,4 +1,4 @@
-"""The activations whose backward we write by hand."""
+"""The activation functions that the hand-written MLP kernel supports: SiLU and both forms of GELU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .offsets import writable
+from .mps_workaround import safe_output
 
 
 @dataclass(frozen=True, slots=True)
 class Activation:
-    """`approximate` is None for SiLU, and torch's argument of that name for the GELUs."""
+    """An activation function, with a forward and a backward that write into existing buffers.
+
+    `approximate` is None for SiLU. For GELU it is torch's argument of that name: "none" or "tanh".
+    """
 
     approximate: str | None
 
@@ -21,14 +24,16 @@ class Activation:
         return functional.silu(x) if self.approximate is None else functional.gelu(x, approximate=self.approximate)
 
     def forward(self, x: Tensor, out: Tensor) -> None:
-        with writable(out) as out:
+        """Write the activation of `x` to `out`."""
+        with safe_output(out) as out:
             if self.approximate is None:
                 torch.ops.aten.silu.out(x, out=out)
             else:
                 torch.ops.aten.gelu.out(x, approximate=self.approximate, out=out)
 
     def backward(self, grad: Tensor, x: Tensor, out: Tensor) -> None:
-        with writable(out) as out:
+        """Write the gradient of the input `x` to `out`, given `grad`, the gradient of the output."""
+        with safe_output(out) as out:
             if self.approximate is None:
                 torch.ops.aten.silu_backward.grad_input(grad, x, grad_input=out)
             else:
@@ -39,15 +44,18 @@ ACTIVATIONS = {"silu": Activation(None), "gelu": Activation("none"), "gelu_tanh"
 
 
 def identify(function: Callable[[Tensor], Tensor]) -> Activation | None:
-    """Tell an activation by its values: transformers alone has five classes for these three functions."""
+    """Return the supported activation that `function` computes, or None if it computes something else.
+
+    It compares values on a few test inputs, because transformers alone has five classes for these three functions.
+    """
     if isinstance(function, nn.Module):
         if [*function.children(), *function.parameters()]:
             return None
         function = function.forward  # The user's hooks should not see the probe.
-    floats = partial(torch.tensor, dtype=torch.float64, device="cpu")
-    probe = floats([[-1e4, -30, -4, -2.5, -1, -0.3], [0, 0.2, 1.1, 2.7, 30, 1e4]])  # The ends expose any clipping.
+    float64_tensor = partial(torch.tensor, dtype=torch.float64, device="cpu")
+    probe = float64_tensor([[-1e4, -30, -4, -2.5, -1, -0.3], [0, 0.2, 1.1, 2.7, 30, 1e4]])  # ±1e4 detects clamping.
     try:
         values = function(probe.clone())
         return next((known for known in ACTIVATIONS.values() if torch.allclose(values, known(probe), 0, 1e-8)), None)
-    except Exception:  # Whatever cannot take the probe is not one of ours.
+    except Exception:  # A function that fails on this input is none of the supported activations.
         return None

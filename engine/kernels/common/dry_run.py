@@ -1,28 +1,40 @@
-"""Lets a step be traced on fake CPU tensors, as it would run on some kind of device.
+"""Dry runs, in which the memory planner traces the kernels on fake CPU tensors as if they were on a given device type.
 
-The kernels then take that device's chunk, products and back end, and run each loop once: every turn needs the same
-memory as the first, or less.
+In a dry run the kernels choose that device type's chunk size, dtypes and backend. Loops that are marked with
+`first_if_dry_run` run only their first iteration, which keeps the trace fast. The peak stays the same, because no later
+iteration needs more memory than the first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
+from typing import TypeVar
 
-_kind: ContextVar[str | None] = ContextVar("kind", default=None)
+_T = TypeVar("_T")
+_emulated_device_type: ContextVar[str | None] = ContextVar("emulated_device_type", default=None)
 
 
 @contextmanager
-def rehearsing(kind: str) -> Iterator[None]:
-    token = _kind.set(kind)
+def rehearsing(device_type: str) -> Iterator[None]:
+    """Run the kernels in dry-run mode inside the block, as if on `device_type`. Other threads are not affected."""
+    token = _emulated_device_type.set(device_type)
     try:
         yield
     finally:
-        _kind.reset(token)
+        _emulated_device_type.reset(token)
 
 
 def is_on() -> bool:
-    return _kind.get() is not None
+    """Return whether the calling thread is in a dry run."""
+    return _emulated_device_type.get() is not None
 
 
-def device_kind(device_type: str) -> str:
-    return _kind.get() or device_type
+def effective_device_type(actual: str) -> str:
+    """Return the device type that a dry run emulates, or `actual` outside a dry run."""
+    return _emulated_device_type.get() or actual
+
+
+def first_if_dry_run(items: Iterable[_T]) -> Iterable[_T]:
+    """Return all the items in a real run, and only the first in a dry run."""
+    return islice(items, 1) if is_on() else items

@@ -1,4 +1,4 @@
-"""The kernels' logger. A model has dozens of layers and thousands of steps, so most things are said once."""
+"""The kernels' logger."""
 
 import logging
 from functools import cache
@@ -7,5 +7,6 @@ log = logging.getLogger("weighbridge")
 
 
 @cache
-def say_once(level: int, message: str) -> None:
+def log_once(level: int, message: str) -> None:
+    """Log a message only the first time, since every layer and every step would otherwise repeat it."""
     log.log(level, message)

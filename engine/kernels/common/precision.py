@@ -1,4 +1,4 @@
-"""Which dtype and which library multiply fastest here."""
+"""Chooses the dtypes that the kernels compute in and, on a CPU, the fastest library for matmuls."""
 
 import time
 from collections.abc import Callable
@@ -7,19 +7,22 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from . import dry_run
 
-_CLEAR_WIN = 1.4  # The routes that matter differ by two times or more, so noise does not decide.
+# An alternative is chosen only if it is this much faster. Real gains are 2× or more, so noise does not decide.
+_MIN_SPEEDUP = 1.4
 
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x · weightᵀ through oneDNN, which torch itself never chooses for float32."""
+    """Return x · weightᵀ, computed by oneDNN, which torch itself never chooses for float32."""
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
     return product
 
 
-def _seconds(multiply: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> float:
+def _matmul_seconds(multiply: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> float:
+    """Time `multiply` on small CPU matrices of `dtype`, and return the best of several runs."""
     x, weight = torch.ones(128, 512, dtype=dtype, device="cpu"), torch.ones(512, 512, dtype=dtype, device="cpu")
     timings = []
     with torch.autocast("cpu", enabled=False):
@@ -32,54 +35,73 @@ def _seconds(multiply: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -
 
 @cache
 def cpu_prefers_float32(dtype: torch.dtype) -> bool:
-    """Without instructions for a 16-bit type, casting up and multiplying in float32 is 3 to 100 times as fast."""
-    return _CLEAR_WIN * _seconds(torch.nn.functional.linear, torch.float32) < _seconds(
-        torch.nn.functional.linear, dtype
-    )
+    """Measure whether this CPU multiplies clearly faster in float32 than in the 16-bit `dtype`.
+
+    On a CPU without instructions for that dtype, casting up to float32 is 3 to 100 times as fast.
+    """
+    return _MIN_SPEEDUP * _matmul_seconds(linear, torch.float32) < _matmul_seconds(linear, dtype)
 
 
 @cache
 def cpu_prefers_onednn() -> bool:
-    """MKL, which torch uses for float32, can leave half of an AMD processor's speed unused."""
+    """Measure whether oneDNN multiplies float32 matrices clearly faster than torch's default library.
+
+    That default, MKL, can run at half the possible speed on AMD processors.
+    """
     try:
-        return _CLEAR_WIN * _seconds(onednn_linear, torch.float32) < _seconds(torch.nn.functional.linear, torch.float32)
+        return _MIN_SPEEDUP * _matmul_seconds(onednn_linear, torch.float32) < _matmul_seconds(linear, torch.float32)
     except (AttributeError, RuntimeError):  # This torch was built without oneDNN.
         return False
 
 
 def autocast_dtype(device_type: str) -> torch.dtype | None:
+    """Return the dtype of the active autocast for this device type, or None if autocast is off."""
     enabled = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
     return torch.get_autocast_dtype(device_type) if enabled else None
 
 
 @dataclass(frozen=True, slots=True)
 class Precision:
-    """`dtype` is what torch would multiply in, and `work` what we do: that of the products and the chunk buffers."""
+    """The dtypes and the matmul library for one call of a kernel.
+
+    `dtype` is what torch would multiply in. `work_dtype` is what the kernel multiplies in and keeps its chunk buffers
+    in, which on some CPUs is float32 for a 16-bit `dtype`. `onednn` says whether matmuls go through oneDNN.
+    """
 
     dtype: torch.dtype
-    work: torch.dtype
+    work_dtype: torch.dtype
     device_type: str
     onednn: bool
     autocast: bool
 
     @classmethod
     def choose(cls, dtype: torch.dtype, device_type: str) -> "Precision":
+        """Choose the precision for operands of `dtype`, allowing for autocast and for the CPU's measured speed."""
         autocast = None if dtype == torch.float64 else autocast_dtype(device_type)
-        dtype, device_type = autocast or dtype, dry_run.device_kind(device_type)
-        cpu = device_type == "cpu"
-        work = torch.float32 if cpu and dtype.itemsize == 2 and cpu_prefers_float32(dtype) else dtype
-        return cls(dtype, work, device_type, cpu and work == torch.float32 and cpu_prefers_onednn(), bool(autocast))
+        dtype, device_type = autocast or dtype, dry_run.effective_device_type(device_type)
+        is_cpu = device_type == "cpu"
+        work_dtype = torch.float32 if is_cpu and dtype.itemsize == 2 and cpu_prefers_float32(dtype) else dtype
+        onednn = is_cpu and work_dtype == torch.float32 and cpu_prefers_onednn()
+        return cls(dtype, work_dtype, device_type, onednn, bool(autocast))
 
     @property
-    def sums(self) -> torch.dtype:
-        """Gradients are summed over chunks in float32 at least: in bfloat16 the error grows with every chunk."""
-        return torch.promote_types(self.work, torch.float32)
+    def sum_dtype(self) -> torch.dtype:
+        """Return the dtype in which gradients are summed over chunks.
+
+        It is float32 at least, because in bfloat16 the error would grow with every chunk.
+        """
+        return torch.promote_types(self.work_dtype, torch.float32)
 
     @property
     def casts_by_tile(self) -> bool:
-        """Whether a weight of another dtype is cast a tile at a time, as it is used, rather than whole."""
-        return self.device_type == "cpu" and self.work == self.sums
+        """Return whether a weight of another dtype is cast one tile at a time, as it is used, rather than whole."""
+        return self.device_type == "cpu" and self.work_dtype == self.sum_dtype
 
-    def adapter_dtype(self, stored: torch.dtype) -> torch.dtype:
-        """A young LoRA's values underflow float16, so there it keeps its own dtype, as it does in PEFT."""
-        return torch.promote_types(stored, self.work) if self.work == torch.float16 and not self.autocast else self.work
+    def adapter_dtype(self, stored_dtype: torch.dtype) -> torch.dtype:
+        """Return the dtype to compute a LoRA adapter in, given the dtype of its weights.
+
+        Early in training its values underflow float16, so in a float16 model it keeps its own dtype, as in PEFT.
+        """
+        if self.work_dtype == torch.float16 and not self.autocast:
+            return torch.promote_types(stored_dtype, self.work_dtype)
+        return self.work_dtype

@@ -1,4 +1,4 @@
-"""Chooses who does the elementwise steps: Triton on a GPU that can run it, and torch everywhere else."""
+"""Chooses the backend for the elementwise steps: Triton on a GPU that can run it, and plain torch everywhere else."""
 
 import logging
 from functools import cache
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from weighbridge.engine.kernels.common import dry_run
 from weighbridge.engine.kernels.common.activations import ACTIVATIONS, Activation
-from weighbridge.engine.kernels.common.logs import say_once
+from weighbridge.engine.kernels.common.logs import log_once
 from weighbridge.engine.kernels.common.precision import Precision
 
 from . import torch_ops
@@ -17,7 +17,10 @@ from .objective import Objective
 
 
 class Backend(Protocol):
-    """`torch_ops` says what each function does. The gate's tensors, and any `grad`, are contiguous."""
+    """The elementwise steps of the kernels, as `torch_ops` and `triton_ops` implement them.
+
+    `torch_ops` documents each function. The tensors passed to the gate functions, and any `grad`, must be contiguous.
+    """
 
     def gate_forward(self, g: Tensor, u: Tensor, activation: Activation) -> None: ...
 
@@ -26,14 +29,14 @@ class Backend(Protocol):
     def gate_scratch_bytes(self, tokens: int, width: int, precision: Precision) -> int: ...
 
     def cross_entropy(
-        self, logits: Tensor, targets: Tensor, objective: Objective, weights: Tensor | None, grad: Tensor | None
+        self, logits: Tensor, targets: Tensor, objective: Objective, coefficients: Tensor | None, grad: Tensor | None
     ) -> Tensor: ...
 
     def loss_scratch_bytes(self, tokens: int, width: int, precision: Precision, objective: Objective) -> int: ...
 
 
-class _AsTriton:
-    """For a rehearsal. Triton's kernels work in place, and allocate only the losses."""
+class _DryRunTriton:
+    """Stands in for Triton in a dry run. Like Triton's kernels, which work in place, it allocates only the losses."""
 
     def gate_forward(self, *_: object, **__: object) -> None:
         pass
@@ -50,14 +53,18 @@ class _AsTriton:
 
 
 def choose(device: torch.device, dtype: torch.dtype) -> Backend:
-    if dry_run.device_kind(device.type) == "cuda" and device.type != "cuda":
-        return _AsTriton()
+    """Return the backend for tensors of this device and dtype."""
+    if dry_run.effective_device_type(device.type) == "cuda" and device.type != "cuda":
+        return _DryRunTriton()
     return _triton_or_torch(device, dtype) if device.type == "cuda" and dtype != torch.float64 else torch_ops
 
 
 @cache
 def _triton_or_torch(device: torch.device, dtype: torch.dtype) -> Backend:
-    """Being installed is not enough: Triton also needs a recent GPU, and a C compiler for its launcher."""
+    """Return the Triton backend if a test kernel runs on the device, and otherwise warn and return the torch one.
+
+    Being installed is not enough: Triton also needs a recent GPU, and a C compiler for its launcher.
+    """
     try:
         from . import triton_ops
 
@@ -65,7 +72,7 @@ def _triton_or_torch(device: torch.device, dtype: torch.dtype) -> Backend:
         triton_ops.gate_forward(g, u, ACTIVATIONS["silu"])
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        say_once(
+        log_once(
             logging.WARNING, f"Triton cannot run on {device}, so the kernels use plain torch, which is slower. {cause}"
         )
         return torch_ops

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy, ChunkTokens, auto_loss_tokens
 from weighbridge.engine.kernels.common.precision import Precision
-from weighbridge.engine.kernels.modules.projections import Projection
+from weighbridge.engine.kernels.introspection.projections import Projection
 
 from . import backends
 from .fused_loss import FusedLoss
@@ -27,24 +27,24 @@ def cross_entropy(
     logit_scale: float = 1.0,
     softcap: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The loss and the unsmoothed nll, both differentiable and in float32 at least.
+    """Return the cross-entropy loss and the unsmoothed nll, both differentiable and in float32 at least.
 
-    It makes no float32 copy of the logits, and leaves them as they are.
+    The logits are neither modified nor copied to float32 as a whole.
 
     Args:
         logits: [..., classes].
         targets: [...], class indices. Those equal to `ignore_index` give no loss and no gradient.
-        smoothing: "torch" shares `label_smoothing` among all classes, and "fairseq" among the wrong ones.
+        smoothing: "torch" spreads `label_smoothing` over all classes, and "fairseq" over all but the target.
         reduction: "mean" is over the targets that are not ignored, and is zero if there are none.
-        logit_scale: Multiplies the logits first.
-        softcap: Then they become softcap · tanh(logits / softcap).
+        logit_scale: A factor that the logits are multiplied by.
+        softcap: If given, the scaled logits become softcap · tanh(logits / softcap).
     """
     if torch.compiler.is_compiling():
         arguments = (logits, targets, ignore_index, label_smoothing, smoothing, reduction)
         return torch.compiler.disable(cross_entropy)(*arguments, logit_scale=logit_scale, softcap=softcap)  # type: ignore[no-any-return]
     objective = Objective(ignore_index, label_smoothing, smoothing, reduction, logit_scale, softcap)
-    checked = Targets.check(targets, logits, logits.shape[-1], objective)
-    loss, nll = _OnLogits.apply(logits.reshape(-1, logits.shape[-1]), checked)  # type: ignore[no-untyped-call]
+    validated = Targets.validate(targets, logits, logits.shape[-1], objective)
+    loss, nll = _CrossEntropyFunction.apply(logits.reshape(-1, logits.shape[-1]), validated)  # type: ignore[no-untyped-call]
     return loss, nll
 
 
@@ -63,7 +63,7 @@ def linear_cross_entropy(
     chunk_tokens: ChunkTokens = None,
     budget_bytes: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`cross_entropy` of `hidden @ weight.T + bias`, holding the logits of one chunk of tokens at a time.
+    """Return `cross_entropy` of `hidden @ weight.T + bias`, holding the logits of only one chunk of tokens at a time.
 
     `hidden` is [..., width] and `weight` [classes, width]. `chunk_tokens` and `budget_bytes` are as for `tile_mlp`.
     """
@@ -81,32 +81,38 @@ def linear_cross_entropy(
 def head_loss(
     hidden: Tensor, head: Projection, targets: Tensor, objective: Objective, policy: ChunkPolicy
 ) -> tuple[Tensor, Tensor]:
+    """Return the loss and the nll, as `linear_cross_entropy` does, for a head that may be 4-bit or have LoRA."""
     if torch.compiler.is_compiling():
         return torch.compiler.disable(head_loss)(hidden, head, targets, objective, policy)  # type: ignore[no-any-return]
     classes, width = head.shape
-    dtype = head.product_dtype(hidden) if head.four_bit else torch.promote_types(hidden.dtype, head.weight_dtype)
+    dtype = head.matmul_dtype(hidden) if head.four_bit else torch.promote_types(hidden.dtype, head.weight_dtype)
     precision = Precision.choose(dtype, hidden.device.type)
-    fused = FusedLoss(head, Targets.check(targets, hidden, classes, objective), precision)
-    auto = auto_loss_tokens(classes * width, precision.work, precision.device_type)
+    fused = FusedLoss(head, Targets.validate(targets, hidden, classes, objective), precision)
+    auto = auto_loss_tokens(classes * width, precision.work_dtype, precision.device_type)
     chunk_tokens = policy.choose(len(fused.targets.rows), hidden=width, auto=auto, working_bytes=fused.working_bytes)
     return fused(hidden.reshape(-1, width), chunk_tokens)
 
 
-class _OnLogits(torch.autograd.Function):
+class _CrossEntropyFunction(torch.autograd.Function):
+    """The autograd function of `cross_entropy`, for logits that already exist."""
+
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
         ctx.targets = targets
         ctx.save_for_backward(logits)
         backend = backends.choose(logits.device, logits.dtype)
-        parts = backend.cross_entropy(logits, targets.flat, targets.objective, None, None)
-        return targets.reduce(targets.objective.losses(parts, logits.shape[1]))
+        terms = backend.cross_entropy(logits, targets.flat, targets.objective, None, None)
+        return targets.reduce(targets.objective.losses(terms, logits.shape[1]))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor, grad_nll: Tensor) -> tuple[Tensor, None]:
         targets, (logits,) = ctx.targets, ctx.saved_tensors
-        grad, weights = logits.new_empty(logits.shape), targets.weights(grad_loss, grad_nll, logits.shape[1])
+        grad, coefficients = (
+            logits.new_empty(logits.shape),
+            targets.grad_coefficients(grad_loss, grad_nll, logits.shape[1]),
+        )
         backends.choose(logits.device, logits.dtype).cross_entropy(
-            logits, targets.flat, targets.objective, weights, grad
+            logits, targets.flat, targets.objective, coefficients, grad
         )
         return grad.index_fill_(0, targets.is_padding.nonzero()[:, 0], 0), None

@@ -1,4 +1,4 @@
-"""The arithmetic of label-smoothed cross-entropy.
+"""The settings and formulas of label-smoothed cross-entropy.
 
 With p = softmax(z) over V classes, target t, and each class given a share e of the smoothing ε:
 
@@ -6,7 +6,7 @@ With p = softmax(z) over V classes, target t, and each class given a share e of 
     loss = (1 − e·V) · nll + e · Σⱼ −log p[j]
     dz   = p − e − (1 − e·V) · onehot(t)
 
-torch shares ε among all classes (e = ε / V), and fairseq among the wrong ones (e = ε / (V − 1)).
+torch spreads ε over all classes (e = ε / V), and fairseq over all but the target (e = ε / (V − 1)).
 """
 
 import math
@@ -22,7 +22,10 @@ Reduction = Literal["mean", "sum", "none"]
 
 @dataclass(frozen=True, slots=True)
 class Objective:
-    """z is logit_scale · logits, and then softcap · tanh(z / softcap)."""
+    """The validated options of a cross-entropy loss.
+
+    The softmax is taken over z = logit_scale · logits or, with a `softcap`, over softcap · tanh(z / softcap).
+    """
 
     ignore_index: int = -100
     label_smoothing: float = 0.0
@@ -41,14 +44,15 @@ class Objective:
             raise ValueError(f"softcap must be positive or None, not {self.softcap}.")
 
     def share(self, classes: int) -> float:
+        """Return the probability that label smoothing gives to each class: e in the formulas above."""
         return self.label_smoothing / (classes if self.smoothing == "torch" else max(classes - 1, 1))
 
-    def losses(self, parts: Tensor, classes: int) -> Tensor:
-        """Each row's loss and nll, from its nll and its Σ −log p."""
+    def losses(self, terms: Tensor, classes: int) -> Tensor:
+        """Return each token's loss and nll, as [2, tokens], from `terms`, which has its nll and its Σ −log p."""
         share = self.share(classes)
-        return torch.stack(((1 - share * classes) * parts[0] + share * parts[1] if share else parts[0], parts[0]))
+        return torch.stack(((1 - share * classes) * terms[0] + share * terms[1] if share else terms[0], terms[0]))
 
-    def weights(self, grad_loss: Tensor, grad_nll: Tensor, classes: int) -> Tensor:
-        """Each row's a, b and c in dz = a · p − b − c · onehot(t)."""
+    def grad_coefficients(self, grad_loss: Tensor, grad_nll: Tensor, classes: int) -> Tensor:
+        """Return each token's a, b and c, as [3, tokens], in the logits' gradient a · p − b − c · onehot(target)."""
         share = self.share(classes)
         return torch.stack((grad_loss + grad_nll, share * grad_loss, (1 - share * classes) * grad_loss + grad_nll))

@@ -1,4 +1,4 @@
-"""A batch's targets: checked, with its padding set aside."""
+"""Validates a batch's targets, and separates the padding from the tokens that count towards the loss."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,10 @@ from .objective import Objective
 
 @dataclass(frozen=True, slots=True)
 class Targets:
-    """`flat` has 0 for padding, and `rows` are the positions in it that are not padding."""
+    """A batch's validated targets.
+
+    `flat` has them in one dimension, with 0 in place of padding. `rows` has the positions that are not padding.
+    """
 
     shape: torch.Size
     flat: Tensor
@@ -19,7 +22,8 @@ class Targets:
     objective: Objective
 
     @classmethod
-    def check(cls, targets: Tensor, inputs: Tensor, classes: int, objective: Objective) -> "Targets":
+    def validate(cls, targets: Tensor, inputs: Tensor, classes: int, objective: Objective) -> "Targets":
+        """Build `Targets` for `inputs`, the logits or hidden states. Raise for a wrong dtype, shape or class index."""
         if targets.is_floating_point() or targets.dtype == torch.bool:
             raise TypeError(f"targets must be class indices, not {targets.dtype}.")
         if targets.shape != inputs.shape[:-1] and targets.shape != (inputs.shape[:-1].numel(),):
@@ -29,9 +33,9 @@ class Targets:
         flat = targets.to(inputs.device, torch.int64).flatten()
         is_padding = flat == objective.ignore_index
         flat = flat.masked_fill(is_padding, 0)
-        # This waits for a GPU, but the alternative is a device-side assertion that ends the process.
-        if (wrong := (flat < 0) | (flat >= classes)).any():
-            position = int(wrong.nonzero()[0])
+        # This check synchronises with the GPU, but without it a device-side assertion would end the process.
+        if (is_out_of_range := (flat < 0) | (flat >= classes)).any():
+            position = int(is_out_of_range.nonzero()[0])
             raise ValueError(
                 f"Target {int(flat[position])}, at position {position}, is out of range for {classes} classes, and is "
                 f"not the ignore_index {objective.ignore_index}. Does the tokenizer have more tokens than the model?"
@@ -39,7 +43,7 @@ class Targets:
         return cls(targets.shape, flat, is_padding, (~is_padding).nonzero()[:, 0], objective)
 
     def reduce(self, losses: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and the nll, from those of every row. With nothing but padding, the mean is zero."""
+        """Reduce the per-token losses to the final loss and nll. If every token is padding, the mean is zero."""
         losses = losses.masked_fill(self.is_padding, 0)
         if self.objective.reduction == "none":
             loss, nll = losses.view(2, *self.shape)
@@ -47,17 +51,18 @@ class Targets:
             loss, nll = losses.sum(1) / self._divisor
         return loss.clone(), nll.clone()  # Trainers scale the loss in place.
 
-    def _upstream(self, grad: Tensor) -> Tensor:
-        """The gradient for every row's loss, from that for the reduced one."""
+    def _per_token_grad(self, grad: Tensor) -> Tensor:
+        """Return the gradient of each token's loss, given the gradient of the reduced loss."""
         return (grad.flatten() / self._divisor).expand(len(self.flat))
 
-    def weights(self, grad_loss: Tensor | None, grad_nll: Tensor | None, classes: int) -> Tensor:
+    def grad_coefficients(self, grad_loss: Tensor | None, grad_nll: Tensor | None, classes: int) -> Tensor:
+        """Return `Objective.grad_coefficients` for the gradients of the reduced loss and nll. One may be None."""
         given = grad_nll if grad_loss is None else grad_loss
         assert given is not None
         loss, nll = (
-            self._upstream(torch.zeros_like(given) if grad is None else grad) for grad in (grad_loss, grad_nll)
+            self._per_token_grad(torch.zeros_like(given) if grad is None else grad) for grad in (grad_loss, grad_nll)
         )
-        return self.objective.weights(loss, nll, classes)
+        return self.objective.grad_coefficients(loss, nll, classes)
 
     @property
     def _divisor(self) -> int:

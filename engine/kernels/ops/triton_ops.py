@@ -1,7 +1,7 @@
 """The elementwise steps as Triton kernels, with the same functions as `torch_ops`.
 
-Each reads its operands once, computes in float32, and writes in place. Offsets are 64-bit: 16k tokens of a 152k
-vocabulary already pass 2³¹ logits.
+Each reads its operands once, computes in float32, and writes in place. Offsets are 64-bit, because 16k tokens with a
+vocabulary of 152k already have more than 2³¹ logits.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -23,7 +23,7 @@ LOSS_BLOCK, LOSS_WARPS = 8192, 16
 
 @triton.jit
 def _activation(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The value and the slope. Each activation is x · s(x)."""
+    """Return the activation of `x` and its derivative. Each supported activation has the form x · s(x)."""
     if KIND == "none":
         s = 0.5 + 0.5 * tl.erf(x * 0.7071067811865476)
         ds = 0.3989422804014327 * tl.exp(-0.5 * x * x)
@@ -40,28 +40,29 @@ def _activation(x: tl.tensor, KIND: tl.constexpr) -> tuple[tl.tensor, tl.tensor]
 def gate_forward_kernel(
     g_ptr: tl.tensor, u_ptr: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = at < count
-    a, _ = _activation(tl.load(g_ptr + at, inside, 0.0).to(tl.float32), KIND)
-    tl.store(g_ptr + at, a * tl.load(u_ptr + at, inside, 0.0).to(tl.float32), inside)
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < count
+    a, _ = _activation(tl.load(g_ptr + offsets, mask, 0.0).to(tl.float32), KIND)
+    tl.store(g_ptr + offsets, a * tl.load(u_ptr + offsets, mask, 0.0).to(tl.float32), mask)
 
 
 @triton.jit
 def gate_backward_kernel(
     g_ptr: tl.tensor, u_ptr: tl.tensor, grad_ptr: tl.tensor, count: tl.tensor, KIND: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = at < count
-    a, slope = _activation(tl.load(g_ptr + at, inside, 0.0).to(tl.float32), KIND)
-    u = tl.load(u_ptr + at, inside, 0.0).to(tl.float32)
-    grad = tl.load(grad_ptr + at, inside, 0.0).to(tl.float32)
-    tl.store(g_ptr + at, grad * u * slope, inside)
-    tl.store(grad_ptr + at, grad * a, inside)
-    tl.store(u_ptr + at, a * u, inside)
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < count
+    a, slope = _activation(tl.load(g_ptr + offsets, mask, 0.0).to(tl.float32), KIND)
+    u = tl.load(u_ptr + offsets, mask, 0.0).to(tl.float32)
+    grad = tl.load(grad_ptr + offsets, mask, 0.0).to(tl.float32)
+    tl.store(g_ptr + offsets, grad * u * slope, mask)
+    tl.store(grad_ptr + offsets, grad * a, mask)
+    tl.store(u_ptr + offsets, a * u, mask)
 
 
 @triton.jit
-def _shaped(raw: tl.tensor, scale: tl.tensor, cap: tl.tensor, CAPPED: tl.constexpr) -> tl.tensor:
+def _scale_and_cap(raw: tl.tensor, scale: tl.tensor, cap: tl.tensor, CAPPED: tl.constexpr) -> tl.tensor:
+    """Return the logits in float32, scaled and, if `CAPPED`, soft-capped."""
     z = raw.to(tl.float32) * scale
     if CAPPED:
         z = cap * (2 * tl.sigmoid(2 * z / cap) - 1)
@@ -73,7 +74,7 @@ def cross_entropy_kernel(
     logits_ptr: tl.tensor,
     grad_ptr: tl.tensor,
     targets_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
+    coefficients_ptr: tl.tensor,
     losses_ptr: tl.tensor,
     logits_stride: tl.tensor,
     scale: tl.tensor,
@@ -83,47 +84,49 @@ def cross_entropy_kernel(
     WITH_GRAD: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One row for each program: an online softmax, then the gradient."""
+    """Compute one row's loss terms with an online softmax and then, if `WITH_GRAD`, its gradient."""
     row, rows = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64)
     logits_ptr += row * logits_stride
     target = tl.load(targets_ptr + row)
-    z_target = _shaped(tl.load(logits_ptr + target), scale, cap, CAPPED)
+    z_target = _scale_and_cap(tl.load(logits_ptr + target), scale, cap, CAPPED)
 
-    # Starting from a finite maximum keeps a block of nothing but −Inf from making NaN.
-    top, exp_sum, z_sum = -3.0e38, 0.0, 0.0
+    # The running maximum starts finite, so that a block in which every logit is −Inf does not produce NaN.
+    z_max, exp_sum, z_sum = -3.0e38, 0.0, 0.0
     for start in range(0, CLASSES, BLOCK):
-        at = start + tl.arange(0, BLOCK)
-        z = _shaped(tl.load(logits_ptr + at, at < CLASSES, 0.0), scale, cap, CAPPED)
-        z_sum += tl.sum(tl.where(at < CLASSES, z, 0.0))
-        z = tl.where(at < CLASSES, z, float("-inf"))
-        new_top = tl.maximum(top, tl.max(z))
-        exp_sum = exp_sum * tl.exp(top - new_top) + tl.sum(tl.exp(z - new_top))
-        top = new_top
+        offsets = start + tl.arange(0, BLOCK)
+        z = _scale_and_cap(tl.load(logits_ptr + offsets, offsets < CLASSES, 0.0), scale, cap, CAPPED)
+        z_sum += tl.sum(tl.where(offsets < CLASSES, z, 0.0))
+        z = tl.where(offsets < CLASSES, z, float("-inf"))
+        new_max = tl.maximum(z_max, tl.max(z))
+        exp_sum = exp_sum * tl.exp(z_max - new_max) + tl.sum(tl.exp(z - new_max))
+        z_max = new_max
     log_sum = tl.log(exp_sum)
-    tl.store(losses_ptr + row, top - z_target + log_sum)
-    tl.store(losses_ptr + rows + row, CLASSES * (top + log_sum) - z_sum)
+    tl.store(losses_ptr + row, z_max - z_target + log_sum)
+    tl.store(losses_ptr + rows + row, CLASSES * (z_max + log_sum) - z_sum)
 
     if WITH_GRAD:
-        a, b, c = tl.load(weights_ptr + row), tl.load(weights_ptr + rows + row), tl.load(weights_ptr + 2 * rows + row)
+        a = tl.load(coefficients_ptr + row)
+        b = tl.load(coefficients_ptr + rows + row)
+        c = tl.load(coefficients_ptr + 2 * rows + row)
         grad_ptr += row * CLASSES
         tl.debug_barrier()  # Every thread has read the target's logit before any overwrites it.
         for start in range(0, CLASSES, BLOCK):
-            at = start + tl.arange(0, BLOCK)
-            z = _shaped(tl.load(logits_ptr + at, at < CLASSES, 0.0), scale, cap, CAPPED)
-            grad = (a * tl.exp(z - top - log_sum) - b - tl.where(at == target, c, 0.0)) * scale
+            offsets = start + tl.arange(0, BLOCK)
+            z = _scale_and_cap(tl.load(logits_ptr + offsets, offsets < CLASSES, 0.0), scale, cap, CAPPED)
+            grad = (a * tl.exp(z - z_max - log_sum) - b - tl.where(offsets == target, c, 0.0)) * scale
             if CAPPED:
                 grad *= 1 - (z / cap) * (z / cap)
-            tl.store(grad_ptr + at, grad, at < CLASSES)
+            tl.store(grad_ptr + offsets, grad, offsets < CLASSES)
 
 
-def _on(tensor: Tensor) -> AbstractContextManager[Any]:
-    """Triton launches on the current device, wherever the tensors are."""
+def _on_device_of(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Make the tensor's GPU the current device, since Triton launches there wherever the tensors are."""
     return torch.cuda.device(tensor.device) if tensor.is_cuda else nullcontext()
 
 
 def _launch_gate(kernel: Any, activation: Activation, *tensors: Tensor) -> None:
     count = tensors[0].numel()
-    with _on(tensors[0]):
+    with _on_device_of(tensors[0]):
         kernel[(triton.cdiv(count, GATE_BLOCK),)](*tensors, count, activation.approximate or "silu", GATE_BLOCK)
 
 
@@ -140,24 +143,24 @@ def gate_scratch_bytes(tokens: int, width: int, precision: Precision) -> int:
 
 
 def cross_entropy(
-    logits: Tensor, targets: Tensor, objective: Objective, weights: Tensor | None, grad: Tensor | None
+    logits: Tensor, targets: Tensor, objective: Objective, coefficients: Tensor | None, grad: Tensor | None
 ) -> Tensor:
     rows, classes = logits.shape
     logits = logits if logits.stride(1) == 1 else logits.contiguous()
     losses = logits.new_empty(2, rows, dtype=torch.float32)
-    with _on(logits):
+    with _on_device_of(logits):
         cross_entropy_kernel[(rows,)](
             logits,
             logits if grad is None else grad,
             targets.contiguous(),
-            losses if weights is None else weights.contiguous(),
+            losses if coefficients is None else coefficients.contiguous(),
             losses,
             logits.stride(0),
             float(objective.logit_scale),
             float(objective.softcap or 1),
             CLASSES=classes,
             CAPPED=objective.softcap is not None,
-            WITH_GRAD=weights is not None,
+            WITH_GRAD=coefficients is not None,
             BLOCK=min(LOSS_BLOCK, triton.next_power_of_2(classes)),
             num_warps=LOSS_WARPS,
         )

@@ -1,4 +1,4 @@
-"""Replaces one module's `forward`, in a way that survives what training libraries then do to the module."""
+"""Replaces one module's `forward` in a way that survives wrapping, copying and pickling by training libraries."""
 
 import copy
 import inspect
@@ -8,36 +8,42 @@ from typing import Any, Self
 
 from torch import nn
 
-_SLOT = "_weighbridge"
+_OVERRIDE_ATTRIBUTE = "_weighbridge"
 
 
 class Override:
-    """Runs in place of `forward`. This base class changes nothing."""
+    """A callable that runs in place of a module's `forward`. This base class just calls the original."""
 
     replaced: Callable[..., Any] | None = None
-    """A `forward` that another library had put on the instance."""
+    """The `forward` that another library had already set on the module instance, if any."""
 
     def __call__(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return self.original(module)(*args, **kwargs)
 
     def original(self, module: nn.Module) -> Callable[..., Any]:
+        """Return the `forward` that the module would run without this override."""
         return self.replaced or MethodType(type(module).forward, module)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), replaced=copy.deepcopy(self.replaced, memo))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), replaced=copy.deepcopy(self.replaced, memo))
+        return duplicate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A bound method pickles as the class's own, so a pickled module comes back plain, and without needing us."""
+        """Pickle as None, so that a pickled module loads unpatched and without Weighbridge.
+
+        The module's `forward` needs no such care, because a bound method unpickles as the class's own method.
+        """
         return type(None), ()
 
 
 def installed(module: nn.Module) -> Override | None:
-    return vars(module).get(_SLOT)
+    """Return the module's override, or None if it has none."""
+    return vars(module).get(_OVERRIDE_ATTRIBUTE)
 
 
 def install(module: nn.Module, override: Override) -> None:
+    """Make `override` run in place of the module's `forward`, replacing any earlier override."""
     attributes = vars(module)
     if earlier := installed(module):
         override.replaced = earlier.replaced
@@ -51,23 +57,25 @@ def install(module: nn.Module, override: Override) -> None:
         override.replaced = attributes.get("forward")
         attributes["forward"] = MethodType(forward, module)
         attributes["_replicate_for_data_parallel"] = MethodType(_replicate_for_data_parallel, module)
-    attributes[_SLOT] = override
+    attributes[_OVERRIDE_ATTRIBUTE] = override
 
 
 def remove(module: nn.Module) -> None:
+    """Remove the module's override, if it has one."""
     attributes, override = vars(module), installed(module)
     if override is None:
         return
     if getattr(attributes.get("forward"), "__module__", None) != __name__ or hasattr(module, "_original_forward"):
-        install(module, Override())  # Another library has wrapped ours since, so ours stays, and does nothing.
+        # Another library has since wrapped our `forward`, so it has to stay. Make it call the original.
+        install(module, Override())
         return
-    del attributes["forward"], attributes["_replicate_for_data_parallel"], attributes[_SLOT]
+    del attributes["forward"], attributes["_replicate_for_data_parallel"], attributes[_OVERRIDE_ATTRIBUTE]
     if override.replaced:
         attributes["forward"] = override.replaced
 
 
 def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:
-    """`nn.DataParallel` copies attributes, and its replicas would call the original's `forward`."""
+    """Make a replica for `nn.DataParallel`, and rebind `forward`, which would otherwise run the original module."""
     replica: nn.Module = type(module)._replicate_for_data_parallel(module)
     if isinstance(module.forward, MethodType):
         replica.forward = MethodType(module.forward.__func__, replica)

@@ -14,7 +14,7 @@ def readings():
 
 
 @pytest.mark.parametrize("code", [pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED])
-def test_with_no_driver_there_is_ram_alone(code, monkeypatch):
+def test_without_a_driver_only_ram_is_reported(code, monkeypatch):
     install_nvml(monkeypatch, nvmlInit=fail(code))
     install_cuda(monkeypatch, "")
     before = readings()
@@ -67,7 +67,7 @@ def test_figures_that_the_driver_withholds_are_unknown(monkeypatch):
     assert (gpu.name, gpu.used_bytes, gpu.processes) == ("NVIDIA H100", None, ())
 
 
-def test_a_driver_without_the_second_memory_call_gives_the_first(monkeypatch):
+def test_an_old_driver_falls_back_on_the_first_version_of_the_memory_call(monkeypatch):
     def first_only(gpu, version=None):
         return fail(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)() if version else memory_info(gpu)
 

@@ -9,27 +9,20 @@ from weighbridge.engine import jobs
 from weighbridge.engine.api.events import Counted, DeviceMemory, MemorySample
 from weighbridge.engine.api.requests import Selftest
 from weighbridge.engine.api.results.machine import Device
-from weighbridge.engine.jobs.sweep import sweep
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.kernels.ops import torch_ops
 from weighbridge.engine.memory.monitor import Monitor
-from weighbridge.engine.selftest import checks, costs, gradients, predictions, readings
-from weighbridge.engine.selftest.report import report
-from weighbridge.engine.sweep import meter as sweep_meter
-from weighbridge.engine.sweep import mlp as sweep_mlp
+from weighbridge.engine.selftest import checks, gradients, memory_readings
+from weighbridge.engine.selftest.report import make_report
+from weighbridge.engine.selftest.run import all_checks
+from weighbridge.engine.sweep.meter import PointMeter
 from weighbridge.engine.training.predict.predictor import Predictor
+
+pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
 
 CPU = torch.device("cpu")
 MIB = 1 << 20
-CHECKS = {
-    check.name: check
-    for check in (
-        *readings.checks(CPU),
-        *gradients.checks(CPU),
-        *costs.checks(CPU, lambda asked: sweep(asked, Workspace())),
-        *predictions.checks(CPU),
-    )
-}
+CHECKS = {check.name: check for check in all_checks(CPU)}
 
 
 def run(name):
@@ -37,7 +30,7 @@ def run(name):
 
 
 def findings_of(*results):
-    return [each for each in report(Device("cpu", "A CPU"), results).findings if each.code != "gpu-unused"]
+    return [each for each in make_report(Device("cpu", "A CPU"), results).findings if each.code != "gpu-unused"]
 
 
 @pytest.mark.parametrize("name", [name for name in CHECKS if "QLoRA" in name])
@@ -69,7 +62,7 @@ def test_a_loss_kernel_that_is_wrong_only_in_bfloat16_fails_there(monkeypatch):
 
 
 def test_a_kernel_that_saves_no_memory_fails(monkeypatch):
-    monkeypatch.setattr(sweep_mlp, "tile_mlp", lambda mlp, _: mlp)
+    monkeypatch.setattr("weighbridge.engine.sweep.mlp.tile_mlp", lambda mlp, _: mlp)
     assert run("MLP memory and speed").outcome == "failed"
 
 
@@ -78,7 +71,7 @@ def test_a_slow_kernel_is_reported_and_passes(monkeypatch):
         yield
         return 100.0 if meter.point.chunk_tokens else 1.0
 
-    monkeypatch.setattr(sweep_meter.Meter, "_seconds", seconds)
+    monkeypatch.setattr(PointMeter, "_time_round", seconds)
     result = run("MLP memory and speed")
     assert result.outcome == "passed"
     assert [(each.value, each.reference) for each in result.figures if each.unit == "seconds"] == [(100, 1)]
@@ -106,7 +99,7 @@ def test_a_drivers_reading_must_follow_the_allocator(used_mib, outcome, monkeypa
         for n, used in enumerate(used_mib)
     )
     monkeypatch.setattr(Monitor, "sample", lambda _: next(samples))
-    monkeypatch.setattr(readings, "_block", lambda _: None)
+    monkeypatch.setattr(memory_readings, "_allocate_block", lambda _: None)
     assert run("Live reading, RAM").outcome == outcome
 
 
@@ -114,7 +107,7 @@ def raising(error):
     def call():
         raise error
 
-    return checks.Check("A check", checks.blocking(call))
+    return checks.Check("A check", checks.as_job(call))
 
 
 @pytest.mark.parametrize(

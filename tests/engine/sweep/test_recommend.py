@@ -28,7 +28,7 @@ def test_the_smallest_fast_chunk_that_saves_memory_and_fits_is_chosen(budget_byt
     assert recommend("mlp", UNTILED, POINTS, budget_bytes).python == f"patch(model, mlp_chunk_tokens={chunk_tokens})"
 
 
-def test_a_difference_within_the_noise_does_not_earn_a_larger_chunk():
+def test_a_larger_chunk_is_not_chosen_for_a_gain_within_the_noise():
     assert recommend("mlp", UNTILED, [replace(POINTS[1], seconds_min=1.0), *POINTS[2:]], None).chunk_tokens == 128
 
 
@@ -41,7 +41,7 @@ def test_when_nothing_is_recommended_the_reason_is_given(baseline, budget_bytes,
 
 
 def noisy_sweep(seed, noise):
-    """Five rounds of each chunk. The two smallest are slow, and the rest truly level."""
+    """Return points timed over five noisy rounds. The two smallest chunks are slow, and the rest equally fast."""
     rng, points = random.Random(seed), []
     for chunk_tokens, seconds in ((32, 4), (64, 2), (128, 1), (256, 1), (512, 1), (1024, 1)):
         rounds = [seconds * (1 + rng.uniform(0, noise)) for _ in range(5)]
@@ -64,5 +64,5 @@ def test_noise_alone_does_not_change_the_choice(noise, auto_chunk_tokens, budget
     assert {(each.chunk_tokens, "too noisy to tell" in each.reason) for each in advice} == {(chunk_tokens, is_noisy)}
 
 
-def test_one_round_is_too_few_to_tell():
+def test_a_single_round_is_reported_as_too_noisy():
     assert "One round is too noisy to tell" in recommend("mlp", UNTILED, POINTS, None).reason

@@ -8,12 +8,26 @@ from support.jobs import events_of, failure_of, result_of
 from weighbridge.engine.api.events import Phase, PointMeasured
 from weighbridge.engine.api.requests import Sweep
 from weighbridge.engine.memory import devices
-from weighbridge.engine.sweep.mlp import MlpSubject
+from weighbridge.engine.sweep.meter import PointMeter
+from weighbridge.engine.sweep.mlp import MlpWorkload
+
+pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
 
 SMALL = Sweep(2048, hidden=128, intermediate=512, dtype="float32", device="cpu", chunks_tokens=(64, 512), repeats=1)
 
 
-@pytest.mark.usefixtures("any_usable_product")
+@pytest.fixture
+def untimed(monkeypatch):
+    """Skip the timed passes, for a test that looks only at peaks."""
+
+    def time_round(*_):
+        yield
+        return 1.0
+
+    monkeypatch.setattr(PointMeter, "_time_round", time_round)
+
+
+@pytest.mark.usefixtures("any_usable_product", "untimed")
 @pytest.mark.parametrize("kernel", ["mlp", "loss"])
 @pytest.mark.parametrize("trained", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -72,12 +86,12 @@ def test_an_adapter_has_no_shapes_to_sweep(sample):
 
 
 def test_a_point_that_the_allocator_refuses_is_marked_and_the_sweep_goes_on(monkeypatch, device):
-    forward = MlpSubject.forward
+    forward = MlpWorkload.forward
 
-    def greedy(subject, chunk_tokens):
-        return forward(subject, chunk_tokens) if chunk_tokens == 512 else lambda: torch.empty(1 << 56, device=device)
+    def greedy(workload, chunk_tokens):
+        return forward(workload, chunk_tokens) if chunk_tokens == 512 else lambda: torch.empty(1 << 56, device=device)
 
-    monkeypatch.setattr(MlpSubject, "forward", greedy)
+    monkeypatch.setattr(MlpWorkload, "forward", greedy)
     report = result_of(replace(SMALL, device=device))
     assert [point.out_of_memory for point in (report.baseline, *report.points)] == [True, True, False]
     assert report.recommended.chunk_tokens == 512

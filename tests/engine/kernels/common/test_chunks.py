@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from weighbridge.engine.kernels.common import dry_run
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy, auto_mlp_tokens, split
 
 
@@ -16,6 +17,14 @@ def test_chunks_cover_the_tokens_and_only_the_last_is_smaller(tokens, chunk_toke
     assert [token for chunk in chunks for token in chunk] == list(range(tokens))
     assert all(len(chunk) == chunk_tokens for chunk in chunks[:-1])
     assert all(0 < len(chunk) <= chunk_tokens for chunk in chunks)
+
+
+def test_a_dry_run_shortens_only_the_loops_that_ask_for_it():
+    chunks = [slice(0, 4), slice(4, 8), slice(8, 10)]
+    with dry_run.rehearsing("cuda"):
+        assert list(split(10, 4)) == chunks
+        assert list(dry_run.first_if_dry_run(chunks)) == chunks[:1]
+    assert list(dry_run.first_if_dry_run(chunks)) == chunks
 
 
 @given(st.integers(1, 5000), st.integers(1010, 100_000))
@@ -50,7 +59,7 @@ def test_a_budget_below_one_token_states_the_minimum():
 
 
 @pytest.mark.parametrize("arguments", [(0,), (-4,), (2.5,), (True,), ("fast",), (64, 1 << 20)])
-def test_a_senseless_policy_is_refused_at_once(arguments):
+def test_an_invalid_policy_is_refused_at_once(arguments):
     with pytest.raises(ValueError, match="chunk_tokens"):
         ChunkPolicy(*arguments)
 

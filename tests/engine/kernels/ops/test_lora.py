@@ -19,7 +19,7 @@ from support.mlps import (
 )
 from weighbridge.engine.kernels import tile_mlp
 
-FAST = "by the fused kernel"
+HAND_WRITTEN_PATH = "by the fused kernel"
 
 
 def layers(mlp):
@@ -29,10 +29,10 @@ def layers(mlp):
 @pytest.mark.parametrize(
     "settings", [{}, {"use_rslora": True}, {"target_modules": ["up_proj"]}, {"bias": "all"}], ids=str
 )
-def test_lora_takes_the_fast_path_and_matches_peft(settings, device, said):
+def test_lora_takes_the_hand_written_path_and_matches_peft(settings, device, kernel_log):
     mlp = with_lora(Mlp(bias=True), **settings).to(device, torch.float64)
     assert_tiled_and_exact(mlp, torch.randn(2, 9, 16).to(device, torch.float64), chunk_tokens=4)
-    assert FAST in said()
+    assert HAND_WRITTEN_PATH in kernel_log()
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_lora_takes_the_fast_path_and_matches_peft(settings, device, said):
     ],
     ids=["disabled", "merged", "merged-then-disabled", "other", "both", "rescaled"],
 )
-def test_adapters_may_be_switched_after_tiling(switch, said):
+def test_adapters_may_be_switched_after_tiling(switch, kernel_log):
     stock = with_lora(with_lora(Mlp()), "second", r=3, target_modules=["gate_proj", "down_proj"]).double()
     tiled, x = tile_mlp(copy.deepcopy(stock), 4), torch.randn(10, 16).double()
     tiled(x)
@@ -55,10 +55,10 @@ def test_adapters_may_be_switched_after_tiling(switch, said):
         layer.set_adapter("default")
         switch(layer)
     torch.testing.assert_close(step(tiled, x, x), step(stock, x, x))
-    assert "recomputation" not in said()
+    assert "recomputation" not in kernel_log()
 
 
-@pytest.mark.parametrize("settings", [{}, {"use_dora": True}], ids=["fast", "generic"])
+@pytest.mark.parametrize("settings", [{}, {"use_dora": True}], ids=["hand-written", "recomputed"])
 def test_backward_replays_the_dropout_of_forward(settings, device):
     mlp = tile_mlp(with_lora(Mlp(4, 6), lora_dropout=0.4, **settings).to(device, torch.float64), 3)
     x = torch.randn(7, 4).to(device, torch.float64).requires_grad_()
@@ -102,7 +102,7 @@ def dequantised(mlp):
 @pytest.mark.usefixtures("any_product")
 @pytest.mark.parametrize("four_bit", [False, True], ids=["lora", "qlora"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_float32_factors_over_a_16_bit_base_are_near_the_untiled_error(four_bit, dtype, device, said):
+def test_float32_factors_over_a_16_bit_base_are_near_the_untiled_error(four_bit, dtype, device, kernel_log):
     base = Mlp(64, 128).to(device, dtype)
     mlp = with_float32_factors(with_lora(in_four_bits(base) if four_bit else base, r=16, lora_alpha=16))
     x, upstream = torch.randn(2, 1024, 64).to(device, dtype)
@@ -113,7 +113,7 @@ def test_float32_factors_over_a_16_bit_base_are_near_the_untiled_error(four_bit,
     allowed = relative_errors(untiled, exact)
     ratios = {name: error / allowed[name] for name, error in relative_errors(tiled, exact).items()}
     assert max(ratios.values()) <= 1.5, ratios
-    assert FAST in said()
+    assert HAND_WRITTEN_PATH in kernel_log()
 
 
 def test_qlora_in_float32_matches_bitsandbytes(device):

@@ -51,12 +51,12 @@ def test_linear_cross_entropy_matches_torch(options, used, chunk_tokens):
     torch.testing.assert_close(losses_and_gradients(ours, tensors, upstream), expected)
 
 
-def test_fairseq_smoothing_by_hand():
+def test_fairseq_smoothing_matches_a_worked_example():
     loss, nll = cross_entropy(torch.tensor([[0.5, 0.25, 0.25]]).log(), torch.tensor([0]), -100, 0.2, "fairseq")
     assert (loss / torch.tensor(2.0).log(), nll.exp()) == pytest.approx((0.8 * 1 + 0.1 * 2 + 0.1 * 2, 2))
 
 
-def test_extreme_and_masked_logits(device):
+def test_extreme_and_masked_logits_match_torch(device):
     logits = torch.tensor([[3e4, -3e4, 0], [0, -torch.inf, 1], [-500, 0, 200]], device=device)
     targets = torch.tensor([1, 2, 0], device=device)
     ours, expected = (
@@ -69,7 +69,7 @@ def test_extreme_and_masked_logits(device):
 @pytest.mark.usefixtures("any_product")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
+def test_the_16_bit_error_with_64_chunks_is_near_the_untiled_error(dtype, autocast, device):
     targets, scale = torch.randint(700, (1020,), device=device), (1000.0, None)
     stored = torch.float32 if autocast else dtype
     tensors = [t.to(dtype).to(device, stored) for t in (torch.randn(1020, 48), torch.randn(700, 48) / 4)]
@@ -104,7 +104,7 @@ def both_forms(targets, device="cpu", **options):
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("tokens", [0, 5])
-def test_nothing_but_padding_gives_zeros(reduction, tokens, device):
+def test_a_batch_of_only_padding_gives_zeros(reduction, tokens, device):
     for run in both_forms(torch.full((tokens,), -100), device, reduction=reduction, label_smoothing=0.1):
         assert not any(result.any() for result in run())
 
@@ -117,7 +117,7 @@ def test_a_target_out_of_range_is_named(target, device):
 
 
 @pytest.mark.parametrize("options", [{"reduction": "avg"}, {"smoothing": "x"}, {"label_smoothing": 2}, {"softcap": 0}])
-def test_a_senseless_option_is_named(options):
+def test_an_invalid_option_is_named(options):
     for run in both_forms(torch.tensor([3]), **options):
         with pytest.raises(ValueError, match=next(iter(options))):
             run()
@@ -154,7 +154,7 @@ def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_rows_beyond_two_to_the_31_logits():
+def test_rows_beyond_two_to_the_31_logits_match_torch():
     logits = torch.randn(16384, 152064, dtype=torch.bfloat16, device="cuda", requires_grad=True)
     targets = torch.randint(152064, (16384,), device="cuda")
     loss, _ = cross_entropy(logits, targets, reduction="none")

@@ -1,4 +1,4 @@
-"""Run by test_triton.py."""
+"""Compares the Triton kernels with float64 references. test_triton.py runs this file in a process of its own."""
 
 import copy
 import os
@@ -26,17 +26,17 @@ def _triton_everywhere(monkeypatch):
     assert backends.choose(torch.device(DEVICE), torch.float32) is triton_ops
 
 
-def assert_as_exact(ours, untiled, exact):
+def assert_as_accurate(ours, untiled, exact):
     allowed, floor = relative_errors(untiled, exact), 8 * torch.finfo(torch.float32).eps
     assert {k: e for k, e in relative_errors(ours, exact).items() if not e <= 1.5 * allowed[k] + floor} == {}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("act_fn", [nn.SiLU(), nn.GELU(), nn.GELU("tanh")], ids=str)
-def test_the_gate(act_fn, dtype):
+def test_the_gated_mlp_is_as_accurate_as_torch(act_fn, dtype):
     mlp, (x, upstream) = Mlp(24, 75, act_fn, bias=True).to(DEVICE, dtype), 3 * torch.randn(2, 90, 24).to(DEVICE, dtype)
     tiled = tile_mlp(copy.deepcopy(mlp), 40)
-    assert_as_exact(step(tiled, x, upstream), step(mlp, x, upstream), exact_step(mlp, x, upstream))
+    assert_as_accurate(step(tiled, x, upstream), step(mlp, x, upstream), exact_step(mlp, x, upstream))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -49,7 +49,7 @@ def test_the_gate(act_fn, dtype):
         (2 * triton_ops.LOSS_BLOCK + 5, {"label_smoothing": 0.1, "reduction": "none", "softcap": 3.0}),
     ],
 )
-def test_the_loss(classes, options, linear, dtype):
+def test_the_loss_is_as_accurate_as_torch(classes, options, linear, dtype):
     targets = torch.randint(classes, (24,), device=DEVICE).index_fill_(0, torch.tensor(2, device=DEVICE), -100)
     x, weight = torch.randn(24, 16).to(DEVICE, dtype), torch.randn(classes, 16).to(DEVICE, dtype) / 2
     tensors = [x, weight] if linear else [x @ weight.T]
@@ -59,10 +59,10 @@ def test_the_loss(classes, options, linear, dtype):
 
     stock = (lambda x, w, t, **options: torch_losses(x @ w.T, t, **options)) if linear else torch_losses
     ours = run(linear_cross_entropy if linear else cross_entropy, tensors)
-    assert_as_exact(ours, run(stock, tensors), run(stock, [t.double() for t in tensors]))
+    assert_as_accurate(ours, run(stock, tensors), run(stock, [t.double() for t in tensors]))
 
 
-def test_a_block_of_masked_logits():
+def test_a_whole_block_of_masked_logits_matches_torch():
     logits, targets = torch.randn(2, triton_ops.LOSS_BLOCK + 9, device=DEVICE), torch.full((2,), 8195, device=DEVICE)
     logits[0, : triton_ops.LOSS_BLOCK] = -torch.inf
     ours, expected = (

@@ -1,9 +1,11 @@
 """One of test_distributed.py's two ranks. The reference is the unpatched model, on both batches in one process."""
 
+import gc
 import itertools
 import os
 import sys
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -16,6 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[3]))
 
 from support.models import as_peft, lm_batch, lm_step, tiny_lm
 from weighbridge.engine.kernels import patch
+
+BATCHES = [lm_batch(6, seed=0), lm_batch(23, seed=1)]
 
 
 def ddp(model):
@@ -33,17 +37,22 @@ def sharding(*endings):
     return fsdp
 
 
-def check(rank, family, lora, wrap):
-    def make():
-        return as_peft(tiny_lm(family)) if lora else tiny_lm(family)
+def make_model(family, lora):
+    return as_peft(tiny_lm(family)) if lora else tiny_lm(family)
 
-    batches = [lm_batch(6, seed=0), lm_batch(23, seed=1)]
-    steps = [lm_step(make(), batch) for batch in batches]
-    model = patch(make(), mlp_chunk_tokens=5, loss_chunk_tokens=7)
+
+@cache
+def reference_steps(family, lora):
+    return [lm_step(make_model(family, lora), batch) for batch in BATCHES]
+
+
+def check(rank, family, lora, wrap):
+    steps = reference_steps(family, lora)
+    model = patch(make_model(family, lora), mlp_chunk_tokens=5, loss_chunk_tokens=7)
     wrapped = wrap(model)
     for _ in range(2):
         model.zero_grad()
-        output = wrapped(**batches[rank])
+        output = wrapped(**BATCHES[rank])
         output.loss.backward()
     assert repr(output.logits).startswith("DeferredLogits")
     torch.testing.assert_close(output.loss.detach(), steps[rank]["loss"])
@@ -55,6 +64,7 @@ def check(rank, family, lora, wrap):
 
 
 def main(rank, store, kind):
+    gc.set_threshold(50_000)  # The default makes importing transformers much slower.
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     distributed.init_process_group("gloo", Path(store).as_uri(), timedelta(seconds=60), 2, rank)

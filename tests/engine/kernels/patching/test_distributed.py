@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 
-def test_ddp_and_fsdp2_on_two_processes_with_different_token_counts(tmp_path):
+def test_ddp_and_fsdp2_give_the_right_gradients_on_ranks_with_different_token_counts(tmp_path):
     script = Path(__file__).with_name("distributed_cases.py")
     # In torch 2.6 FSDP2 cannot run on a CPU, whose streams lack this method.
     kind, cases = ("all", 16) if hasattr(torch.cpu.Stream, "record_event") else ("ddp", 4)

@@ -35,7 +35,7 @@ def test_output_and_all_gradients_match_float64_autograd(act_fn, bias, policy, d
         lambda: torch.randn(1, 16).expand(9, 16),
     ],
 )
-def test_any_token_count_and_layout(make):
+def test_any_token_count_and_memory_layout_is_accepted(make):
     torch.set_default_dtype(torch.float64)
     try:
         assert_tiled_and_exact(Mlp(bias=True), make(), chunk_tokens=4)
@@ -54,7 +54,7 @@ def test_any_subset_of_the_weights_may_be_trained(trained):
 @pytest.mark.usefixtures("any_product")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
+def test_the_16_bit_error_with_64_chunks_is_near_the_untiled_error(dtype, autocast, device):
     mlp, x, upstream = Mlp(48, 128, bias=True), torch.randn(1024, 48), torch.randn(1024, 48).to(device, dtype)
     mlp, x = (each.to(dtype).to(device, torch.float32 if autocast else dtype) for each in (mlp, x))
     exact = exact_step(mlp, x, upstream)
@@ -66,7 +66,7 @@ def test_16_bit_error_at_64_chunks_is_near_the_untiled(dtype, autocast, device):
 
 
 @pytest.mark.usefixtures("any_product")
-def test_weights_that_span_several_uneven_tiles():
+def test_weights_that_span_several_uneven_tiles_give_the_right_results():
     mlp, x, upstream = Mlp(1030, 1101).bfloat16(), torch.randn(9, 1030).bfloat16(), torch.randn(9, 1030).bfloat16()
     errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 4), x, upstream), exact_step(mlp, x, upstream))
     assert max(errors.values()) < torch.finfo(torch.bfloat16).eps
@@ -82,7 +82,7 @@ def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_under_activation_checkpointing(reentrant):
+def test_the_gradient_is_right_under_activation_checkpointing(reentrant):
     mlp, x = Mlp().double(), torch.randn(10, 16).double().requires_grad_()
     expected = step(mlp, x, torch.ones(10, 16))["x"]
     checkpoint(tile_mlp(mlp, 4), x, use_reentrant=reentrant).sum().backward()
@@ -120,10 +120,10 @@ def test_the_mlp_of_transformers_is_recognised(activation):
     assert_tiled_and_exact(LlamaMLP(config).double(), torch.randn(10, 16).double(), chunk_tokens=4)
 
 
-def test_tiling_is_announced_once(said):
+def test_tiling_is_logged_once(kernel_log):
     for mlp in [tile_mlp(Mlp(), 13) for _ in range(3)] * 2:
         mlp(torch.randn(20, 16))
-    assert said() == "MLP tiling is on, by the fused kernel, in chunks of 13 tokens (fixed)."
+    assert kernel_log() == "MLP tiling is on, by the fused kernel, in chunks of 13 tokens (fixed)."
 
 
 def test_a_compiled_mlp_gives_the_same_gradients():

@@ -13,38 +13,38 @@ from weighbridge.engine.kernels import patch, unpatch
 CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
 
 
-def assert_same_step_with_both_kernels(patched, stock, said, device="cpu"):
+def assert_same_step_with_both_kernels(patched, stock, kernel_log, device="cpu"):
     batch = lm_batch(device=device)
     torch.testing.assert_close(lm_step(patched.to(device), batch), lm_step(stock.to(device), batch))
-    assert "MLP tiling is on" in said() and "The loss is fused" in said()
-    assert "not" not in said().replace("logits are not computed", "") and "were needed" not in said()
+    assert "MLP tiling is on" in kernel_log() and "The loss is fused" in kernel_log()
+    assert "not" not in kernel_log().replace("logits are not computed", "") and "were needed" not in kernel_log()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("order", ["no peft", "patch, then peft", "peft, then patch"])
-def test_loss_and_gradients_match_the_unpatched_model(family, order, device, said):
+def test_loss_and_gradients_match_the_unpatched_model(family, order, device, kernel_log):
     wrap = (lambda model: model) if order == "no peft" else as_peft
     patched = (
         wrap(patch(tiny_lm(family), **CHUNKS))
         if order == "patch, then peft"
         else patch(wrap(tiny_lm(family)), **CHUNKS)
     )
-    assert_same_step_with_both_kernels(patched, wrap(tiny_lm(family)), said, device)
+    assert_same_step_with_both_kernels(patched, wrap(tiny_lm(family)), kernel_log, device)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_under_gradient_checkpointing(family, reentrant, said):
+def test_the_step_is_the_same_under_gradient_checkpointing(family, reentrant, kernel_log):
     patched = patch(tiny_lm(family), **CHUNKS)
     patched.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    assert_same_step_with_both_kernels(patched, tiny_lm(family), said)
+    assert_same_step_with_both_kernels(patched, tiny_lm(family), kernel_log)
 
 
 @pytest.mark.parametrize("family", ["mistral", "phi"])
 @pytest.mark.parametrize("head", [{"target_modules": ["q_proj", "lm_head"]}, {"modules_to_save": ["lm_head"]}], ids=str)
-def test_a_head_under_lora_or_fully_trained(family, head, said):
+def test_a_head_with_lora_or_in_modules_to_save_is_fused(family, head, kernel_log):
     assert_same_step_with_both_kernels(
-        patch(as_peft(tiny_lm(family), **head), **CHUNKS), as_peft(tiny_lm(family), **head), said
+        patch(as_peft(tiny_lm(family), **head), **CHUNKS), as_peft(tiny_lm(family), **head), kernel_log
     )
 
 
@@ -62,7 +62,7 @@ def test_float16_under_grad_scaler_keeps_gradients_that_would_underflow(device):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_label_smoothing(training):
+def test_label_smoothing_applies_in_training_and_in_evaluation(training):
     batch, options = lm_batch(), {"label_smoothing": 0.2, "smoothing": "fairseq"}
     expected, _ = torch_losses(tiny_lm()(**batch).logits[:, :-1], batch["labels"][:, 1:], **options)
     torch.testing.assert_close(patch(tiny_lm(), **options).train(training)(**batch).loss, expected)
@@ -80,14 +80,14 @@ def test_evaluation_generation_and_saving_are_as_before(tmp_path):
         assert (tmp_path / "patched" / path.name).read_bytes() == path.read_bytes()
 
 
-def test_logits_that_are_read_in_training_are_real(said):
+def test_logits_that_are_read_in_training_are_real(kernel_log):
     def step_with_a_z_loss(model):
         output = model(**lm_batch())
         (output.loss + output.logits[:, 1:].logsumexp(-1).square().mean()).backward()
         return [parameter.grad for parameter in model.parameters()]
 
     torch.testing.assert_close(step_with_a_z_loss(patch(tiny_lm("gemma2"))), step_with_a_z_loss(tiny_lm("gemma2")))
-    assert "logits were needed" in said()
+    assert "logits were needed" in kernel_log()
 
 
 def test_logits_are_those_of_the_adapters_that_were_active():
@@ -97,12 +97,12 @@ def test_logits_are_those_of_the_adapters_that_were_active():
     torch.testing.assert_close(output.logits.tensor(), tiny_lm("mistral")(**lm_batch()).logits)
 
 
-def test_under_a_device_map(said):
+def test_the_hand_written_kernel_runs_under_a_device_map(kernel_log):
     from accelerate import dispatch_model
 
     patched = patch(dispatch_model(tiny_lm("mistral"), {"": "cpu"}, force_hooks=True), **CHUNKS)
-    assert_same_step_with_both_kernels(patched, tiny_lm("mistral"), said)
-    assert "by the fused kernel" in said()
+    assert_same_step_with_both_kernels(patched, tiny_lm("mistral"), kernel_log)
+    assert "by the fused kernel" in kernel_log()
 
 
 def test_a_data_parallel_replica_returns_only_what_can_be_gathered():
@@ -110,7 +110,7 @@ def test_a_data_parallel_replica_returns_only_what_can_be_gathered():
     torch.testing.assert_close(dict(output), {"loss": tiny_lm()(**lm_batch()).loss})
 
 
-def test_the_patch_outlasts_accelerate_and_inference_mode(said):
+def test_the_patch_survives_accelerate_and_inference_mode(kernel_log):
     from accelerate.utils import convert_outputs_to_fp32, extract_model_from_parallel
 
     model = patch(tiny_lm("phi3"), **CHUNKS)
@@ -118,12 +118,12 @@ def test_the_patch_outlasts_accelerate_and_inference_mode(said):
         model(lm_batch()["input_ids"])
     model._original_forward = model.forward  # As `Accelerator.prepare` wraps it.
     model.forward = MethodType(convert_outputs_to_fp32(model.forward.__func__), model)
-    assert_same_step_with_both_kernels(extract_model_from_parallel(model, False), tiny_lm("phi3"), said)
+    assert_same_step_with_both_kernels(extract_model_from_parallel(model, False), tiny_lm("phi3"), kernel_log)
 
 
-def test_smoothing_that_is_bypassed_is_reported(said):
+def test_smoothing_that_is_bypassed_is_reported(kernel_log):
     patch(tiny_lm(), label_smoothing=0.1)(lm_batch()["input_ids"])
-    assert "label_smoothing given to patch is not applied" in said()
+    assert "label_smoothing given to patch is not applied" in kernel_log()
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -132,7 +132,7 @@ def test_skipped_logits_cannot_be_read_from_a_changed_head(fused):
     output = model(**lm_batch())
     output.loss.backward()
     torch.optim.AdamW(model.parameters(), fused=fused).step()
-    with pytest.raises(RuntimeError, match="before the step"):
+    with pytest.raises(RuntimeError, match=r"before optimizer\.step"):
         output.logits.argmax(-1)
 
 
@@ -145,17 +145,17 @@ def set_a_loss(model):
 
 
 @pytest.mark.parametrize(("change", "reason"), [(hook_the_head, "has hooks"), (set_a_loss, "of its own")])
-def test_a_loss_that_cannot_be_fused_is_left_alone_with_a_reason(change, reason, said):
+def test_a_loss_that_cannot_be_fused_is_left_alone_with_a_reason(change, reason, kernel_log):
     stock, patched = tiny_lm(), patch(tiny_lm())
     change(stock), change(patched)
     torch.testing.assert_close(lm_step(patched, lm_batch()), lm_step(stock, lm_batch()))
-    assert reason in said()
+    assert reason in kernel_log()
 
 
-def test_a_mixture_of_experts_keeps_its_router_loss(said):
+def test_a_mixture_of_experts_keeps_its_router_loss(kernel_log):
     batch = lm_batch() | {"output_router_logits": True}
     torch.testing.assert_close(lm_step(patch(tiny_lm("mixtral")), batch), lm_step(tiny_lm("mixtral"), batch))
-    assert "mixture of experts" in said() and "The loss is fused" in said()
+    assert "mixture of experts" in kernel_log() and "The loss is fused" in kernel_log()
 
 
 @pytest.mark.slow
@@ -165,7 +165,7 @@ def test_a_compiled_model_gives_the_same_step():
     torch.testing.assert_close(lm_step(patched, lm_batch()), lm_step(tiny_lm(), lm_batch()))
 
 
-def test_unpatch_leaves_no_trace_and_spares_a_copy():
+def test_unpatch_restores_the_model_and_leaves_a_copy_patched():
     model = tiny_lm()
     before = [set(vars(module)) for module in model.modules()]
     twin = copy.deepcopy(patch(patch(model)))
@@ -173,6 +173,6 @@ def test_unpatch_leaves_no_trace_and_spares_a_copy():
     assert [isinstance(each(**lm_batch()).logits, torch.Tensor) for each in (model, twin)] == [True, False]
 
 
-def test_something_else_is_refused_with_the_remedy():
+def test_a_module_that_is_not_a_causal_lm_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match="use tile_mlp"):
         patch(nn.Linear(2, 2))

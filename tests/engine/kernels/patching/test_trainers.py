@@ -1,4 +1,4 @@
-"""The patched model under the trainers that people use: the same weights at the end as without it."""
+"""Under the common trainers, a patched model ends with the same weights as an unpatched one."""
 
 import pytest
 import torch
@@ -6,9 +6,11 @@ import torch
 from support.models import VOCABULARY, lm_batch, tiny_lm
 from weighbridge.engine.kernels import patch
 
+pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
+
 
 def rows():
-    """Their label counts differ, so that a wrong mean under gradient accumulation shows.
+    """Return training rows with different numbers of labels, so that a wrong mean under gradient accumulation shows.
 
     No row has a first label: nothing predicts it, but the Trainer of transformers 5.0 counts it in its mean.
     """
@@ -38,29 +40,29 @@ def assert_same(ours, expected):
     torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-5)
 
 
-def test_gradient_accumulation_and_metrics(tmp_path, said):
+def test_gradient_accumulation_and_metrics_give_the_same_results(tmp_path, kernel_log):
     options = {"gradient_accumulation_steps": 2, "compute_metrics": lambda p: {"mean_logit": p.predictions.mean()}}
     assert_same(
         trained(patch(tiny_lm(), mlp_chunk_tokens=5), tmp_path, **options), trained(tiny_lm(), tmp_path, **options)
     )
-    assert "The loss is fused" in said() and "were needed" not in said()
+    assert "The loss is fused" in kernel_log() and "were needed" not in kernel_log()
 
 
-def test_mixed_precision_keeps_the_loss_fused(tmp_path, said):
+def test_mixed_precision_keeps_the_loss_fused(tmp_path, kernel_log):
     loss, *_ = trained(patch(tiny_lm()), tmp_path, bf16=True)
     assert loss == pytest.approx(trained(tiny_lm(), tmp_path, bf16=True)[0], rel=torch.finfo(torch.bfloat16).eps)
-    assert "The loss is fused" in said() and "were needed" not in said()
+    assert "The loss is fused" in kernel_log() and "were needed" not in kernel_log()
 
 
-def test_label_smoothing_factor_trains_as_before_and_says_how_to_fuse_it(tmp_path, said):
+def test_label_smoothing_factor_trains_as_before_and_says_how_to_fuse_it(tmp_path, kernel_log):
     expected = trained(tiny_lm(), tmp_path, label_smoothing_factor=0.1)
     assert_same(trained(patch(tiny_lm()), tmp_path, label_smoothing_factor=0.1), expected)
-    assert "patch(model, label_smoothing=" in said() and "The loss is fused" not in said()
+    assert "patch(model, label_smoothing=" in kernel_log() and "The loss is fused" not in kernel_log()
     assert_same(trained(patch(tiny_lm(), label_smoothing=0.1), tmp_path), expected)
-    assert "The loss is fused" in said()
+    assert "The loss is fused" in kernel_log()
 
 
-def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(tmp_path, said):
+def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(tmp_path, kernel_log):
     pytest.importorskip("trl")
     from datasets import Dataset
     from tokenizers import Tokenizer, models
@@ -76,5 +78,5 @@ def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(tmp_path,
         return trainer.train().training_loss, model.state_dict()
 
     assert_same(sft(patch(tiny_lm(), mlp_chunk_tokens=5)), sft(tiny_lm()))
-    assert "MLP tiling is on" in said()
-    assert "as TRL's SFTTrainer does" in said() or "logits were needed" in said()
+    assert "MLP tiling is on" in kernel_log()
+    assert "as TRL's SFTTrainer does" in kernel_log() or "logits were needed" in kernel_log()

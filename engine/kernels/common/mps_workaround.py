@@ -1,4 +1,4 @@
-"""Works around a fault of MPS before macOS 15, which drops a result written to a view with a storage offset."""
+"""Works around a bug of MPS before macOS 15, which drops a result written to a view with a storage offset."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ AFFECTED_DEVICE_TYPES = ("mps",)
 
 
 @contextmanager
-def writable(view: Tensor) -> Iterator[Tensor]:
-    """Give a tensor that is safe as an `out=`: the view itself, or on MPS a copy that is written back afterwards."""
+def safe_output(view: Tensor) -> Iterator[Tensor]:
+    """Yield a tensor that is safe as an `out=`: the view itself, or on MPS a copy that is written back afterwards."""
     if view.device.type in AFFECTED_DEVICE_TYPES and view.storage_offset():
         copy = view.clone()
         yield copy

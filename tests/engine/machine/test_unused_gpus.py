@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from weighbridge.engine.memory.unused_gpus import explain
+from weighbridge.engine.machine.unused_gpus import diagnose
 
 
 def torch_with(cuda=None, capability=None):
@@ -22,7 +22,7 @@ def torch_with(cuda=None, capability=None):
     ("torch", "visible", "words"),
     [
         (torch_with(), None, "built without CUDA"),
-        (torch_with("13.0"), "", "CUDA_VISIBLE_DEVICES='' hides it"),
+        (torch_with("13.0"), "", "CUDA_VISIBLE_DEVICES='' hides the GPU"),
         (torch_with("13.0"), "0", "driver on your system is too old"),
         (torch_with("12.4", (12, 0)), None, "no kernels for compute capability 12"),
     ],
@@ -31,12 +31,12 @@ def test_each_cause_is_named(torch, visible, words, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert words in explain(torch, ["NVIDIA H100"]).message
+    assert words in diagnose(torch, ["NVIDIA H100"]).message
 
 
 def test_a_gpu_in_use_or_none_at_all_is_no_finding_but_one_without_a_driver_is(tmp_path):
-    assert explain(torch_with("13.0", (8, 9)), ["NVIDIA L4"]) is explain(torch_with(), [], tmp_path) is None
+    assert diagnose(torch_with("13.0", (8, 9)), ["NVIDIA L4"]) is diagnose(torch_with(), [], tmp_path) is None
     (card := tmp_path / "0000:01:00.0").mkdir()
     (card / "vendor").write_text("0x10de\n")
     (card / "class").write_text("0x030200\n")
-    assert "driver does not answer" in explain(torch_with(), [], tmp_path).message
+    assert "driver is not responding" in diagnose(torch_with(), [], tmp_path).message

@@ -1,6 +1,6 @@
-"""Reads a linear layer's arithmetic out of its module: plain, 4-bit, and either under PEFT's LoRA.
+"""Extracts the tensors and settings of a linear layer: plain or 4-bit, with or without PEFT's LoRA.
 
-PEFT and bitsandbytes are recognised by name, and never imported.
+PEFT's and bitsandbytes' classes are recognised by name, so neither library is imported.
 """
 
 import sys
@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 from weighbridge.engine.kernels.common import dry_run
 
-from .recognise import is_intercepted
+from .hooks import is_intercepted
 
 _LORA_LAYERS = ("peft.tuners.lora.layer.Linear", "peft.tuners.lora.bnb.Linear4bit")
 _FOUR_BIT_FORWARD = "bitsandbytes.nn.modules.Linear4bit.forward"
-_SAVED_MODULE = "peft.utils.other.ModulesToSaveWrapper"
+_MODULES_TO_SAVE_WRAPPER = "peft.utils.other.ModulesToSaveWrapper"
 
 
 @dataclass(frozen=True, slots=True)
-class LowRank:
-    """Adds scale · dropout(x) · aᵀ · bᵀ."""
+class LoraAdapter:
+    """One LoRA adapter. It adds scale · dropout(x) · aᵀ · bᵀ to the layer's output."""
 
     a: Tensor
     b: Tensor
@@ -32,6 +32,8 @@ class LowRank:
 
 @dataclass(frozen=True, slots=True)
 class FourBit:
+    """The bitsandbytes `QuantState` of a 4-bit weight, and the layer's compute dtype if it has one."""
+
     state: Any
     compute_dtype: torch.dtype | None
 
@@ -42,45 +44,49 @@ class FourBit:
 
 @dataclass(frozen=True, slots=True)
 class Projection:
+    """All that a linear layer computes with: its weight, its bias, its active LoRA adapters and its quantisation."""
+
     weight: Tensor
     bias: Tensor | None = None
-    adapters: tuple[LowRank, ...] = ()
+    adapters: tuple[LoraAdapter, ...] = ()
     four_bit: FourBit | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return (output features, input features), also for a packed 4-bit weight."""
         outputs, inputs = self.four_bit.state.shape if self.four_bit else self.weight.shape
         return outputs, inputs
 
     @property
     def weight_dtype(self) -> torch.dtype:
+        """Return the weight's dtype, which for a 4-bit weight is its dtype after dequantisation."""
         return self.four_bit.state.dtype if self.four_bit else self.weight.dtype
 
-    def product_dtype(self, x: Tensor) -> torch.dtype:
-        """Autocast aside."""
+    def matmul_dtype(self, x: Tensor) -> torch.dtype:
+        """Return the dtype that the layer would multiply `x` in without autocast."""
         return (self.four_bit.compute_dtype or x.dtype) if self.four_bit else self.weight.dtype
 
     @property
     def tensors(self) -> tuple[Tensor | None, ...]:
-        """In the order in which autograd is given them, and gets their gradients."""
+        """Return the weight, the bias, and each adapter's A and B, in the order that autograd receives them."""
         return self.weight, self.bias, *(factor for adapter in self.adapters for factor in (adapter.a, adapter.b))
 
-    def holding(self, tensors: Iterator[Any]) -> "Projection":
-        """The same, with the next few of the tensors that autograd saved."""
+    def with_tensors(self, tensors: Iterator[Any]) -> "Projection":
+        """Return a copy that takes its tensors from the iterator, in the order of the `tensors` property."""
         weight, bias = next(tensors), next(tensors)
         adapters = tuple(replace(adapter, a=next(tensors), b=next(tensors)) for adapter in self.adapters)
         return Projection(weight, bias, adapters, self.four_bit)
 
 
 def read(module: Any) -> Projection | None:
-    """What calling the module would compute just now, or None if that is anything else."""
+    """Return the projection that calling `module` would compute now, or None if it would compute anything else."""
     if not isinstance(module, nn.Module) or is_intercepted(module):
         return None
-    if _name(type(module)) in _LORA_LAYERS:
+    if _qualified_name(type(module)) in _LORA_LAYERS:
         return _read_lora(module)
-    if _name(type(module)) == _SAVED_MODULE:
-        return _read_saved(module)
-    if _name(type(module).forward) == _FOUR_BIT_FORWARD:
+    if _qualified_name(type(module)) == _MODULES_TO_SAVE_WRAPPER:
+        return _read_modules_to_save(module)
+    if _qualified_name(type(module).forward) == _FOUR_BIT_FORWARD:
         return _read_four_bit(module)
     if isinstance(module, nn.Linear) and type(module).forward is nn.Linear.forward:
         weight = module.weight
@@ -90,19 +96,19 @@ def read(module: Any) -> Projection | None:
     return None
 
 
-def _name(thing: Any) -> str:
-    return f"{thing.__module__}.{getattr(thing, '__qualname__', '')}"
+def _qualified_name(definition: Any) -> str:
+    return f"{definition.__module__}.{getattr(definition, '__qualname__', '')}"
 
 
 def _read_four_bit(layer: Any) -> Projection | None:
     state = getattr(layer.weight, "quant_state", None)
-    if state is None or getattr(state, "packing_format_for_cpu", False):  # The latter is a layout for inference.
+    if state is None or getattr(state, "packing_format_for_cpu", False):  # That packing is for inference only.
         return None
     compute_dtype = layer.compute_dtype if layer.compute_type_is_set else None
     return Projection(layer.weight.data, layer.bias, four_bit=FourBit(state, compute_dtype))
 
 
-def _read_saved(wrapper: Any) -> Projection | None:
+def _read_modules_to_save(wrapper: Any) -> Projection | None:
     active = [] if wrapper.disable_adapters else list(wrapper.active_adapters)
     if not active or any(name not in wrapper.modules_to_save for name in active):
         return read(wrapper.original_module)
@@ -111,7 +117,7 @@ def _read_saved(wrapper: Any) -> Projection | None:
 
 def _read_lora(layer: Any) -> Projection | None:
     if layer.disable_adapters and layer.merged:
-        layer.unmerge()  # As its own forward does.
+        layer.unmerge()  # PEFT's own forward does the same.
     base = read(layer.base_layer)
     if base is None or layer.disable_adapters or layer.merged:
         return base
@@ -123,7 +129,7 @@ def _read_lora(layer: Any) -> Projection | None:
         is_variant = name in getattr(layer, "lora_variant", ()) or getattr(layer, "use_dora", {}).get(name)
         if is_variant or a is None or b is None or a.bias is not None or b.bias is not None or dropout is None:
             return None
-        adapters.append(LowRank(a.weight, b.weight, float(layer.scaling[name]), dropout))
+        adapters.append(LoraAdapter(a.weight, b.weight, float(layer.scaling[name]), dropout))
     return replace(base, adapters=(*base.adapters, *adapters))
 
 

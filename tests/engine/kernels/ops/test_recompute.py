@@ -20,7 +20,7 @@ class Swapped(Mlp):
         return self.down_proj(self.gate_proj(x) * self.act_fn(self.up_proj(x)))
 
 
-class Then(Mlp):
+class WithLastStep(Mlp):
     def __init__(self, last_step):
         super().__init__()
         self.last_step = last_step
@@ -61,11 +61,11 @@ def phi3():
         pytest.param(lambda: with_lora(Mlp(bias=True), lora_bias=True), id="lora-bias"),
     ],
 )
-def test_any_token_wise_module_is_tiled_with_its_own_arithmetic(make, device, said):
+def test_any_token_wise_module_is_tiled_with_its_own_arithmetic(make, device, kernel_log):
     assert_tiled_and_exact(
         make().to(device, torch.float64), torch.randn(2, 9, 16).to(device, torch.float64), chunk_tokens=4
     )
-    assert "by recomputation" in said()
+    assert "by recomputation" in kernel_log()
 
 
 def test_an_8_bit_layer_is_not_given_a_wrong_gradient():
@@ -77,32 +77,32 @@ def test_an_8_bit_layer_is_not_given_a_wrong_gradient():
     torch.testing.assert_close(step(tile_mlp(mlp, 4), x, x), expected, rtol=1e-4, atol=1e-4)
 
 
-def leaking():
+def keeping_activations():
     kept = []
     return hooked(lambda _module, _inputs, output: kept.append(output))
 
 
-def borrowing():
+def using_an_outside_tensor():
     outsider = torch.ones(16, requires_grad=True)
-    return Then(lambda y: y * outsider)
+    return WithLastStep(lambda y: y * outsider)
 
 
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: Then(lambda y: y - y.mean(-2, keepdim=True)), "mixes tokens"),
-        (lambda: Then(lambda y: y * torch.arange(y.shape[-2])[:, None]), "depends on its position"),
-        (lambda: Then(lambda y: y / y.detach().abs().max()), "depends on its position or on the others"),
-        (lambda: Then(nn.BatchNorm1d(16)), "mixes tokens"),
-        (leaking, "keeps activations"),
-        (borrowing, "not one of its parameters"),
+        (lambda: WithLastStep(lambda y: y - y.mean(-2, keepdim=True)), "mixes tokens"),
+        (lambda: WithLastStep(lambda y: y * torch.arange(y.shape[-2])[:, None]), "depends on its position"),
+        (lambda: WithLastStep(lambda y: y / y.detach().abs().max()), "depends on its position or on other tokens"),
+        (lambda: WithLastStep(nn.BatchNorm1d(16)), "mixes tokens"),
+        (keeping_activations, "keeps activations"),
+        (using_an_outside_tensor, "not one of its parameters"),
     ],
 )
-def test_what_cannot_be_tiled_is_left_alone_with_a_reason(make, reason, said):
+def test_what_cannot_be_tiled_is_left_alone_with_a_reason(make, reason, kernel_log):
     mlp, x = make(), torch.randn(10, 16)
     expected = step(mlp, x, x)
     torch.testing.assert_close(step(tile_mlp(mlp, 4), x, x), expected, rtol=0, atol=0)
-    assert "is not tiled" in said() and reason in said()
+    assert "is not tiled" in kernel_log() and reason in kernel_log()
 
 
 def test_backward_sees_the_module_as_forward_did():
@@ -113,21 +113,21 @@ def test_backward_sees_the_module_as_forward_did():
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, 3 * Mlp.forward(mlp, x))))
 
 
-def test_a_parameter_hook_hears_of_one_gradient():
-    mlp, heard = tile_mlp(Scaled(), 4), []
-    mlp.up_proj.weight.register_hook(heard.append)
-    torch.testing.assert_close([step(mlp, *torch.randn(2, 10, 16))["up_proj.weight"]], heard)
+def test_a_parameter_hook_is_called_once_with_the_whole_gradient():
+    mlp, gradients_seen = tile_mlp(Scaled(), 4), []
+    mlp.up_proj.weight.register_hook(gradients_seen.append)
+    torch.testing.assert_close([step(mlp, *torch.randn(2, 10, 16))["up_proj.weight"]], gradients_seen)
 
 
 @pytest.mark.parametrize("autocast", [None, torch.bfloat16])
-def test_bfloat16_error_at_64_chunks_is_near_the_untiled(autocast, device, said):
+def test_the_bfloat16_error_with_64_chunks_is_near_the_untiled_error(autocast, device, kernel_log):
     dtype = torch.float32 if autocast else torch.bfloat16
     mlp, x, upstream = (t.bfloat16().to(device, dtype) for t in (Scaled(48, 128), *torch.randn(2, 1024, 48)))
     exact = exact_step(mlp, x, upstream)
     allowed = relative_errors(step(mlp, x, upstream, autocast), exact)
     errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 16), x, upstream, autocast), exact)
     assert {name: error for name, error in errors.items() if error > 1.5 * allowed[name]} == {}
-    assert "by recomputation" in said()
+    assert "by recomputation" in kernel_log()
 
 
 @pytest.mark.parametrize(

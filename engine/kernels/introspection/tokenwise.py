@@ -1,0 +1,157 @@
+"""Tests, on a few random tokens, whether a module can be run one chunk at a time and recomputed in backward."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+
+from weighbridge.engine.kernels.common import dry_run
+from weighbridge.engine.kernels.common.precision import autocast_dtype
+from weighbridge.engine.kernels.common.random_state import RandomState
+
+from .snapshot import ModuleSnapshot
+
+Forward = Callable[[Tensor], Tensor]
+
+
+class CannotTile(Exception):
+    """Raised for a module that cannot be tiled safely. The message completes the sentence “X is not tiled: …”."""
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryProfile:
+    """An upper estimate of the memory that recomputing a module takes, and the size of its largest weight."""
+
+    weight_elements: int
+    fixed_bytes: int
+    bytes_per_token: int
+
+    def working_bytes(self, chunk_tokens: int) -> int:
+        """Return the estimated working set for a chunk of this many tokens."""
+        return self.fixed_bytes + chunk_tokens * self.bytes_per_token
+
+
+def probe_module(module: nn.Module, forward: Forward, x: Tensor) -> MemoryProfile:
+    """Check that the module treats each token independently, and estimate its memory. Raise `CannotTile` if not.
+
+    The module and the random state are left unchanged, but the module's hooks do see the random test tokens.
+    """
+    if dry_run.is_on():  # Fake tensors have no values to test.
+        return _estimate_memory(module, x, 0)
+    _refuse_sharded(module)
+    replacements = {id(p): p.detach().requires_grad_() for p in module.parameters() if p.requires_grad}
+    replacements |= {id(buffer): buffer.clone() for buffer in module.buffers()}
+    snapshot = ModuleSnapshot(module)
+    # Activation checkpointing counts the tensors that are saved, so the probe's must not reach its hooks.
+    own_saving_hooks = saved_tensors_hooks(Tensor.detach, _identity)
+    dtype = autocast_dtype(x.device.type)  # Autocast's cache would keep the probe alive, which looks like a leak.
+    uncached_autocast = torch.autocast(x.device.type, dtype, dtype is not None, cache_enabled=False)
+    with RandomState(x.device).replayed(), torch.enable_grad(), own_saving_hooks, uncached_autocast:
+        probe = torch.randn(*(2,) * (x.dim() - 2), 4, x.shape[-1], device=x.device).to(x.dtype)
+        try:
+            with snapshot.restored(replacements):
+                before = _tensor_versions(module)
+                _refuse_mixing_and_leaks(forward, probe)
+                if _tensor_versions(module) != before:
+                    raise CannotTile("the module updates its own buffers during forward")
+                saved = [_saved_bytes(forward, as_sequence(probe.flatten(0, -2)[:n], x)) for n in (2, 4)]
+            with snapshot.restored(replacements, training=False):
+                _refuse_dependence_on_position(forward, probe)
+        except (CannotTile, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise CannotTile(f"the module failed on a test input of a few tokens ({error})") from error
+    return _estimate_memory(module, x, (saved[1] - saved[0]) // 2)
+
+
+def as_sequence(rows: Tensor, like: Tensor) -> Tensor:
+    """Reshape [tokens, width] into a batch of one sequence, with as many dimensions as `like`."""
+    return rows[(None,) * (like.dim() - 2)]
+
+
+def _identity(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _refuse_sharded(module: nn.Module) -> None:
+    """Raise `CannotTile` if the module's weights are sharded or offloaded.
+
+    Each chunk would gather the weights again, and ranks with different numbers of chunks would deadlock.
+    """
+    inner_classes = {cls.__name__ for each in module.modules() if each is not module for cls in type(each).__mro__}
+    if inner_classes & {"FSDPModule", "FullyShardedDataParallel"} or any(
+        type(p).__name__ == "DTensor" or hasattr(p, "ds_id") or p.is_meta for p in module.parameters()
+    ):
+        raise CannotTile("the module's weights are sharded or offloaded layer by layer")
+
+
+def _tensor_versions(module: nn.Module) -> list[tuple[int, int]]:
+    """Return the identity and version of each buffer and tensor attribute, to detect any that change."""
+    attributes = (value for each in module.modules() for value in vars(each).values() if isinstance(value, Tensor))
+    return [(id(tensor), tensor._version) for tensor in (*module.buffers(), *attributes)]
+
+
+def _refuse_mixing_and_leaks(forward: Forward, probe: Tensor) -> None:
+    """Raise `CannotTile` if one token's output has a gradient for other tokens, or if activations outlive a call."""
+    leaf = probe.clone().requires_grad_()
+    y = forward(leaf)
+    if not isinstance(y, Tensor) or y.shape[:-1] != probe.shape[:-1]:
+        raise CannotTile("the module does not return one vector for each token")
+    token = y.flatten(0, -2)[1]
+    (grad,) = torch.autograd.grad(token, leaf, torch.randn_like(token))
+    if grad.flatten(0, -2)[0].any() or grad.flatten(0, -2)[2:].any():
+        raise CannotTile("the module mixes tokens, so one token's output depends on other tokens")
+    # If the leaf stays alive, something kept a part of the graph, perhaps for an auxiliary loss.
+    leaf_reference = weakref.ref(leaf)
+    del leaf, y, token
+    if leaf_reference() is not None:
+        raise CannotTile("the module, or a hook on it, keeps activations after forward returns")
+
+
+def _refuse_dependence_on_position(forward: Forward, probe: Tensor) -> None:
+    """Raise `CannotTile` if the last two tokens give a different output when they are run without the others."""
+    # Gradients stay on, because bitsandbytes repacks a weight for inference when they are off.
+    leaf = probe.clone().requires_grad_()
+    together = forward(leaf).flatten(0, -2)[-2:].float()
+    alone = forward(as_sequence(leaf.flatten(0, -2)[-2:], probe)).flatten(0, -2).float()
+    if (
+        not (together - alone).norm()
+        <= 4 * max(torch.finfo(probe.dtype).eps, _rounding_tolerance(probe)) * together.norm()
+    ):
+        raise CannotTile("a token's output depends on its position or on other tokens")
+
+
+def _rounding_tolerance(probe: Tensor) -> float:
+    """Return the rounding error to tolerate between two runs of the module.
+
+    Matmuls of different sizes round differently, and TF32 on a GPU or autocast lowers the precision further.
+    """
+    has_reduced_precision = not probe.is_cpu or torch.is_autocast_enabled("cpu")
+    return torch.finfo(torch.bfloat16).eps if has_reduced_precision else 1e-4
+
+
+def _saved_bytes(forward: Forward, probe: Tensor) -> int:
+    """Return the size of the tensors that autograd saves in one forward pass on `probe`."""
+    sizes = []
+
+    def pack(tensor: Tensor) -> Tensor:
+        sizes.append(tensor.numel() * tensor.element_size())
+        return tensor.detach()
+
+    with saved_tensors_hooks(pack, _identity):
+        forward(probe.clone().requires_grad_())
+    return sum(sizes)
+
+
+def _estimate_memory(module: nn.Module, x: Tensor, saved_bytes_per_token: int) -> MemoryProfile:
+    """Estimate the module's working set, erring high because its temporaries are unknown."""
+    layers = [(getattr(each, "in_features", 0), getattr(each, "out_features", 0)) for each in module.modules()]
+    weight_elements = max([1, *(p.numel() for p in module.parameters()), *(n * m for n, m in layers)])
+    widest = max([x.shape[-1], *(max(layer) for layer in layers)])
+    trained_bytes = sum(p.numel() * (4 + p.element_size()) for p in module.parameters() if p.requires_grad)
+    # Fixed: the gradient sums, one chunk's gradients, and two float32 copies of a weight (dequantised and merged).
+    # Per token: the saved activations, as much again for their gradients, and three float32 rows of the widest layer.
+    return MemoryProfile(weight_elements, trained_bytes + 8 * weight_elements, 2 * saved_bytes_per_token + 12 * widest)

@@ -1,1 +1,0 @@
-"""Examines torch modules, to find out what they compute and whether they can be tiled."""
