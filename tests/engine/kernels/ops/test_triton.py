@@ -31,15 +31,15 @@ def compiled(kernel, capability, types, constants, **options):
     ("pointer", "kind", "capped"), [("*bf16", "silu", False), ("*fp16", "tanh", True), ("*fp32", "none", False)]
 )
 def test_the_kernels_compile_with_64_bit_offsets(capability, pointer, kind, capped):
-    from weighbridge.engine.kernels.ops import triton_ops as ops
+    from weighbridge.engine.kernels.ops import triton_ops
 
-    gate = {"KIND": kind, "BLOCK": ops.GATE_BLOCK}
-    loss = {"CLASSES": 152064, "CAPPED": capped, "WITH_GRAD": True, "BLOCK": ops.LOSS_BLOCK}
+    gate = {"KIND": kind, "BLOCK": triton_ops.GATE_BLOCK}
+    loss = {"CLASSES": 152064, "CAPPED": capped, "WITH_GRAD": True, "BLOCK": triton_ops.LOSS_BLOCK}
     loss_types = [pointer, pointer, "*i64", "*fp32", "*fp32", "i32", "fp32", "fp32"]
     for built in (
-        compiled(ops.gate_forward_kernel, capability, [pointer, pointer, "i32"], gate),
-        compiled(ops.gate_backward_kernel, capability, [pointer, pointer, pointer, "i32"], gate),
-        compiled(ops.cross_entropy_kernel, capability, loss_types, loss, num_warps=ops.LOSS_WARPS),
+        compiled(triton_ops.gate_forward_kernel, capability, [pointer, pointer, "i32"], gate),
+        compiled(triton_ops.gate_backward_kernel, capability, [pointer, pointer, pointer, "i32"], gate),
+        compiled(triton_ops.cross_entropy_kernel, capability, loss_types, loss, num_warps=triton_ops.LOSS_WARPS),
     ):
         assert built["cubin"] and f".target sm_{capability}" in built["ptx"]
         products = [line for line in built["ttir"].splitlines() if "arith.muli" in line]
