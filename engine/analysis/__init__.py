@@ -1,1 +1,1 @@
-"""Figures from tensors' values, computed a block at a time."""
+"""Lists, measures and compares a checkpoint's tensors. Values are read one block at a time."""

@@ -1,4 +1,4 @@
-"""Figures by layer and module, and the ones that stand out."""
+"""Arranges per-tensor measurements by layer and module, and marks the outliers."""
 
 import statistics
 from collections import defaultdict
@@ -8,24 +8,31 @@ from weighbridge.engine.api.results.analysis import LayerPoint
 from weighbridge.engine.checkpoints.names import places
 
 OUTLIER_RATIO = 5.0
-_LEAST_LAYERS = 3
+_MIN_LAYERS = 3
 
 
 def by_layer(values: Mapping[str, float], combine: Callable[[Iterable[float]], float] = max) -> tuple[LayerPoint, ...]:
-    """One point for each layer and module. An outlier is several times its module's median over the layers."""
-    cells: dict[tuple[int | None, str], list[str]] = defaultdict(list)
+    """Return one point for each layer and module, using `combine` where it has several tensors.
+
+    A point is an outlier if it exceeds `OUTLIER_RATIO` times the median of the same module across the layers.
+    """
+    names_by_place: dict[tuple[int | None, str], list[str]] = defaultdict(list)
     for name, place in places({name: name.removesuffix(".weight") for name in values}).items():
-        cells[place].append(name)
-    combined = {place: combine(values[name] for name in names) for place, names in cells.items()}
-    peers: dict[str, list[float]] = defaultdict(list)
+        names_by_place[place].append(name)
+    combined = {place: combine(values[name] for name in names) for place, names in names_by_place.items()}
+    values_by_module: dict[str, list[float]] = defaultdict(list)
     for (_, module), value in combined.items():
-        peers[module].append(value)
-    medians = {module: statistics.median(own) for module, own in peers.items() if len(own) >= _LEAST_LAYERS}
+        values_by_module[module].append(value)
+    medians = {
+        module: statistics.median(module_values)
+        for module, module_values in values_by_module.items()
+        if len(module_values) >= _MIN_LAYERS
+    }
     return tuple(
         LayerPoint(
             layer,
             module,
-            max(cells[layer, module], key=values.__getitem__),
+            max(names_by_place[layer, module], key=values.__getitem__),
             value,
             value > OUTLIER_RATIO * medians.get(module, value),
         )

@@ -1,6 +1,7 @@
-"""An open checkpoint: its parts, and the tensors that they make up."""
+"""An open checkpoint: its shards, and the tensors that they make up."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,21 +13,28 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.checkpoints import Kind
 
 from .dtypes import DType
-from .stored import Part, StoredTensor
+from .stored import Shard, StoredTensor
 
 Naming = Literal["transformers", "meta", "gguf", "other"]
+"""The convention that a checkpoint's tensor names follow."""
+CopyKind = Literal["duplicate", "exact_replica", "drifting_replica"]
+"""Why a tensor is in several shards: by accident, or because every model-parallel rank holds a replica of it.
+Drifting replicas were updated separately in training, so they may differ by a few rounding errors."""
 
 
 class Piece(NamedTuple):
-    part: Part
+    """The slice of a tensor that one shard stores. In most layouts this is the whole tensor."""
+
+    shard: Shard
     stored: StoredTensor
 
 
 @dataclass(frozen=True, slots=True)
 class JoinedTensor:
-    """Its pieces lie side by side along `axis`.
+    """A tensor as the model sees it: its `pieces`, concatenated along `axis`.
 
-    With `rotary_heads`, reading it puts each head's even rows before its odd ones, as transformers has them.
+    If `rotary_heads` is set, reading it reorders each attention head's rows from Meta's interleaved order to
+    transformers' order, which has the even rows before the odd ones.
     """
 
     name: str
@@ -37,7 +45,8 @@ class JoinedTensor:
     rotary_heads: int | None = None
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], axis: int = 0) -> "JoinedTensor":
+    def from_pieces(cls, pieces: Sequence[Piece], axis: int = 0) -> "JoinedTensor":
+        """Join equally shaped pieces along `axis`."""
         first = pieces[0].stored
         shape = tuple(size * (len(pieces) if dim == axis else 1) for dim, size in enumerate(first.shape))
         return cls(first.name, first.dtype, shape, tuple(pieces), axis)
@@ -52,25 +61,33 @@ class JoinedTensor:
 
     @property
     def file(self) -> str:
-        return self.pieces[0].part.name
+        """Return the name of the shard that holds the first piece."""
+        return self.pieces[0].shard.name
 
 
-def whole_tensors(parts: Iterable[Part]) -> tuple[JoinedTensor, ...]:
-    """For the formats that never cut a tensor up."""
-    return tuple(JoinedTensor(t.name, t.dtype, t.shape, (Piece(part, t),)) for part in parts for t in part.tensors)
+def unsplit_tensors(shards: Iterable[Shard]) -> tuple[JoinedTensor, ...]:
+    """Return the shards' tensors, for a layout that never splits one tensor across shards."""
+    return tuple(JoinedTensor(t.name, t.dtype, t.shape, (Piece(shard, t),)) for shard in shards for t in shard.tensors)
+
+
+def repeated_names(tensors: Iterable[JoinedTensor]) -> list[str]:
+    """Return the names that more than one of the tensors has."""
+    return [name for name, count in Counter(tensor.name for tensor in tensors).items() if count > 1]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`config` is in transformers' terms whatever the format, and `assumed` names the keys that no file states.
+    """A checkpoint whose headers have been read, with its shards, tensors, config and the findings so far.
 
-    Each pair in `copies` is a piece that is used, and another that should hold the same bytes. `indexed` is what an
-    index promises. `cannot_export` says why the tensors are not one model's weights, and what to do instead.
+    `config` uses transformers' keys whatever the format, and `assumed` lists the keys that were guessed because no file
+    states them. Each pair in `copies` is a piece that is used, and another piece that should hold the same bytes.
+    `indexed_names` are the tensors that the index file lists. `export_error` is set if the tensors are not one model's
+    weights, and says what to do instead.
     """
 
     path: Path
     format: str
-    parts: tuple[Part, ...]
+    parts: tuple[Shard, ...]
     tensors: tuple[JoinedTensor, ...]
     findings: tuple[Finding, ...]
     kind: Kind = "model"
@@ -78,8 +95,9 @@ class Checkpoint:
     config: dict[str, Any] = field(default_factory=dict)
     assumed: tuple[str, ...] = ()
     copies: tuple[tuple[Piece, Piece], ...] = ()
-    indexed: frozenset[str] = frozenset()
-    cannot_export: Finding | None = None
+    copy_kind: CopyKind = "duplicate"
+    indexed_names: frozenset[str] = frozenset()
+    export_error: Finding | None = None
 
     @cached_property
     def by_name(self) -> dict[str, JoinedTensor]:
@@ -91,22 +109,26 @@ class Checkpoint:
 
     @property
     def paths(self) -> list[Path]:
-        return [self.folder, *(part.path for part in self.parts)]
+        """Return the folder and every shard's path, none of which an output may overwrite."""
+        return [self.folder, *(shard.path for shard in self.parts)]
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """Return the metadata in the first shard's header."""
         return self.parts[0].metadata if self.parts else {}
 
     def require_exportable(self) -> None:
-        if self.cannot_export:
-            raise Refused(self.cannot_export)
+        """Raise if the tensors are not the weights of a single model, as in a pipeline or a ZeRO checkpoint."""
+        if self.export_error:
+            raise Refused(self.export_error)
 
     def require_values(self) -> None:
-        """Some that cannot be exported, such as a pipeline, can still be read."""
+        """Raise unless the tensors' values can be read. A pipeline passes, although it cannot be exported."""
         self.require_readable()
         if not self.tensors:
             self.require_exportable()
 
     def require_readable(self) -> None:
-        if fault := next((part.fault for part in self.parts if part.fault), None):
+        """Raise the error of the first shard that could not be read, if there is one."""
+        if fault := next((shard.fault for shard in self.parts if shard.fault), None):
             raise fault

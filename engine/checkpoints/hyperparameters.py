@@ -1,4 +1,4 @@
-"""A model's main sizes, under the various names that configs give them."""
+"""Reads a model's main sizes from its config, where each architecture has its own names for them."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ from weighbridge.engine.util.units import DTYPES, parse_dtype
 
 from .checkpoint import Checkpoint
 
-_GATE = re.compile(r"gate|\.wi_0\.|\.w3\.")
+_GATE_WEIGHT = re.compile(r"gate|\.wi_0\.|\.w3\.")
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
@@ -22,19 +22,23 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def positive(fields: dict[str, Any], key: str) -> Any:
-    """The value, if it is a number that could be a size or a setting."""
+def positive_number(fields: dict[str, Any], key: str) -> Any:
+    """Return `fields[key]` if it is a positive number that fits in 64 bits, and None otherwise."""
     value = fields.get(key)
     return value if isinstance(value, int | float) and value is not True and 0 < value < 2**63 else None
 
 
 def context_tokens(config: dict[str, Any]) -> int | None:
+    """Return the longest sequence that the config allows, if it states one."""
     nested = config.get("text_config")
     fields = nested if isinstance(nested, dict) else config
-    return int(positive(fields, "max_position_embeddings") or positive(fields, "n_positions") or 0) or None
+    return (
+        int(positive_number(fields, "max_position_embeddings") or positive_number(fields, "n_positions") or 0) or None
+    )
 
 
 def from_config(config: dict[str, Any]) -> Hyperparameters:
+    """Read the hyperparameters from a config. A multimodal model's `text_config` takes precedence."""
     nested = config.get("text_config")
     fields = config | nested if isinstance(nested, dict) else config
 
@@ -49,7 +53,7 @@ def from_config(config: dict[str, Any]) -> Hyperparameters:
     dtype = None
     with suppress(ValueError):
         dtype = parse_dtype(text("dtype", "torch_dtype"))
-    implied_intermediate = 4 * (size("n_embd") or 0) or None  # GPT-2 and its kin leave n_inner null.
+    implied_intermediate = 4 * (size("n_embd") or 0) or None  # GPT-2 and similar models leave n_inner null.
     return Hyperparameters(
         architecture=architecture or None,
         layers=size("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
@@ -64,27 +68,27 @@ def from_config(config: dict[str, Any]) -> Hyperparameters:
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Hyperparameters:
-    """The config's figures. Where it is silent, the tensors speak."""
+    """Read the hyperparameters from the checkpoint's config, and infer the missing ones from its tensors."""
     if checkpoint.kind != "model":
         return Hyperparameters()
-    known = from_config(checkpoint.config)
+    found = from_config(checkpoint.config)
     tensors = checkpoint.tensors
     # A quantised weight's stored shape and type are not the layer's.
     matrices = [tensor for tensor in tensors if len(tensor.shape) == 2 and tensor.dtype.name in DTYPES]
     if not matrices:
-        return known
-    known = replace(
-        known,
-        gated=any(_GATE.search(tensor.name) for tensor in tensors),
-        dtype=known.dtype or max(matrices, key=lambda tensor: tensor.elements).dtype.name,
+        return found
+    found = replace(
+        found,
+        gated=any(_GATE_WEIGHT.search(tensor.name) for tensor in tensors),
+        dtype=found.dtype or max(matrices, key=lambda tensor: tensor.elements).dtype.name,
     )
     for weight in matrices:
         if weight.name.endswith(("embed_tokens.weight", "wte.weight")):
-            known = replace(
-                known, vocabulary=known.vocabulary or weight.shape[0], hidden=known.hidden or weight.shape[1]
+            found = replace(
+                found, vocabulary=found.vocabulary or weight.shape[0], hidden=found.hidden or weight.shape[1]
             )
     for weight in matrices:
         if weight.name.endswith(("gate_proj.weight", "mlp.c_fc.weight")):
             intermediate, hidden = weight.shape[::-1] if "c_fc" in weight.name else weight.shape  # Conv1D is [in, out].
-            return replace(known, hidden=known.hidden or hidden, intermediate=known.intermediate or intermediate)
-    return known
+            return replace(found, hidden=found.hidden or hidden, intermediate=found.intermediate or intermediate)
+    return found

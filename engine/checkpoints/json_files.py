@@ -1,4 +1,4 @@
-"""Configs and indexes, however an editor saved them."""
+"""Reads JSON configs and indexes, in whichever encoding an editor saved them."""
 
 import json
 from pathlib import Path
@@ -10,15 +10,17 @@ from weighbridge.engine.api.findings import Finding
 
 from . import limits
 
+LFS_POINTER_START = b"version https://git-lfs"
+
 
 def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
-    """The JSON object in `path`. An encoding that we can read but loaders cannot is added to `findings`."""
+    """Read the JSON object in `path`. If its encoding would stop transformers, add an error to `findings`."""
     with reading(path):
         if not path.is_file():
             raise CannotOpen(f"{path.name} is a broken link or not a file.", file=path, remedy="Download it again.")
-        limits.require(path, path.stat().st_size, limits.HEADER_BYTES, "bytes of JSON")
+        limits.require_at_most(path, path.stat().st_size, limits.HEADER_BYTES, "bytes of JSON")
         raw = path.read_bytes()
-    if raw.startswith(b"version https://git-lfs"):
+    if raw.startswith(LFS_POINTER_START):
         raise LfsPointer(f"{path.name} is a Git LFS placeholder.", file=path)
 
     text, encoding = decode(raw)
@@ -28,14 +30,14 @@ def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
         raise BadJson(f"{path.name} is not valid JSON: {error}.", file=path) from error
     if not isinstance(value, dict):
         raise BadJson(f"{path.name} does not hold a JSON object.", file=path)
-    limits.require(path, _depth(value), limits.NESTING, "levels of nesting")
+    limits.require_at_most(path, _nesting_depth(value), limits.MAX_NESTING, "levels of nesting")
     if encoding:
-        message = f"{path.name} is saved {encoding}. Weighbridge reads it, but the usual loaders do not."
+        message = f"{path.name} is saved {encoding}. Weighbridge reads it, but transformers and PEFT do not."
         findings.append(Finding("error", Code.CONFIG_ENCODING, path.name, message, "Save it as UTF-8 without a BOM."))
     return value
 
 
-def _depth(value: object) -> int:
+def _nesting_depth(value: object) -> int:
     level, depth = [value], 0
     while level := [each for each in level if isinstance(each, dict | list)]:
         level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
@@ -44,7 +46,7 @@ def _depth(value: object) -> int:
 
 
 def decode(raw: bytes) -> tuple[str, str | None]:
-    """The text, and how its encoding differs from plain UTF-8."""
+    """Decode a text file's bytes. Return the text, and a phrase that names the encoding unless it is plain UTF-8."""
     encoding = json.detect_encoding(raw)
     try:
         text = raw.decode(encoding)

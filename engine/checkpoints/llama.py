@@ -1,4 +1,4 @@
-"""Llama under its three sets of names: Meta's, which the ggml files share, GGUF's, and transformers'."""
+"""Translates Llama's tensor names between Meta's convention (which ggml files share), GGUF's and transformers'."""
 
 import re
 from collections.abc import Iterable
@@ -6,13 +6,14 @@ from typing import Any
 
 from .checkpoint import JoinedTensor, Naming
 
-# transformers' name: Meta's, GGUF's, and the axis on which model-parallel parts join. None is repeated in each.
-_OUTER: dict[str, tuple[str, str, int | None]] = {
+# Each key is transformers' name for a module. Its value has Meta's name, GGUF's name, and the axis along which
+# model-parallel shards are joined. An axis of None means that every shard holds the whole tensor.
+_OUTSIDE_LAYERS: dict[str, tuple[str, str, int | None]] = {
     "model.embed_tokens": ("tok_embeddings", "token_embd", 1),
     "model.norm": ("norm", "output_norm", None),
     "lm_head": ("output", "output", 0),
 }
-_LAYER: dict[str, tuple[str, str, int | None]] = {
+_IN_A_LAYER: dict[str, tuple[str, str, int | None]] = {
     "self_attn.q_proj": ("attention.wq", "attn_q", 0),
     "self_attn.k_proj": ("attention.wk", "attn_k", 0),
     "self_attn.v_proj": ("attention.wv", "attn_v", 0),
@@ -28,8 +29,9 @@ EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 def _look_up(name: str, naming: Naming) -> tuple[str, int | None] | None:
+    """Return a tensor's name in transformers and its model-parallel axis, or None if Llama has no such tensor."""
     if match := _NAME.fullmatch(name):
-        prefix, table = (f"model.layers.{match['layer']}.", _LAYER) if match["layer"] else ("", _OUTER)
+        prefix, table = (f"model.layers.{match['layer']}.", _IN_A_LAYER) if match["layer"] else ("", _OUTSIDE_LAYERS)
         for module, (meta, gguf, axis) in table.items():
             if match["module"] == (gguf if naming == "gguf" else meta):
                 return f"{prefix}{module}.{match['leaf']}", axis
@@ -37,32 +39,34 @@ def _look_up(name: str, naming: Naming) -> tuple[str, int | None] | None:
 
 
 def transformers_name(name: str, naming: Naming) -> str | None:
+    """Translate a Meta or GGUF tensor name to transformers' name, or return None if Llama has no such tensor."""
     return found[0] if (found := _look_up(name, naming)) else None
 
 
-def own_name(name: str, naming: Naming) -> str:
-    """The reverse of `transformers_name`."""
+def native_name(name: str, naming: Naming) -> str:
+    """Translate transformers' name for a Llama tensor to its Meta or GGUF name."""
     layer, module, leaf = re.findall(r"(?:model\.layers\.([0-9]+)\.)?(.+)\.(\w+)", name)[0]
     prefix = f"{'blk' if naming == 'gguf' else 'layers'}.{layer}." if layer else ""
-    return f"{prefix}{(_LAYER if layer else _OUTER)[module][1 if naming == 'gguf' else 0]}.{leaf}"
+    return f"{prefix}{(_IN_A_LAYER if layer else _OUTSIDE_LAYERS)[module][1 if naming == 'gguf' else 0]}.{leaf}"
 
 
 def is_meta_name(name: str) -> bool:
     return _look_up(name, "meta") is not None
 
 
-def join_axis(meta_name: str) -> int | None:
+def parallel_axis(meta_name: str) -> int | None:
+    """Return the axis along which model-parallel ranks split this tensor, or None if each holds all of it."""
     return found[1] if (found := _look_up(meta_name, "meta")) else None
 
 
-def describe(tensors: Iterable[JoinedTensor], naming: Naming, heads: int) -> dict[str, Any]:
-    """The config, as far as the tensors and the number of heads decide it."""
+def infer_config(tensors: Iterable[JoinedTensor], naming: Naming, heads: int) -> dict[str, Any]:
+    """Build a transformers config for a Llama from its tensors' shapes and its number of attention heads."""
     named = {name: tensor for tensor in tensors if (name := transformers_name(tensor.name, naming))}
 
     def size(name: str, axis: int) -> int:
         return named[name].shape[axis] if name in named and len(named[name].shape) == 2 else 0
 
-    head_width = size("model.layers.0.self_attn.q_proj.weight", 0) // heads
+    head_dim = size("model.layers.0.self_attn.q_proj.weight", 0) // heads
     largest = max(named.values(), key=lambda tensor: tensor.elements, default=None)
     return {
         "architectures": ["LlamaForCausalLM"],
@@ -73,8 +77,8 @@ def describe(tensors: Iterable[JoinedTensor], naming: Naming, heads: int) -> dic
         "intermediate_size": size("model.layers.0.mlp.gate_proj.weight", 0),
         "num_hidden_layers": len({name.split(".")[2] for name in named if name.startswith("model.layers.")}),
         "num_attention_heads": heads,
-        "num_key_value_heads": size("model.layers.0.self_attn.k_proj.weight", 0) // max(head_width, 1),
-        "head_dim": head_width,
+        "num_key_value_heads": size("model.layers.0.self_attn.k_proj.weight", 0) // max(head_dim, 1),
+        "head_dim": head_dim,
         "vocab_size": size(EMBEDDING, 0),
         "attention_bias": "model.layers.0.self_attn.q_proj.bias" in named,
         "mlp_bias": "model.layers.0.mlp.gate_proj.bias" in named,
@@ -83,6 +87,6 @@ def describe(tensors: Iterable[JoinedTensor], naming: Naming, heads: int) -> dic
 
 
 def llama3_scaling(factor: float) -> dict[str, Any]:
-    """Llama 3.1 and later differ in the factor alone."""
+    """Return the `rope_scaling` config of Llama 3.1 and later, whose models differ only in `factor`."""
     bands = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
     return {"rope_type": "llama3", "factor": factor, **bands}

@@ -1,4 +1,4 @@
-"""Tensor names: the order in which people expect them, and the layer and module that they point to."""
+"""Sorts tensor names as people expect, and finds the layer and module that each name refers to."""
 
 import re
 from collections.abc import Mapping
@@ -15,19 +15,22 @@ def _segment_key(segment: str) -> tuple[str, str]:
 
 
 def natural_key(name: str) -> tuple[tuple[str, str], ...]:
-    """Sorts `layers.2` before `layers.10`, and keeps all names under one dotted prefix together."""
+    """Return a sort key that puts `layers.2` before `layers.10`, and keeps names with one dotted prefix together."""
     return tuple(map(_segment_key, name.split(".")))
 
 
 def places(paths: Mapping[str, str]) -> dict[str, tuple[int | None, str]]:
-    """The layer and module at each path. Experts share a module; an encoder's and a decoder's are kept apart."""
+    """Map each name to the layer number and the module in its dotted path. Outside the layers, the number is None.
+
+    All the experts of a layer count as one module. An encoder's and a decoder's modules are kept apart.
+    """
     matches = {name: _LAYER.fullmatch(path) for name, path in paths.items()}
-    several_stacks = len({match["stack"] for match in matches.values() if match}) > 1
+    has_several_stacks = len({match["stack"] for match in matches.values() if match}) > 1
 
     def place(name: str) -> tuple[int | None, str]:
         if not (match := matches[name]):
             return None, paths[name]
         module = _EXPERT.sub("*", match["module"])
-        return int(match["layer"]), f"{match['stack']}: {module}" if several_stacks else module
+        return int(match["layer"]), f"{match['stack']}: {module}" if has_several_stacks else module
 
     return {name: place(name) for name in paths}

@@ -1,26 +1,28 @@
-"""A training run's folder, with an adapter in each checkpoint-N."""
+"""Finds the adapters that a training run saved in its `checkpoint-N` folders."""
 
 import re
 from pathlib import Path
 
 from .weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
 
-_STEP = re.compile(r"checkpoint-([0-9]{1,12})")
+_STEP_FOLDER = re.compile(r"checkpoint-([0-9]{1,12})")
 
 
-def _holder(folder: Path, names: tuple[str, ...]) -> Path | None:
-    """An adapter that has a name is saved in a folder of that name."""
-    own = (folder for name in names if (folder / name).exists())
+def _adapter_folder(folder: Path, names: tuple[str, ...]) -> Path | None:
+    """Return `folder` if it holds one of `names`, or else the only subfolder that does, as for a named adapter."""
+    direct = (folder for name in names if (folder / name).exists())
     named = sorted({path.parent for name in names for path in folder.glob(f"*/{name}")})
-    return next(own, named[0] if len(named) == 1 else None)
+    return next(direct, named[0] if len(named) == 1 else None)
 
 
 def adapter_checkpoints(
     folder: Path, names: tuple[str, ...] = (*ADAPTER_NAMES, ADAPTER_CONFIG)
 ) -> list[tuple[int, Path]]:
-    """The step and the folder of each that holds one of `names`, in order."""
+    """Return the step number and the adapter's folder for each `checkpoint-N` that holds one of `names`, by step."""
     try:
-        steps = sorted((int(match[1]), path) for path in folder.iterdir() if (match := _STEP.fullmatch(path.name)))
-        return [(step, holder) for step, path in steps if (holder := _holder(path, names))]
+        steps = sorted(
+            (int(match[1]), path) for path in folder.iterdir() if (match := _STEP_FOLDER.fullmatch(path.name))
+        )
+        return [(step, adapter) for step, path in steps if (adapter := _adapter_folder(path, names))]
     except OSError:
         return []

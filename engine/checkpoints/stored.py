@@ -1,4 +1,4 @@
-"""Where tensors lie on disk, whatever the format."""
+"""Describes where tensors are stored in a file, whatever its format, and reads their bytes."""
 
 import io
 import math
@@ -17,7 +17,7 @@ from .dtypes import DType
 
 @dataclass(frozen=True, slots=True)
 class StoredTensor:
-    """`strides`, in elements, is None for a contiguous row-major tensor."""
+    """One tensor's place in a file. `strides` counts elements, and is None for a contiguous row-major tensor."""
 
     name: str
     dtype: DType
@@ -35,7 +35,7 @@ class StoredTensor:
 
     @property
     def span_bytes(self) -> int:
-        """From the first element to the end of the last."""
+        """Return the number of bytes from the first element to the end of the last, including any gaps."""
         if self.strides is None or not self.elements:
             return self.size_bytes
         last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
@@ -43,8 +43,8 @@ class StoredTensor:
 
 
 @dataclass(frozen=True, slots=True)
-class Contents:
-    """What a format's reader makes of one file."""
+class FileContents:
+    """What a format's reader finds in one file's header."""
 
     tensors: tuple[StoredTensor, ...]
     findings: tuple[Finding, ...] = ()
@@ -52,8 +52,11 @@ class Contents:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Part:
-    """One file of a set. `name` is its path in the set's folder. With a `fault`, it has no format and no tensors."""
+class Shard:
+    """One weights file of a checkpoint. `name` is its path relative to the checkpoint's folder.
+
+    If the file could not be read, `fault` is the error, and the shard has no format and no tensors.
+    """
 
     name: str
     path: Path
@@ -63,28 +66,33 @@ class Part:
     metadata: dict[str, Any] = field(default_factory=dict)
     fault: WeighbridgeError | None = None
 
-    def spoilt_by(self, fault: WeighbridgeError) -> "Part":
-        return Part(self.name, self.path, self.size_bytes, fault=fault)
+    def with_fault(self, fault: WeighbridgeError) -> "Shard":
+        """Return this shard marked as unreadable because of `fault`."""
+        return Shard(self.name, self.path, self.size_bytes, fault=fault)
 
-    def ties(self) -> dict[str, str]:
-        """Each tensor that is the very same bytes as an earlier one, and that one's name."""
-        owners: dict[tuple[object, ...], str] = {}
+    def tied_tensors(self) -> dict[str, str]:
+        """Map the name of each tensor that shares its bytes with an earlier tensor to that earlier tensor's name."""
+        first_names: dict[tuple[object, ...], str] = {}
         ties = {}
         for tensor in self.tensors:
             view = (tensor.offset_bytes, tensor.shape, tensor.strides, tensor.dtype.name)
-            if tensor.elements and owners.setdefault(view, tensor.name) != tensor.name:
-                ties[tensor.name] = owners[view]
+            if tensor.elements and first_names.setdefault(view, tensor.name) != tensor.name:
+                ties[tensor.name] = first_names[view]
         return ties
 
 
 class ValueReader:
-    """Reads into the caller's buffers. Unlike a mapping, this survives a file that shrinks, and keeps RAM flat."""
+    """Reads a file's bytes into the caller's buffers.
+
+    The file is not memory-mapped, so one that shrinks gives an error instead of SIGBUS, and RAM use stays flat.
+    """
 
     def __init__(self, path: Path, file: io.FileIO) -> None:
         self._path = path
         self._file = file
 
     def fill(self, buffer: memoryview, offset_bytes: int) -> None:
+        """Fill all of `buffer` from `offset_bytes` on. Raises `PartTruncated` if the file ends first."""
         self._file.seek(offset_bytes)
         while buffer.nbytes:
             if not (count := self._file.readinto(buffer)):
@@ -97,20 +105,22 @@ class ValueReader:
 
 
 @contextmanager
-def read_values(path: Path) -> Iterator[ValueReader]:
+def open_value_reader(path: Path) -> Iterator[ValueReader]:
+    """Open a file to read tensor values from it. An error of the operating system becomes `CannotOpen`."""
     with reading(path), io.FileIO(path) as file:
         yield ValueReader(path, file)
 
 
-def cut_short(path: Path, missing_bytes: int, *, at_least: bool = False) -> PartTruncated:
+def truncation_error(path: Path, missing_bytes: int, *, at_least: bool = False) -> PartTruncated:
+    """Build the error for a file that is `missing_bytes` shorter than its header says."""
     amount = f"{'at least ' if at_least else ''}{missing_bytes:,} byte{'' if missing_bytes == 1 else 's'}"
     return PartTruncated(f"{path.name} is cut short by {amount}.", file=path)
 
 
 def are_sizes(values: object) -> bool:
-    """Whether this is a short sequence of unsigned 64-bit integers, as shapes, strides and offsets must be."""
+    """Return whether `values` is a valid shape, or valid strides or offsets: a few non-negative 64-bit integers."""
     return (
         isinstance(values, list | tuple)
-        and len(values) <= limits.NESTING
+        and len(values) <= limits.MAX_NESTING
         and all(type(value) is int and 0 <= value < 2**63 for value in values)
     )

@@ -1,116 +1,15 @@
-"""Compares two checkpoints tensor by tensor, whatever their formats and shardings."""
+"""Compares two checkpoints."""
 
-import math
-from collections import Counter
-from dataclasses import replace
-
-import numpy as np
-
-from weighbridge.engine.analysis.layers import by_layer
-from weighbridge.engine.analysis.statistics import finite_only, norm_of
-from weighbridge.engine.api.events import Job, TensorsCompared
+from weighbridge.engine.analysis.diff import diff_checkpoints
+from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import Diff
-from weighbridge.engine.api.results.analysis import Difference, TensorChange
-from weighbridge.engine.checkpoints import llama
-from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
-from weighbridge.engine.checkpoints.convert.conversion import renamed
-from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.values import as_numbers, has_numbers, raw_blocks
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.api.results.analysis import Difference
 from weighbridge.engine.sources.locate import open_source
 
 from .workspace import Workspace
 
-Tensors = dict[str, JoinedTensor]
-_BATCH_TENSORS = 500
-
 
 def diff(request: Diff, _: Workspace) -> Job[Difference]:
-    (a_source, a_checkpoint), (b_source, b_checkpoint) = (
-        (yield from open_source(request.a)),
-        (yield from open_source(request.b)),
-    )
-    for checkpoint in (a_checkpoint, b_checkpoint):
-        checkpoint.require_values()
-    a, b = _under_one_naming(a_checkpoint, b_checkpoint)
-
-    changes = [TensorChange(name, "removed", tensor.shape, None) for name, tensor in a.items() if name not in b]
-    changes += [TensorChange(name, "added", None, tensor.shape) for name, tensor in b.items() if name not in a]
-    by_file: dict[str, list[str]] = {}
-    for name in (name for name in a if name in b):
-        if a[name].shape == b[name].shape:
-            by_file.setdefault(a[name].file, []).append(name)
-        else:
-            changes.append(TensorChange(name, "reshaped", a[name].shape, b[name].shape))
-    progress = PartProgress(
-        "Comparing", [(file, sum(a[name].size_bytes for name in own)) for file, own in by_file.items()]
-    )
-    yield progress.plan
-    for names in by_file.values():
-        yield progress.start()
-        for name in names:
-            changes.append((yield from _compare(name, a[name], b[name], progress)))
-        yield from progress.finish()
-
-    changes.sort(key=lambda change: natural_key(change.name))
-    for start in range(0, len(changes), _BATCH_TENSORS):
-        yield TensorsCompared(tuple(changes[start : start + _BATCH_TENSORS]))
-    measured = {change.name: change.relative_change for change in changes if change.relative_change is not None}
-    return Difference(
-        a_source.name, b_source.name, dict(Counter(change.status for change in changes)), by_layer(measured)
-    )
-
-
-def _under_one_naming(a_checkpoint: Checkpoint, b_checkpoint: Checkpoint) -> tuple[Tensors, Tensors]:
-    pair = (_with_heads_of(a_checkpoint, b_checkpoint), _with_heads_of(b_checkpoint, a_checkpoint))
-    is_same_kind = (a_checkpoint.naming, a_checkpoint.format) == (b_checkpoint.naming, b_checkpoint.format)
-    a, b = (dict((each if is_same_kind else renamed(each)).by_name) for each in pair)
-    for own, other, checkpoint in ((a, b, a_checkpoint), (b, a, b_checkpoint)):
-        _add_base_prefix(own, other)
-        if checkpoint.config.get("tie_word_embeddings") and llama.HEAD in other and llama.EMBEDDING in own:
-            own.setdefault(llama.HEAD, own[llama.EMBEDDING])
-    return a, b
-
-
-def _with_heads_of(own: Checkpoint, other: Checkpoint) -> Checkpoint:
-    """The order of the rotary rows depends on the number of heads, so one that is stated beats one that is assumed."""
-    keys = ("num_attention_heads", "num_key_value_heads")
-    if keys[0] not in own.assumed or keys[0] in other.assumed or not (heads := other.config.get(keys[0])):
-        return own
-    return replace(own, config=own.config | {key: other.config.get(key) or heads for key in keys})
-
-
-def _add_base_prefix(own: Tensors, other: Tensors) -> None:
-    """A model saved without its head lacks the first word of every name, such as GPT-2's `transformer.`."""
-    if other and len(own.keys() & other.keys()) <= 1:
-        ((prefix, _),) = Counter(name.partition(".")[0] for name in other).most_common(1)
-        if 2 * sum(f"{prefix}.{name}" in other for name in own) > len(own):
-            for name in [name for name in own if name not in other]:
-                own[f"{prefix}.{name}"] = own.pop(name)
-
-
-def _compare(name: str, a: JoinedTensor, b: JoinedTensor, progress: PartProgress) -> Job[TensorChange]:
-    are_numbers = has_numbers(a.dtype) and has_numbers(b.dtype)
-    size = distance = 0.0
-    unread, is_same, is_measurable = [], True, are_numbers
-    for index, (raw_a, raw_b) in enumerate(zip(raw_blocks(a), raw_blocks(b), strict=True)):
-        if a.dtype == b.dtype and np.array_equal(raw_a, raw_b):
-            unread.append(index)  # Its size matters only if another block differs.
-        elif are_numbers:
-            x, y = as_numbers(raw_a, a.dtype).astype(np.float64), as_numbers(raw_b, b.dtype)
-            if not (finite := np.isfinite(x) & np.isfinite(y)).all():
-                is_measurable &= np.array_equal(x[~finite], y[~finite], equal_nan=True)
-                x, y = x[finite], y[finite]
-            size, distance = math.hypot(size, norm_of(x)), math.hypot(distance, 2 * norm_of(x / 2 - y / 2))
-            is_same &= is_measurable and not distance
-        else:
-            is_same = False
-        yield progress.advance(raw_a.nbytes)
-    if is_same:
-        return TensorChange(name, "same", a.shape, b.shape, 0.0)
-    for index, raw in enumerate(raw_blocks(a) if unread and is_measurable else ()):
-        if index in unread:
-            size = math.hypot(size, norm_of(finite_only(as_numbers(raw, a.dtype))))
-        yield None
-    relative = distance / size if is_measurable and size else math.inf
-    return TensorChange(name, "changed", a.shape, b.shape, relative if math.isfinite(relative) else None)
+    a_source, a_checkpoint = yield from open_source(request.a)
+    b_source, b_checkpoint = yield from open_source(request.b)
+    return (yield from diff_checkpoints(a_source.name, a_checkpoint, b_source.name, b_checkpoint))

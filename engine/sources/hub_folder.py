@@ -1,4 +1,4 @@
-"""A Hub repository as a folder, whose weights are read a range of bytes at a time and never downloaded."""
+"""Reads the headers of a Hub repository's weights with HTTP range requests, without downloading the files."""
 
 import io
 from collections.abc import Iterator
@@ -13,14 +13,16 @@ from weighbridge.engine.api.errors import DownloadFailed, PartMissing
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.layouts.folder import Folder
-from weighbridge.engine.checkpoints.stored import Part
+from weighbridge.engine.checkpoints.stored import Shard
 
 from .hub_requests import with_retries
 
 _BUFFER_BYTES = 1 << 16
 
 
-class _Ranges(io.RawIOBase):
+class _RemoteFile(io.RawIOBase):
+    """A read-only, seekable file that makes one range request for each read."""
+
     def __init__(self, url: str, name: str, size_bytes: int) -> None:
         self._url, self._name, self._size_bytes, self._position = url, name, size_bytes, 0
 
@@ -41,7 +43,7 @@ class _Ranges(io.RawIOBase):
             with hf.get_session().stream("GET", self._url, headers=headers, follow_redirects=True, timeout=30) as reply:
                 reply.raise_for_status()
                 if reply.status_code != 206:
-                    raise ValueError(f"a request for part of it was answered with status {reply.status_code}")
+                    raise ValueError(f"a range request was answered with status {reply.status_code}")
                 data = reply.read()[:count]
         except Exception as error:
             raise DownloadFailed(
@@ -53,7 +55,10 @@ class _Ranges(io.RawIOBase):
 
 
 class HubFolder(Folder):
-    """`path` is its place in the cache, where the JSON files are. `remote` has the link and size of each other."""
+    """A folder whose JSON files are in the cache at `path`, and whose weights are still on the Hub.
+
+    `remote` maps the name of each file on the Hub to its URL and its size.
+    """
 
     def __init__(self, path: Path, names: frozenset[str], remote: dict[str, tuple[str, int]]) -> None:
         super().__init__(path, names)
@@ -65,19 +70,19 @@ class HubFolder(Folder):
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         if name in self._remote:
-            yield io.BufferedReader(_Ranges(self._remote[name][0], name, self.size_bytes(name)), _BUFFER_BYTES)
+            yield io.BufferedReader(_RemoteFile(self._remote[name][0], name, self.size_bytes(name)), _BUFFER_BYTES)
         else:
             with super().open(name) as file:
                 yield file
 
-    def missing(self, name: str) -> PartMissing:
+    def missing_file_error(self, name: str) -> PartMissing:
         return PartMissing(f"{name} is not in the repository.", file=name, remedy="Ask its owner to upload it.")
 
-    def read_part(self, name: str) -> Job[tuple[Part, tuple[Finding, ...]]]:
-        def read() -> tuple[Part, tuple[Finding, ...]]:
-            part, findings = self._read_part(name)
-            if isinstance(part.fault, DownloadFailed):
-                raise part.fault
-            return part, findings
+    def read_shard(self, name: str) -> Job[tuple[Shard, tuple[Finding, ...]]]:
+        def read() -> tuple[Shard, tuple[Finding, ...]]:
+            shard, findings = self._read_shard_blocking(name)
+            if isinstance(shard.fault, DownloadFailed):
+                raise shard.fault
+            return shard, findings
 
         return with_retries(read, lambda: Status(f"Asking the Hub for {name}"), name)

@@ -1,4 +1,4 @@
-"""Makes requests to the Hub, and tries again while it says that it is busy."""
+"""Makes requests to the Hub, and retries them while it is rate-limiting or temporarily down."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,10 @@ class HubBusy(DownloadFailed):
 
 
 def with_retries(call: Callable[[], _T], tick: Callable[[], Event], name: str, stop: Stop | None = None) -> Job[_T]:
-    """Make a blocking request for `name`, as `in_thread` does. Raises `HubBusy` if every try finds the Hub busy."""
+    """Run the blocking request `call` in a thread, yielding `tick()` meanwhile, and retry it if the Hub is busy.
+
+    Raises `HubBusy`, with `name` as the subject of the request, if the last try fails too.
+    """
     waits = iter(RETRY_WAITS_SECONDS)
     while True:
         try:
@@ -28,12 +31,14 @@ def with_retries(call: Callable[[], _T], tick: Callable[[], Event], name: str, s
             if (response := _busy_response(error)) is None:
                 raise
             if (seconds := next(waits, None)) is None:
-                raise _gave_up(response.status_code, name) from error
-        asked = response.headers.get("Retry-After", "")
-        due = time.monotonic() + min(max(seconds, int(asked) if asked.isdecimal() else 0), _MAX_WAIT_SECONDS)
-        while (left := due - time.monotonic()) > 0:
-            yield Status(f"The Hub is busy (HTTP {response.status_code}). Trying again in {left:.0f} s")
-            time.sleep(min(left, 0.05))
+                raise _still_busy_error(response.status_code, name) from error
+        retry_after = response.headers.get("Retry-After", "")
+        deadline = time.monotonic() + min(
+            max(seconds, int(retry_after) if retry_after.isdecimal() else 0), _MAX_WAIT_SECONDS
+        )
+        while (remaining := deadline - time.monotonic()) > 0:
+            yield Status(f"The Hub is busy (HTTP {response.status_code}). Trying again in {remaining:.0f} s")
+            time.sleep(min(remaining, 0.05))
 
 
 def _busy_response(error: BaseException | None) -> Any:
@@ -46,9 +51,9 @@ def _busy_response(error: BaseException | None) -> Any:
     return None
 
 
-def _gave_up(status: int, name: str) -> HubBusy:
+def _still_busy_error(status: int, name: str) -> HubBusy:
     cause, remedy = "is unavailable for the moment", "Try again in a few minutes."
     if status == 429:
         cause, remedy = "is limiting the rate of your requests", f"{remedy} `hf auth login` raises the limit."
-    message = f"The Hub {cause} (HTTP {status}): {name} was refused {len(RETRY_WAITS_SECONDS) + 1} times."
+    message = f"The Hub {cause} (HTTP {status}): the request for {name} failed {len(RETRY_WAITS_SECONDS) + 1} times."
     return HubBusy(message, file=name, remedy=remedy)

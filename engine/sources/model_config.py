@@ -1,4 +1,4 @@
-"""A model's config, where there may be no weights to go with it."""
+"""Reads a model's config, for the jobs that work without weights."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from .locate import Source
 
 
 def config_of(source: Source) -> Job[tuple[dict[str, Any], Checkpoint | None]]:
-    """With the checkpoint, if there is one."""
+    """Return the model's config, which is empty if it has none, and its checkpoint, which is None without weights."""
     path = source.path
     try:
         checkpoint = yield from open_checkpoint(path, source.remote)

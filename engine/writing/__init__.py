@@ -1,1 +1,1 @@
-"""Output never touches the input: it is written beside the target, verified, and then renamed."""
+"""Writes outputs safely: each is written to a hidden folder, verified, and only then moved into place."""

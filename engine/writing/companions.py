@@ -1,4 +1,4 @@
-"""The small files that travel with a model's weights."""
+"""Copies the small files that go with a model's weights, such as its tokenizer and its licence."""
 
 import shutil
 from fnmatch import fnmatch
@@ -10,7 +10,7 @@ from weighbridge.engine.checkpoints.weight_sets import COMPANIONS
 
 
 def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANIONS) -> None:
-    """JSON that an editor saved in another encoding comes out as plain UTF-8."""
+    """Copy the files that match `patterns` from one folder to another. JSON is re-encoded as plain UTF-8."""
     with reading(source):
         paths = sorted(path for path in source.iterdir() if any(fnmatch(path.name, each) for each in patterns))
     paths = [path for path in paths if path.is_file() and not path.name.startswith(".")]

@@ -1,4 +1,4 @@
-"""Streams tensors into safetensors files, and reads them back. The library would need a whole shard in memory."""
+"""Streams tensors into safetensors files, and verifies them. The library would need a whole shard in memory."""
 
 import json
 import zlib
@@ -14,19 +14,20 @@ from numpy.typing import NDArray
 from weighbridge.engine.api.errors import Overflow, Unsupported, VerifyFailed
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.results.checkpoints import PartInfo
-from weighbridge.engine.checkpoints.checkpoint import JoinedTensor, whole_tensors
-from weighbridge.engine.checkpoints.dtypes import BY_NAME, BY_SAFETENSORS_NAME, DType
+from weighbridge.engine.checkpoints.checkpoint import JoinedTensor, unsplit_tensors
+from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
+from weighbridge.engine.checkpoints.formats.safetensors import DTYPES_BY_CODE
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.values import number_blocks, numpy_type, raw_blocks
 from weighbridge.engine.runtime.progress import PartProgress
 
-_CODES = {dtype.name: code for code, dtype in BY_SAFETENSORS_NAME.items()}
+_CODE_BY_DTYPE = {dtype.name: code for code, dtype in DTYPES_BY_CODE.items()}
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
-    """`blocks` gives the values in row-major order, already in `dtype`."""
+    """A tensor that is to be written. Calling `blocks` yields its values in row-major order, already in `dtype`."""
 
     name: str
     dtype: DType
@@ -39,6 +40,7 @@ class Outgoing:
 
 
 def cast(values: NDArray[Any], dtype: DType, name: str) -> NDArray[Any]:
+    """Convert values to `dtype`. Raises `Overflow`, naming the tensor `name`, if a finite value is too large for it."""
     try:
         with np.errstate(all="ignore", over="raise"):
             return values.astype(numpy_type(dtype.name), copy=False)
@@ -48,7 +50,10 @@ def cast(values: NDArray[Any], dtype: DType, name: str) -> NDArray[Any]:
 
 
 def copied(tensor: JoinedTensor, dtype_name: str | None = None) -> Outgoing:
-    """Byte for byte, unless it is quantised, or is a wide float and another is asked for."""
+    """Prepare a stored tensor for writing. Floats of 16 bits or more are cast to `dtype_name`, if one is given.
+
+    A quantised tensor is dequantised, to float16 by default. Any other tensor is copied byte for byte.
+    """
     dtype = tensor.dtype
     if dtype.block > 1 or (dtype.name in _CASTABLE and dtype_name not in (None, dtype.name)):
         dtype = BY_NAME[dtype_name or "float16"]
@@ -58,16 +63,16 @@ def copied(tensor: JoinedTensor, dtype_name: str | None = None) -> Outgoing:
             tensor.shape,
             lambda: (cast(block, dtype, tensor.name) for block in number_blocks(tensor)),
         )
-    if dtype.name not in _CODES:
-        message = f"{tensor.name} is of {dtype.name}, which safetensors cannot hold."
+    if dtype.name not in _CODE_BY_DTYPE:
+        message = f"{tensor.name} has the dtype {dtype.name}, which safetensors cannot hold."
         raise Unsupported(
-            message, file=tensor.file, tensor=tensor.name, remedy="Use a copy of the model in another type."
+            message, file=tensor.file, tensor=tensor.name, remedy="Use a copy of the model in another dtype."
         )
     return Outgoing(tensor.name, dtype, tensor.shape, partial(raw_blocks, tensor))
 
 
-def into_shards(tensors: Sequence[Outgoing], shard_bytes: int) -> dict[str, list[Outgoing]]:
-    """In order. A tensor that is larger than a shard gets one to itself."""
+def split_into_shards(tensors: Sequence[Outgoing], shard_bytes: int) -> dict[str, list[Outgoing]]:
+    """Assign the tensors, in order, to files of at most `shard_bytes`. A larger tensor gets a file to itself."""
     shards: list[list[Outgoing]] = [[]]
     used_bytes = 0
     for tensor in tensors:
@@ -80,6 +85,7 @@ def into_shards(tensors: Sequence[Outgoing], shard_bytes: int) -> dict[str, list
 
 
 def shard_names(count: int) -> list[str]:
+    """Return the file names that transformers gives to a model with `count` shards."""
     numbered = [f"model-{number:05}-of-{count:05}.safetensors" for number in range(1, count + 1)]
     return ["model.safetensors"] if count == 1 else numbered
 
@@ -91,7 +97,10 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 def write_shards(
     folder: Path, shards: Mapping[str, Sequence[Outgoing]], metadata: Mapping[str, str] | None = None
 ) -> Job[tuple[PartInfo, ...]]:
-    """With an index, if there are several. Raises `VerifyFailed` unless every byte reads back as it was written."""
+    """Write each file's tensors into `folder`, with an index if there are several files.
+
+    Raises `VerifyFailed` unless every tensor reads back as it was written.
+    """
     sizes = [(file, sum(tensor.size_bytes for tensor in tensors)) for file, tensors in shards.items()]
     progress = PartProgress("Writing", sizes)
     checksums: dict[str, int] = {}
@@ -105,28 +114,33 @@ def write_shards(
         index = {"metadata": {"total_size": sum(size for _, size in sizes)}, "weight_map": weight_map}
         write_json(folder / "model.safetensors.index.json", index)
 
-    progress, written, parts = PartProgress("Verifying", sizes), Folder(folder), []
+    progress, written, summaries = PartProgress("Verifying", sizes), Folder(folder), []
     yield progress.plan
     for file, tensors in shards.items():
         yield progress.start()
-        part, _ = yield from written.read_part(file)
-        found = {tensor.name: tensor for tensor in whole_tensors([part])}
+        shard, _ = yield from written.read_shard(file)
+        found = {tensor.name: tensor for tensor in unsplit_tensors([shard])}
         for tensor in tensors:
             yield from _verify(tensor, found.get(tensor.name), checksums[tensor.name], progress)
-        parts.append(PartInfo(file, part.size_bytes, len(tensors)))
+        summaries.append(PartInfo(file, shard.size_bytes, len(tensors)))
         yield from progress.finish()
-    return tuple(parts)
+    return tuple(summaries)
 
 
 def _write(
     path: Path, tensors: Sequence[Outgoing], metadata: Mapping[str, str], progress: PartProgress
 ) -> Job[dict[str, int]]:
+    """Write one safetensors file, and return the CRC-32 of each tensor."""
     tensors = sorted(tensors, key=lambda tensor: -tensor.dtype.bits)  # The widest first, so that each is aligned.
     header: dict[str, Any] = {"__metadata__": {"format": "pt", **metadata}}
     end = 0
     for tensor in tensors:
         start, end = end, end + tensor.size_bytes
-        header[tensor.name] = {"dtype": _CODES[tensor.dtype.name], "shape": tensor.shape, "data_offsets": (start, end)}
+        header[tensor.name] = {
+            "dtype": _CODE_BY_DTYPE[tensor.dtype.name],
+            "shape": tensor.shape,
+            "data_offsets": (start, end),
+        }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     checksums = dict.fromkeys((tensor.name for tensor in tensors), 0)
@@ -141,14 +155,14 @@ def _write(
     return checksums
 
 
-def _verify(wanted: Outgoing, found: JoinedTensor | None, checksum: int, progress: PartProgress) -> Job[None]:
+def _verify(expected: Outgoing, found: JoinedTensor | None, checksum: int, progress: PartProgress) -> Job[None]:
     read_back = 0
     for block in raw_blocks(found) if found else ():
         read_back = zlib.crc32(block.data, read_back)
         yield progress.advance(block.nbytes)
-    if not found or (found.dtype, found.shape, read_back) != (wanted.dtype, wanted.shape, checksum):
+    if not found or (found.dtype, found.shape, read_back) != (expected.dtype, expected.shape, checksum):
         raise VerifyFailed(
-            f"{wanted.name} did not read back as it was written.",
+            f"{expected.name} did not read back as it was written.",
             file=found.file if found else None,
-            tensor=wanted.name,
+            tensor=expected.name,
         )

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from weighbridge.engine.adapters.adapter import Adapter
-from weighbridge.engine.adapters.formats.recognition import recognise
 from weighbridge.engine.api.errors import CannotWrite, TargetExists, TargetIsInput, WeighbridgeError
 from weighbridge.engine.api.results.checkpoints import Kind
+from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
 from weighbridge.engine.util.units import some_of
@@ -19,12 +19,15 @@ STAGING_PREFIX = ".weighbridge-"
 MODEL_WEIGHTS = "model.safetensors"
 _MODEL_WEIGHTS_OR_INDEX = re.compile(r"model(-[0-9]{5}-of-[0-9]{5})?\.safetensors|model\.safetensors\.index\.json")
 _LEFT_IN_PLACE = ("lost+found", ".DS_Store")
-_NEW_FOLDER = "Name a new folder, or move those files away first."
+_NEW_FOLDER_REMEDY = "Name a new folder, or move those files away first."
 
 
 @dataclass(frozen=True)
 class Target:
-    """The folder that an output of this `kind` goes to. `force` allows an earlier output there to be replaced."""
+    """The folder that a model or an adapter will be written to. `force` allows replacing an earlier output there.
+
+    `inputs` are the paths that the job reads, which must never be overwritten.
+    """
 
     path: Path
     kind: Kind
@@ -33,10 +36,12 @@ class Target:
 
     @property
     def real(self) -> Path:
+        """Return the path with its symbolic links resolved."""
         return Path(os.path.realpath(self.path))
 
     @property
     def description(self) -> str:
+        """Return the word for this kind of output in messages."""
         return self.kind
 
     def check(self) -> None:
@@ -45,7 +50,7 @@ class Target:
             self._refuse_inputs()
             if not os.path.lexists(self.path):
                 return
-            names = [entry.name for entry in entries(self.real)] if self.real.is_dir() else [self.path.name]
+            names = [entry.name for entry in list_entries(self.real)] if self.real.is_dir() else [self.path.name]
             if not names:
                 return
             if not (self.real.is_dir() and self.holds_same_kind(names)):
@@ -53,27 +58,30 @@ class Target:
                     f"{self.path} exists, and is not an earlier {self.description} that Weighbridge wrote: "
                     f"replacing it would delete {some_of(names)}."
                 )
-                raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER)
+                raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER_REMEDY)
         if not self.force:
             raise TargetExists(f"{self.path} already exists.", file=self.path)
 
     def check_against(self, staged: Path, unwritten: Collection[str] = ()) -> None:
-        """Check as `check` does, and that the output in `staged` supersedes every entry of the folder.
+        """Do what `check` does, and also raise if the folder has an entry that the output in `staged` does not replace.
 
-        `unwritten` names the weights that are still to come, relative to `staged`, so that a job can ask before it
-        spends hours on them. `MODEL_WEIGHTS` stands for any number of shards.
+        `unwritten` names the weights files that are still to be written, relative to `staged`, so that a job can find
+        out before it spends hours on them. `MODEL_WEIGHTS` stands for any number of shards.
         """
         self.check()
         with writing(self.path):
-            coming = [staged / name for name in unwritten]
-            lost = list(_not_superseded(self.real, staged, coming)) if self.real.is_dir() else []
+            pending = [staged / name for name in unwritten]
+            lost = list(_entries_not_replaced(self.real, staged, pending)) if self.real.is_dir() else []
         if lost:
             names = some_of([entry.relative_to(self.real).as_posix() for entry in lost], 10)
             message = f"Replacing {self.path} would delete {names}, which the new output does not replace."
-            raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER)
+            raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER_REMEDY)
 
     def holds_same_kind(self, names: Collection[str]) -> bool:
-        """Judge by the tensors' names, or by the files' names if an earlier output is too damaged to open."""
+        """Return whether the folder, whose entries are `names`, holds an earlier output of this target's kind.
+
+        It goes by the tensors' names, or by the files' names if the earlier output is too damaged to open.
+        """
         if ADAPTER_NAMES[0] in names:
             return self.kind == "adapter"
         if not any(name.endswith(".safetensors") for name in names):
@@ -93,17 +101,19 @@ class Target:
                 raise TargetIsInput(f"Saving to {self.path} would overwrite an input, {path}.", file=self.path)
 
 
-def named_base(adapter: Adapter) -> list[Path]:
-    """Return the local paths that the adapter's config may mean by its base."""
+def named_base(adapter: Any) -> list[Path]:
+    """Return the existing local paths that an adapter's `base_model_name_or_path` may refer to."""
     name = adapter.settings.get("base_model_name_or_path")
-    if not name or not name.isprintable() or name.startswith(("//", "\\\\")):  # A share would be a connection.
+    if (
+        not name or not name.isprintable() or name.startswith(("//", "\\\\"))
+    ):  # Probing a network share would connect to it.
         return []
     name = os.path.expanduser(name)  # noqa: PTH111 - Path's version raises on an unknown user.
     return [path.absolute() for path in (Path(name), adapter.file.parent / name) if os.path.lexists(path)]
 
 
-def entries(folder: Path) -> list[Path]:
-    """List a folder, without what the system or a running job keeps there. Those are never moved or deleted."""
+def list_entries(folder: Path) -> list[Path]:
+    """List a folder, without system files and staging folders, which are never moved or deleted."""
     return sorted(
         entry
         for entry in folder.iterdir()
@@ -112,6 +122,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def is_model_weights(name: str) -> bool:
+    """Return whether this is the standard name of a model's safetensors file, shard or index."""
     return bool(_MODEL_WEIGHTS_OR_INDEX.fullmatch(name))
 
 
@@ -138,19 +149,19 @@ def _opens_as_adapter(folder: Path) -> bool:
         while True:
             next(job)
     except StopIteration as end:
-        return recognise(end.value).kind == "adapter"
+        return with_detected_kind(end.value).kind == "adapter"
     except WeighbridgeError:
         return False
 
 
-def _not_superseded(old: Path, new: Path, coming: Sequence[Path]) -> Iterator[Path]:
-    """Yield the entries of `old` that `new` has nothing in place of. No output holds a link, so each link is one."""
-    files = {path.name for path in coming if path.parent == new} | {e.name for e in new.iterdir() if e.is_file()}
+def _entries_not_replaced(old: Path, new: Path, pending: Sequence[Path]) -> Iterator[Path]:
+    """Yield the entries of `old` that neither `new` nor the `pending` files replace, and every symbolic link."""
+    files = {path.name for path in pending if path.parent == new} | {e.name for e in new.iterdir() if e.is_file()}
     has_weights = any(map(is_model_weights, files))
-    for entry in entries(old):
+    for entry in list_entries(old):
         if entry.is_symlink():
             yield entry
         elif entry.is_dir() and (new / entry.name).is_dir():
-            yield from _not_superseded(entry, new / entry.name, coming)
+            yield from _entries_not_replaced(entry, new / entry.name, pending)
         elif not (entry.is_file() and (entry.name in files or (has_weights and is_model_weights(entry.name)))):
             yield entry

@@ -1,4 +1,4 @@
-"""A stand-in for the Hub on the loopback address, serving one folder as `org/tiny`."""
+"""A local HTTP server that imitates the Hub, and serves one folder as `org/tiny`."""
 
 import hashlib
 import json
@@ -57,6 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve(folder):
+    """Yield the running server. `fetched` lists the files downloaded, and setting `stall` delays the weights."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.fetched, server.stall = folder, [], False
         server.busy = {}  # For "api", "range" and "GET": the statuses with which the next such requests are refused.

@@ -1,4 +1,4 @@
-"""A tiny Llama in Meta's own terms, its logits by Meta's arithmetic, and writers for the formats that hold one."""
+"""A tiny Llama with Meta's tensor names, a reference forward pass, and writers for Meta's, ggml and GGUF files."""
 
 import json
 import struct
@@ -24,6 +24,7 @@ GGUF_NAMES = {
 
 
 def meta_weights(width=64, kv_heads=HEADS, vocabulary=288, seed=0):
+    """Return random weights under Meta's names: float16 matrices and float32 norms."""
     random, kv, inner = np.random.default_rng(seed), width // HEADS * kv_heads, 2 * width
     shapes = {"tok_embeddings": (vocabulary, width), "norm": (width,), "output": (vocabulary, width)}
     layer = {"attention.wq": (width, width), "attention.wk": (kv, width), "attention.wv": (kv, width)}
@@ -39,7 +40,10 @@ def meta_weights(width=64, kv_heads=HEADS, vocabulary=288, seed=0):
 
 
 def meta_logits(weights, epsilon=1e-6, theta=1e4, divisors=1):
-    """Neighbouring channels form the rotary pairs here, where transformers pairs the halves."""
+    """Compute the logits of `TOKENS` as Meta's code does, in float64.
+
+    RoPE pairs neighbouring channels here, whereas transformers pairs the two halves of a head.
+    """
     w = {name.removesuffix(".weight"): torch.from_numpy(values.astype("f8")) for name, values in weights.items()}
     x = w["tok_embeddings"][TOKENS[0]]
     size = x.shape[1] // HEADS
@@ -66,13 +70,16 @@ def meta_logits(weights, epsilon=1e-6, theta=1e4, divisors=1):
 
 
 def slices(weights, count, columns=COLUMN_SPLIT):
-    def share(name, values, rank):
+    """Split the weights over `count` model-parallel ranks: those in `columns` by columns, the rest by rows."""
+
+    def rank_slice(name, values, rank):
         return np.split(values, count, int(name.split(".")[-2] in columns))[rank] if values.ndim == 2 else values
 
-    return [{name: share(name, values, rank).copy() for name, values in weights.items()} for rank in range(count)]
+    return [{name: rank_slice(name, values, rank).copy() for name, values in weights.items()} for rank in range(count)]
 
 
 def write_ggml(path, weights, count=1, magic=b"lmgg", version=0, tokens=None, short_by=0):
+    """Write `count` shards in a format from before GGUF, with `short_by` fewer tokens than the header declares."""
     vocabulary, width = weights["output.weight"].shape
     tokens = tokens or [(b"", 0), (b"\xff\xfe", 0), *((b"t%d" % n, 0) for n in range(2, vocabulary - short_by))]
     head = (
@@ -83,9 +90,9 @@ def write_ggml(path, weights, count=1, magic=b"lmgg", version=0, tokens=None, sh
     head += b"".join(
         struct.pack("<I", len(text)) + text + struct.pack("<f", score) * bool(version) for text, score in tokens
     )
-    for rank, part in enumerate(slices(weights, count)):
+    for rank, shard in enumerate(slices(weights, count)):
         data = bytearray(head)
-        for name, values in part.items():
+        for name, values in shard.items():
             data += struct.pack(f"<3I{values.ndim}I", values.ndim, len(name), values.itemsize == 2, *values.shape[::-1])
             data += name.encode()
             data += bytes(-len(data) % 32 if magic == b"tjgg" else 0) + values.tobytes()
@@ -94,9 +101,10 @@ def write_ggml(path, weights, count=1, magic=b"lmgg", version=0, tokens=None, sh
 
 
 def write_meta(folder, ranks, **params):
+    """Write a consolidated.NN.pth for each rank, and a params.json in which `params` override the defaults."""
     folder.mkdir(exist_ok=True)
-    for rank, part in enumerate(ranks):
-        tensors = {name: torch.from_numpy(values) for name, values in part.items()} | {"rope.freqs": torch.ones(8)}
+    for rank, shard in enumerate(ranks):
+        tensors = {name: torch.from_numpy(values) for name, values in shard.items()} | {"rope.freqs": torch.ones(8)}
         torch.save(tensors, folder / f"consolidated.{rank:02}.pth")
     defaults = {
         "dim": len(ranks[0]["norm.weight"]),
@@ -116,7 +124,7 @@ def gguf_name(name):
 
 
 def write_gguf(path, tensors, architecture="llama", quant=None, describe=lambda writer: None, **splitting):
-    """A tensor may be given as (bytes, type). Returns the files."""
+    """Write a GGUF model, and return its files. A tensor may be a (bytes, type) pair, and `describe` adds metadata."""
     writer = gguf.GGUFWriter(path, architecture, **splitting)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-6)
@@ -124,9 +132,8 @@ def write_gguf(path, tensors, architecture="llama", quant=None, describe=lambda 
     for name, values in tensors.items():
         if quant and values.ndim == 2:
             values = gguf.quantize(values.astype("f4"), quant), quant
-        writer.add_tensor(gguf_name(name), values[0], raw_dtype=values[1]) if isinstance(
-            values, tuple
-        ) else writer.add_tensor(gguf_name(name), values)
+        data, raw_dtype = values if isinstance(values, tuple) else (values, None)
+        writer.add_tensor(gguf_name(name), data, raw_dtype=raw_dtype)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,4 +1,4 @@
-"""Compares a checkpoint's names and shapes with what its config implies, by a trial load in transformers."""
+"""Compares a checkpoint's tensor names and shapes with its config, by a trial load in transformers."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from weighbridge.engine.util.units import format_shape, plural, some_of
 _IN_A_LAYER = re.compile(r"\.[0-9]+\.")
 _NUMBERS = re.compile(r"[0-9]+")
 _BNB_STATE = re.compile(r"\.weight\.(absmax|quant_map|nested_\w+|quant_state\..*)$")
-_TUNING = (
+_LOADING_OPTIONS = (
     "quantization_config",
     "auto_map",
     "transformers_weights",
@@ -32,90 +32,105 @@ _TUNING = (
 
 
 def applies(checkpoint: Checkpoint) -> bool:
-    is_described = checkpoint.naming == "transformers" and isinstance(checkpoint.config.get("model_type"), str)
-    return checkpoint.kind == "model" and is_described and bool(checkpoint.tensors)
+    """Return whether the comparison is possible: this is a Hugging Face model whose config has a `model_type`."""
+    has_model_type = checkpoint.naming == "transformers" and isinstance(checkpoint.config.get("model_type"), str)
+    return checkpoint.kind == "model" and has_model_type and bool(checkpoint.tensors)
 
 
 def is_quantised(config: dict[str, Any]) -> bool:
     return bool(config.get("quantization_config") or config.get("quantization"))
 
 
-def _shapes(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tuple[int, ...]]]:
-    """What to offer transformers, and those of the shapes that are packed and so say nothing."""
+def _shapes_to_compare(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tuple[int, ...]]]:
+    """Return the shape of each tensor under the name that an unquantised model has for it.
+
+    Also return the shapes of packed quantised tensors, which say nothing about the layer's size.
+    """
     shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
     if not is_quantised(checkpoint.config):
         return shapes, set()
-    plain: dict[str, tuple[int, ...]] = {}
+    comparable: dict[str, tuple[int, ...]] = {}
     packed = set()
     for tensor in checkpoint.tensors:
         module, _, leaf = tensor.name.rpartition(".")
         if _BNB_STATE.search(tensor.name):
             packed.add(shapes.get(_BNB_STATE.sub(".weight", tensor.name), ()))
         elif leaf.endswith("_blocks"):
-            packed.add(plain.setdefault(tensor.name.removesuffix("_blocks"), tensor.shape))
+            packed.add(comparable.setdefault(tensor.name.removesuffix("_blocks"), tensor.shape))
         elif leaf in ("qweight", "weight_packed", "W_q", "q_weight", "codes", "trellis"):
-            packed.add(plain.setdefault(f"{module}.weight", tensor.shape))
+            packed.add(comparable.setdefault(f"{module}.weight", tensor.shape))
         elif leaf == "weight" or f"{module}.weight" not in shapes or leaf == "bias":
-            plain[tensor.name] = tensor.shape
+            comparable[tensor.name] = tensor.shape
             packed |= {tensor.shape} if "int" in tensor.dtype.name else set()
-    return {name: shape for name, shape in plain.items() if not name.endswith((".qzeros", ".scales", ".g_idx"))}, packed
+    return {
+        name: shape for name, shape in comparable.items() if not name.endswith((".qzeros", ".scales", ".g_idx"))
+    }, packed
 
 
 def untuned(config: dict[str, Any]) -> dict[str, Any]:
-    """Return a config that is safe for transformers to build: within our limits, and with no code to fetch or run."""
+    """Return a config that transformers can build safely: without quantisation, custom code or kernel choices.
+
+    Raises `PastLimit` if it has too many layers or experts.
+    """
     limits.require_buildable(config, MODEL_CONFIG)
-    return {key: value for key, value in config.items() if key not in _TUNING}
+    return {key: value for key, value in config.items() if key not in _LOADING_OPTIONS}
 
 
-def question(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
-    """The arguments of `trial_load`."""
-    return untuned(checkpoint.config), _shapes(checkpoint)[0]
+def trial_load_arguments(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
+    """Return the config and the shapes to pass to `trial_load`."""
+    return untuned(checkpoint.config), _shapes_to_compare(checkpoint)[0]
 
 
 @contextmanager
 def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
-    """Starts the comparison, and gives the step that waits for it."""
+    """Start the comparison in a helper process, and yield a function whose job waits for its findings."""
     with helper_processes.asking(
-        "checkpoints.checks.trial_load", question(checkpoint), "Comparing with the config"
+        "checkpoints.checks.trial_load", trial_load_arguments(checkpoint), "Comparing with the config"
     ) as answer:
 
         def wait() -> Job[list[Finding]]:
-            return list(findings(checkpoint, (yield from answer())))
+            return list(findings_from_trial_load(checkpoint, (yield from answer())))
 
         yield wait
 
 
-def findings(checkpoint: Checkpoint, answer: dict[str, Any]) -> Iterator[Finding]:
-    # What an unread part or a stale index accounts for has its finding already.
-    is_whole = not any(part.fault for part in checkpoint.parts) and checkpoint.indexed <= checkpoint.by_name.keys()
+def findings_from_trial_load(checkpoint: Checkpoint, answer: dict[str, Any]) -> Iterator[Finding]:
+    """Turn the result of `trial_load` into findings."""
+    # Tensors that are missing because of an unreadable shard or a stale index have been reported already.
+    is_complete = (
+        not any(shard.fault for shard in checkpoint.parts) and checkpoint.indexed_names <= checkpoint.by_name.keys()
+    )
     quantised = is_quantised(checkpoint.config)
     if "bad_config" in answer:
         yield _finding("error", Code.BAD_CONFIG, f"transformers refuses the config: {answer['bad_config']}.", [])
     elif "unconvertible" in answer and not quantised:
-        if is_whole:
+        if is_complete:
             yield _finding(
                 "error",
                 Code.SHAPE_MISMATCH,
-                "Tensors that transformers joins, such as a layer's experts, are missing or differ in shape.",
+                "Tensors that transformers stacks while loading, such as a layer's experts, are missing or differ "
+                "in shape.",
                 [],
             )
     elif "missing" not in answer:
         message = (
-            f"Names and shapes were not compared with the config: {answer.get('unknown', 'its experts are packed')}."
+            f"Names and shapes were not compared with the config: {answer.get('unknown', 'its experts are quantised')}."
         )
         yield Finding(
             "note", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, "If the architecture is new, update transformers."
         )
     else:
-        head_is_lost = (
-            bool(checkpoint.indexed)
-            and llama.HEAD not in checkpoint.indexed
+        head_is_missing = (
+            bool(checkpoint.indexed_names)
+            and llama.HEAD not in checkpoint.indexed_names
             and not checkpoint.config.get("tie_word_embeddings", True)
         )
-        yield from _missing([name for name in answer["missing"] if is_whole or (name == llama.HEAD and head_is_lost)])
-        yield from _mismatched(checkpoint, answer["mismatched"])
-        if answer["class"] and not quantised:  # With no class named, the heads are all unexpected.
-            yield from _unexpected(checkpoint, answer["unexpected"])
+        yield from _missing_findings(
+            [name for name in answer["missing"] if is_complete or (name == llama.HEAD and head_is_missing)]
+        )
+        yield from _shape_findings(checkpoint, answer["mismatched"])
+        if answer["class"] and not quantised:  # If the config names no class, every head would count as unused.
+            yield from _unused_findings(checkpoint, answer["unexpected"])
 
 
 def _finding(severity: Severity, code: Code, message: str, names: list[str], remedy: str = "") -> Finding:
@@ -123,7 +138,7 @@ def _finding(severity: Severity, code: Code, message: str, names: list[str], rem
     return Finding(severity, code, MODEL_CONFIG, message, remedy, names[0] if names else None)
 
 
-def _missing(names: list[str]) -> Iterator[Finding]:
+def _missing_findings(names: list[str]) -> Iterator[Finding]:
     names = sorted(names, key=natural_key)
     if names == [llama.HEAD]:
         message = f"The output layer, {llama.HEAD}, is missing and would load as random values."
@@ -135,8 +150,8 @@ def _missing(names: list[str]) -> Iterator[Finding]:
         yield _finding(severity, Code.TENSORS_MISSING, message, names)
 
 
-def _mismatched(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator[Finding]:
-    packed = _shapes(checkpoint)[1]
+def _shape_findings(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator[Finding]:
+    packed = _shapes_to_compare(checkpoint)[1]
     wrong = {
         name: (stored, implied)
         for name, stored, implied in mismatched
@@ -144,26 +159,34 @@ def _mismatched(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator
     }
     if names := sorted(wrong, key=natural_key):
         stored, implied = map(format_shape, wrong[names[0]])
-        more = f" So do {len(names) - 1:,} more." if len(names) > 1 else ""
+        more = f" The shape is also wrong in {plural(len(names) - 1, 'more tensor')}." if len(names) > 1 else ""
         yield _finding(
             "error",
             Code.SHAPE_MISMATCH,
-            f"{names[0]} is {stored}, and differs from the {implied} that the config implies.{more}",
+            f"{names[0]} has the shape {stored}, but the config implies {implied}.{more}",
             names,
         )
 
 
-def _unexpected(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
+def _unused_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
+    """Yield one finding for the tensors that transformers ignores: an error if they are whole surplus layers."""
     if not (names := sorted(names, key=natural_key)):
         return
     used = {_NUMBERS.sub("", name) for name in checkpoint.by_name.keys() - set(names)}
     has_draft_layers = any("nextn" in key or "mtp" in key for key in checkpoint.config)
     in_layers = [name for name in names if _IN_A_LAYER.search(name) and not name.endswith(("masked_bias", "inv_freq"))]
-    message = f"The config has no place for {plural(len(names), 'tensor')}, which transformers drops: {some_of(names)}."
+    message = (
+        f"The model in the config does not use {plural(len(names), 'tensor')}, "
+        f"which transformers drops: {some_of(names)}."
+    )
     if in_layers and not has_draft_layers:
         are_whole_layers = any(_NUMBERS.sub("", name) in used for name in in_layers)
         yield _finding("error" if are_whole_layers else "warning", Code.TENSORS_UNUSED, message, in_layers)
     else:
         yield _finding(
-            "note", Code.TENSORS_UNUSED, message, names, "Do nothing, if they are for another task or for drafting."
+            "note",
+            Code.TENSORS_UNUSED,
+            message,
+            names,
+            "Do nothing, if they are for another task or for speculative decoding.",
         )

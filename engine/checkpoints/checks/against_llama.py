@@ -1,4 +1,4 @@
-"""Compares a GGUF, ggml or Meta set with the Llama that its header or its params.json describes."""
+"""Compares a GGUF, ggml or Meta checkpoint with the Llama that its header or its params.json describes."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,11 @@ from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.checkpoints.hyperparameters import positive
+from weighbridge.engine.checkpoints.hyperparameters import positive_number
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.util.units import format_shape, plural, some_of
 
-_IN_GGUF = {
+_GGUF_KEYS = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
     "num_key_value_heads": "attention.head_count_kv",
@@ -18,56 +18,76 @@ _IN_GGUF = {
 _REMEDY = "Get the model again from its publisher, or convert it again."
 
 
-def _implied(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+def _implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    """Return the shape of every tensor that a Llama of the stated sizes has, by transformers' names."""
     sizes = checkpoint.config | {
-        key: stated for key, own in _IN_GGUF.items() if (stated := positive(checkpoint.metadata, f"llama.{own}"))
+        key: stated
+        for key, gguf_key in _GGUF_KEYS.items()
+        if (stated := positive_number(checkpoint.metadata, f"llama.{gguf_key}"))
     }
-    width, inner, tokens = sizes["hidden_size"], sizes["intermediate_size"], sizes["vocab_size"]
+    width, intermediate, vocabulary = sizes["hidden_size"], sizes["intermediate_size"], sizes["vocab_size"]
     queries, keys = (sizes["head_dim"] * sizes[key] for key in ("num_attention_heads", "num_key_value_heads"))
     layer = {
         "self_attn.q_proj": (queries, width),
         "self_attn.k_proj": (keys, width),
         "self_attn.v_proj": (keys, width),
         "self_attn.o_proj": (width, queries),
-        "mlp.gate_proj": (inner, width),
-        "mlp.up_proj": (inner, width),
-        "mlp.down_proj": (width, inner),
+        "mlp.gate_proj": (intermediate, width),
+        "mlp.up_proj": (intermediate, width),
+        "mlp.down_proj": (width, intermediate),
         "input_layernorm": (width,),
         "post_attention_layernorm": (width,),
     }
     layers = range(int(sizes["num_hidden_layers"]))
-    head = {} if sizes["tie_word_embeddings"] else {llama.HEAD: (tokens, width)}
-    outer = {llama.EMBEDDING: (tokens, width), "model.norm.weight": (width,), **head}
+    head = {} if sizes["tie_word_embeddings"] else {llama.HEAD: (vocabulary, width)}
+    outer = {llama.EMBEDDING: (vocabulary, width), "model.norm.weight": (width,), **head}
     return outer | {f"model.layers.{n}.{name}.weight": shape for n in layers for name, shape in layer.items()}
 
 
 def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
-    is_whole = checkpoint.tensors and not any(part.fault for part in checkpoint.parts)
-    if checkpoint.kind != "model" or checkpoint.naming not in ("meta", "gguf") or not is_whole:
+    """Yield findings for missing and misshapen tensors. Other layouts, and broken checkpoints, yield none."""
+    is_complete = checkpoint.tensors and not any(shard.fault for shard in checkpoint.parts)
+    if checkpoint.kind != "model" or checkpoint.naming not in ("meta", "gguf") or not is_complete:
         return
     if any(each.has(Trait.INCONSISTENT_SHAPES) for each in checkpoint.findings):
         return
     file, config = checkpoint.parts[0].name, checkpoint.config
     stored = {llama.transformers_name(tensor.name, checkpoint.naming): tensor for tensor in checkpoint.tensors}
-    is_plain = all(llama.transformers_name(name, checkpoint.naming) or "rope" in name for name in checkpoint.by_name)
-    if not (is_plain and config.get("model_type") in ("llama", "mistral") and positive(config, "num_attention_heads")):
-        message = "Names and shapes were not compared with the stated sizes: in this format, that takes a plain Llama."
-        yield Finding("note", Code.CONFIG_UNCHECKED, file, message, "Load it once in the program that it is for.")
+    has_only_llama_tensors = all(
+        llama.transformers_name(name, checkpoint.naming) or "rope" in name for name in checkpoint.by_name
+    )
+    if not (
+        has_only_llama_tensors
+        and config.get("model_type") in ("llama", "mistral")
+        and positive_number(config, "num_attention_heads")
+    ):
+        message = (
+            "Names and shapes were not compared with the model's stated sizes. "
+            "In this format, Weighbridge can do that only for a standard Llama."
+        )
+        yield Finding(
+            "note",
+            Code.CONFIG_UNCHECKED,
+            file,
+            message,
+            "To check it, load it once in the program that it was made for.",
+        )
         return
     limits.require_buildable(config, file)
-    implied = _implied(checkpoint)
+    implied = _implied_shapes(checkpoint)
     if missing := sorted(implied.keys() - stored.keys(), key=natural_key):
-        own = [llama.own_name(name, checkpoint.naming) for name in missing]
+        names = [llama.native_name(name, checkpoint.naming) for name in missing]
         code = Code.OUTPUT_LAYER_MISSING if missing == [llama.HEAD] else Code.TENSORS_MISSING
-        message = f"It lacks {plural(len(own), 'tensor')} that a Llama of its size has: {some_of(own)}."
-        yield Finding("error", code, file, message, _REMEDY, own[0])
-    # A size that only a missing tensor could have told is zero.
+        message = f"The checkpoint lacks {plural(len(names), 'tensor')} that a Llama of its size has: {some_of(names)}."
+        yield Finding("error", code, file, message, _REMEDY, names[0])
+    # A size is zero if it had to be inferred from a tensor that is missing, and such shapes are skipped.
     if wrong := [
         name for name, shape in implied.items() if name in stored and stored[name].shape != shape and all(shape)
     ]:
-        tensor, more = stored[wrong[0]], f" So do {len(wrong) - 1:,} more." * (len(wrong) > 1)
+        tensor = stored[wrong[0]]
+        more = f" The shape is also wrong in {plural(len(wrong) - 1, 'more tensor')}." if len(wrong) > 1 else ""
         message = (
-            f"{tensor.name} is {format_shape(tensor.shape)}, and differs from the {format_shape(implied[wrong[0]])} "
-            f"that the stated sizes imply.{more}"
+            f"{tensor.name} has the shape {format_shape(tensor.shape)}, "
+            f"but the model's stated sizes imply {format_shape(implied[wrong[0]])}.{more}"
         )
         yield Finding("error", Code.SHAPE_MISMATCH, tensor.file, message, _REMEDY, tensor.name)

@@ -12,86 +12,96 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.json_files import decode
-from weighbridge.engine.checkpoints.stored import read_values
+from weighbridge.engine.checkpoints.stored import open_value_reader
+from weighbridge.engine.checkpoints.weight_sets import META_PARAMS
 from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.sources import hub_cache
 from weighbridge.engine.util.units import plural
 
-_LISTS = ("checklist.chk", "SHA256SUMS")
-_LINE = re.compile(r"\s*(?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})(?:\s+\*?(?P<file>.+?))?\s*")
-_TAGGED = re.compile(r"\s*(?:MD5|SHA256) ?\((?P<file>.+)\) ?= (?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})\s*")
-_HUB_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256"}
-_STEP_BYTES = 1 << 22
+_CHECKSUM_LISTS = ("checklist.chk", "SHA256SUMS")
+_PLAIN_LINE = re.compile(r"\s*(?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})(?:\s+\*?(?P<file>.+?))?\s*")
+_BSD_LINE = re.compile(r"\s*(?:MD5|SHA256) ?\((?P<file>.+)\) ?= (?P<digest>[0-9a-fA-F]{32}|[0-9a-fA-F]{64})\s*")
+_ALGORITHM_BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256"}
+_READ_BYTES = 1 << 22
 
 
-class _Known(NamedTuple):
+class _Checksum(NamedTuple):
+    """A file's expected hash in hex, and a phrase that says where it was found."""
+
     digest: str
     source: str
 
 
-def _lines(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[str]:
+    """Return the lines of a small text file, or no lines if it is absent, unreadable or large."""
     with suppress(OSError):
-        if path.is_file() and path.stat().st_size < _STEP_BYTES:
+        if path.is_file() and path.stat().st_size < _READ_BYTES:
             return decode(path.read_bytes())[0].splitlines()
     return []
 
 
-def _known(path: Path) -> _Known | None:
-    # A blob may itself be a link into a shared store, so the first link is the one to read.
-    if path.is_symlink() and (blob := path.readlink()).parent.name == "blobs" and _HUB_DIGEST.fullmatch(blob.name):
-        return _Known(blob.name, "the Hub cache")
-    match _lines(path.parent / ".cache/huggingface/download" / f"{path.name}.metadata"):
-        case [_, digest, *_] if _HUB_DIGEST.fullmatch(digest):
-            return _Known(digest, "the record of its download")
-    for source in (f"{path.name}.sha256", *_LISTS):
+def _find_checksum(path: Path) -> _Checksum | None:
+    """Look for a file's checksum in the Hub's records, then in a `.sha256` file or a checksum list beside it."""
+    if digest := hub_cache.blob_digest(path):
+        return _Checksum(digest, "the Hub cache")
+    match _read_lines(hub_cache.download_record(path)):
+        case [_, digest, *_] if hub_cache.DIGEST.fullmatch(digest):
+            return _Checksum(digest, "the record of its download")
+    for source in (f"{path.name}.sha256", *_CHECKSUM_LISTS):
         for line in filter(
-            None, (_LINE.fullmatch(each) or _TAGGED.fullmatch(each) for each in _lines(path.with_name(source)))
+            None,
+            (_PLAIN_LINE.fullmatch(each) or _BSD_LINE.fullmatch(each) for each in _read_lines(path.with_name(source))),
         ):
-            if source not in _LISTS or PureWindowsPath(line["file"] or "").name == path.name:
-                return _Known(line["digest"].lower(), source)
+            if source not in _CHECKSUM_LISTS or PureWindowsPath(line["file"] or "").name == path.name:
+                return _Checksum(line["digest"].lower(), source)
     return None
 
 
 def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
-    files = {part.name: part.path for part in checkpoint.parts if not part.fault}
-    parts = len(files)
-    files |= {name: path for name in ("params.json", "tokenizer.model") if (path := checkpoint.folder / name).is_file()}
-    known = {name: found for name, path in files.items() if (found := _known(path))}
-    sizes = {part.name: part.size_bytes for part in checkpoint.parts}
-    progress = PartProgress("Verifying", [(name, sizes.get(name) or files[name].stat().st_size) for name in known])
-    if known:
+    """Hash every file that has a known checksum. Return an error for each mismatch, and a warning if any lack one."""
+    files = {shard.name: shard.path for shard in checkpoint.parts if not shard.fault}
+    shard_names = list(files)
+    files |= {name: path for name in (META_PARAMS, "tokenizer.model") if (path := checkpoint.folder / name).is_file()}
+    checksums = {name: found for name, path in files.items() if (found := _find_checksum(path))}
+    sizes = {shard.name: shard.size_bytes for shard in checkpoint.parts}
+    progress = PartProgress("Verifying", [(name, sizes.get(name) or files[name].stat().st_size) for name in checksums])
+    if checksums:
         yield progress.plan
     findings: list[Finding] = []
     for planned in progress.plan.parts:
         yield progress.start()
-        name, (digest, source), before = planned.file, known[planned.file], len(findings)
+        name, (digest, source), earlier_count = planned.file, checksums[planned.file], len(findings)
         try:
-            if (yield from _digest(files[name], planned.size_bytes, _ALGORITHMS[len(digest)], progress)) != digest:
+            if (
+                yield from _hash_file(files[name], planned.size_bytes, _ALGORITHM_BY_LENGTH[len(digest)], progress)
+            ) != digest:
                 message = f"{name} does not match its checksum in {source}: it was damaged or changed."
                 findings.append(
                     Finding("error", Code.CHECKSUM_MISMATCH, name, message, "Delete it, and download it again.")
                 )
         except WeighbridgeError as error:
             findings.append(error.finding)
-        yield from progress.finish(ok=len(findings) == before)
-    if unknown := [name for name in list(files)[:parts] if name not in known]:
-        message = f"No checksum was found for {len(unknown):,} of {plural(parts, 'part')}."
+        yield from progress.finish(ok=len(findings) == earlier_count)
+    if unverified := [name for name in shard_names if name not in checksums]:
+        message = f"No checksum was found for {len(unverified):,} of {plural(len(shard_names), 'shard')}."
         remedy = "Open the model by its Hub id, or put checklist.chk or SHA256SUMS beside it."
-        findings.append(Finding("warning", Code.CHECKSUM_MISSING, unknown[0], message, remedy))
-    elif known and not findings:
+        findings.append(Finding("warning", Code.CHECKSUM_MISSING, unverified[0], message, remedy))
+    elif checksums and not findings:
         findings.append(
-            Finding("note", Code.CHECKSUMS_MATCH, None, f"{plural(len(known), 'checksum')} verified.", "Do nothing.")
+            Finding(
+                "note", Code.CHECKSUMS_MATCH, None, f"{plural(len(checksums), 'checksum')} verified.", "Do nothing."
+            )
         )
     return findings
 
 
-def _digest(path: Path, size_bytes: int, algorithm: str, progress: PartProgress) -> Job[str]:
-    # The Hub knows a small file by its id in git, which hashes a heading too.
-    state = hashlib.new(algorithm, b"blob %d\0" % size_bytes if algorithm == "sha1" else b"", usedforsecurity=False)
-    buffer = memoryview(bytearray(_STEP_BYTES))
-    with read_values(path) as reader:
-        for start in range(0, size_bytes, _STEP_BYTES):
+def _hash_file(path: Path, size_bytes: int, algorithm: str, progress: PartProgress) -> Job[str]:
+    # The Hub identifies a small file by its git blob id, which is the SHA-1 of a short prefix and the content.
+    hasher = hashlib.new(algorithm, b"blob %d\0" % size_bytes if algorithm == "sha1" else b"", usedforsecurity=False)
+    buffer = memoryview(bytearray(_READ_BYTES))
+    with open_value_reader(path) as reader:
+        for start in range(0, size_bytes, _READ_BYTES):
             reader.fill(block := buffer[: size_bytes - start], start)
-            state.update(block)
+            hasher.update(block)
             yield progress.advance(len(block))
-    return state.hexdigest()
+    return hasher.hexdigest()

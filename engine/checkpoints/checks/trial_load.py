@@ -1,4 +1,4 @@
-"""A helper process: has transformers load a checkpoint's names and shapes, with no values, and tells what it said."""
+"""A helper process in which transformers loads a checkpoint's tensor names and shapes, without any values."""
 
 from typing import Any
 
@@ -6,7 +6,11 @@ from weighbridge.engine.runtime.helper_processes import answer_with, gist
 
 
 def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
-    """Only transformers' own classes are used, never code that the config points to."""
+    """Load empty tensors of these shapes into the config's model, and return the missing, unused and misshapen ones.
+
+    If that fails, the result has the key "bad_config", "unconvertible" or "unknown" instead. Only transformers' own
+    classes are used, never code that the config points to.
+    """
     import torch
     import transformers
 
@@ -25,7 +29,7 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
     except Exception as error:
         return {"bad_config": gist(error)}
     try:
-        _, said = model_class.from_pretrained(
+        _, loading_info = model_class.from_pretrained(
             None,
             config=parsed,
             state_dict={name: torch.empty(shape, device="meta") for name, shape in shapes.items()},
@@ -39,9 +43,11 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
         return {"unconvertible": True} if "CONVERSION" in str(error) else {"unknown": gist(error)}
     return {
         "class": name,
-        "missing": list(said["missing_keys"]),
-        "unexpected": list(said["unexpected_keys"]),
-        "mismatched": [[name, list(stored), list(implied)] for name, stored, implied in said["mismatched_keys"]],
+        "missing": list(loading_info["missing_keys"]),
+        "unexpected": list(loading_info["unexpected_keys"]),
+        "mismatched": [
+            [name, list(stored), list(implied)] for name, stored, implied in loading_info["mismatched_keys"]
+        ],
     }
 
 

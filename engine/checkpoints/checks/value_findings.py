@@ -1,4 +1,4 @@
-"""Puts the results of a scan into words: one finding for all the NaN, and one for all the Inf."""
+"""Turns the results of a scan into findings."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,17 +9,18 @@ from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
 from weighbridge.engine.util.units import format_shape, plural, some_of
 
 _CAUSE: dict[Kind, str] = {
-    "model": "The file was damaged on its way here, or the training or conversion that wrote it overflowed.",
+    "model": "The file was damaged in transfer, or the training or conversion that wrote it overflowed.",
     "adapter": "The fault is in the trained adapter, not in the base model or the server: its training diverged.",
 }
 _REMEDY: dict[Kind, str] = {
-    "model": "Download or copy the file again. If it is the same, go back to an earlier checkpoint, or convert "
-    "again in bf16.",
+    "model": "Download or copy the file again. If that does not help, go back to an earlier checkpoint, or "
+    "convert again in bf16.",
     "adapter": "Go back to an earlier checkpoint, or retrain in bf16 or with a lower learning rate.",
 }
 
 
 def value_findings(non_finite: Sequence[NonFinite], kind: Kind, tensor_count: int) -> Iterator[Finding]:
+    """Yield one error for all the tensors that hold NaN, and one for all those that hold Inf."""
     for code, label, affected in (
         (
             Code.NAN_VALUES,
@@ -36,18 +37,19 @@ def value_findings(non_finite: Sequence[NonFinite], kind: Kind, tensor_count: in
             continue
         first, count, position = affected[0]
         files = list(dict.fromkeys(bad.file for bad, _, _ in affected))
-        spread = f", in {some_of(files)}" if len(files) > 1 else ""
-        holds = f"holds {label}:" if len(affected) == 1 else f"hold {label}{spread}; the first is"
+        where = f", in {some_of(files)}" if len(files) > 1 else ""
+        verb = f"holds {label}:" if len(affected) == 1 else f"hold {label}{where}; the first is"
         message = (
-            f"{len(affected):,} of {plural(tensor_count, 'tensor')} {holds} {first.tensor} "
+            f"{len(affected):,} of {plural(tensor_count, 'tensor')} {verb} {first.tensor} "
             f"({count:,} {label}, first at {format_shape(position)}). {_CAUSE[kind]}"
         )
         yield Finding("error", code, first.file, message, _REMEDY[kind], first.tensor)
 
 
 def unchecked_types(tensors: Sequence[JoinedTensor]) -> Iterator[Finding]:
-    if unchecked := [t for t in tensors if t.dtype.block > 1 and not t.dtype.scales_at]:
+    """Yield a note if some tensors have a quantised type that the scan cannot check."""
+    if unchecked := [t for t in tensors if t.dtype.block > 1 and not t.dtype.scale_offsets]:
         types = some_of(sorted({tensor.dtype.name for tensor in unchecked}))
-        message = f"The values of {plural(len(unchecked), 'tensor')} went unchecked: {types} is too new."
+        message = f"The values of {plural(len(unchecked), 'tensor')} were not checked: Weighbridge cannot scan {types}."
         remedy = "Run llama.cpp with --check-tensors, or update Weighbridge."
         yield Finding("note", Code.TYPE_UNCHECKED, unchecked[0].file, message, remedy, unchecked[0].name)

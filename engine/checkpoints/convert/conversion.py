@@ -1,4 +1,4 @@
-"""A checkpoint as transformers would have it: its names, its order of rotary rows, and its config."""
+"""Converts a checkpoint to transformers' conventions: its tensor names, its order of rotary rows, and its config."""
 
 import copy
 import json
@@ -16,69 +16,76 @@ from weighbridge.engine.checkpoints.values import numbers
 from weighbridge.engine.util.units import parse_count, some_of
 
 _ROPE_FACTORS = "rope_freqs.weight"
-_OPTIONAL = ("rope_scaling", "sliding_window")
-_HEADS = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
+_OPTIONAL_KEYS = ("rope_scaling", "sliding_window")
+_HEAD_COUNT_KEYS = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
 
 
 def renamed(checkpoint: Checkpoint) -> Checkpoint:
-    """Tensors that a Llama does not have keep their names, but for the derived `rope.freqs`, which go."""
+    """Return a Meta, ggml or GGUF checkpoint with transformers' tensor names and order of rotary rows.
+
+    Tensors that a Llama does not have keep their names, except for the derived `rope.freqs`, which is dropped.
+    """
     if checkpoint.naming not in ("meta", "gguf"):
         return checkpoint
     is_permuted = checkpoint.config.get("model_type") in ("llama", "mistral")
     tensors = []
     for tensor in checkpoint.tensors:
         if name := llama.transformers_name(tensor.name, checkpoint.naming):
-            heads = checkpoint.config.get(_HEADS.get(name.split(".")[-2], "")) if is_permuted else None
-            tensors.append(replace(tensor, name=name, rotary_heads=heads if _divides(heads, tensor) else None))
+            heads = checkpoint.config.get(_HEAD_COUNT_KEYS.get(name.split(".")[-2], "")) if is_permuted else None
+            tensors.append(replace(tensor, name=name, rotary_heads=heads if _has_whole_heads(heads, tensor) else None))
         elif not tensor.name.endswith("rope.freqs"):
             tensors.append(tensor)
     return replace(checkpoint, tensors=tuple(tensors), naming="transformers")
 
 
-def _divides(heads: object, tensor: JoinedTensor) -> bool:
+def _has_whole_heads(heads: object, tensor: JoinedTensor) -> bool:
+    """Return whether the tensor's rows divide into `heads` heads of an even size, as reordering them requires."""
     has_rows = len(tensor.shape) == 2 or (len(tensor.shape) == 1 and tensor.dtype.block == 1)
     return type(heads) is int and heads > 0 and has_rows and not tensor.shape[0] % (2 * heads)
 
 
-def converted(checkpoint: Checkpoint, overrides: Sequence[str]) -> Checkpoint:
-    """Like `renamed`, but refuses what would not come out right. Each override is `key=value`."""
+def to_transformers(checkpoint: Checkpoint, overrides: Sequence[str]) -> Checkpoint:
+    """Convert as `renamed` does, and apply `key=value` overrides to the config.
+
+    Raises `Unsupported` for a model that transformers would not load correctly.
+    """
     if checkpoint.naming in ("meta", "gguf"):
-        checkpoint = _as_llama(checkpoint)
+        checkpoint = _require_llama(checkpoint)
     config, changed = copy.deepcopy(checkpoint.config), [text.partition("=")[0].strip() for text in overrides]
     for text in overrides:
-        _override(config, text)
+        _apply_override(config, text)
     if (
         checkpoint.naming in ("meta", "gguf")
         and "num_attention_heads" in changed
-        and _is_count(heads := config["num_attention_heads"])
+        and _is_positive_int(heads := config["num_attention_heads"])
     ):
-        implied = llama.describe(checkpoint.tensors, checkpoint.naming, heads)
+        implied = llama.infer_config(checkpoint.tensors, checkpoint.naming, heads)
         config |= {key: implied[key] for key in ("head_dim", "num_key_value_heads") if key not in changed}
     return renamed(
         replace(checkpoint, config=config, assumed=tuple(key for key in checkpoint.assumed if key not in changed))
     )
 
 
-def _is_count(value: object) -> bool:
+def _is_positive_int(value: object) -> bool:
     return type(value) is int and value > 0
 
 
-def _as_llama(checkpoint: Checkpoint) -> Checkpoint:
+def _require_llama(checkpoint: Checkpoint) -> Checkpoint:
+    """Raise unless this is a standard Llama. Return it with any tensor of RoPE factors moved into the config."""
     file, architecture = checkpoint.parts[0].name, checkpoint.config.get("model_type")
     remedy = "Get the model's safetensors from its publisher."
     if architecture not in ("llama", "mistral"):
-        message = (
-            f"{file} is a {architecture or 'nameless'} model. Of GGUF's architectures, only llama can be consolidated."
-        )
+        kind = f"is a {architecture} model" if architecture else "does not state its architecture"
+        message = f"{file} {kind}. Of GGUF's architectures, only llama can be consolidated."
         raise Unsupported(message, file=file, remedy=remedy)
-    strangers = [
+    unknown_names = [
         name
         for name in checkpoint.by_name
         if not (llama.transformers_name(name, checkpoint.naming) or name.endswith(("rope.freqs", _ROPE_FACTORS)))
     ]
-    if strangers or not _is_count(checkpoint.config["num_attention_heads"]):
-        what = f"it has {some_of(strangers)}" if strangers else "it does not say how many heads it has"
-        raise Unsupported(f"{file} is not a plain Llama: {what}.", file=file, remedy=remedy)
+    if unknown_names or not _is_positive_int(checkpoint.config["num_attention_heads"]):
+        reason = f"it has {some_of(unknown_names)}" if unknown_names else "it does not say how many heads it has"
+        raise Unsupported(f"{file} is not a standard Llama: {reason}.", file=file, remedy=remedy)
     if factors := checkpoint.by_name.get(_ROPE_FACTORS):
         config = checkpoint.config | {"rope_scaling": _rope_scaling(factors, checkpoint.config["rope_theta"])}
         return replace(
@@ -88,42 +95,44 @@ def _as_llama(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _rope_scaling(tensor: JoinedTensor, theta: float) -> dict[str, Any]:
-    """GGUF stores what each rotary frequency is divided by, and transformers the rule that gives those."""
+    """Recover the config's `rope_scaling` from the GGUF tensor that holds each rotary frequency's divisor."""
     factors = numbers(tensor).reshape(-1)
     scaling = llama.llama3_scaling(float(f"{factors.max(initial=1):.5g}"))
-    turns = (
+    rotations = (
         scaling["original_max_position_embeddings"] * theta ** -(np.arange(factors.size) / factors.size) / (2 * np.pi)
     )
     low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
-    kept = np.clip((turns - low) / (high - low), 0, 1)
-    if not np.allclose(factors, 1 / ((1 - kept) / scaling["factor"] + kept), rtol=1e-3):
-        message = f"{tensor.name} does not follow Llama 3's rule, which is all that a config could say."
+    unscaled_share = np.clip((rotations - low) / (high - low), 0, 1)
+    if not np.allclose(factors, 1 / ((1 - unscaled_share) / scaling["factor"] + unscaled_share), rtol=1e-3):
+        message = f"{tensor.name} does not match Llama 3's RoPE scaling, so a config cannot express it."
         raise Unsupported(
             message, file=tensor.file, tensor=tensor.name, remedy="Get the model's safetensors from its publisher."
         )
     return scaling
 
 
-def config_value(config: dict[str, Any], dotted_key: str) -> Any:
+def get_config_value(config: dict[str, Any], dotted_key: str) -> Any:
+    """Return the config's value for a key such as `rope_theta` or `rope_scaling.factor`."""
     outer, _, inner = dotted_key.partition(".")
     return config[outer][inner] if inner else config[outer]
 
 
-def _override(config: dict[str, Any], text: str) -> None:
-    dotted, equals, typed = (word.strip() for word in text.partition("="))
+def _apply_override(config: dict[str, Any], text: str) -> None:
+    """Apply one `key=value` to the config in place. A numeric setting only accepts a number."""
+    dotted, equals, raw_value = (word.strip() for word in text.partition("="))
     *outer, key = dotted.split(".")
     table: Any = config
     for step in outer:
         table = table.get(step) if isinstance(table, dict) else None
-    if not (equals and isinstance(table, dict) and (key in table or dotted in _OPTIONAL)):
+    if not (equals and isinstance(table, dict) and (key in table or dotted in _OPTIONAL_KEYS)):
         raise BadRequest(
             f"{text!r} does not set a key of this model's config.",
             remedy=f"Write key=value, with one of: {some_of(list(config), 60)}.",
         )
     try:
-        value = json.loads(typed.lower() if typed in ("True", "False") else typed)
+        value = json.loads(raw_value.lower() if raw_value in ("True", "False") else raw_value)
     except (ValueError, RecursionError):
-        value = typed
+        value = raw_value
     old = table.get(key)
     if type(old) is int and isinstance(value, str):
         with suppress(ValueError):
@@ -135,18 +144,18 @@ def _override(config: dict[str, Any], text: str) -> None:
             or (old and not value and not key.endswith(("_id", "dropout")))
         ):
             raise BadRequest(
-                f"{dotted} must be a positive number, such as {old}, not {typed!r}.",
-                remedy="Write it with a point, and no commas.",
+                f"{dotted} must be a positive number, such as {old}, not {raw_value!r}.",
+                remedy="Use a decimal point, and no commas.",
             )
         value = float(value) if type(old) is float else int(value) if value == int(value) else value
     table[key] = value
 
 
 def in_dtype(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
-    """The config of an output in this type. It no longer names a weights file of its own."""
-    kept = {key: value for key, value in config.items() if key != "transformers_weights"}
-    if not (dtype and kept):
-        return kept
-    if isinstance(inner := kept.get("text_config"), dict):
-        kept["text_config"] = in_dtype(inner, dtype)
-    return kept | dict.fromkeys({"dtype", "torch_dtype"} & kept.keys() or ["dtype"], dtype)
+    """Return the config for an output in `dtype`, without `transformers_weights`, which names the input's file."""
+    result = {key: value for key, value in config.items() if key != "transformers_weights"}
+    if not (dtype and result):
+        return result
+    if isinstance(inner := result.get("text_config"), dict):
+        result["text_config"] = in_dtype(inner, dtype)
+    return result | dict.fromkeys({"dtype", "torch_dtype"} & result.keys() or ["dtype"], dtype)

@@ -10,10 +10,11 @@ from typing import Any
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.formats.cursor import split_strings
+from weighbridge.engine.checkpoints.formats.ggml_file import RawVocabulary
 from weighbridge.engine.checkpoints.formats.gguf_file import Array
 
 _CONTROL_TYPES, _USER_TYPE = (2, 3), 4
-_LLAMA_3_NAMED = {
+_LLAMA_3_SPECIAL_TOKENS = {
     0: "begin_of_text",
     1: "end_of_text",
     6: "start_header_id",
@@ -29,9 +30,10 @@ _BYTE_CHARACTERS = {byte: 256 + n for n, byte in enumerate(b for b in range(256)
 
 @dataclass(frozen=True, slots=True)
 class Vocabulary:
-    """`splitter` is llama.cpp's name for a byte-level vocabulary's rule of words, and None for SentencePiece.
+    """The tokens and settings that a BPE tokenizer is built from.
 
-    Without `merges`, any two tokens merge into a third, the best of `scores` first.
+    `splitter` is llama.cpp's name for the pre-tokenizer of a byte-level vocabulary, and is None for SentencePiece. If
+    there are no `merges`, any two tokens that spell a third may merge, highest score first.
     """
 
     tokens: Sequence[str]
@@ -50,15 +52,16 @@ class Vocabulary:
 
 
 def find_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
-    """May raise ValueError for one that is damaged."""
+    """Return the checkpoint's vocabulary, or None if it has no usable one. Raises ValueError if it is damaged."""
     if checkpoint.naming == "gguf":
         return _from_gguf(checkpoint.metadata)
-    for folder in (checkpoint.folder, checkpoint.folder.parent):  # Meta keeps one above the folders of all sizes.
+    for folder in (checkpoint.folder, checkpoint.folder.parent):  # Meta ships one tokenizer above 7B/, 13B/ and so on.
         if (path := folder / "tokenizer.model").is_file() and path.stat().st_size < limits.HEADER_BYTES:
             found = _from_model_file(path)
             if 0 <= checkpoint.config["vocab_size"] - len(found.tokens) < 256:
                 return found
-    return _from_ggml(*checkpoint.metadata["vocabulary"]) if checkpoint.format.startswith("gg") else None
+    raw = checkpoint.metadata.get("vocabulary")
+    return _from_ggml(*raw) if isinstance(raw, RawVocabulary) else None
 
 
 def _from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
@@ -87,7 +90,10 @@ def _from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
 
 
 def _from_ggml(data: bytes, score_bytes: int) -> Vocabulary | None:
-    """These files hold what each token prints, from which only Llama's own layout can be told back."""
+    """Rebuild the vocabulary of a file from before GGUF, or return None if it is not arranged like Llama's.
+
+    These files store only the text that each token prints, so special and byte tokens are known by their positions.
+    """
     entries = split_strings(data, "I", score_bytes)
     if [text for text, _ in entries[3:259]] != [bytes([byte]) for byte in range(256)]:
         return None
@@ -95,12 +101,14 @@ def _from_ggml(data: bytes, score_bytes: int) -> Vocabulary | None:
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *words]
     if score_bytes:
         return Vocabulary(tokens, [struct.unpack("<f", score)[0] for _, score in entries])
-    return Vocabulary(tokens, [-n if token.strip("▁") else -1e9 for n, token in enumerate(tokens)])  # As Llama's are.
+    # The file has no scores, so use Llama's: minus the id, with whitespace tokens merged last.
+    return Vocabulary(tokens, [-n if token.strip("▁") else -1e9 for n, token in enumerate(tokens)])
 
 
 def _from_model_file(path: Path) -> Vocabulary:
+    """Read a tokenizer.model: a SentencePiece model, or Llama 3's tiktoken file of base64 tokens and their ranks."""
     data = path.read_bytes()
-    if data.startswith(b"\n"):  # A protobuf's first field. Llama 3's is text: a token in base64 and its rank.
+    if data.startswith(b"\n"):  # The first field of a SentencePiece protobuf.
         import sentencepiece
 
         try:
@@ -123,5 +131,5 @@ def _from_model_file(path: Path) -> Vocabulary:
         for word in data.split()[::2]
     ]
     first = len(tokens)
-    tokens += [f"<|{_LLAMA_3_NAMED.get(n, f'reserved_special_token_{n}')}|>" for n in range(256)]
+    tokens += [f"<|{_LLAMA_3_SPECIAL_TOKENS.get(n, f'reserved_special_token_{n}')}|>" for n in range(256)]
     return Vocabulary(tokens, splitter="llama-bpe", special=range(first, len(tokens)), bos=first, eos=first + 1)

@@ -1,1 +1,1 @@
-"""Reads the header of one file. Each file format has one module."""
+"""Reads the header of one file. A format is a module that declares a `Format`, and an entry in `registry.FORMATS`."""

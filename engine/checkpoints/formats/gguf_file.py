@@ -1,4 +1,8 @@
-"""One GGUF file. The gguf package's reader builds an array for every token, and cannot name a file's fault."""
+"""Reads one GGUF file.
+
+The gguf package's reader is not used, because it builds an array for every token and cannot say what is wrong with a
+damaged file.
+"""
 
 import math
 import struct
@@ -9,49 +13,58 @@ from typing import Any, BinaryIO
 from weighbridge.engine.api.errors import BadHeader, SplitsConcatenated, Unsupported, WrongTensorSize
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.dtypes import DType
-from weighbridge.engine.checkpoints.quants import TYPES
-from weighbridge.engine.checkpoints.stored import Contents, StoredTensor, cut_short
+from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, truncation_error
 from weighbridge.engine.util.integers import rounded_up
 from weighbridge.engine.util.units import format_shape
 
 from .cursor import Cursor, split_strings
+from .format import Format
+from .ggml_types import TYPES
 
-NAME = "gguf"
 _MAGIC = b"GGUF"
-_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRUCT_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """Left undecoded until somebody wants it."""
+    """An array in the metadata. It stays undecoded until it is needed, because a vocabulary is large."""
 
     type: int
     count: int
     data: bytes
 
     def items(self) -> list[Any]:
+        """Decode the array. An array of arrays gives an empty list."""
         if self.type == _STRING:
             return [text.decode(errors="replace") for text, _ in split_strings(self.data, "Q")]
-        return list(struct.unpack(f"<{self.count}{_CODES[self.type]}", self.data)) if self.type in _CODES else []
+        return (
+            list(struct.unpack(f"<{self.count}{_STRUCT_CODES[self.type]}", self.data))
+            if self.type in _STRUCT_CODES
+            else []
+        )
 
 
 def matches(head: bytes) -> bool:
     return head.startswith(_MAGIC)
 
 
-def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
+def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
     cursor = Cursor(path, file, size_bytes)
     _, version, tensor_count, key_count = cursor.unpack("4sIQQ")
     if version not in (2, 3):
         kind = "big-endian GGUF" if version and not version & 0xFFFF else f"version {version} of GGUF"
         remedy = "Download a current little-endian copy, or convert the model again."
         raise Unsupported(
-            f"{path.name} is {kind}, which neither llama.cpp nor Weighbridge reads here.", file=path, remedy=remedy
+            f"{path.name} is {kind}, which neither llama.cpp nor Weighbridge reads on this machine.",
+            file=path,
+            remedy=remedy,
         )
-    limits.require(path, max(tensor_count, key_count), limits.TENSORS, "tensors or keys")
-    metadata = _unique(path, "key", [(_string(cursor), _value(cursor, *cursor.unpack("I"))) for _ in range(key_count)])
-    entries = _unique(path, "tensor", [_entry(cursor) for _ in range(tensor_count)])
+    limits.require_at_most(path, max(tensor_count, key_count), limits.MAX_TENSORS, "tensors or keys")
+    metadata = _unique_dict(
+        path, "key", [(_read_string(cursor), _read_value(cursor, *cursor.unpack("I"))) for _ in range(key_count)]
+    )
+    entries = _unique_dict(path, "tensor", [_read_tensor_entry(cursor) for _ in range(tensor_count)])
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1 or alignment & (alignment - 1):
         raise BadHeader(f"The alignment of {path.name} is not a power of two.", file=path)
@@ -60,10 +73,12 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
         return rounded_up(offset_bytes, alignment)
 
     start, end, tensors = padded(cursor.position), cursor.position, []
-    following = [*(start + offset for _, _, offset in entries.values()), size_bytes][1:]
-    for (name, (shape, type_id, offset)), next_start in zip(entries.items(), following, strict=True):
+    next_starts = [*(start + offset for _, _, offset in entries.values()), size_bytes][1:]
+    for (name, (shape, type_id, offset)), next_start in zip(entries.items(), next_starts, strict=True):
         if start + offset != padded(end):
-            raise BadHeader(f"In {path.name}, {name} does not follow the data before it.", file=path, tensor=name)
+            raise BadHeader(
+                f"In {path.name}, {name} does not start where the previous data ends.", file=path, tensor=name
+            )
         dtype = TYPES.get(type_id) or _unknown_type(type_id, shape, next_start - start - offset)
         if type_id in TYPES and (shape[-1] if shape else 1) % dtype.block:
             message = f"In {path.name}, the rows of {name} {format_shape(shape)} are not whole blocks of {dtype.name}."
@@ -71,34 +86,39 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> Contents:
         tensors.append(StoredTensor(name, dtype, shape, start + offset))
         end = start + offset + tensors[-1].size_bytes
     if end > size_bytes:
-        raise cut_short(path, end - size_bytes)
+        raise truncation_error(path, end - size_bytes)
     for boundary in {end, padded(end)}:
         if boundary < size_bytes and file.seek(boundary) and file.read(4) == _MAGIC:
-            message = f"{path.name} is GGUF splits that were concatenated, not merged. It reads as the first alone."
+            message = (
+                f"{path.name} consists of GGUF shards that were concatenated instead of merged. "
+                "Only the first of them would be loaded."
+            )
             raise SplitsConcatenated(message, file=path)
-    return Contents(tuple(tensors), metadata=metadata)
+    return FileContents(tuple(tensors), metadata=metadata)
 
 
-def _unknown_type(type_id: int, shape: tuple[int, ...], room_bytes: int) -> DType:
-    """New types keep appearing. Such a tensor is taken as one block that fills its room."""
-    return DType(f"type {type_id}", 8 * max(room_bytes, 0), block=max(math.prod(shape), 1))
+def _unknown_type(type_id: int, shape: tuple[int, ...], available_bytes: int) -> DType:
+    """Make a dtype for a type id that is newer than our table: one block that fills the space up to the next tensor."""
+    return DType(f"type {type_id}", 8 * max(available_bytes, 0), block=max(math.prod(shape), 1), is_known=False)
 
 
-def _unique(path: Path, what: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_dict(path: Path, noun: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a dict from `pairs`. Raises `BadHeader` if a name occurs twice."""
     found: dict[str, Any] = {}
     for name, value in pairs:
         if name in found:
-            raise BadHeader(f"{path.name} has the {what} {name} twice.", file=path)
+            raise BadHeader(f"{path.name} has the {noun} {name} twice.", file=path)
         found[name] = value
     return found
 
 
-def _string(cursor: Cursor) -> str:
-    return cursor.take(*cursor.unpack("Q")).decode(errors="replace")
+def _read_string(cursor: Cursor) -> str:
+    return cursor.read_bytes(*cursor.unpack("Q")).decode(errors="replace")
 
 
-def _entry(cursor: Cursor) -> tuple[str, tuple[tuple[int, ...], int, int]]:
-    name, (dimensions,) = _string(cursor), cursor.unpack("I")
+def _read_tensor_entry(cursor: Cursor) -> tuple[str, tuple[tuple[int, ...], int, int]]:
+    """Read one tensor's name, and its shape, type id and offset."""
+    name, (dimensions,) = _read_string(cursor), cursor.unpack("I")
     if dimensions > 4:
         raise BadHeader(f"In {cursor.path.name}, {name} has {dimensions:,} dimensions.", file=cursor.path, tensor=name)
     *sizes, type_id, offset = cursor.unpack(f"{dimensions}QIQ")
@@ -107,19 +127,22 @@ def _entry(cursor: Cursor) -> tuple[str, tuple[tuple[int, ...], int, int]]:
     return name, (tuple(reversed(sizes)), type_id, offset)
 
 
-def _value(cursor: Cursor, type_id: int, depth: int = 0) -> Any:
-    if type_id in _CODES:
-        return cursor.unpack(_CODES[type_id])[0]
+def _read_value(cursor: Cursor, type_id: int, depth: int = 0) -> Any:
+    if type_id in _STRUCT_CODES:
+        return cursor.unpack(_STRUCT_CODES[type_id])[0]
     if type_id == _STRING:
-        return _string(cursor)
+        return _read_string(cursor)
     if type_id != _ARRAY:
         raise BadHeader(f"The metadata of {cursor.path.name} has the unknown type {type_id}.", file=cursor.path)
     item_type, count = cursor.unpack("IQ")
-    if item_type in _CODES:
-        return Array(item_type, count, cursor.take(count * struct.calcsize(_CODES[item_type])))
+    if item_type in _STRUCT_CODES:
+        return Array(item_type, count, cursor.read_bytes(count * struct.calcsize(_STRUCT_CODES[item_type])))
     if item_type == _STRING:
-        return Array(item_type, count, cursor.strings(count, "Q"))
-    limits.require(cursor.path, depth + 1, limits.NESTING, "levels of nesting")
+        return Array(item_type, count, cursor.read_strings(count, "Q"))
+    limits.require_at_most(cursor.path, depth + 1, limits.MAX_NESTING, "levels of nesting")
     for _ in range(count):
-        _value(cursor, item_type, depth + 1)
+        _read_value(cursor, item_type, depth + 1)
     return Array(item_type, count, b"")
+
+
+FORMAT = Format("gguf", "GGUF", (".gguf",), matches, read, is_self_contained=True)

@@ -1,4 +1,4 @@
-"""Reads PyTorch's pickles inertly: nothing that a file names is imported or called."""
+"""Reads PyTorch's pickles without running code: nothing that a file names is imported or called."""
 
 import io
 import pickle
@@ -15,7 +15,7 @@ from weighbridge.engine.api.errors import BadHeader, PartTruncated, WrongTensorS
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
-from weighbridge.engine.checkpoints.stored import Contents, StoredTensor, are_sizes
+from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_sizes
 from weighbridge.engine.util.units import format_shape, some_of
 
 _STORAGE_DTYPES = {
@@ -36,25 +36,27 @@ _STORAGE_DTYPES = {
 
 
 # These are tuples because a pickle can set attributes on any object that it is handed.
-class _Type(NamedTuple):
+class _TypeName(NamedTuple):
     name: str
 
 
 class _Storage(NamedTuple):
     key: str
-    type: _Type
+    type: _TypeName
 
 
 class _View(NamedTuple):
+    """A tensor as the pickle describes it: a strided view into a storage."""
+
     storage: _Storage
-    type: _Type
+    type: _TypeName
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-class _Inert:
-    """Stands in for any class or function that we do not know, and swallows whatever it is given."""
+class _Placeholder:
+    """Replaces any class or function that we do not know. It accepts every call and does nothing."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
@@ -64,7 +66,7 @@ class _Inert:
 
 def _rebuild_tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> _View:
     # Version 3 counts its storage in bytes and gives the dtype after `requires_grad` and the hooks.
-    kind = rest[2] if len(rest) > 2 and isinstance(rest[2], _Type) else storage.type
+    kind = rest[2] if len(rest) > 2 and isinstance(rest[2], _TypeName) else storage.type
     if not (isinstance(storage, _Storage) and are_sizes(shape) and are_sizes(strides) and are_sizes([offset])):
         raise ValueError("a tensor's storage, shape or strides are malformed")
     if len(shape) != len(strides):
@@ -84,8 +86,11 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 _HARMLESS = {"torch.Size", "torch.Tensor", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"}
 
 
-def _length(path: Path, data: bytes) -> int:
-    """That of the first pickle in `data`. Python's unpickler would allocate whatever a length or a memo index asks."""
+def _validated_length(path: Path, data: bytes) -> int:
+    """Return the length in bytes of the first pickle in `data`, after checking its opcodes.
+
+    This comes before unpickling, because Python's unpickler allocates whatever a length or a memo index asks for.
+    """
     stream = io.BytesIO(data)
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
@@ -100,25 +105,27 @@ def _length(path: Path, data: bytes) -> int:
     return stream.tell()
 
 
-def next_pickle(path: Path, file: IO[bytes], size_bytes: int) -> bytes:
-    """The pickle at the file's position, which then moves past it."""
+def read_next_pickle(path: Path, file: IO[bytes], size_bytes: int) -> bytes:
+    """Return the bytes of the pickle at the file's position, and move the position past it."""
     start = file.tell()
-    for most_bytes in (1 << 20, limits.HEADER_BYTES):
-        data = file.read(min(most_bytes, size_bytes - start))
+    for max_bytes in (1 << 20, limits.HEADER_BYTES):
+        data = file.read(min(max_bytes, size_bytes - start))
         try:
-            return data[: file.seek(start + _length(path, data)) - start]
+            return data[: file.seek(start + _validated_length(path, data)) - start]
         except PartTruncated:
             if start + len(data) >= size_bytes:
                 raise
             file.seek(start)
-    raise limits.exceeded(path, limits.HEADER_BYTES, "bytes of header")
+    raise limits.limit_error(path, limits.HEADER_BYTES, "bytes of header")
 
 
-class Pickle(pickle.Unpickler):
+class SafeUnpickler(pickle.Unpickler):
+    """Unpickles `data` into `value`, with descriptions in place of tensors and placeholders for unknown objects."""
+
     def __init__(self, path: Path, data: bytes) -> None:
-        super().__init__(io.BytesIO(data[: _length(path, data)]), encoding="utf-8", errors="replace")
+        super().__init__(io.BytesIO(data[: _validated_length(path, data)]), encoding="utf-8", errors="replace")
         self._path = path
-        self._foreign: set[str] = set()
+        self._unknown_globals: set[str] = set()
         self.storage_dtypes: dict[str, DType] = {}
         try:
             self.value = self.load()
@@ -130,36 +137,38 @@ class Pickle(pickle.Unpickler):
         if qualified in _FUNCTIONS:
             return partial(_FUNCTIONS[qualified])
         if module.partition(".")[0] == "torch" and (name in _STORAGE_DTYPES or name in BY_NAME):
-            return _Type(_STORAGE_DTYPES.get(name, name))
+            return _TypeName(_STORAGE_DTYPES.get(name, name))
         if qualified not in _HARMLESS:
-            self._foreign.add(qualified)
-        return type("Inert", (_Inert,), {})
+            self._unknown_globals.add(qualified)
+        return type("Placeholder", (_Placeholder,), {})
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] != "storage":
-            return _Inert()
-        if not isinstance(pid[1], _Type):
-            raise ValueError(f"it uses an unknown kind of storage, from {some_of(sorted(self._foreign))}")
+            return _Placeholder()
+        if not isinstance(pid[1], _TypeName):
+            raise ValueError(f"it uses an unknown kind of storage, from {some_of(sorted(self._unknown_globals))}")
         self.storage_dtypes[str(pid[2])] = BY_NAME[pid[1].name]
         return _Storage(str(pid[2]), pid[1])
 
-    def contents(self, extents: dict[str, range]) -> Contents:
-        """The tensors, given the bytes of the file that each storage occupies."""
-        tensors = tuple(self._place(name, view, extents) for name, view in _named_views(self.value, "", set(), 0))
-        limits.require(self._path, len(tensors), limits.TENSORS, "tensors")
-        if not self._foreign:
-            return Contents(tensors)
+    def contents(self, extents: dict[str, range]) -> FileContents:
+        """List the tensors, given the range of bytes that each storage occupies in the file."""
+        tensors = tuple(self._locate(name, view, extents) for name, view in _named_views(self.value, "", set(), 0))
+        limits.require_at_most(self._path, len(tensors), limits.MAX_TENSORS, "tensors")
+        if not self._unknown_globals:
+            return FileContents(tensors)
         warning = Finding(
             "warning",
             Code.PICKLE_RUNS_CODE,
             self._path.name,
-            f"Besides tensors, {self._path.name} asks for {some_of(sorted(self._foreign))}. Weighbridge ran none of "
-            "it, and tensors inside such objects are not listed.",
-            "Load it only if you trust its source. Better, save the weights alone, as safetensors.",
+            f"Besides tensors, {self._path.name} refers to Python code that unpickling would run: "
+            f"{some_of(sorted(self._unknown_globals))}. Weighbridge ran none of it, and does not list tensors inside "
+            "such objects.",
+            "Load the file only if you trust its source. It is safer to save just the weights, as safetensors.",
         )
-        return Contents(tensors, (warning,))
+        return FileContents(tensors, (warning,))
 
-    def _place(self, name: str, view: _View, extents: dict[str, range]) -> StoredTensor:
+    def _locate(self, name: str, view: _View, extents: dict[str, range]) -> StoredTensor:
+        """Find a view's place in the file, and check that it fits inside its storage."""
         dtype = BY_NAME[view.type.name]
         extent = extents.get(view.storage.key, range(0))
         tensor = StoredTensor(name, dtype, view.shape, extent.start + view.offset * dtype.bits // 8, view.strides)
@@ -171,14 +180,20 @@ class Pickle(pickle.Unpickler):
                 file=self._path,
                 tensor=name,
             )
-        limits.require(self._path, tensor.size_bytes - tensor.span_bytes, limits.BROADCAST_BYTES, "bytes of broadcast")
+        limits.require_at_most(
+            self._path,
+            tensor.size_bytes - tensor.span_bytes,
+            limits.MAX_BROADCAST_BYTES,
+            "bytes added by expanding a view",
+        )
         return replace(tensor, strides=None) if _is_row_major(view) else tensor
 
 
 def _named_views(value: object, name: str, seen: set[int], depth: int) -> Iterator[tuple[str, _View]]:
+    """Yield every tensor inside nested dicts, lists and tuples, with the dotted path to it as its name."""
     if isinstance(value, _View):
         yield name or "tensor", value
-    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < limits.NESTING:
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < limits.MAX_NESTING:
         seen.add(id(value))
         for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
             yield from _named_views(item, f"{name}.{key}" if name else str(key), seen, depth + 1)

@@ -1,4 +1,4 @@
-"""A diffusers pipeline: a folder for each component, and each a checkpoint of its own."""
+"""The layout of a diffusers pipeline: one subfolder for each component, each with a checkpoint of its own."""
 
 from dataclasses import replace
 
@@ -6,19 +6,28 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import PartMissing, WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.checkpoints.checkpoint import Checkpoint, whole_tensors
-from weighbridge.engine.checkpoints.stored import Part
-from weighbridge.engine.checkpoints.weight_sets import default_set, find_sets
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, unsplit_tensors
+from weighbridge.engine.checkpoints.stored import Shard
 from weighbridge.engine.util.units import some_of
 
 from . import huggingface
 from .folder import Folder
+from .grouping import default_group, group_files
+from .layout import FolderLayout
 
 INDEX = "model_index.json"
-_WEIGHTLESS = ("Scheduler", "Tokenizer", "TokenizerFast", "Processor", "ProcessorFast", "FeatureExtractor", "Guidance")
+_CLASSES_WITHOUT_WEIGHTS = (
+    "Scheduler",
+    "Tokenizer",
+    "TokenizerFast",
+    "Processor",
+    "ProcessorFast",
+    "FeatureExtractor",
+    "Guidance",
+)
 
 
-def claims(folder: Folder, entry: str | None) -> bool:
+def matches(folder: Folder, entry: str | None) -> bool:
     return INDEX in folder.names and entry in (None, INDEX)
 
 
@@ -27,16 +36,16 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
         name
         for name, value in folder.read_config(INDEX).items()
         if name.isidentifier() and isinstance(value, list) and value and isinstance(value[-1], str)
-        if not value[-1].endswith(_WEIGHTLESS)
+        if not value[-1].endswith(_CLASSES_WITHOUT_WEIGHTS)
     ]
-    parts: list[Part] = []
+    shards: list[Shard] = []
     findings = folder.findings
     for name in components:
         try:
-            inner = folder.inner(name) if name in folder.names else None
-            if inner is None or not (sets := find_sets(inner.names)):
+            subfolder = folder.subfolder(name) if name in folder.names else None
+            if subfolder is None or not (groups := group_files(subfolder.names)):
                 raise PartMissing(f"{INDEX} lists the component {name}, but it has no weights.", file=name)
-            component = yield from huggingface.open_set(inner, default_set(sets))
+            component = yield from huggingface.open_files(subfolder, default_group(groups))
         except WeighbridgeError as error:
             findings.append(error.finding)
             continue
@@ -44,11 +53,15 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
             replace(each, file=f"{name}/{each.file}", message=f"In {name}: {each.message}")
             for each in component.findings
         )
-        for part in component.parts:
-            tensors = tuple(replace(tensor, name=f"{name}.{tensor.name}") for tensor in part.tensors)
-            parts.append(replace(part, name=f"{name}/{part.name}", tensors=tensors))
-    message, remedy = "This is a pipeline of several models.", f"Give one component's folder: {some_of(components, 8)}."
-    refusal = Finding("error", Code.UNSUPPORTED, INDEX, message, remedy)
+        for shard in component.parts:
+            tensors = tuple(replace(tensor, name=f"{name}.{tensor.name}") for tensor in shard.tensors)
+            shards.append(replace(shard, name=f"{name}/{shard.name}", tensors=tensors))
+    message = "This is a diffusers pipeline, which holds several models."
+    remedy = f"Give one component's folder: {some_of(components, 8)}."
+    export_error = Finding("error", Code.UNSUPPORTED, INDEX, message, remedy)
     return Checkpoint(
-        folder.path, "diffusers", tuple(parts), whole_tensors(parts), tuple(findings), cannot_export=refusal
+        folder.path, "diffusers", tuple(shards), unsplit_tensors(shards), tuple(findings), export_error=export_error
     )
+
+
+LAYOUT = FolderLayout(matches, open_folder)

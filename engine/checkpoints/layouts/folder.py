@@ -1,4 +1,4 @@
-"""The folder that a set lies in: its names, its JSON files, and the headers of its parts."""
+"""Access to the folder that holds a checkpoint: its file names, its JSON files and its shards' headers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,15 +10,18 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.formats import registry
+from weighbridge.engine.checkpoints.formats.format import Format
 from weighbridge.engine.checkpoints.json_files import read_object
-from weighbridge.engine.checkpoints.stored import Part
+from weighbridge.engine.checkpoints.stored import Shard
 from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.sources import hub_cache
 
 
 class Folder:
-    """Links are not resolved: in the Hub cache, a part's siblings lie beside the link and not beside its target.
+    """A folder that a checkpoint is read from. `findings` collects the problems found, apart from shards' faults.
 
-    `findings` gathers what reading has turned up, besides the faults of the parts.
+    Symbolic links are not resolved, because in the Hub cache the other shards are beside the link and not beside its
+    target.
     """
 
     def __init__(self, path: Path, names: frozenset[str] | None = None) -> None:
@@ -27,81 +30,83 @@ class Folder:
             self.names = frozenset(entry.name for entry in path.iterdir()) if names is None else names
         self.findings: list[Finding] = []
 
-    def inner(self, name: str) -> "Folder":
+    def subfolder(self, name: str) -> "Folder":
         return Folder(self.path / name)
 
     def size_bytes(self, name: str) -> int:
         try:
             return (self.path / name).stat().st_size
         except OSError:
-            return 0  # Opening it says why.
+            return 0  # Opening the file reports the cause.
 
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.path / name
         with reading(path):
             if not path.exists():
-                raise self.missing(name)
+                raise self.missing_file_error(name)
             if not path.is_file():
-                raise CannotOpen(
-                    f"{name} is not a regular file.", file=name, remedy="Put the file itself in its place."
-                )
+                raise CannotOpen(f"{name} is not a regular file.", file=name, remedy="Replace it with the real file.")
             with path.open("rb") as file:
                 yield file
 
-    def missing(self, name: str) -> PartMissing:
+    def missing_file_error(self, name: str) -> PartMissing:
+        """Build the error for an absent file, with the likely cause: an unfinished download or a broken link."""
         if self.has_unfinished_download():
-            remedy = "Resume the download: what has arrived is kept."
+            remedy = "Resume the download: the data downloaded so far is kept."
             return PartMissing(f"{name} is missing: the download did not finish.", file=name, remedy=remedy)
         is_link = (self.path / name).is_symlink()
         cause = "is a link to a cache file that was deleted" if is_link else "is missing"
         return PartMissing(f"{name} {cause}.", file=name)
 
     def has_unfinished_download(self) -> bool:
-        blobs = [above.parent / "blobs" for above in self.path.parents if above.name == "snapshots"]
-        places = (self.path, self.path / ".cache/huggingface/download", self.path / ".cache/huggingface", *blobs)
-        return any(any(place.glob("*.incomplete")) for place in places)
+        return hub_cache.has_unfinished_download(self.path)
 
-    def format_of(self, name: str) -> str | None:
+    def format_of(self, name: str) -> Format | None:
+        """Return a file's format, judged by its content, or None if it is unreadable or in no known format."""
         with suppress(WeighbridgeError), self.open(name) as file:
-            return found.NAME if (found := registry.identify(file)) else None
+            return registry.identify(file)
         return None
 
     def read_config(self, name: str) -> dict[str, Any]:
-        """Empty if there is none, or if it cannot be read."""
+        """Read a JSON file. Return an empty dict if it is absent, and also record a finding if it is unreadable."""
         try:
             return read_object(self.path / name, self.findings) if name in self.names else {}
         except WeighbridgeError as error:
             self.findings.append(error.finding)
             return {}
 
-    def read_part(self, name: str) -> Job[tuple[Part, tuple[Finding, ...]]]:
+    def read_shard(self, name: str) -> Job[tuple[Shard, tuple[Finding, ...]]]:
+        """Read one shard's header, and return the shard and its warnings. An error becomes the shard's `fault`."""
         yield None
-        return self._read_part(name)
+        return self._read_shard_blocking(name)
 
-    def _read_part(self, name: str) -> tuple[Part, tuple[Finding, ...]]:
+    def _read_shard_blocking(self, name: str) -> tuple[Shard, tuple[Finding, ...]]:
         path, size_bytes = self.path / name, self.size_bytes(name)
         try:
             with self.open(name) as file:
                 format_name, contents = registry.read_file(path, file, size_bytes)
         except WeighbridgeError as error:
-            return Part(name, path, size_bytes, fault=error), ()
-        return Part(name, path, size_bytes, format_name, contents.tensors, contents.metadata), contents.findings
+            return Shard(name, path, size_bytes, fault=error), ()
+        return Shard(name, path, size_bytes, format_name, contents.tensors, contents.metadata), contents.findings
 
-    def read_parts(self, names: Sequence[str]) -> Job[tuple[Part, ...]]:
-        """A part that cannot be read comes back with its fault, so that one run reports them all."""
-        limits.require(self.path, len(names), limits.PARTS, "parts")
+    def read_shards(self, names: Sequence[str]) -> Job[tuple[Shard, ...]]:
+        """Read each shard's header, with progress events. A bad shard does not stop the rest, so all get reported."""
+        limits.require_at_most(self.path, len(names), limits.MAX_SHARDS, "shards")
         progress = PartProgress("Reading headers", [(name, self.size_bytes(name)) for name in names])
         yield progress.plan
-        parts, tensor_count = [], 0
+        shards, tensor_count = [], 0
         for name in names:
             yield progress.start()
-            part, findings = yield from self.read_part(name)
-            parts.append(part)
+            shard, findings = yield from self.read_shard(name)
+            shards.append(shard)
             self.findings += findings
-            limits.require(self.path, tensor_count := tensor_count + len(part.tensors), limits.TENSORS, "tensors")
-            yield from progress.finish(ok=not part.fault)
-        return tuple(parts)
+            limits.require_at_most(
+                self.path, tensor_count := tensor_count + len(shard.tensors), limits.MAX_TENSORS, "tensors"
+            )
+            yield from progress.finish(ok=not shard.fault)
+        return tuple(shards)
 
-    def all_findings(self, parts: Sequence[Part], *more: Finding) -> tuple[Finding, ...]:
-        return (*(part.fault.finding for part in parts if part.fault), *self.findings, *more)
+    def all_findings(self, shards: Sequence[Shard], *extra: Finding) -> tuple[Finding, ...]:
+        """Return the shards' faults, the findings collected so far, and `extra`."""
+        return (*(shard.fault.finding for shard in shards if shard.fault), *self.findings, *extra)

@@ -1,61 +1,77 @@
-"""A set in llama.cpp's formats from before GGUF: x.bin, x.bin.1, x.bin.2 and so on."""
+"""The layout of llama.cpp's model-parallel checkpoints from before GGUF: x.bin, x.bin.1, x.bin.2 and so on."""
 
 import re
+from collections.abc import Collection
 
 from weighbridge.engine.api.events import HyperparametersRead, Job
 from weighbridge.engine.checkpoints import hyperparameters, limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.formats import ggml_file
-from weighbridge.engine.checkpoints.weight_sets import WeightSet
 
 from . import ranks
 from .folder import Folder
+from .grouping import FileGroup, NamingRule
+from .layout import FileLayout
 
 _NUMBERED = re.compile(r"(?P<base>.+)\.(?P<number>[1-9][0-9]{0,3})")
-_ASSUMED = {"rms_norm_eps": 1e-6, "max_position_embeddings": 2048, "rope_theta": 10000.0}  # Llama 1's.
+_LATER_SHARD = re.compile(r"(?P<first>.+\.(bin|ggml))\.[1-9][0-9]{0,3}")
+# These files do not store the following settings, so Llama 1's are assumed.
+_ASSUMED = {"rms_norm_eps": 1e-6, "max_position_embeddings": 2048, "rope_theta": 10000.0}
+
+
+def _group_by_first_shard(later_shards: list[re.Match[str]], _: Collection[str]) -> list[FileGroup]:
+    """Represent `x.bin.1` and its successors by `x.bin`, from which `open_files` finds them again."""
+    return [FileGroup((shard["first"],)) for shard in later_shards]
 
 
 def _siblings(folder: Folder, name: str) -> tuple[str, dict[int, str]]:
-    """The first part's name, and the parts that are there."""
+    """Return the name of the first shard of the series that `name` is in, and the shards present, by number."""
     base = numbered["base"] if (numbered := _NUMBERED.fullmatch(name)) else name
-    matches = filter(None, map(_NUMBERED.fullmatch, folder.names))
-    present = {int(match["number"]): match[0] for match in matches if match["base"] == base}
+    candidates = filter(None, map(_NUMBERED.fullmatch, folder.names))
+    present = {int(match["number"]): match[0] for match in candidates if match["base"] == base}
     return base, dict(sorted((present | ({0: base} if base in folder.names else {})).items()))
 
 
-def claims(folder: Folder, chosen: WeightSet) -> bool:
-    names = () if chosen.index or chosen.numbered else _siblings(folder, chosen.entry)[1].values()
-    return any(folder.format_of(name) == ggml_file.NAME for name in names)
+def matches(folder: Folder, group: FileGroup) -> bool:
+    names = () if group.index or group.numbered else _siblings(folder, group.entry)[1].values()
+    return any(folder.format_of(name) is ggml_file.FORMAT for name in names)
 
 
-def _files(folder: Folder, entry: str) -> Job[list[str]]:
-    """Those in the folder, with any gaps. The tensors' widths add only the parts that are missing at the end."""
+def _shard_names(folder: Folder, entry: str) -> Job[list[str]]:
+    """Return the names of all the shards, including missing ones.
+
+    Gaps in the numbering reveal missing shards in the middle, and the tensors' widths reveal those at the end.
+    """
     base, present = _siblings(folder, entry)
     for name in sorted(present.values(), key=lambda name: name != entry):
-        part, _ = yield from folder.read_part(name)
-        if count := ranks.implied_count([part]):
+        shard, _ = yield from folder.read_shard(name)
+        if count := ranks.infer_rank_count([shard]):
             break
-    if count == 1 and name == entry:  # A whole model. Its look-alikes are copies, such as wget makes.
+    if count == 1 and name == entry:  # The model is whole, so x.bin.1 is a second download, as wget names it.
         return [entry]
-    limits.require(folder.path / entry, count or 0, limits.PARTS, "parts")
+    limits.require_at_most(folder.path / entry, count or 0, limits.MAX_SHARDS, "shards")
     return [base, *(f"{base}.{number}" for number in range(1, max(count or 0, max(present) + 1)))]
 
 
-def open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:
-    files = yield from _files(folder, chosen.entry)
-    parts = ranks.with_set_faults((yield from folder.read_parts(files)))
-    tensors, copies = ranks.join(parts)
-    header = next((part.metadata for part in parts if part.format == ggml_file.NAME), None)
-    config = llama.describe(tensors, "meta", header["n_head"]) | _ASSUMED if header else {}
+def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
+    files = yield from _shard_names(folder, group.entry)
+    shards = ranks.check_ranks((yield from folder.read_shards(files)))
+    tensors, copies = ranks.join(shards)
+    header = next((shard.metadata for shard in shards if shard.format == ggml_file.FORMAT.name), None)
+    config = llama.infer_config(tensors, "meta", header["n_head"]) | _ASSUMED if header else {}
     yield HyperparametersRead(hyperparameters.from_config(config))
     return Checkpoint(
         path=folder.path,
-        format=header["variant"] if header else ggml_file.NAME,
-        parts=parts,
+        format=header["variant"] if header else ggml_file.FORMAT.name,
+        parts=shards,
         tensors=tensors,
-        findings=folder.all_findings(parts),
+        findings=folder.all_findings(shards),
         naming="meta",
         config=config,
         assumed=tuple(_ASSUMED) if header else (),
         copies=copies,
+        copy_kind="exact_replica",
     )
+
+
+LAYOUT = FileLayout(matches, open_files, NamingRule(_LATER_SHARD, _group_by_first_shard))

@@ -1,7 +1,7 @@
-"""A GGUF model: one file, or llama.cpp's splits, each a whole file of whole tensors."""
+"""The layout of a GGUF model: one file, or the shards that llama-gguf-split makes, each a valid GGUF file."""
 
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
@@ -9,40 +9,49 @@ from weighbridge.engine.api.errors import ByteSplit, PartMissing, PartsDisagree
 from weighbridge.engine.api.events import HyperparametersRead, Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import hyperparameters, llama
-from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor, whole_tensors
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor, repeated_names, unsplit_tensors
 from weighbridge.engine.checkpoints.formats import gguf_file
-from weighbridge.engine.checkpoints.hyperparameters import positive
-from weighbridge.engine.checkpoints.stored import Part
-from weighbridge.engine.checkpoints.weight_sets import BYTE_PIECE, WeightSet
+from weighbridge.engine.checkpoints.hyperparameters import positive_number
+from weighbridge.engine.checkpoints.stored import Shard
 from weighbridge.engine.util.units import some_of
 
 from .folder import Folder
+from .grouping import FileGroup, NamingRule
+from .layout import FileLayout
 
-_LONGEST_NAME_BYTES = 63
+_MAX_NAME_BYTES = 63
+# One large file that was cut at arbitrary bytes, as by `split`, to get under an upload limit.
+_BYTE_PIECE = re.compile(r"(?P<whole>.+\.gguf)(\.part(?P<number>[0-9]{1,4})of(?P<count>[0-9]{1,4})|-split-[a-z]{1,2})")
 
 
-def claims(folder: Folder, chosen: WeightSet) -> bool:
-    if BYTE_PIECE.fullmatch(chosen.entry):
+def _group_byte_pieces(pieces: list[re.Match[str]], names: Collection[str]) -> list[FileGroup]:
+    """Represent each byte-split file by its first piece, unless the joined file is in the folder too."""
+    first_pieces = {piece["whole"]: piece[0] for piece in reversed(pieces)}
+    return [FileGroup((first,)) for whole, first in first_pieces.items() if whole not in names]
+
+
+def matches(folder: Folder, group: FileGroup) -> bool:
+    if _BYTE_PIECE.fullmatch(group.entry):
         return True
-    found = None if chosen.index else folder.format_of(chosen.entry)
-    return found == gguf_file.NAME if found else chosen.entry.endswith(".gguf")
+    found = None if group.index else folder.format_of(group.entry)
+    return found is gguf_file.FORMAT if found else group.entry.endswith(gguf_file.FORMAT.suffixes)
 
 
-def open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:
-    if BYTE_PIECE.fullmatch(chosen.entry):
-        return _byte_pieces(folder, chosen.entry)
-    parts = yield from folder.read_parts(chosen.files if chosen.numbered else chosen.files[:1])
-    parts = tuple(_in_its_place(part, number, len(parts)) for number, part in enumerate(parts))
-    tensors, metadata = whole_tensors(parts), parts[0].metadata
+def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
+    if _BYTE_PIECE.fullmatch(group.entry):
+        return _report_byte_split(folder, group.entry)
+    shards = yield from folder.read_shards(group.files if group.numbered else group.files[:1])
+    shards = tuple(_check_shard_number(shard, number, len(shards)) for number, shard in enumerate(shards))
+    tensors, metadata = unsplit_tensors(shards), shards[0].metadata
     is_adapter = metadata.get("general.type") == "adapter"
-    config, assumed = ({}, ()) if is_adapter else _config(metadata, tensors)
+    config, assumed = ({}, ()) if is_adapter else _config_from_metadata(metadata, tensors)
     yield HyperparametersRead(hyperparameters.from_config(config))
     return Checkpoint(
         path=folder.path,
-        format=gguf_file.NAME,
-        parts=parts,
+        format=gguf_file.FORMAT.name,
+        parts=shards,
         tensors=tensors,
-        findings=folder.all_findings(parts, *_set_findings(parts, tensors)),
+        findings=folder.all_findings(shards, *_tensor_findings(shards, tensors)),
         kind="adapter" if is_adapter else "model",
         naming="gguf",
         config=config,
@@ -50,63 +59,80 @@ def open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:
     )
 
 
-def _byte_pieces(folder: Folder, entry: str) -> Checkpoint:
-    """One file cut anywhere. Only its first piece has a header."""
-    matches = {name: match for name in folder.names | {entry} if (match := BYTE_PIECE.fullmatch(name))}
-    whole, count = matches[entry]["whole"], matches[entry]["count"]
-    names = sorted((name for name, match in matches.items() if match["whole"] == whole), key=lambda n: (len(n), n))
-    number, total = matches[entry]["number"] or names.index(entry) + 1, int(count or len(names))
+def _report_byte_split(folder: Folder, entry: str) -> Checkpoint:
+    """Return a checkpoint with no tensors, and one error that tells the user to join the file's pieces."""
+    pieces = {name: match for name in folder.names | {entry} if (match := _BYTE_PIECE.fullmatch(name))}
+    whole, count = pieces[entry]["whole"], pieces[entry]["count"]
+    names = sorted((name for name, match in pieces.items() if match["whole"] == whole), key=lambda n: (len(n), n))
+    number, total = pieces[entry]["number"] or names.index(entry) + 1, int(count or len(names))
     absent = f" Only {len(names)} of them {'is' if len(names) == 1 else 'are'} here." if len(names) < total else ""
     fault = ByteSplit(
-        f"{entry} is piece {number} of {total} of one file, which was cut by bytes.{absent}",
+        f"{entry} is piece {number} of {total} of a GGUF file that was split by bytes.{absent}",
         file=entry,
         remedy=f"Join the pieces first, in order, into {whole}: with `cat`, or on Windows `copy /b`.",
     )
-    parts = tuple(Part(name, folder.path / name, folder.size_bytes(name), fault=fault) for name in names)
-    return Checkpoint(folder.path, gguf_file.NAME, parts, (), (fault.finding,))
+    shards = tuple(Shard(name, folder.path / name, folder.size_bytes(name), fault=fault) for name in names)
+    return Checkpoint(folder.path, gguf_file.FORMAT.name, shards, (), (fault.finding,))
 
 
-def _in_its_place(part: Part, number: int, count: int) -> Part:
-    own_number, own_count = positive(part.metadata, "split.no") or 0, positive(part.metadata, "split.count") or 1
-    if part.fault or (own_number, own_count) == (number, count) or own_count == count == 1:
-        return part
+def _check_shard_number(shard: Shard, number: int, count: int) -> Shard:
+    """Return the shard, with a fault if the number and count in its header differ from those in its name."""
+    stated_number, stated_count = (
+        positive_number(shard.metadata, "split.no") or 0,
+        positive_number(shard.metadata, "split.count") or 1,
+    )
+    if shard.fault or (stated_number, stated_count) == (number, count) or stated_count == count == 1:
+        return shard
     if count == 1:
-        message = f"{part.name} is split {own_number + 1} of {own_count}, and its name does not lead to the others."
-        remedy = f"Put them all in one folder, named like model-00001-of-{own_count:05}.gguf."
-        return part.spoilt_by(PartMissing(message, file=part.path, remedy=remedy))
-    message = f"{part.name} is named as split {number + 1} of {count}, but it is {own_number + 1} of {own_count}."
-    return part.spoilt_by(PartsDisagree(message, file=part.path))
+        message = (
+            f"{shard.name} is shard {stated_number + 1} of {stated_count}, but its name does not identify the others."
+        )
+        remedy = f"Put all the shards in one folder, named like model-00001-of-{stated_count:05}.gguf."
+        return shard.with_fault(PartMissing(message, file=shard.path, remedy=remedy))
+    message = (
+        f"{shard.name} is named as shard {number + 1} of {count}, "
+        f"but its header says {stated_number + 1} of {stated_count}."
+    )
+    return shard.with_fault(PartsDisagree(message, file=shard.path))
 
 
-def _set_findings(parts: tuple[Part, ...], tensors: tuple[JoinedTensor, ...]) -> Iterator[Finding]:
-    first, promised = parts[0].name, {positive(part.metadata, "split.tensors.count") for part in parts}
-    if repeated := [name for name, count in Counter(tensor.name for tensor in tensors).items() if count > 1]:
-        message = f"The splits repeat {some_of(repeated)}, so llama.cpp refuses them."
+def _tensor_findings(shards: tuple[Shard, ...], tensors: tuple[JoinedTensor, ...]) -> Iterator[Finding]:
+    """Yield findings for repeated tensors, a wrong total of tensors, and names too long for llama.cpp."""
+    first, declared_counts = (
+        shards[0].name,
+        {positive_number(shard.metadata, "split.tensors.count") for shard in shards},
+    )
+    if repeated := repeated_names(tensors):
+        message = f"More than one shard holds {some_of(repeated)}, so llama.cpp refuses the model."
         yield Finding("error", Code.DUPLICATE_TENSOR, first, message, PartsDisagree.remedy, repeated[0])
-    elif len(parts) > 1 and not any(part.fault for part in parts) and promised - {None, len(tensors)}:
-        counts = some_of([f"{count:,}" for count in sorted(filter(None, promised))])
-        yield PartsDisagree(f"The splits hold {len(tensors):,} tensors, but promise {counts}.", file=first).finding
-    if long := [tensor for tensor in tensors if len(tensor.name.encode()) > _LONGEST_NAME_BYTES]:
-        message = f"llama.cpp refuses a name of over {_LONGEST_NAME_BYTES} bytes, such as {long[0].name}."
+    elif len(shards) > 1 and not any(shard.fault for shard in shards) and declared_counts - {None, len(tensors)}:
+        counts = some_of([f"{count:,}" for count in sorted(filter(None, declared_counts))])
+        message = f"The shards hold {len(tensors):,} tensors, but their headers declare {counts}."
+        yield PartsDisagree(message, file=first).finding
+    if overlong := [tensor for tensor in tensors if len(tensor.name.encode()) > _MAX_NAME_BYTES]:
+        message = f"llama.cpp refuses a tensor name of over {_MAX_NAME_BYTES} bytes, such as {overlong[0].name}."
         yield Finding(
             "warning",
             Code.LONG_NAME,
-            long[0].file,
+            overlong[0].file,
             message,
-            "Shorten it, unless the file is for another program.",
-            long[0].name,
+            "Shorten the name, unless the file is for another program.",
+            overlong[0].name,
         )
 
 
-def _config(metadata: dict[str, Any], tensors: tuple[JoinedTensor, ...]) -> tuple[dict[str, Any], tuple[str, ...]]:
+def _config_from_metadata(
+    metadata: dict[str, Any], tensors: tuple[JoinedTensor, ...]
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Translate GGUF metadata to a transformers config. Return it, and the keys whose values were assumed."""
     architecture = metadata.get("general.architecture")
     if not isinstance(architecture, str):
         return {}, ()
 
     def stated(key: str) -> Any:
-        return positive(metadata, f"{architecture}.{key}")
+        return positive_number(metadata, f"{architecture}.{key}")
 
-    config = llama.describe(tensors, "gguf", max(int(stated("attention.head_count") or 1), 1))
+    config = llama.infer_config(tensors, "gguf", max(int(stated("attention.head_count") or 1), 1))
     config["num_attention_heads"] = stated("attention.head_count")
     for name, key in (("hidden_size", "embedding_length"), ("intermediate_size", "feed_forward_length")):
         config[name] = config[name] or stated(key)
@@ -135,3 +161,6 @@ def _config(metadata: dict[str, Any], tensors: tuple[JoinedTensor, ...]) -> tupl
         if type(token := metadata.get(f"tokenizer.ggml.{key}_token_id")) is int and 0 <= token < config["vocab_size"]:
             config[f"{name}_token_id"] = token
     return config, tuple(key for key, (value, _) in guesses.items() if not value)
+
+
+LAYOUT = FileLayout(matches, open_files, NamingRule(_BYTE_PIECE, _group_byte_pieces))

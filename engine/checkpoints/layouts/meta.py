@@ -1,6 +1,8 @@
-"""Meta's own Llama checkpoints: consolidated.00.pth and one more for each rank, with params.json."""
+"""The layout of Meta's original Llama checkpoints: params.json, and a consolidated.NN.pth for each rank."""
 
 import json
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,56 +11,80 @@ from weighbridge.engine.api.events import HyperparametersRead, Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import hyperparameters, limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.checkpoints.hyperparameters import positive
-from weighbridge.engine.checkpoints.weight_sets import META_RANK, WeightSet
+from weighbridge.engine.checkpoints.hyperparameters import positive_number
+from weighbridge.engine.checkpoints.weight_sets import META_PARAMS
 
 from . import ranks
 from .folder import Folder
+from .grouping import FileGroup, NamingRule
+from .layout import FileLayout
 
-PARAMS = "params.json"
+_RANK_FILE = re.compile(r"consolidated\.(?P<number>[0-9]{2,3})\.pth")
 _LLAMA_3_VOCABULARY = 128_000
 
 
-def claims(folder: Folder, chosen: WeightSet) -> bool:
-    return bool(META_RANK.fullmatch(chosen.entry))
+def _rank_file(number: int) -> str:
+    return f"consolidated.{number:02}.pth"
 
 
-def open_set(folder: Folder, chosen: WeightSet) -> Job[Checkpoint]:
-    params = folder.read_config(PARAMS)
-    parts = yield from folder.read_parts(chosen.files)
-    count = ranks.implied_count(parts) or 0
-    limits.require(folder.path, count, limits.PARTS, "parts")
-    for number in range(len(parts), count):
-        parts += ((yield from folder.read_part(f"consolidated.{number:02}.pth"))[0],)
-    parts = ranks.with_set_faults(parts)
+def _group_ranks(rank_files: list[re.Match[str]], _: Collection[str]) -> list[FileGroup]:
+    """Return one group with every rank up to the highest that is present."""
+    count = max(int(file["number"]) for file in rank_files) + 1
+    return [FileGroup(tuple(map(_rank_file, range(count))), numbered=True)]
 
-    width, heads, key_heads = (positive(params, key) for key in ("dim", "n_heads", "n_kv_heads"))
-    tensors, copies = ranks.join(parts, int(key_heads * width // heads) if width and heads and key_heads else None)
+
+def matches(folder: Folder, group: FileGroup) -> bool:
+    return bool(_RANK_FILE.fullmatch(group.entry))
+
+
+def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
+    params = folder.read_config(META_PARAMS)
+    shards = yield from folder.read_shards(group.files)
+    count = ranks.infer_rank_count(shards) or 0
+    limits.require_at_most(folder.path, count, limits.MAX_SHARDS, "shards")
+    for number in range(len(shards), count):
+        shards += ((yield from folder.read_shard(_rank_file(number)))[0],)
+    shards = ranks.check_ranks(shards)
+
+    width, heads, key_heads = (positive_number(params, key) for key in ("dim", "n_heads", "n_kv_heads"))
+    tensors, copies = ranks.join(shards, int(key_heads * width // heads) if width and heads and key_heads else None)
     findings = []
-    if PARAMS not in folder.names:
-        message = f"{PARAMS} is missing. Meta's code needs it, and Weighbridge has to assume what it says."
+    if META_PARAMS not in folder.names:
+        message = f"{META_PARAMS} is missing. Meta's code needs it, and Weighbridge has to assume its values."
         findings.append(
-            Finding("warning", Code.CONFIG_MISSING, PARAMS, message, "Download or copy it, next to the weights.")
+            Finding("warning", Code.CONFIG_MISSING, META_PARAMS, message, "Download or copy it, next to the weights.")
         )
-    checkpoint = Checkpoint(folder.path, "meta", parts, tensors, folder.all_findings(parts, *findings), copies=copies)
-    checkpoint = described(checkpoint, params) if tensors else checkpoint
+    checkpoint = Checkpoint(
+        folder.path,
+        "meta",
+        shards,
+        tensors,
+        folder.all_findings(shards, *findings),
+        copies=copies,
+        copy_kind="drifting_replica",
+    )
+    checkpoint = with_config(checkpoint, params) if tensors else checkpoint
     yield HyperparametersRead(hyperparameters.from_config(checkpoint.config))
     return checkpoint
 
 
-def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
-    """Adds the config, to a checkpoint whose tensors have Meta's names."""
-    width = llama.describe(checkpoint.tensors, "meta", 1)["hidden_size"]
-    heads = max(int(positive(params, "n_heads") or width // 128), 1)
-    config = llama.describe(checkpoint.tensors, "meta", heads)
+def with_config(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
+    """Return a checkpoint that has Meta's tensor names with a transformers config, built from `params` and shapes.
+
+    An error is added to its findings if `params` contradicts the tensors.
+    """
+    width = llama.infer_config(checkpoint.tensors, "meta", 1)["hidden_size"]
+    heads = max(int(positive_number(params, "n_heads") or width // 128), 1)
+    config = llama.infer_config(checkpoint.tensors, "meta", heads)
     is_llama_3, is_scaled = config["vocab_size"] >= _LLAMA_3_VOCABULARY, bool(params.get("use_scaled_rope"))
-    epsilon = positive(params, "norm_eps")
-    contexts = {131072: is_scaled, 8192: is_llama_3, 2048: epsilon == 1e-6, 4096: True}  # Llama 3.1, 3, 1 and 2.
+    epsilon = positive_number(params, "norm_eps")
+    # The context lengths of Llama 3.1, 3, 1 and 2, each with the sign that identifies that version.
+    context_lengths = {131072: is_scaled, 8192: is_llama_3, 2048: epsilon == 1e-6, 4096: True}
     guesses: dict[str, tuple[Any, Any]] = {
-        "num_attention_heads": (positive(params, "n_heads") and heads, heads),
+        "num_attention_heads": (positive_number(params, "n_heads") and heads, heads),
         "rms_norm_eps": (epsilon, 1e-5),
-        "rope_theta": (positive(params, "rope_theta"), 500000.0 if is_llama_3 else 10000.0),
-        "max_position_embeddings": (None, next(tokens for tokens, applies in contexts.items() if applies)),
+        "rope_theta": (positive_number(params, "rope_theta"), 500000.0 if is_llama_3 else 10000.0),
+        "max_position_embeddings": (None, next(tokens for tokens, applies in context_lengths.items() if applies)),
     }
     config |= {key: stated or guess for key, (stated, guess) in guesses.items()}
     assumed = [key for key, (stated, _) in guesses.items() if not stated]
@@ -67,7 +93,7 @@ def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
         assumed.append("rope_scaling.factor")
     if params.get("tied_embeddings") is True:
         config["tie_word_embeddings"] = True
-    if window := positive(params, "sliding_window"):
+    if window := positive_number(params, "sliding_window"):
         config |= {"architectures": ["MistralForCausalLM"], "model_type": "mistral", "sliding_window": window}
 
     stated_sizes = {
@@ -76,18 +102,25 @@ def described(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
         "vocab_size": "vocab_size",
         "n_kv_heads": "num_key_value_heads",
     }
-    wrong = [
-        f"{key} is {params[key]}, but the tensors have {config[own]}"
-        for key, own in stated_sizes.items()
-        if positive(params, key) not in (None, config[own])
+    problems = [
+        f"{key} is {params[key]}, but the tensors have {config[config_key]}"
+        for key, config_key in stated_sizes.items()
+        if positive_number(params, key) not in (None, config[config_key])
     ]
-    wrong += [
+    problems += [
         f"{key} is {json.dumps(params[key])[:40]}, which is not a positive number"
         for key in (*stated_sizes, "n_heads", "norm_eps", "rope_theta")
-        if params.get(key) not in (None, -1) and not positive(params, key)
+        if params.get(key) not in (None, -1) and not positive_number(params, key)
     ]
     mismatch = Finding(
-        "error", Code.SHAPE_MISMATCH, PARAMS, f"In {PARAMS}, {'; '.join(wrong)}.", f"Get the {PARAMS} of this model."
+        "error",
+        Code.SHAPE_MISMATCH,
+        META_PARAMS,
+        f"In {META_PARAMS}, {'; '.join(problems)}.",
+        f"Get the {META_PARAMS} of this model.",
     )
-    findings = (*checkpoint.findings, mismatch) if wrong else checkpoint.findings
+    findings = (*checkpoint.findings, mismatch) if problems else checkpoint.findings
     return replace(checkpoint, naming="meta", config=config, assumed=tuple(assumed), findings=findings)
+
+
+LAYOUT = FileLayout(matches, open_files, NamingRule(_RANK_FILE, _group_ranks))

@@ -17,7 +17,7 @@ def changes(a, b):
     return {change.name: (change.status, change.relative_change) for batch in batches for change in batch.changes}
 
 
-def test_each_kind_of_change(tmp_path):
+def test_diff_reports_each_kind_of_change(tmp_path):
     large, one, nan = torch.randn(3000, 1000), torch.ones(4), torch.tensor([1, torch.nan])
     edited = large.clone()
     edited[-1] += 1
@@ -28,7 +28,7 @@ def test_each_kind_of_change(tmp_path):
             "large": large,
             "cast": one + 2,
             "nan": nan,
-            "spoilt": one[:2] + 3,
+            "became_nan": one[:2] + 3,
             "zero": 0 * one,
         },
         tmp_path / "a",
@@ -40,7 +40,7 @@ def test_each_kind_of_change(tmp_path):
             "large": edited,
             "cast": (one + 2).half(),
             "nan": nan.half(),
-            "spoilt": nan,
+            "became_nan": nan,
             "zero": one,
         },
         tmp_path / "b",
@@ -52,12 +52,12 @@ def test_each_kind_of_change(tmp_path):
         "large": ("changed", pytest.approx(float((edited - large).double().norm() / large.double().norm()))),
         "cast": ("same", 0),
         "nan": ("same", 0),
-        "spoilt": ("changed", None),
+        "became_nan": ("changed", None),
         "zero": ("changed", None),
     }
 
 
-def test_one_model_in_three_formats(tmp_path):
+def test_one_model_in_three_formats_differs_only_by_its_quantisation_error(tmp_path):
     weights = meta_weights()
     legacy, meta = (
         write_ggml(tmp_path / "x.bin", weights, 2),
@@ -82,6 +82,6 @@ def test_a_tied_head_or_a_missing_prefix_is_no_difference(family, tmp_path):
     assert set(changes(tmp_path / "a", tmp_path / "b.bin").values()) == {("same", 0)}
 
 
-def test_a_broken_side_is_named(model, sample):
+def test_diff_names_the_shard_that_cannot_be_read(model, sample):
     cut(model / shard(2), 1)
     assert failure_of(Diff(str(sample / "model"), str(model))).file == shard(2)

@@ -15,7 +15,7 @@ def described(tensor, tmp_path):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.int16])
 @pytest.mark.parametrize("shape", [(1920, 1280), (3, 5, 7), (2_200_000,), ()])
-def test_figures_agree_with_numpy(dtype, shape, tmp_path):
+def test_statistics_agree_with_numpy(dtype, shape, tmp_path):
     tensor = (
         (3 * torch.randn(shape) + 1).to(dtype).permute(*reversed(range(len(shape))) or ())
         if shape
@@ -27,7 +27,7 @@ def test_figures_agree_with_numpy(dtype, shape, tmp_path):
     assert result.histogram == tuple(np.histogram(values, 64)[0])
 
 
-def test_the_heat_map_keeps_each_cells_largest_size_and_marks_nan(tmp_path):
+def test_the_heat_map_keeps_each_cells_largest_magnitude_and_marks_nan(tmp_path):
     tensor = torch.randn(1280, 1920)
     tensor[1279, 21] = torch.nan
     result, expected = described(tensor, tmp_path), tensor.abs().view(64, 20, 96, 20).amax((1, 3))
@@ -36,11 +36,11 @@ def test_the_heat_map_keeps_each_cells_largest_size_and_marks_nan(tmp_path):
 
 
 @pytest.mark.parametrize("tensor", [torch.empty(0, 4), torch.full((3,), torch.inf)])
-def test_a_tensor_with_no_finite_values_has_no_figures(tensor, tmp_path):
+def test_a_tensor_with_no_finite_values_has_no_statistics(tensor, tmp_path):
     assert described(tensor, tmp_path).mean is None
 
 
-def test_a_mistyped_name_gets_the_near_ones(sample):
+def test_a_mistyped_tensor_name_gets_suggestions(sample):
     assert "lm_head.weight" in failure_of(Describe(str(sample / "model"), "lm_head")).remedy
 
 

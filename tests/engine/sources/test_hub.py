@@ -1,16 +1,19 @@
+import hashlib
+from pathlib import Path, PureWindowsPath
+
 import huggingface_hub as hf
 import pytest
 from huggingface_hub.hf_api import api
 
-from support.hub_server import serve
+from support.hub_server import COMMIT, serve
 from support.jobs import check, failure_of, result_of
 from weighbridge.engine.api.requests import Check, Consolidate, Inspect
-from weighbridge.engine.sources import hub_requests
+from weighbridge.engine.sources import hub_cache, hub_requests
 
 
 @pytest.fixture
 def hub(model, tmp_path, monkeypatch):
-    """The Hub's client reads its settings once, so they are changed in place."""
+    """Point the Hub's client at a local server. The client reads its settings only once, so they are patched."""
     (model / "tokenizer.json").write_text("{}")
     with serve(model) as server:
         monkeypatch.setattr(hf.constants, "ENDPOINT", server.url)
@@ -50,3 +53,13 @@ def test_a_cached_copy_without_its_tokenizer_serves_only_jobs_that_need_none(hub
     assert "has its weights, but no tokenizer" in failure_of(consolidate).message
     result_of(consolidate)
     assert (tmp_path / "out/tokenizer.json").exists()
+
+
+def test_the_cache_is_read_as_the_hubs_own_client_reads_it(hub, tmp_path):
+    file = Path(hf.hf_hub_download("org/tiny", "config.json"))
+    cache = tmp_path / "cache"
+    assert hub_cache.main_snapshot(cache, "org/tiny") == file.parent
+    assert hub_cache.enclosing_snapshot(file) == (file.parent, "org/tiny", COMMIT, cache)
+    assert hub_cache.blob_digest(file) == hashlib.sha256(file.read_bytes()).hexdigest()
+    assert hub_cache.is_in_cache(str(file)) and hub_cache.is_in_cache(str(PureWindowsPath(file)))
+    assert not hub_cache.is_in_cache(str(cache)) and hub_cache.enclosing_snapshot(cache) is None

@@ -7,11 +7,11 @@ from weighbridge.engine.sources import hub_download
 
 @pytest.fixture
 def asked(monkeypatch, sample):
-    """What was asked of the Hub."""
+    """Replace the download with a stub, and return the list of addresses that it is given."""
     calls = []
 
     def download(address, want):
-        calls.append((address.repo_id, address.revision, address.inner))
+        calls.append((address.repo_id, address.revision, address.subpath))
         yield None
         return sample / "model", None
 

@@ -12,11 +12,13 @@ from weighbridge.engine.checkpoints.checks.trial_load import trial_load
 
 
 def compared(folder):
-    """Without the helper process."""
+    """Compare with the config in this process, which is faster than starting the helper process."""
     checkpoint = opened(folder)
     return [
         (f.severity, f.code, f.tensor)
-        for f in against_config.findings(checkpoint, trial_load(*against_config.question(checkpoint)))
+        for f in against_config.findings_from_trial_load(
+            checkpoint, trial_load(*against_config.trial_load_arguments(checkpoint))
+        )
     ]
 
 
@@ -35,7 +37,7 @@ def llama(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2", "phi3", "mixtral", "qwen3_moe"])
-def test_what_transformers_saved_is_sound(family, tmp_path):
+def test_what_transformers_saved_is_healthy(family, tmp_path):
     tiny_lm(family).save_pretrained(tmp_path)
     assert compared(tmp_path) == []
 
@@ -50,7 +52,7 @@ def test_what_transformers_saved_is_sound(family, tmp_path):
         ({"model_type": "new", "auto_map": {"AutoConfig": "x.Y"}}, ("note", "config-unchecked", None)),
     ],
 )
-def test_a_config_that_does_not_fit(config, expected, llama):
+def test_a_config_that_does_not_match_the_tensors_is_reported(config, expected, llama):
     assert compared(edit(llama, **config)) == [expected]
 
 
@@ -65,7 +67,7 @@ def test_a_value_of_the_wrong_type_is_an_error_where_transformers_refuses_it(lla
     assert compared(edit(llama, hidden_size="32")) == [expected]
 
 
-def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_sound(llama):
+def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_healthy(llama):
     def change(tensors):
         tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(4)
         tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
@@ -73,7 +75,7 @@ def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_sound(llama):
     assert compared(edit(llama, change)) == []
 
 
-def test_a_missing_expert(tmp_path):
+def test_a_missing_expert_is_a_shape_mismatch(tmp_path):
     tiny_lm("mixtral").save_pretrained(tmp_path)
     edit(tmp_path, lambda tensors: tensors.pop("model.layers.1.block_sparse_moe.experts.3.w1.weight"))
     assert compared(tmp_path) == [("error", "shape-mismatch", None)]
@@ -92,7 +94,7 @@ def test_a_missing_expert(tmp_path):
     ],
     ids=["gptq", "fp8", "nf4"],
 )
-def test_packed_shapes_are_excused_and_the_others_are_not(stored, llama):
+def test_only_the_shapes_of_packed_tensors_are_left_uncompared(stored, llama):
     def pack(tensors):
         del tensors["model.layers.0.mlp.up_proj.weight"]
         tensors |= {f"model.layers.0.mlp.up_proj.{leaf}": tensor for leaf, tensor in stored.items()}
@@ -101,7 +103,7 @@ def test_packed_shapes_are_excused_and_the_others_are_not(stored, llama):
     assert compared(edit(llama, vocab_size=100)) == [("error", "shape-mismatch", "model.embed_tokens.weight")]
 
 
-def test_one_run_reports_a_short_shard_and_a_wrong_config_but_not_the_shards_tensors(model):
+def test_a_truncated_shard_and_a_wrong_config_are_reported_without_listing_missing_tensors(model):
     cut(model / shard(2), 1)
     (model / "config.json").write_text((model / "config.json").read_text().replace("2048", "2050"))
     assert [finding.code for finding in check(model, against_config=True).findings] == [

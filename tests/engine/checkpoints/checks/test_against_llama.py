@@ -13,7 +13,7 @@ def without(name):
     return {key: values for key, values in meta_weights().items() if key != name}
 
 
-def test_sound_sets_pass_and_a_gguf_may_tie_its_head(tmp_path):
+def test_healthy_checkpoints_pass_and_a_gguf_may_tie_its_head(tmp_path):
     assert found(write_meta(tmp_path / "meta", [meta_weights(kv_heads=2)], n_kv_heads=2)) == []
     assert found(write_ggml(tmp_path / "x.bin", meta_weights(), 2)) == []
     assert found(*write_gguf(tmp_path / "x.gguf", without("output.weight"))) == []
@@ -31,11 +31,11 @@ def test_sound_sets_pass_and_a_gguf_may_tie_its_head(tmp_path):
         ),
     ],
 )
-def test_a_gguf_that_differs_from_its_header(weights, describe, expected, tmp_path):
+def test_a_gguf_that_differs_from_its_header_is_reported(weights, describe, expected, tmp_path):
     assert found(*write_gguf(tmp_path / "x.gguf", weights, describe=describe)) == [expected]
 
 
-def test_another_architecture_is_said_to_go_unchecked(tmp_path):
+def test_another_architecture_is_reported_as_unchecked(tmp_path):
     assert found(*write_gguf(tmp_path / "x.gguf", meta_weights(), "qwen2")) == [("config-unchecked", None)]
 
 
@@ -47,7 +47,7 @@ def test_another_architecture_is_said_to_go_unchecked(tmp_path):
         (meta_weights(), {"rope_theta": "1000000"}, "shape-mismatch"),
     ],
 )
-def test_a_meta_set_that_is_not_its_llama_is_not_consolidated(weights, params, code, tmp_path):
+def test_a_meta_checkpoint_that_contradicts_its_params_is_not_consolidated(weights, params, code, tmp_path):
     source = write_meta(tmp_path / "meta", [weights], **params)
     assert [each for each, _ in found(source)] == [code]
     assert failure_of(Consolidate(str(source), str(tmp_path / "out"), against_config=False)).code == code

@@ -82,7 +82,7 @@ def test_a_file_that_shrinks_in_mid_scan_is_a_finding(tmp_path):
 
 
 @pytest.mark.parametrize("moment", [0, 1], ids=["before its turn", "after its turn"])
-def test_a_shard_that_is_cut_where_nothing_is_scanned_ends_with_a_cross(moment, tmp_path):
+def test_a_shard_that_shrinks_in_an_unscanned_tensor_is_marked_as_failed(moment, tmp_path):
     names = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
     for name in names:
         save_file({name: torch.ones(4), f"{name}.ids": torch.ones(64, dtype=torch.int8)}, tmp_path / name)

@@ -40,8 +40,8 @@ WRITERS = {
 }
 
 
-def damaged(sound, random):
-    data = bytearray(sound)
+def damaged(healthy, random):
+    data = bytearray(healthy)
     for _ in range(random.integers(1, 4)):
         at = random.integers(min(len(data), random.choice([64, 600, 9999])))
         word = random.choice([0, 1, 2, 9, 33, 255, 2**31 - 1, 2**32 - 1, 2**40, 2**63 - 1]).astype("<u8").tobytes()
@@ -51,12 +51,12 @@ def damaged(sound, random):
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_random_damage(kind, tmp_path):
+def test_random_damage_never_causes_an_internal_error(kind, tmp_path):
     path, random = tmp_path / "weights", np.random.default_rng(0)
     WRITERS[kind](path)
-    sound = path.read_bytes()
+    healthy = path.read_bytes()
     for _ in range(int(os.environ.get("DAMAGE_ROUNDS", 200))):
-        path.write_bytes(damaged(sound, random))
+        path.write_bytes(damaged(healthy, random))
         for request in (Inspect(str(path)), Check(str(path)), Survey(str(path)), Diff(str(path), str(path))):
             ending = events_of(request)[-1]
             assert not isinstance(ending, Failed) or ending.finding.code not in ("internal-error", "out-of-memory")
@@ -74,11 +74,11 @@ def test_random_damage(kind, tmp_path):
     ],
     ids=["tensors", "string", "nesting", "big-endian", "header", "memo"],
 )
-def test_an_absurd_claim_is_refused_before_it_is_acted_on(content, code, tmp_path):
+def test_an_impossible_size_in_a_header_is_refused_before_it_is_allocated(content, code, tmp_path):
     (tmp_path / "x").write_bytes(content)
     assert faults(tmp_path / "x") == [(code, "x")]
 
 
-def test_a_config_nested_past_the_limit(model):
+def test_a_config_nested_past_the_limit_is_refused(model):
     (model / "config.json").write_text(json.dumps({"a": json.loads("[" * 40 + "]" * 40)}))
     assert faults(model) == [("past-limit", "config.json")]

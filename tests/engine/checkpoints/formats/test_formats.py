@@ -11,10 +11,10 @@ from packaging.version import Version
 from safetensors.torch import load_file, save_file
 
 from support.files import cut, edit_header, shared_sample, write_raw
-from support.jobs import check, faults, listed, opened, result_of
+from support.jobs import check, faults, listed, opened, result_of, returned
 from weighbridge.engine.api import errors
 from weighbridge.engine.api.requests import Inspect, Load
-from weighbridge.engine.jobs.workspace import Workspace
+from weighbridge.engine.loading.weights import load_weights
 
 
 def read_file(path):
@@ -31,12 +31,12 @@ def save(tensors, folder, kind):
 
 
 def assert_loads_as(path, expected):
-    workspace = Workspace()
-    result_of(Load(str(path), "cpu"), workspace)
-    assert workspace.weights.keys() == expected.keys()
+    weights = {}
+    returned(load_weights(opened(path), path, torch.device("cpu"), weights))
+    assert weights.keys() == expected.keys()
     for name, tensor in listed(path).items():
         assert (tensor.shape, f"torch.{tensor.dtype}") == (tuple(expected[name].shape), str(expected[name].dtype))
-        assert workspace.weights[name].tolist() == expected[name].tolist()
+        assert weights[name].tolist() == expected[name].tolist()
 
 
 SAFETENSORS = Version(safetensors.__version__)
@@ -98,7 +98,7 @@ def test_code_in_a_pickle_is_named_and_never_run(tmp_path):
 
 
 @KINDS
-def test_part_truncated(kind, tmp_path):
+def test_a_truncated_file_is_named_with_the_bytes_that_it_lacks(kind, tmp_path):
     path = save({"w": torch.ones(500)}, tmp_path, kind)
     cut(path, 1000)
     with pytest.raises(
@@ -126,10 +126,10 @@ def test_a_file_cut_at_any_length_is_called_cut_short(kind, tmp_path):
             errors.LfsPointer,
             "2.00 GiB",
         ),
-        (b"GGUF\x03" + bytes(40), errors.WrongMagic, "gguf"),
+        (b"GGUF\x03" + bytes(40), errors.WrongMagic, "GGUF"),
     ],
 )
-def test_wrong_magic(content, error, words, tmp_path):
+def test_a_file_that_is_not_weights_is_identified(content, error, words, tmp_path):
     (path := tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(error, match=rf"model.safetensors.*{words}"):
         read_file(path)
@@ -140,7 +140,7 @@ def test_a_pickle_named_as_safetensors_has_the_wrong_magic(tmp_path):
     assert faults(path) == [("wrong-magic", "model.safetensors")]
 
 
-def test_cannot_open(tmp_path, monkeypatch):
+def test_an_unreadable_file_is_reported_with_the_systems_reason(tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError(13, "Permission denied")
 
@@ -150,14 +150,16 @@ def test_cannot_open(tmp_path, monkeypatch):
         read_file(path)
 
 
-def test_wrong_tensor_size_in_safetensors(tmp_path):
+def test_a_safetensors_shape_that_does_not_match_its_bytes_is_refused(tmp_path):
     path = save({"w": torch.ones(4, 4)}, tmp_path, "safetensors")
     edit_header(path, lambda header: header["w"].update(shape=[4, 5]))
-    with pytest.raises(errors.WrongTensorSize, match=r"weights.safetensors, w .* takes 80 bytes, but it is given 64"):
+    with pytest.raises(
+        errors.WrongTensorSize, match=r"weights.safetensors, w .* takes 80 bytes, but the header gives it 64"
+    ):
         read_file(path)
 
 
-def test_wrong_tensor_size_in_a_pickle(tmp_path):
+def test_a_pickled_tensor_larger_than_its_storage_is_refused(tmp_path):
     with zipfile.ZipFile(save({"w": torch.ones(4, 4)}, tmp_path, "zip")) as source:
         members = {name: source.read(name) for name in source.namelist()}
     with zipfile.ZipFile(tmp_path / "short.bin", "w") as target:

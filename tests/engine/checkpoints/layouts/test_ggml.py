@@ -13,7 +13,7 @@ from weighbridge.engine.api.requests import Load, Sweep
 from weighbridge.engine.jobs.workspace import Workspace
 
 
-def test_the_two_part_sample_joins_exactly():
+def test_the_two_shard_sample_joins_exactly():
     expected = load_file(shared_sample("legacy-ggml/expected.safetensors"))
     np.testing.assert_equal(values_of(shared_sample("legacy-ggml/two-part-f16.bin.1")), expected)
 
@@ -39,11 +39,11 @@ def test_whisper_is_not_taken_for_a_llama():
 
 @pytest.mark.parametrize(("magic", "version"), [(b"lmgg", 0), (b"fmgg", 1), (b"tjgg", 1), (b"tjgg", 3)])
 @pytest.mark.parametrize(("count", "entry"), [(1, "x.bin"), (3, "x.bin.2"), (12, "x.bin.10"), (12, ".")])
-def test_any_number_of_parts_join_in_numeric_order(magic, version, count, entry, tmp_path, monkeypatch):
+def test_any_number_of_shards_join_in_numeric_order(magic, version, count, entry, tmp_path, monkeypatch):
     weights = meta_weights(48)
     write_ggml(tmp_path / "x.bin", weights, count, magic, version)
     for name in ("x.bin.tmp", "x.bin.1.tmp", "x.bin.sha256", "._x.bin"):
-        (tmp_path / name).write_text("no part")
+        (tmp_path / name).write_text("not a shard")
     np.testing.assert_equal(values_of(tmp_path / entry), weights)
     monkeypatch.chdir(tmp_path)
     assert (check(entry).tensor_count, check(entry).findings) == (21, ())
@@ -56,14 +56,14 @@ def test_a_vocabulary_one_token_short_and_a_second_download_are_accepted(tmp_pat
 
 
 @pytest.mark.parametrize("lost", ["x.bin", "x.bin.2", "x.bin.3"])
-def test_a_missing_part_is_named_wherever_it_was(lost, tmp_path):
+def test_a_missing_shard_is_named_wherever_it_was(lost, tmp_path):
     write_ggml(tmp_path / "x.bin", meta_weights(), 4)
     (tmp_path / lost).unlink()
     for entry in (tmp_path, tmp_path / "x.bin.1"):
-        assert [finding.message for finding in check(entry).findings] == [f"Found 3 of 4 parts. {lost} is missing."]
+        assert [finding.message for finding in check(entry).findings] == [f"Found 3 of 4 shards. {lost} is missing."]
 
 
-def test_one_run_names_a_short_part_one_cut_between_records_and_a_stranger(tmp_path):
+def test_one_check_reports_two_truncated_shards_and_one_from_another_model(tmp_path):
     path = write_ggml(tmp_path / "x.bin", meta_weights(), 4)
     last, before = opened(path).parts[0].tensors[-1:-3:-1]
     cut(tmp_path / "x.bin.1", 10)
@@ -73,13 +73,13 @@ def test_one_run_names_a_short_part_one_cut_between_records_and_a_stranger(tmp_p
     assert check(path).findings[0].tensor == last.name
 
 
-def test_a_part_of_another_model_of_the_same_shapes_is_told_by_its_norms(tmp_path):
+def test_a_shard_of_another_model_of_the_same_shapes_is_detected_by_its_norms(tmp_path):
     path = write_ggml(tmp_path / "x.bin", meta_weights(), 2)
     write_ggml(tmp_path / "y.bin", meta_weights(seed=1), 2).replace(tmp_path / "x.bin.1")
     assert faults(path) == [("parts-disagree", "x.bin.1")]
 
 
-def test_a_bad_value_is_placed_in_the_joined_tensor(tmp_path):
+def test_a_nans_position_is_given_in_the_joined_tensor(tmp_path):
     weights = meta_weights()
     weights["layers.0.attention.wo.weight"][[9, 5], [2, 40]] = weights["output.weight"][200, 1] = np.nan
     found = check(write_ggml(tmp_path / "x.bin", weights, 2)).non_finite
@@ -89,7 +89,7 @@ def test_a_bad_value_is_placed_in_the_joined_tensor(tmp_path):
     ]
 
 
-def test_load_and_sweep_work_directly_on_a_set(tmp_path, device):
+def test_load_and_sweep_work_directly_on_a_sharded_ggml_model(tmp_path, device):
     weights, workspace = meta_weights(), Workspace()
     path = write_ggml(tmp_path / "x.bin", weights, 4)
     events = events_of(Load(str(path), device), workspace)

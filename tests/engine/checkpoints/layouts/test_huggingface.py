@@ -14,13 +14,13 @@ from weighbridge.engine.api.requests import Check, Inspect
 SHARDS = [shard(number) for number in (1, 2, 3, 4)]
 
 
-def parts_of(path):
+def shard_files(path):
     return [part.file for part in result_of(Inspect(str(path))).parts]
 
 
 @pytest.mark.parametrize("entry", ["", shard(1), shard(4), INDEX, "config.json"])
-def test_the_whole_set_opens_from_the_folder_or_any_of_its_files(entry, sample):
-    assert parts_of(sample / "model" / entry) == SHARDS
+def test_the_whole_checkpoint_opens_from_the_folder_or_any_of_its_files(entry, sample):
+    assert shard_files(sample / "model" / entry) == SHARDS
 
 
 def test_the_summary_agrees_with_transformers(sample):
@@ -66,7 +66,7 @@ def test_sharded_bin_files_open_like_safetensors(model):
     assert check(model).findings == ()
 
 
-def test_one_run_reports_every_broken_part(model):
+def test_one_check_reports_every_broken_shard(model):
     (model / shard(1)).unlink()
     cut(model / shard(2), 5)
     (model / shard(3)).write_bytes(b"something else entirely")
@@ -76,7 +76,7 @@ def test_one_run_reports_every_broken_part(model):
     )
 
 
-def test_sound_parts_are_still_scanned_beside_a_broken_one(model):
+def test_healthy_shards_are_still_scanned_beside_a_broken_one(model):
     (model / shard(1)).unlink()
     tensors = load_file(model / shard(4))
     tensors["lm_head.weight"][3, 4] = float("inf")
@@ -84,7 +84,7 @@ def test_sound_parts_are_still_scanned_beside_a_broken_one(model):
     assert faults(model) == [("part-missing", shard(1)), ("inf-values", shard(4))]
 
 
-def test_bare_shards_are_sound_and_their_names_reveal_a_missing_one(model):
+def test_bare_shards_are_healthy_and_their_names_reveal_a_missing_one(model):
     (model / INDEX).unlink()
     (model / "config.json").unlink()
     assert check(model).findings == ()
@@ -92,35 +92,35 @@ def test_bare_shards_are_sound_and_their_names_reveal_a_missing_one(model):
     assert faults(model) == [("part-missing", shard(4))]
 
 
-def test_look_alikes_and_training_state_are_not_parts(model):
+def test_look_alikes_and_training_state_are_not_shards(model):
     for name in (f"._{shard(1)}", f"{shard(1)}.tmp", "training_args.bin", "optimizer.pt", "rng_state_0.pth"):
         (model / name).write_bytes(b"not weights")
-    assert (parts_of(model), check(model).findings) == (SHARDS, ())
+    assert (shard_files(model), check(model).findings) == (SHARDS, ())
 
 
-def test_a_second_copy_is_a_separate_set(model):
+def test_a_second_copy_is_a_separate_checkpoint(model):
     save_file({"w": torch.ones(2)}, model / "consolidated.safetensors")
     assert [(finding.severity, finding.code) for finding in check(model).findings] == [("note", "other-weights")]
-    assert parts_of(model) == SHARDS
-    assert parts_of(model / "consolidated.safetensors") == ["consolidated.safetensors"]
+    assert shard_files(model) == SHARDS
+    assert shard_files(model / "consolidated.safetensors") == ["consolidated.safetensors"]
 
 
-def test_siblings_are_found_beside_a_link_and_a_dangling_link_is_a_missing_part(model, tmp_path):
+def test_siblings_are_found_beside_a_link_and_a_dangling_link_is_a_missing_shard(model, tmp_path):
     for number, name in enumerate(SHARDS):
         (model / name).symlink_to((model / name).rename(tmp_path / f"blob{number}"))
     (tmp_path / "blob2").unlink()
     assert faults(model / shard(1)) == [("part-missing", shard(3))]
 
 
-def test_a_part_from_another_save_makes_the_index_stale(model):
+def test_a_shard_from_another_save_makes_the_index_stale(model):
     shutil.copy(model / shard(2), model / shard(3))
     assert faults(model) == [("stale-index", INDEX)]
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"weight_map": 3}', '{"weight_map": {"w": "../outside.safetensors"}}'])
-def test_a_bad_index_is_named_and_the_parts_are_listed_all_the_same(text, model):
+def test_a_bad_index_is_named_and_the_shards_are_listed_all_the_same(text, model):
     (model / INDEX).write_text(text)
-    assert (faults(model), parts_of(model)) == ([("bad-json", INDEX)], SHARDS)
+    assert (faults(model), shard_files(model)) == ([("bad-json", INDEX)], SHARDS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -144,7 +144,7 @@ def test_a_config_that_transformers_cannot_decode_is_read_and_reported(encoding,
         ([INDEX, *SHARDS[1:]], "model.fp16.safetensors", []),
     ],
 )
-def test_sound_weights_that_transformers_will_not_find_get_a_warning(removed, renamed, expected, model):
+def test_healthy_weights_that_transformers_will_not_find_get_a_warning(removed, renamed, expected, model):
     for name in removed:
         (model / name).unlink()
     (model / SHARDS[0]).rename(model / (renamed or SHARDS[0]))
@@ -179,7 +179,7 @@ def edit_json(path, edit):
     path.write_text(json.dumps(value))
 
 
-def test_an_index_that_points_to_the_wrong_part_offers_a_rebuild(model):
+def test_an_index_that_points_to_the_wrong_shard_offers_a_rebuild(model):
     edit_json(model / INDEX, lambda index: index["weight_map"].update({"lm_head.weight": shard(1)}))
     (finding,) = check(model).findings
     assert (finding.code, finding.tensor, "consolidate" in finding.remedy) == ("stale-index", "lm_head.weight", True)
@@ -199,7 +199,7 @@ def test_a_stray_single_file_hides_the_shards(entry, model):
 
 
 @pytest.mark.parametrize(("factor", "severity"), [(1, "note"), (2, "error")])
-def test_a_tensor_in_two_shards(factor, severity, model):
+def test_a_tensor_in_two_shards_is_an_error_only_if_the_copies_differ(factor, severity, model):
     name = "model.embed_tokens.weight"
     save_file(load_file(model / shard(3)) | {name: factor * load_file(model / shard(1))[name]}, model / shard(3))
     (finding,) = check(model).findings
@@ -212,7 +212,7 @@ def test_a_tensor_in_two_shards(factor, severity, model):
     assert listed(model)[name].file == shard(1)
 
 
-def test_an_unfinished_download_matters_only_beside_a_missing_part(model):
+def test_an_unfinished_download_matters_only_beside_a_missing_shard(model):
     (downloads := model / ".cache/huggingface/download").mkdir(parents=True)
     (downloads / "abc.incomplete").touch()
     assert check(model).findings == ()
@@ -220,12 +220,12 @@ def test_an_unfinished_download_matters_only_beside_a_missing_part(model):
     assert "Resume" in check(model).findings[0].remedy
 
 
-def test_variants_are_separate_sets_and_the_config_may_name_one(tmp_path):
+def test_variants_are_separate_checkpoints_and_the_config_may_name_one(tmp_path):
     for variant in ("bf16", "fp16"):
         save_file({"w": torch.ones(2)}, tmp_path / f"model.{variant}.safetensors")
-    assert parts_of(tmp_path) == ["model.bf16.safetensors"]
+    assert shard_files(tmp_path) == ["model.bf16.safetensors"]
     (tmp_path / "config.json").write_text('{"transformers_weights": "model.fp16.safetensors"}')
-    assert parts_of(tmp_path) == ["model.fp16.safetensors"]
+    assert shard_files(tmp_path) == ["model.fp16.safetensors"]
 
 
 def test_each_component_of_a_diffusers_pipeline_is_checked(tmp_path):

@@ -35,8 +35,8 @@ def test_norms_that_differ_slightly_get_a_note(tmp_path):
 
 def test_the_widths_reveal_a_missing_last_rank(tmp_path):
     (finding,) = check(write_meta(tmp_path, slices(meta_weights(), 2)[:1])).findings
-    assert finding.message == "Found 1 of 2 parts. consolidated.01.pth is missing."
+    assert finding.message == "Found 1 of 2 shards. consolidated.01.pth is missing."
 
 
-def test_the_params_of_another_model(tmp_path):
+def test_the_params_of_another_model_are_a_shape_mismatch(tmp_path):
     assert faults(write_meta(tmp_path, [meta_weights()], n_layers=32)) == [("shape-mismatch", "params.json")]

@@ -10,7 +10,7 @@ from weighbridge.engine.api.requests import Consolidate
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-def test_a_distributed_checkpoint_has_its_parts_listed_and_checked(tmp_path):
+def test_a_distributed_checkpoint_has_its_shards_listed_and_checked(tmp_path):
     folder = tmp_path / "step"
     checkpoint.save(
         {name: torch.ones(99) for name in "abc"}, storage_writer=checkpoint.FileSystemWriter(folder, thread_count=3)

@@ -41,9 +41,9 @@ def mode(path):
 
 
 def wait_until(condition):
-    due = time.monotonic() + 60
+    deadline = time.monotonic() + 60
     while not (found := condition()):
-        assert time.monotonic() < due
+        assert time.monotonic() < deadline
         time.sleep(0.002)
     return found
 
@@ -146,11 +146,11 @@ def test_a_mount_point_is_written_and_replaced(sample, out):
     assert listing.split() == ["adapter_config.json", "adapter_model.safetensors", "lost+found"]
 
 
-STOPPED_AMONG_THE_RENAMES = """
+STOP_WHILE_MOVING_FILES = """
 import os, pathlib, sys
 from weighbridge.engine import jobs
 from weighbridge.engine.jobs.workspace import Workspace
-from weighbridge.engine.requests import Consolidate
+from weighbridge.engine.api.requests import Consolidate
 
 source, out, how, name = sys.argv[1:]
 rename = pathlib.Path.rename
@@ -169,10 +169,10 @@ print(list(jobs.run(Consolidate(source, out, force=True, against_config=False), 
 
 @pytest.mark.parametrize(("how", "ending"), [("killed", (-9, "")), ("failed", (0, "cannot-write\n"))])
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
-def test_a_job_that_stops_among_the_renames_leaves_the_earlier_output(how, ending, name, sample, out):
+def test_a_job_that_stops_while_moving_files_leaves_the_earlier_output(how, ending, name, sample, out):
     result_of(request("merge", sample, out))
     before = contents(out)
-    words = [sys.executable, "-c", STOPPED_AMONG_THE_RENAMES, sample / "model", out, how, name]
+    words = [sys.executable, "-c", STOP_WHILE_MOVING_FILES, sample / "model", out, how, name]
     finished = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
     assert (finished.returncode, finished.stdout) == ending
     wait_until(lambda: list(out.parent.iterdir()) == [out])
@@ -180,14 +180,14 @@ def test_a_job_that_stops_among_the_renames_leaves_the_earlier_output(how, endin
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-@pytest.mark.parametrize("moment", ["the janitor starts", "the folder appears"])
+@pytest.mark.parametrize("moment", ["the cleanup process starts", "the folder appears"])
 def test_a_signal_to_every_process_leaves_nothing_behind(number, moment, tmp_path, out):
     source = write_sparse(tmp_path / "zeros.safetensors", 1 << 30)
     words = [*COMMAND, "consolidate", source, out]
     with psutil.Popen(
         words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
     ) as command:
-        if moment == "the janitor starts":
+        if moment == "the cleanup process starts":
             wait_until(lambda: len(command.children(recursive=True)) > 1)
         else:
             wait_until(lambda: list(tmp_path.glob(".weighbridge-*")))

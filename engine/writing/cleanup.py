@@ -1,7 +1,7 @@
-"""A helper process that cleans up after a job when its input closes, as it does even if the worker is killed.
+"""A helper process that cleans up after a job once its stdin closes, which happens even if the worker is killed.
 
-Each line of input is a JSON object, and the last whole one counts. `moves` are renames to undo, because the worker was
-part of the way through them, and `folders` are the staging folders to remove after that.
+Each line of input is a JSON object, and only the last complete one counts. Its `moves` are renames to undo, because the
+worker had not finished them all, and its `folders` are the staging folders to remove after that.
 """
 
 import json
@@ -16,7 +16,7 @@ READY = b"ready\n"
 
 
 def undo(moves: Sequence[Sequence[str]]) -> None:
-    """Reverse those of the renames that were made. It is safe to call this twice."""
+    """Reverse each of the renames that has been made. It is safe to call this twice."""
     for source, destination in reversed(moves):
         if os.path.lexists(destination) and not os.path.lexists(source):
             Path(destination).rename(source)

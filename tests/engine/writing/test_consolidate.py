@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
@@ -23,6 +24,8 @@ from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.engine import jobs
 from weighbridge.engine.api.events import BytesDone, Failed, PartsPlanned
 from weighbridge.engine.api.requests import Consolidate
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.checks.trial_load import trial_load
 from weighbridge.engine.jobs.workspace import Workspace
 
 CORPUS = Path(__file__).read_text().splitlines()
@@ -33,11 +36,27 @@ def request(source, target, **options):
     return Consolidate(str(source), str(target), **{"against_config": False} | options)
 
 
+@pytest.fixture
+def trial_load_in_process(monkeypatch):
+    """Compare with the config in this process, where transformers is already imported."""
+
+    @contextmanager
+    def comparing(checkpoint):
+        def wait():
+            yield None
+            answer = trial_load(*against_config.trial_load_arguments(checkpoint))
+            return list(against_config.findings_from_trial_load(checkpoint, answer))
+
+        yield wait
+
+    monkeypatch.setattr(against_config, "comparing", comparing)
+
+
 def assert_logits(folder, expected):
-    model, said = AutoModelForCausalLM.from_pretrained(
+    model, loading_info = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True, use_kernels=False
     )
-    assert not any(said.values())
+    assert not any(loading_info.values())
     torch.testing.assert_close(model(TOKENS).logits[0], expected, rtol=1e-4, atol=1e-4)
 
 
@@ -58,7 +77,7 @@ def test_transformers_computes_the_original_logits(write, kv_heads, tmp_path):
     assert_logits(tmp_path / "out", meta_logits(weights))
 
 
-def test_a_quantised_tied_gguf_with_llama_3s_rotary_factors(tmp_path):
+def test_a_quantised_tied_gguf_with_llama_3s_rope_scaling_gives_the_original_logits(tmp_path, trial_load_in_process):
     from transformers import LlamaConfig
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
@@ -169,7 +188,7 @@ def test_another_architecture_is_refused_by_name(tmp_path):
     )
 
 
-def test_the_input_is_never_the_target_and_another_needs_force(model, tmp_path):
+def test_the_input_is_never_overwritten_and_an_earlier_output_needs_force(model, tmp_path):
     (tmp_path / "link").symlink_to(model)
     for target in (model, tmp_path, tmp_path / "link", model / shard(2)):
         assert failure_of(request(model / shard(1), target, force=True)).code == "target-is-input"
@@ -200,7 +219,7 @@ def filling_up(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "code"),
+    ("damage", "code"),
     [
         (overflowing, "overflow"),
         (no_room, "cannot-write"),
@@ -208,16 +227,16 @@ def filling_up(model, monkeypatch):
         (lambda model, _: cut(model / shard(3), 1), "file-truncated"),
     ],
 )
-def test_a_failure_leaves_nothing_behind(spoil, code, model, tmp_path, monkeypatch):
-    spoil(model, monkeypatch)
+def test_a_failure_leaves_nothing_behind(damage, code, model, tmp_path, monkeypatch):
+    damage(model, monkeypatch)
     assert failure_of(request(model, tmp_path / "new/out", dtype="float16")).code == code
     wait_until_only(tmp_path, model)
 
 
 def wait_until_only(folder, kept):
-    due = time.monotonic() + 20
+    deadline = time.monotonic() + 20
     while list(folder.iterdir()) != [kept]:
-        assert time.monotonic() < due
+        assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
@@ -248,7 +267,7 @@ def test_cancel_or_a_killed_worker_leaves_nothing_behind(killed, tmp_path):
         supervisor.close()
 
 
-def test_settings_are_typed_as_elsewhere_and_a_scaling_can_be_added(tmp_path):
+def test_an_override_accepts_a_count_like_16k_and_can_add_rope_scaling(tmp_path):
     source, scaling = write_ggml(tmp_path / "x.bin", meta_weights()), {"rope_type": "linear", "factor": 2.0}
     assert failure_of(request(source, tmp_path / "out", overrides=("rope_theta=0",))).code == "bad-request"
     overrides = ("max_position_embeddings=16k", f"rope_scaling={json.dumps(scaling)}")

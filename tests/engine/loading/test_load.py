@@ -1,3 +1,6 @@
+import gc
+
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -8,6 +11,14 @@ from weighbridge.engine.api.events import PartFinished, Peak, Phase
 from weighbridge.engine.api.requests import Load, Unload
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.memory import devices
+
+
+@pytest.fixture(autouse=True)
+def _fast_collections():
+    """Hide the test process's own objects from the garbage collection that every load begins with."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def test_load_puts_every_value_on_the_device_and_unload_takes_them_off(sample, device):

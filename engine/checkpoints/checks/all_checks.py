@@ -1,0 +1,55 @@
+"""Runs every check on an open checkpoint, and builds the report."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+from weighbridge.engine.api.events import Job, ValuesScanned
+from weighbridge.engine.api.findings import worst_first
+from weighbridge.engine.api.results.checkpoints import CheckReport
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.names import natural_key
+
+from . import against_config, against_llama
+from .checksums import verify_checksums
+from .copies import compare_copies
+from .scan import scan
+from .value_findings import unchecked_types, value_findings
+
+
+def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool, checksums: bool) -> Job[CheckReport]:
+    """Check the checkpoint's values and repeated tensors, and optionally its config and its checksums.
+
+    The comparison with the config runs in a helper process meanwhile. It usually ends last, so the report without it
+    is sent ahead in a `ValuesScanned` event.
+    """
+    needs_trial_load = compare_config and against_config.applies(checkpoint)
+    with against_config.comparing(checkpoint) if needs_trial_load else nullcontext() as wait_for_comparison:
+        scanned = yield from scan(checkpoint)
+        non_finite = tuple(sorted(scanned.non_finite, key=lambda bad: natural_key(bad.tensor)))
+        findings = [
+            *checkpoint.findings,
+            *scanned.findings,
+            *value_findings(non_finite, checkpoint.kind, len(checkpoint.tensors)),
+            *(against_llama.findings(checkpoint) if compare_config else ()),
+            *unchecked_types(checkpoint.tensors),
+        ]
+        bad_names = {bad.tensor for bad in non_finite}  # Their copies differ too, for a cause already reported.
+        copies = tuple(pair for pair in checkpoint.copies if pair[0].stored.name not in bad_names)
+        if not scanned.findings:
+            findings += yield from compare_copies(replace(checkpoint, copies=copies))
+        if checksums:
+            findings += yield from verify_checksums(checkpoint)
+        report = CheckReport(
+            name=name,
+            path=str(checkpoint.path),
+            kind=checkpoint.kind,
+            tensor_count=len(checkpoint.tensors),
+            scanned_bytes=scanned.scanned_bytes,
+            scan_complete=not scanned.findings,
+            non_finite=non_finite,
+            findings=worst_first(findings),
+        )
+        if wait_for_comparison is None:
+            return report
+        yield ValuesScanned(report)
+        return replace(report, findings=worst_first([*report.findings, *(yield from wait_for_comparison())]))

@@ -1,0 +1,15 @@
+"""The lists of layouts. Folder layouts are tried before file layouts, and the first that matches is used."""
+
+from collections.abc import Collection
+
+from . import dcp, diffusers, ggml, gguf, huggingface, meta, zero
+from .grouping import FileGroup, group_files
+
+FOLDER_LAYOUTS = [diffusers.LAYOUT, dcp.LAYOUT, zero.LAYOUT]
+# The Hugging Face layout comes last, because it accepts any files of whole tensors.
+FILE_LAYOUTS = [gguf.LAYOUT, ggml.LAYOUT, meta.LAYOUT, huggingface.LAYOUT]
+
+
+def find_groups(names: Collection[str]) -> list[FileGroup]:
+    """Sort a folder's file names into checkpoints of any layout, starting with the one that a loader would pick."""
+    return group_files(names, [layout.naming_rule for layout in FILE_LAYOUTS if layout.naming_rule])

@@ -1,0 +1,147 @@
+"""Writes any readable checkpoint as a safetensors folder that transformers loads."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.findings import Finding, worst_first
+from weighbridge.engine.api.requests import Consolidate
+from weighbridge.engine.api.results.checkpoints import Written
+from weighbridge.engine.checkpoints import llama
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint, repeated_names
+from weighbridge.engine.checkpoints.checks import against_config, against_llama
+from weighbridge.engine.checkpoints.checks.copies import compare_copies
+from weighbridge.engine.checkpoints.checks.scan import scan
+from weighbridge.engine.checkpoints.checks.value_findings import value_findings
+from weighbridge.engine.checkpoints.convert.conversion import get_config_value, in_dtype, to_transformers
+from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
+from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
+from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.values import require_decodable
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.runtime.progress import in_thread
+from weighbridge.engine.util.units import some_of
+
+from .companions import copy_companions
+from .shards import Outgoing, copied, split_into_shards, write_json, write_shards
+from .staging import staged
+from .target import MODEL_WEIGHTS, Target
+
+
+def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> Job[Written]:
+    """Write `source` to the folder `path`, with its config and tokenizer. Nothing is written if it is broken."""
+    target = Target(path, "model", source.paths, request.force)
+    target.check()
+    yield from _refuse_broken(source)
+    model = replace(to_transformers(source, request.overrides), indexed_names=frozenset())
+    refuse_errors(against_llama.findings(replace(source, config=model.config)))
+    tensors, findings = _tensors_to_write(model, request.dtype)
+
+    config = in_dtype(model.config, None if against_config.is_quantised(model.config) else request.dtype)
+    with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
+        if request.against_config and against_config.applies(model):
+            with against_config.comparing(model) as comparison:
+                findings += refuse_errors((yield from comparison()))
+        elif lost := sorted(source.indexed_names - source.by_name.keys()):
+            raise BadRequest(
+                f"The index lists tensors that no shard holds: {some_of(lost)}.", remedy="Download the model again."
+            )
+        if source.naming == "transformers":
+            copy_companions(source.folder, folder)
+        else:
+            findings += yield from in_thread(
+                lambda: _write_tokenizer(source, folder, config), lambda: Status("Writing the tokenizer")
+            )
+        if config:
+            write_json(folder / MODEL_CONFIG, config)
+        else:
+            message = "The source has no config, so the output has none, and transformers cannot load it yet."
+            findings.append(
+                Finding(
+                    "warning",
+                    Code.CONFIG_MISSING,
+                    MODEL_CONFIG,
+                    message,
+                    "Copy the model's config.json into the output.",
+                )
+            )
+        target.check_against(folder, [MODEL_WEIGHTS])
+        shards = yield from write_shards(folder, split_into_shards(tensors, request.shard_bytes))
+        findings += yield from _non_finite_warnings(folder)
+    assumed = {key: get_config_value(config, key) for key in model.assumed}
+    return Written(str(path), shards, len(tensors), assumed, worst_first(findings))
+
+
+def _refuse_broken(source: Checkpoint) -> Job[None]:
+    """Raise unless `source` is one complete model, with no errors other than those that consolidating fixes."""
+    if source.kind == "adapter":
+        raise BadRequest(
+            "This is an adapter, not a model.", file=source.path, remedy="Merge it into its base model instead."
+        )
+    source.require_exportable()
+    source.require_readable()
+    has_config = bool(source.config)
+    refuse_errors(
+        each
+        for each in source.findings
+        if not each.has(Trait.FIXED_BY_CONSOLIDATE) or (each.file == MODEL_CONFIG and not has_config)
+    )
+    refuse_errors((yield from compare_copies(source)))
+    if repeated := repeated_names(source.tensors):
+        message = f"Several of these files hold {some_of(repeated)}, so they are not the shards of one model."
+        raise BadRequest(message, file=source.path, remedy="Give the path of just one of the files.")
+
+
+def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoing], list[Finding]]:
+    """Return the output's tensors in order, without a tied head, and a warning if `dtype` cannot be applied."""
+    findings = []
+    if dtype and against_config.is_quantised(model.config):
+        message = f"The model is pre-quantised, so its dtypes are kept and {dtype} is not applied."
+        findings.append(
+            Finding("warning", Code.DTYPE_KEPT, MODEL_CONFIG, message, "For 16 bits, get the original model.")
+        )
+        dtype = None
+    ties = (
+        {name for shard in model.parts for name in shard.tied_tensors()}
+        if model.config.get("tie_word_embeddings")
+        else ()
+    )
+    kept = [tensor for tensor in model.tensors if tensor.name != llama.HEAD or llama.HEAD not in ties]
+    for tensor in kept:
+        if tensor.dtype.block > 1:
+            require_decodable(tensor)
+    return [copied(tensor, dtype) for tensor in sorted(kept, key=lambda tensor: natural_key(tensor.name))], findings
+
+
+def _write_tokenizer(source: Checkpoint, folder: Path, config: dict[str, object]) -> list[Finding]:
+    """Rebuild the tokenizer in `folder`, add its special token ids to `config`, and return any warnings."""
+    from .tokenizer import KNOWN_PRE_TOKENIZERS, write_tokenizer
+
+    remedy = "Copy the tokenizer's files from the original model into the output."
+    try:
+        if not (vocabulary := find_vocabulary(source)):
+            return [
+                Finding("warning", Code.TOKENIZER_MISSING, None, "No tokenizer was found, so none was written.", remedy)
+            ]
+        write_tokenizer(vocabulary, folder)
+    except OSError:
+        raise
+    except Exception as error:  # tokenizers raises a bare Exception for an inconsistent vocabulary.
+        return [
+            Finding("warning", Code.TOKENIZER_MISSING, None, f"The tokenizer could not be rebuilt: {error}.", remedy)
+        ]
+    config.setdefault("bos_token_id", vocabulary.bos)
+    config.setdefault("eos_token_id", vocabulary.eos)
+    if vocabulary.splitter in KNOWN_PRE_TOKENIZERS:
+        return []
+    message = f"The pre-tokenizer {vocabulary.splitter} is not supported, so GPT-2's was written in its place."
+    return [Finding("warning", Code.TOKENIZER_ASSUMED, "tokenizer.json", message, remedy)]
+
+
+def _non_finite_warnings(folder: Path) -> Job[list[Finding]]:
+    """Scan the output, and return warnings for the NaN and Inf values that were copied from the source."""
+    written = yield from open_checkpoint(folder)
+    found = value_findings((yield from scan(written)).non_finite, "model", len(written.tensors))
+    return [replace(each, severity="warning", message=f"As in the source, {each.message}") for each in found]

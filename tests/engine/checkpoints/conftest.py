@@ -1,0 +1,1 @@
+from support.small_sample import sample  # noqa: F401
