@@ -1,4 +1,4 @@
-"""The `weighbridge` command. It imports one front end only, so that each starts quickly."""
+"""The entry point of `weighbridge`. It imports either the window or the command line, so that each starts quickly."""
 
 import gc
 import os
@@ -11,26 +11,26 @@ from weighbridge.engine.runtime.processes import RUN_MODULE
 
 
 def main() -> None:
-    if sys.argv[1:2] == [RUN_MODULE]:  # A frozen build has no Python to start, and so starts itself.
+    if sys.argv[1:2] == [RUN_MODULE]:  # A frozen build runs itself in place of `python -m`.
         module, sys.argv[1:] = sys.argv[2], sys.argv[3:]
         runpy.run_module(f"weighbridge.engine.{module}", run_name="__main__", alter_sys=True)
         return
     try:
-        _dispatch(_without_engine(sys.argv[1:]))
+        _dispatch(_extract_engine_flag(sys.argv[1:]))
     except ModuleNotFoundError as error:
-        sys.exit(f"The command needs {error.name}. Installed with --no-deps, only weighbridge.engine.kernels works.")
+        sys.exit(f"The command needs {error.name}. Reinstall weighbridge without --no-deps to get its dependencies.")
 
 
-def _without_engine(arguments: list[str]) -> list[str]:
-    """`--engine` may stand anywhere, with any command or with none."""
-    words, rest = iter(arguments), []
+def _extract_engine_flag(arguments: list[str]) -> list[str]:
+    """Move --engine, wherever it stands, into WEIGHBRIDGE_ENGINE, and return the other arguments."""
+    words, remaining = iter(arguments), []
     for word in words:
         flag, equals, value = word.partition("=")
         if flag == "--engine" and (value := value if equals else next(words, "")):
             os.environ["WEIGHBRIDGE_ENGINE"] = value
         else:
-            rest += [word, *words] if word == "--" else [word]
-    return rest
+            remaining += [word, *words] if word == "--" else [word]
+    return remaining
 
 
 def command_names() -> set[str]:
@@ -41,24 +41,25 @@ def command_names() -> set[str]:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    """Open the window if there is at most a path, and otherwise run a command."""
     is_for_window = len(arguments) <= 1 and not any(
         word.startswith("-") or word in command_names() for word in arguments
     )
-    if is_for_window and "_WEIGHBRIDGE_COMPLETE" not in os.environ:  # A shell asks for completions by that variable.
+    if is_for_window and "_WEIGHBRIDGE_COMPLETE" not in os.environ:  # A shell sets that to ask for completions.
         from .window.launch import launch
 
         sys.exit(launch(arguments))
-    signal.signal(signal.SIGINT, _interrupted)  # Until a job runs, and has a handler that cancels it.
+    signal.signal(signal.SIGINT, _exit_on_signal)  # While a job runs, the runner's handler cancels it instead.
     if arguments[:1] != ["open"]:
         for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, _interrupted)
+            if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, SIGHUP must stay ignored.
+                signal.signal(number, _exit_on_signal)
     if arguments[:1] == ["check"] and "WEIGHBRIDGE_ENGINE" not in os.environ:
         from .client.spawning import start_early
 
-        with suppress(OSError):  # The job tries again, and reports it.
-            start_early("check")  # A gate in CI, whose time is mostly that of starting two Pythons.
-    gc.disable()  # Imports make little garbage, but set off many collections.
+        with suppress(OSError):  # The job will try again, and report the error.
+            start_early("check")  # Most of a small check's time is start-up, so both processes start at once.
+    gc.disable()  # Imports make little garbage, but trigger many collections.
     from .cli.streams import reporting_failures
 
     with reporting_failures():
@@ -69,7 +70,7 @@ def _dispatch(arguments: list[str]) -> None:
         cli(arguments, prog_name="weighbridge")
 
 
-def _interrupted(number: int, _: object) -> None:
+def _exit_on_signal(number: int, _: object) -> None:
     """Exit with the status that a shell gives for the signal, and let `finally` blocks clean up on the way."""
     with suppress(OSError, RuntimeError):  # The terminal may be gone, or the signal may have come in mid-write.
         print("Cancelled.", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.markup import escape
 
-from weighbridge.app.client.engine_choice import FORMS
+from weighbridge.app.client.engine_choice import ENGINE_SYNTAX
 from weighbridge.app.present import text
 from weighbridge.engine.api.requests import CHECKPOINT_HELP
 
@@ -77,7 +77,8 @@ def _before_any_command(
     context: typer.Context,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     _engine: Annotated[
-        str | None, typer.Option("--engine", metavar="ENGINE", help=f"Where any command's jobs run: {escape(FORMS)}.")
+        str | None,
+        typer.Option("--engine", metavar="ENGINE", help=f"Where any command's jobs run: {escape(ENGINE_SYNTAX)}."),
     ] = None,
 ) -> None:
     """Check checkpoints and adapters, and size a training step, before you spend GPU hours.

@@ -85,7 +85,8 @@ def _parameter(option: Option, *, takes_many: bool) -> inspect.Parameter:
 
     if option.positional:
         metavar = option.metavar if option.is_required else f"[{option.metavar}]"
-        declaration = typer.Argument(default, **settings | {"metavar": f"{metavar}..." if takes_many else metavar})
+        settings["metavar"] = f"{metavar}..." if takes_many else metavar
+        declaration = typer.Argument(default, **settings)
     else:
         first, *aliases = option.flags
         declaration = typer.Option(

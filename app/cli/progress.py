@@ -1,4 +1,4 @@
-"""Progress bars for a terminal. They vanish when the job ends, and never appear in a pipe."""
+"""Progress bars for a terminal. They vanish when the job ends, and are not shown if stderr is redirected."""
 
 from typing import Self
 
@@ -11,7 +11,9 @@ from weighbridge.engine.api.events import BytesDone, Counted, Event, PartsPlanne
 from weighbridge.engine.util.units import format_size
 
 
-class _Amount(ProgressColumn):
+class _AmountColumn(ProgressColumn):
+    """The column that shows how much is done, with a rate if it is counted in bytes."""
+
     def render(self, task: Task) -> Text:
         if task.total is None:
             return Text()
@@ -22,13 +24,13 @@ class _Amount(ProgressColumn):
 
 
 class ProgressBars:
-    """One bar overall, and one for the part in hand."""
+    """One bar for the whole job, and one for the current shard."""
 
     def __init__(self, console: Console) -> None:
-        columns = (TextColumn("{task.description}", markup=False), BarColumn(), _Amount(), TimeRemainingColumn())
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), _AmountColumn(), TimeRemainingColumn())
         self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._overall = self._bars.add_task("Starting", total=None)
-        self._part = self._bars.add_task("", visible=False)
+        self._shard = self._bars.add_task("", visible=False)
         self._plan: PartsPlanned | None = None
 
     def __enter__(self) -> Self:
@@ -40,22 +42,25 @@ class ProgressBars:
             self._bars.stop()
 
     def show(self, event: Event) -> None:
+        """Update the bars from an event. Events that carry no progress are ignored."""
         bars = self._bars
         match event:
             case Status(text):
                 bars.update(self._overall, description=printable(text))
-            case PartsPlanned(activity, parts):
+            case PartsPlanned(activity, shards):
                 self._plan = event
-                bars.reset(self._overall, description=activity, total=sum(p.size_bytes for p in parts), in_bytes=True)
+                bars.reset(
+                    self._overall, description=activity, total=sum(shard.size_bytes for shard in shards), in_bytes=True
+                )
             case PartStarted(index, count, file) if self._plan and count > 1:
                 description, total = f"{index + 1}/{count} {printable(file)}", self._plan.parts[index].size_bytes
-                bars.reset(self._part, description=description, total=total, visible=True, in_bytes=True)
-            case BytesDone(_, part_bytes, overall_bytes):
-                bars.update(self._part, completed=part_bytes)
+                bars.reset(self._shard, description=description, total=total, visible=True, in_bytes=True)
+            case BytesDone(_, shard_bytes, overall_bytes):
+                bars.update(self._shard, completed=shard_bytes)
                 bars.update(self._overall, completed=overall_bytes)
             case Counted(text, step, steps):
-                bars.update(self._part, visible=False)
+                bars.update(self._shard, visible=False)
                 bars.update(self._overall, description=text, completed=step, total=steps, in_bytes=False)
             case PointMeasured(_, step, steps):
-                bars.update(self._part, visible=False)
+                bars.update(self._shard, visible=False)
                 bars.update(self._overall, completed=step, total=steps, in_bytes=False)

@@ -1,4 +1,4 @@
-"""Ends a command with a message and an exit status when the operating system fails it, even on stdout or stderr."""
+"""Turns errors of the operating system, even on stdout or stderr, into a message and an exit status."""
 
 import io
 import os
@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from weighbridge.engine.api.errors import CannotWrite, WeighbridgeError, from_os_error
+from weighbridge.engine.util.escaping import printable
 
 
 class _Stdout(io.TextIOWrapper):
-    """Raises `CannotWrite` in place of an OSError, which would not say what was being written."""
+    """A stdout that raises `CannotWrite` in place of an OSError, which would not say what was being written."""
 
     def write(self, text: str) -> int:
         try:
@@ -28,7 +29,8 @@ class _Stdout(io.TextIOWrapper):
     def _failure(self, error: OSError) -> CannotWrite:
         _discard(self)
         message = f"The standard output cannot be written: {error.strerror}."
-        return CannotWrite(message, remedy="What was printed is incomplete. Send it somewhere that takes all of it.")
+        remedy = "The output is incomplete. Send it to a pipe that is read to the end, or to a disk with free space."
+        return CannotWrite(message, remedy=remedy)
 
 
 @contextmanager
@@ -41,8 +43,6 @@ def reporting_failures() -> Iterator[None]:
         finally:
             sys.stdout.flush()
     except (OSError, WeighbridgeError) as error:
-        from weighbridge.app.present.text import printable
-
         finding = (from_os_error(error) if isinstance(error, OSError) else error).finding
         with suppress(OSError):
             print(f"error  {finding.code}\n  {printable(finding.message)}\n  {finding.remedy}", file=sys.stderr)
@@ -55,7 +55,10 @@ def reporting_failures() -> Iterator[None]:
 
 
 def _prepare_streams() -> None:
-    """Wrap stdout. A stream that was closed at start-up is None: writing to stdout then fails, and stderr is silent."""
+    """Wrap stdout in `_Stdout`, and replace streams that were closed at start-up, which Python sets to None.
+
+    Writing to a closed stdout then fails with a message, and writing to a closed stderr does nothing.
+    """
     stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     if isinstance(stdout, io.TextIOWrapper):
         encoding, line_buffering = stdout.encoding, stdout.line_buffering
@@ -65,5 +68,5 @@ def _prepare_streams() -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Send the rest of a stream nowhere, or Python would fail on it again as it exits."""
+    """Redirect a failed stream to the null device, so that Python does not fail again when it flushes it at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,4 +1,4 @@
-"""Decodes the worker's lines into typed events, and checks them on the way."""
+"""Decodes the lines that the worker sends into typed events, and validates their fields."""
 
 import json
 import re
@@ -16,17 +16,21 @@ _TYPES_BY_NAME = {kind.__name__: kind for kind in (*get_args(Event), *_RESULT_TY
 
 
 def is_greeting(line: bytes) -> bool:
-    """What a login prints comes before it, and may not end its last line."""
+    """Return whether a line is the worker's greeting. Raises `EngineUnavailable` for another protocol version.
+
+    The greeting need not start the line, because an ssh login may print text with no final newline before it.
+    """
     if not (found := re.search(rb'\{"protocol": ?([0-9]+)\}\s*$', line)):
         return False
     if (version := int(found[1])) != protocol.VERSION:
-        message = f"The engine speaks version {version} of the protocol, and this program version {protocol.VERSION}."
+        message = f"The engine uses protocol version {version}, but this program uses version {protocol.VERSION}."
         raise EngineUnavailable(message, remedy="Restart Weighbridge: it may have been upgraded while it was open.")
     return True
 
 
 def decode(line: bytes) -> tuple[int, Event]:
-    # The standard parser, unlike msgspec's, lets through the lone surrogates that stand for non-UTF-8 file names.
+    # Unlike msgspec's parser, json accepts the lone surrogates with which Python represents non-UTF-8 file names.
+    """Return the job id and the event in a line. A result is wrapped in `Done`."""
     message = json.loads(line)
     payload = msgspec.convert(message["data"], _TYPES_BY_NAME[message["type"]])
     return message["job"], Done(payload) if isinstance(payload, _RESULT_TYPES) else payload

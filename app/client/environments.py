@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .engine_choice import interpreter_at
 
-_IN_HOME = (
+_HOME_GLOBS = (
     "*conda*",
     "*forge*",
     "*mamba*",
@@ -19,24 +19,25 @@ _IN_HOME = (
     "*venv*/*",
     *(f"{depth}{name}" for depth in ("[!.]*/", "[!.]*/[!.]*/") for name in (".venv", "venv")),
 )
-_TORCH = ("lib/python3*/site-packages/torch-*.dist-info", "Lib/site-packages/torch-*.dist-info")
+_TORCH_GLOBS = ("lib/python3*/site-packages/torch-*.dist-info", "Lib/site-packages/torch-*.dist-info")
 
 
-def _places() -> Iterator[Path]:
-    yield from (Path(place) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (place := os.environ.get(name)))
+def _candidate_folders() -> Iterator[Path]:
+    yield from (Path(folder) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (folder := os.environ.get(name)))
     yield from (Path(name).absolute() for name in (".venv", "venv", "/opt/conda"))
     with suppress(OSError, ValueError):
         yield from map(Path, (Path.home() / ".conda/environments.txt").read_text(encoding="utf-8").splitlines())
-    for pattern in _IN_HOME:
+    for pattern in _HOME_GLOBS:
         with suppress(OSError):
             yield from sorted(Path.home().glob(pattern))
 
 
 def with_torch() -> dict[str, str]:
-    """Each one's folder, and its version of torch."""
-    found = {}
-    for place in _places():
+    """Return the version of torch in each environment that was found, by the environment's folder."""
+    versions = {}
+    for folder in _candidate_folders():
         with suppress(OSError):
-            if interpreter_at(place) and (record := next((each for at in _TORCH for each in place.glob(at)), None)):
-                found[str(place)] = record.stem.removeprefix("torch-")
-    return found
+            dist_infos = (path for pattern in _TORCH_GLOBS for path in folder.glob(pattern))
+            if interpreter_at(folder) and (dist_info := next(dist_infos, None)):
+                versions[str(folder)] = dist_info.stem.removeprefix("torch-")
+    return versions

@@ -1,4 +1,4 @@
-"""Starts the worker's process. It imports so little that a command can do this first, and load the rest meanwhile."""
+"""Starts the worker process. This module imports little, so that a command can call it before its own imports."""
 
 import os
 import subprocess
@@ -9,29 +9,33 @@ from typing import NamedTuple
 from weighbridge.engine.runtime.processes import NO_WINDOW, module_command
 
 WORKER_COMMAND = module_command("worker")
-_early: list[subprocess.Popen[bytes]] = []
+_started_early: list[subprocess.Popen[bytes]] = []
 
 
 class Launch(NamedTuple):
-    """`delivery` is sent first, to a `python` that has no engine of its own."""
+    """How to start a worker. For another `python`, `bootstrap_payload` goes to stdin first and carries the engine."""
 
     command: Sequence[str]
-    delivery: bytes = b""
+    bootstrap_payload: bytes = b""
     python: str | None = None
     host: str | None = None
     port: int | None = None
 
 
-def start_early(*jobs: str) -> None:
-    """The worker imports these modules of `engine.jobs` while it waits. If it is never taken, it exits with us."""
-    _early.append(spawn(Launch((*WORKER_COMMAND, *jobs))))
+def start_early(*job_modules: str) -> None:
+    """Start a built-in worker for the next `spawn` to use, and have it import these modules of `engine.jobs`.
+
+    If it is never used, it exits with this process.
+    """
+    _started_early.append(spawn(Launch((*WORKER_COMMAND, *job_modules))))
 
 
 def spawn(launch: Launch) -> subprocess.Popen[bytes]:
-    if _early and launch.command == WORKER_COMMAND:
-        return _early.pop()
-    pipe, environment = subprocess.PIPE, _for_another_program() if launch.python else None
-    apart = launch.host is not None  # Ctrl+C is for the front end, and ssh would take it as its own.
+    """Start a worker with pipes for its three streams, or return the one that was started early."""
+    if _started_early and launch.command == WORKER_COMMAND:
+        return _started_early.pop()
+    pipe, environment = subprocess.PIPE, _environment_for_another_python() if launch.python else None
+    own_session = launch.host is not None  # Ctrl+C would otherwise end ssh before the job can be cancelled.
     return subprocess.Popen(
         launch.command,
         stdin=pipe,
@@ -39,12 +43,12 @@ def spawn(launch: Launch) -> subprocess.Popen[bytes]:
         stderr=pipe,
         env=environment,
         creationflags=NO_WINDOW,
-        start_new_session=apart,
+        start_new_session=own_session,
     )
 
 
-def _for_another_program() -> dict[str, str]:
-    """Without what points at this Python, or at the libraries of a frozen build."""
+def _environment_for_another_python() -> dict[str, str]:
+    """Return the environment without the variables that point at this Python or at a frozen build's libraries."""
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONHOME", "PYTHONPATH")}
     if getattr(sys, "frozen", False):
         environment.pop("LD_LIBRARY_PATH", None)

@@ -1,4 +1,4 @@
-"""Queues jobs, runs them in the worker, and outlives it. Both front ends use this; it knows nothing of Qt."""
+"""Queues jobs, runs them in the worker, and replaces the worker if it dies. It does not use Qt."""
 
 import itertools
 import queue
@@ -20,21 +20,21 @@ from .spawning import WORKER_COMMAND, Launch
 from .worker_process import WorkerProcess
 
 CANCEL_GRACE_SECONDS = 0.6
-"""How long a job has to stop by itself. With terminate and kill after it, Cancel takes under a second."""
-_STEADY_SECONDS = 2.0
+"""How long a cancelled job gets to stop before its worker is terminated. Cancel then takes under a second in all."""
+_MIN_UPTIME_TO_RESTART_SECONDS = 2.0
 
 
 @dataclass(slots=True)
-class _Queued:
+class _PendingJob:
     request: Request[Any]
     background: bool
-    doing: str = ""
+    last_progress: str = ""
 
 
 class Supervisor:
-    """Jobs run in order of arrival, but a background job is paused for as long as any other is waiting.
+    """Runs jobs in order of arrival, and pauses a background job for as long as any other is waiting.
 
-    `submit` and `cancel` may be called from any thread. All the work happens in the one that calls `poll`.
+    `submit`, `cancel` and `switch` may be called from any thread. All the work happens in the thread that calls `poll`.
     """
 
     def __init__(self, launch: Launch | None = None) -> None:
@@ -42,9 +42,9 @@ class Supervisor:
         self._ids = itertools.count(NO_JOB + 1)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._outbox: list[tuple[int, Event]] = []
-        self._jobs: dict[int, _Queued] = {}
+        self._jobs: dict[int, _PendingJob] = {}
         self._running = NO_JOB
-        self._deadline: float | None = None
+        self._cancel_deadline: float | None = None
         self._worker: WorkerProcess | None = None
         self._worker_started = 0.0
 
@@ -53,23 +53,24 @@ class Supervisor:
         return worker.pid if (worker := self._worker) else None
 
     def submit(self, request: Request[Any], *, background: bool = False) -> int:
+        """Queue a job, and return the id that `poll` gives with its events."""
         inputs.remember_request(request)
         job = next(self._ids)
-        self._inbox.put(partial(self._queue, job, _Queued(request, background)))
+        self._inbox.put(partial(self._queue, job, _PendingJob(request, background)))
         return job
 
     def cancel(self, job: int) -> None:
         self._inbox.put(partial(self._cancel, job))
 
     def switch(self, launch: Launch) -> None:
-        """Cancel every job, and run those that come later in this engine."""
+        """Cancel every job, and run later ones in the engine that `launch` starts."""
         self._inbox.put(partial(self._switch, launch))
 
     def poll(self, timeout_seconds: float) -> list[tuple[int, Event]]:
-        """Wait this long for something to happen, and return the events that it led to, each with its job's id."""
+        """Wait up to `timeout_seconds` for something to happen, and return the new events with their jobs' ids."""
         with suppress(queue.Empty):
             self._inbox.get(timeout=max(timeout_seconds, 0))()
-        if self._deadline is not None and time.monotonic() > self._deadline:
+        if self._cancel_deadline is not None and time.monotonic() > self._cancel_deadline:
             self._end(self._running, Cancelled())
             self._replace_worker()
             self._outbox.append((NO_JOB, WorkerLost(None, to_cancel=True)))
@@ -78,7 +79,7 @@ class Supervisor:
         return events
 
     def start(self) -> WorkerProcess | None:
-        """Start the worker, unless it is running. The first job does so too."""
+        """Start the worker if it is not running, and return it, or None on failure. A job does this when needed."""
         if self._worker is None:
             self._worker_started = time.monotonic()
             try:
@@ -88,13 +89,14 @@ class Supervisor:
                     on_exit=lambda worker: self._inbox.put(partial(self._on_exit, worker)),
                 )
             except WeighbridgeError as error:
-                self._give_up(error)
+                self._fail_all_jobs(error)
         return self._worker
 
-    def close(self, patience_seconds: float = CANCEL_GRACE_SECONDS) -> None:
+    def close(self, grace_seconds: float = CANCEL_GRACE_SECONDS) -> None:
+        """Stop the worker, giving it `grace_seconds` to exit by itself."""
         worker, self._worker, self._running = self._worker, None, NO_JOB
         if worker:
-            worker.stop(patience_seconds)
+            worker.stop(grace_seconds)
 
     def _switch(self, launch: Launch) -> None:
         self._launch = launch
@@ -103,13 +105,14 @@ class Supervisor:
         self.close()
         self._outbox.append((NO_JOB, WorkerLost(None)))
 
-    def _queue(self, job: int, queued: _Queued) -> None:
+    def _queue(self, job: int, pending: _PendingJob) -> None:
         if earlier := next((other.request for other in self._jobs.values() if not other.background), None):
             self._outbox.append((job, Status(f"Waiting for an earlier job: {earlier.job.name}")))
-        self._jobs[job] = queued
+        self._jobs[job] = pending
 
     def _schedule(self) -> None:
-        if self._deadline is not None or not self._jobs:
+        """Tell the worker to run the job that is first in line, unless a cancellation is under way."""
+        if self._cancel_deadline is not None or not self._jobs:
             return
         job = min(self._jobs, key=lambda job: (self._jobs[job].background, job))
         if job != self._running:
@@ -124,20 +127,20 @@ class Supervisor:
             self._worker.send(protocol.cancel_line(job))
         if job != self._running:
             self._end(job, Cancelled())
-        elif self._deadline is None:
-            self._deadline = time.monotonic() + CANCEL_GRACE_SECONDS
+        elif self._cancel_deadline is None:
+            self._cancel_deadline = time.monotonic() + CANCEL_GRACE_SECONDS
 
     def _end(self, job: int, ending: Ending) -> None:
         del self._jobs[job]
         self._outbox.append((job, ending))
         if job == self._running:
-            self._running, self._deadline = NO_JOB, None
+            self._running, self._cancel_deadline = NO_JOB, None
 
     def _on_event(self, worker: WorkerProcess, job: int, event: Event) -> None:
         if worker is not self._worker or (job != NO_JOB and job not in self._jobs):
             return
         if isinstance(event, Status | PartStarted):
-            self._jobs[job].doing = event.text if isinstance(event, Status) else event.file
+            self._jobs[job].last_progress = event.text if isinstance(event, Status) else event.file
         if isinstance(event, Failed) and event.finding.code == CannotOpen.code and self._launch.host:
             event = Failed(replace(event.finding, message=f"On {self._launch.host}: {event.finding.message}"))
         if isinstance(event, Ending):
@@ -146,26 +149,27 @@ class Supervisor:
             self._outbox.append((job, event))
 
     def _on_exit(self, worker: WorkerProcess) -> None:
-        """The running job takes the blame. Those that were waiting or paused start afresh in the next worker."""
+        """Fail the running job after the worker died. Waiting and paused jobs start again in the next worker."""
         if worker is not self._worker:
             return
-        if not isinstance(cause := worker.cause_of_death(), WorkerDied):
-            self._give_up(cause)
+        if not isinstance(cause := worker.exit_reason(), WorkerDied):
+            self._fail_all_jobs(cause)
             return
-        finding, blamed = cause.finding, self._running
-        if blamed != NO_JOB:
-            if doing := self._jobs[blamed].doing:
-                finding = replace(finding, message=f"{finding.message} It had reached: {doing}.")
-            self._end(blamed, Failed(finding) if self._deadline is None else Cancelled())
-        self._outbox.append((NO_JOB, WorkerLost(finding if blamed == NO_JOB else None)))
-        # One that dies of itself as it starts would do so again, so its successor waits for a job.
-        if worker.greeted and (blamed != NO_JOB or time.monotonic() - self._worker_started > _STEADY_SECONDS):
+        finding, interrupted = cause.finding, self._running
+        if interrupted != NO_JOB:
+            if last_progress := self._jobs[interrupted].last_progress:
+                finding = replace(finding, message=f"{finding.message} The job's last progress was: {last_progress}.")
+            self._end(interrupted, Failed(finding) if self._cancel_deadline is None else Cancelled())
+        self._outbox.append((NO_JOB, WorkerLost(finding if interrupted == NO_JOB else None)))
+        # A worker that dies right after starting would do so again, so it is replaced only when a job needs it.
+        uptime_seconds = time.monotonic() - self._worker_started
+        if worker.greeted and (interrupted != NO_JOB or uptime_seconds > _MIN_UPTIME_TO_RESTART_SECONDS):
             self._replace_worker()
         else:
             self.close(0)
 
-    def _give_up(self, cause: WeighbridgeError) -> None:
-        """The engine is out of reach, for the jobs that wait too. A later one tries again."""
+    def _fail_all_jobs(self, cause: WeighbridgeError) -> None:
+        """Fail every job because the engine cannot be reached. The next job to be submitted tries again."""
         self._outbox.append((NO_JOB, WorkerLost(cause.finding)))
         for job in list(self._jobs):
             self._end(job, Failed(cause.finding))

@@ -1,11 +1,10 @@
-"""One worker process and its three pipes."""
+"""One worker process, and the threads that serve its three pipes."""
 
 import logging
 import queue
 import re
 import subprocess
 import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,19 +12,20 @@ from weighbridge.engine.api import protocol
 from weighbridge.engine.api.errors import EngineUnavailable, WeighbridgeError, WorkerDied
 from weighbridge.engine.api.events import Event
 
-from . import decode, exit_reasons
+from . import decode
+from .exit_reasons import explain_exit
 from .spawning import Launch, spawn
 
 _log = logging.getLogger(__name__)
-_CHATTER = re.compile("profiler_st|External init callback")  # From torch's profiler, and harmless.
+_HARMLESS_OUTPUT = re.compile("profiler_st|External init callback")  # Printed by torch's profiler.
 _TERMINATE_SECONDS = 0.15
-GREETING_SECONDS = 60
+GREETING_TIMEOUT_SECONDS = 60
 
 
 class WorkerProcess:
-    """Calls `on_event` for each event and `on_exit` at the end, both from its reader thread.
+    """A running worker. Its reader thread calls `on_event` for each event, and `on_exit` when it has ended.
 
-    Raises `EngineUnavailable` if its program cannot be started.
+    Creating one raises `EngineUnavailable` if the program cannot be started.
     """
 
     def __init__(
@@ -38,19 +38,19 @@ class WorkerProcess:
         try:
             self._process = spawn(launch)
         except OSError as error:
-            remedy = "Install OpenSSH's client." if launch.host else "Choose another engine."
+            remedy = "Install the OpenSSH client." if launch.host else "Choose another engine."
             raise EngineUnavailable(f"{launch.command[0]} cannot be run: {error.strerror}.", remedy=remedy) from error
-        self._last_words: deque[str] = deque(maxlen=1)
+        self._last_output = ""
         self._fault: WeighbridgeError | None = None
         self._to_send: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self.greeted = False
-        self.send(launch.delivery)
-        self._impatience = threading.Timer(GREETING_SECONDS, self._give_up)
-        self._impatience.daemon = True
-        self._impatience.start()
+        self.send(launch.bootstrap_payload)
+        self._greeting_timer = threading.Timer(GREETING_TIMEOUT_SECONDS, self._stop_unless_greeted)
+        self._greeting_timer.daemon = True
+        self._greeting_timer.start()
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
-        threading.Thread(target=self._write, daemon=True).start()
+        threading.Thread(target=self._write_commands, daemon=True).start()
         threading.Thread(target=self._read_events, args=(on_event, on_exit), daemon=True).start()
 
     @property
@@ -60,29 +60,35 @@ class WorkerProcess:
     def send(self, line: bytes) -> None:
         self._to_send.put(line)
 
-    def stop(self, patience_seconds: float = 0) -> None:
-        """Ask, then terminate, then kill."""
+    def stop(self, grace_seconds: float = 0) -> None:
+        """Close the worker's stdin. Terminate the worker if it has not exited after `grace_seconds`, then kill it."""
         self._to_send.put(None)
-        for seconds, insist in ((patience_seconds, self._process.terminate), (_TERMINATE_SECONDS, self._process.kill)):
+        for seconds, escalate in ((grace_seconds, self._process.terminate), (_TERMINATE_SECONDS, self._process.kill)):
             try:
                 self._process.wait(seconds)
             except subprocess.TimeoutExpired:
-                insist()
+                escalate()
 
-    def cause_of_death(self) -> WeighbridgeError:
-        last_words = "".join(self._last_words)
-        return self._fault or exit_reasons.cause(
-            self._launch, self._process.returncode, last_words, greeted=self.greeted
+    def exit_reason(self) -> WeighbridgeError:
+        """Return the error that says why the worker ended."""
+        return self._fault or explain_exit(
+            self._launch, self._process.returncode, self._last_output, greeted=self.greeted
         )
 
-    def _give_up(self) -> None:
+    def _stop_unless_greeted(self) -> None:
         if not self.greeted:
-            message = f"The engine did not answer within {GREETING_SECONDS} s. {''.join(self._last_words)}".strip()
-            self._fault = EngineUnavailable(message, remedy="Check that its login starts no shell and asks nothing.")
+            message = f"The engine did not answer within {GREETING_TIMEOUT_SECONDS} s. {self._last_output}".strip()
+            self._fault = EngineUnavailable(
+                message, remedy="Check that logging in to the engine starts no interactive shell and shows no prompt."
+            )
             self.stop()
 
-    def _write(self) -> None:
-        """In a thread, since a slow link may block it. If the worker has died, the reader is about to say so."""
+    def _write_commands(self) -> None:
+        """Send queued lines, or heartbeats while there are none.
+
+        This runs in a thread, because a slow connection can block it. A broken pipe is ignored here, since
+        `_read_events` reports the worker's exit.
+        """
         assert self._process.stdin
         with suppress(OSError), self._process.stdin as pipe:
             while True:
@@ -102,7 +108,7 @@ class WorkerProcess:
         with self._process.stdout as lines:
             try:
                 for line in lines:
-                    if not line.endswith(b"\n"):  # It died in mid-sentence.
+                    if not line.endswith(b"\n"):  # The worker died while writing this line.
                         break
                     if self.greeted:
                         on_event(self, *decode.decode(line))
@@ -111,8 +117,8 @@ class WorkerProcess:
             except EngineUnavailable as error:
                 self._fault = error
             except (ValueError, KeyError, TypeError) as error:
-                self._fault = WorkerDied(f"The engine was stopped because it sent something unreadable: {error}.")
-        self._impatience.cancel()
+                self._fault = WorkerDied(f"The engine was stopped because it sent an invalid message: {error}.")
+        self._greeting_timer.cancel()
         if self._fault:
             self.stop()
         self._process.wait()
@@ -123,6 +129,6 @@ class WorkerProcess:
         assert self._process.stderr
         with self._process.stderr as lines:
             for line in lines:
-                if (text := line.decode(errors="replace").strip()) and not _CHATTER.search(text):
-                    self._last_words.append(text[:300])
+                if (text := line.decode(errors="replace").strip()) and not _HARMLESS_OUTPUT.search(text):
+                    self._last_output = text[:300]
                     _log.info("The engine printed: %s", text[:1000])

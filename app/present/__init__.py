@@ -1,1 +1,1 @@
-"""Turns results into words, tables and reports, for both front ends."""
+"""Turns results into text, tables and reports, for both front ends."""

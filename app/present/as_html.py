@@ -1,4 +1,4 @@
-"""A report as one page of HTML, which fetches nothing and runs nothing."""
+"""Renders a report as one HTML page, with no scripts and no external resources."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
@@ -12,23 +12,25 @@ from .text import SYMBOLS, escaped
 
 
 def as_html(sections: Sequence[Section]) -> str:
-    body = (f"<h2>{escaped(each.title)}</h2>\n" + "\n".join(map(_block, each.blocks)) for each in sections)
+    body = (
+        f"<h2>{escaped(section.title)}</h2>\n" + "\n".join(map(_render_block, section.blocks)) for section in sections
+    )
     page = Template((files("weighbridge.resources") / "report.html").read_text(encoding="utf-8"))
     return page.substitute(title=escaped(sections[0].title), body="\n".join(body))
 
 
-def _verdict(severity: str, words: str) -> str:
-    return f'<b class="{severity}">{SYMBOLS[severity]} {escaped(words)}</b>'
+def _verdict(severity: str, text: str) -> str:
+    return f'<b class="{severity}">{SYMBOLS[severity]} {escaped(text)}</b>'
 
 
 def _row(tag: str, cells: Iterable[object]) -> str:
     return f"<tr>{''.join(f'<{tag}>{escaped(str(cell))}</{tag}>' for cell in cells)}</tr>"
 
 
-def _block(block: Block) -> str:
+def _render_block(block: Block) -> str:
     match block:
-        case Words(words, severity):
-            return f"<p>{_verdict(severity, words) if severity else escaped(words)}</p>"
+        case Words(text, severity):
+            return f"<p>{_verdict(severity, text) if severity else escaped(text)}</p>"
         case CodeBlock(code):
             return "<pre>{}</pre>".format("\n".join(map(escaped, code.split("\n"))))
         case Picture(name, png):

@@ -1,4 +1,4 @@
-"""What a report is made of. Every string in a block is plain text, which each format escapes for itself."""
+"""The building blocks of a report. Every string in them is plain text, which each renderer escapes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from weighbridge.engine.api.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """With a `severity`, it is a verdict."""
+    """A paragraph. With a `severity` (error, warning, note or ok) it is highlighted as a verdict."""
 
     text: str
     severity: str | None = None

@@ -24,7 +24,7 @@ def command_line(request: Request[Any], engine: str = "builtin") -> str | None:
             arguments += [value] if value else []
         elif value != option.default:
             flags += _flag_words(option, value)
-    if {engine, settings.saved_engine()} != {"builtin"}:
+    if engine != "builtin" or settings.saved_engine() != "builtin":
         flags += ["--engine", engine]
     looks_like_flag = any(argument.startswith("-") for argument in arguments)
     words = [*flags, "--", *arguments] if looks_like_flag else [*arguments, *flags]

@@ -1,4 +1,4 @@
-"""Plans and measurements in words, for the window, the command line and reports alike."""
+"""Text and tables for plans and measurements, shared by the window, the command line and reports."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,74 +15,95 @@ PARTS = {
     "MLP": "mlp_bytes",
     "Logits": "logits_bytes",
 }
-_ALLOWANCES = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
+"""The categories of memory at a step's peak: each one's label, and its field in `Footprint`."""
+_ALLOWANCE_LABELS = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
 NAMES = ("Stock", "Tiled")
 
 
 def name(step: Measurement) -> str:
+    """Return "Stock" or "Tiled" for a measurement."""
     return NAMES[step.tiled]
 
 
 def by_name(steps: Iterable[Measurement]) -> dict[str, Measurement]:
+    """Return measurements keyed by "Stock" and "Tiled"."""
     return {name(step): step for step in steps}
 
 
 def margin(footprint: Footprint) -> str:
+    """Describe how far a footprint is from the budget, such as "2.00 GiB to spare"."""
     return f"{format_size(abs(footprint.margin_bytes or 0))} {'to spare' if footprint.fits else 'over'}"
 
 
-def _verdict(footprint: Footprint) -> str:
+def _fits_cell(footprint: Footprint) -> str:
     return f"{'yes' if footprint.fits else 'no'}, {margin(footprint)}"
 
 
 def longest(footprint: Footprint) -> str:
+    """Describe the longest sequence that fits the budget."""
     return f"{footprint.longest_tokens:,} tokens" if footprint.longest_tokens else "none"
 
 
 def table(plan: Plan) -> Table:
-    pair = (plan.stock, plan.tiled)
-    found = [(name, *(format_size(getattr(each, field)) for each in pair)) for name, field in PARTS.items()]
-    found.append(("Total, traced", *(format_size(each.total_bytes) for each in pair)))
-    found.append(("  of which the step", *(format_size(each.step_bytes) for each in pair)))
+    """Return a plan's memory by category, with a column each for the stock and the tiled model."""
+    footprints = (plan.stock, plan.tiled)
+    rows = [
+        (label, *(format_size(getattr(footprint, field)) for footprint in footprints)) for label, field in PARTS.items()
+    ]
+    rows.append(("Total, traced", *(format_size(footprint.total_bytes) for footprint in footprints)))
+    rows.append(("  of which forward and backward", *(format_size(footprint.step_bytes) for footprint in footprints)))
     for key in plan.stock.allowances:
-        found.append((f"{_ALLOWANCES[key]}, an allowance", *(format_size(each.allowances[key]) for each in pair)))
+        rows.append(
+            (
+                f"{_ALLOWANCE_LABELS[key]} (estimated)",
+                *(format_size(footprint.allowances[key]) for footprint in footprints),
+            )
+        )
     if plan.budget_bytes:
-        found.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_verdict, pair)))
-        found.append(("Longest sequence", *map(longest, pair)))
-    return Table(("At the peak", *NAMES), found)
+        rows.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_fits_cell, footprints)))
+        rows.append(("Longest sequence", *map(longest, footprints)))
+    return Table(("At the peak", *NAMES), rows)
 
 
-def _against(measured_bytes: int | None, predicted_bytes: int) -> str:
+def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int) -> str:
+    """Format a measured size, followed by the percentage by which the prediction was above or below it."""
     if not measured_bytes:
         return "–"
     return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+z.1%})"
 
 
 def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
-    def total(each: Measurement) -> str:
-        return _against(each.total_bytes, each.predicted.total_bytes) if each.stages else each.outcome.replace("-", " ")
+    """Return the memory, speed and loss of measured steps, with a column for each key of `steps`."""
 
-    def loss(each: Measurement) -> str:
-        return f"{each.loss:.4f}" if each.loss is not None else "not finite" if each.stages else "–"
+    def total(step: Measurement) -> str:
+        return (
+            _with_prediction_error(step.total_bytes, step.predicted.total_bytes)
+            if step.stages
+            else step.outcome.replace("-", " ")
+        )
+
+    def loss(step: Measurement) -> str:
+        return f"{step.loss:.4f}" if step.loss is not None else "not finite" if step.stages else "–"
 
     measured = steps.values()
     rows = [
         ("Total", *map(total, measured)),
-        ("Step", *(_against(each.step_bytes, each.predicted.step_bytes) for each in measured)),
-        ("Tokens per second", *(f"{each.tokens_per_second:,.0f}" if each.stages else "–" for each in measured)),
+        ("Step", *(_with_prediction_error(step.step_bytes, step.predicted.step_bytes) for step in measured)),
+        ("Tokens per second", *(f"{step.tokens_per_second:,.0f}" if step.stages else "–" for step in measured)),
         ("Loss", *map(loss, measured)),
     ]
-    if any(each.reserved_bytes for each in measured):
-        reserved = (format_size(each.reserved_bytes) if each.reserved_bytes else "–" for each in measured)
+    if any(step.reserved_bytes for step in measured):
+        reserved = (format_size(step.reserved_bytes) if step.reserved_bytes else "–" for step in measured)
         rows.insert(1, ("Reserved", *reserved))
-    if any(each.spilled_bytes for each in measured):
+    if any(step.spilled_bytes for step in measured):
         rows.append(
-            ("Spilled into RAM, which is far slower", *(format_size(each.spilled_bytes or 0) for each in measured))
+            ("Spilled into RAM, which is much slower", *(format_size(step.spilled_bytes or 0) for step in measured))
         )
     return Table((heading, *steps), rows)
 
 
-def shortage(skipped: Measurement) -> str:
+def memory_shortfall(skipped: Measurement) -> str:
+    """Return a sentence on why a step was skipped: the memory that it needs, and the memory that is free."""
     return (
         f"The {'tiled' if skipped.tiled else 'stock'} step is predicted to need "
         f"{format_size(skipped.predicted.total_bytes)}, and {skipped.device.id} has "
@@ -91,4 +112,5 @@ def shortage(skipped: Measurement) -> str:
 
 
 def question(skipped: Measurement) -> str:
-    return f"{shortage(skipped)} Run it anyway?"
+    """Return the question that asks whether to run a skipped step anyway."""
+    return f"{memory_shortfall(skipped)} Run it anyway?"

@@ -1,4 +1,4 @@
-"""Each kind of result, as a section of a report."""
+"""Builds a report's section for each kind of result."""
 
 import platform
 from collections.abc import Sequence
@@ -15,16 +15,19 @@ from weighbridge.engine.api.results.training import Plan
 from . import fit_text, score_text, sweep_text, text
 from .blocks import Block, CodeBlock, Section, Table, Words
 
-_MOST_ROWS = 100
-_UNTITLED = ("", "")
+_MAX_ROWS = 100
+_NO_HEADERS = ("", "")
 
 
-def _rest(rows: Sequence[object]) -> list[Block]:
-    return [Words(f"And {len(rows) - _MOST_ROWS:,} more, which the command lists.")] if len(rows) > _MOST_ROWS else []
+def _omission_note(rows: Sequence[object]) -> list[Block]:
+    """Return a paragraph that counts the rows beyond `_MAX_ROWS`, if there are any."""
+    omitted_count = len(rows) - _MAX_ROWS
+    return [Words(f"And {omitted_count:,} more. The command's own output lists them all.")] if omitted_count > 0 else []
 
 
-def _capped(table: Table) -> list[Block]:
-    return [Table(table.headers, table.rows[:_MOST_ROWS]), *_rest(table.rows)] if table.rows else []
+def _truncated(table: Table) -> list[Block]:
+    """Return a table cut to `_MAX_ROWS` with a note on the rest, or nothing if it has no rows."""
+    return [Table(table.headers, table.rows[:_MAX_ROWS]), *_omission_note(table.rows)] if table.rows else []
 
 
 def checkpoint(
@@ -34,32 +37,40 @@ def checkpoint(
     findings: Sequence[Finding],
     report: CheckReport | None,
 ) -> Section:
-    severity, words = verdict
-    blocks: list[Block] = [Table(_UNTITLED, facts), Words(words, severity), *findings[:_MOST_ROWS], *_rest(findings)]
+    """Build the section for a checkpoint. `verdict` is (severity, sentence); `report` is None before a check."""
+    severity, sentence = verdict
+    blocks: list[Block] = [
+        Table(_NO_HEADERS, facts),
+        Words(sentence, severity),
+        *findings[:_MAX_ROWS],
+        *_omission_note(findings),
+    ]
     if report:
-        blocks += _capped(text.bad_tensors(report))
+        blocks += _truncated(text.non_finite_table(report))
     if report and report.adapter:
         rows = [
-            (f"{each.name} {each.version}", text.OUTCOMES[each.outcome][1], ", ".join(each.reasons))
-            for each in report.adapter.runtimes
+            (f"{runtime.name} {runtime.version}", text.OUTCOMES[runtime.outcome][1], ", ".join(runtime.reasons))
+            for runtime in report.adapter.runtimes
         ]
-        blocks += _capped(Table(("Runtime", "Outcome", "Because of"), rows))
+        blocks += _truncated(Table(("Runtime", "Outcome", "Because of"), rows))
     return Section(title, blocks)
 
 
 def checked(report: CheckReport) -> Section:
+    """Build the section for a check's report."""
     title = f"{report.kind.capitalize()}: {report.name}"
     return checkpoint(title, [("Path", report.path)], text.verdict(report), report.findings, report)
 
 
 def difference(result: Difference, changes: Sequence[TensorChange]) -> Section:
-    blocks = [Words(text.difference(result), "note"), *_capped(text.changed_tensors(changes))]
+    blocks = [Words(text.difference(result), "note"), *_truncated(text.changed_tensors_table(changes))]
     return Section(f"Diff: {result.a} → {result.b}", blocks)
 
 
 def scores(result: Scores) -> Section:
-    verdict, samples = Words(result.verdict, score_text.severity(result)), Table(_UNTITLED, score_text.samples(result))
-    return Section(f"Score: {result.name}", [verdict, score_text.table(result), *_capped(samples), *result.findings])
+    verdict = Words(result.verdict, score_text.severity(result))
+    samples = Table(_NO_HEADERS, score_text.samples(result))
+    return Section(f"Score: {result.name}", [verdict, score_text.table(result), *_truncated(samples), *result.findings])
 
 
 def plan(result: Plan) -> Section:
@@ -70,12 +81,12 @@ def plan(result: Plan) -> Section:
 
 
 def run(saved: SavedRun, name: str = "") -> Section:
-    """Its command says which model and which settings it had."""
+    """Build the section for a sweep or for measurements. It shows their command, which has the model and settings."""
     label = f" “{name}”" if name else ""
     if not (sweep := saved.sweep):
         device, steps = saved.measured[0].device, fit_text.by_name(saved.measured)
         blocks: list[Block] = [CodeBlock(saved.command), fit_text.measured_table("", steps)]
-        return Section(f"Steps{label}, measured on {device.id} ({device.name})", blocks)
+        return Section(f"Training steps{label}, measured on {device.id} ({device.name})", blocks)
     blocks = [CodeBlock(saved.command), sweep_text.table(sweep), *sweep.findings]
     if not has_error(sweep.findings):
         advice, reason = sweep_text.verdict(sweep)
@@ -85,7 +96,7 @@ def run(saved: SavedRun, name: str = "") -> Section:
 
 
 def setup(identity: Identity | None = None) -> Section:
-    """What the reader of a bug report asks for first."""
+    """Build the section that gives the versions, the system and the device, which a bug report needs."""
     rows = [
         ("Weighbridge", f"{text.version()}, on {platform.platform()}"),
         ("Written", f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"),
@@ -93,4 +104,4 @@ def setup(identity: Identity | None = None) -> Section:
     if identity:
         packages = ", ".join(f"{name} {version}" for name, version in identity.packages.items() if version)
         rows += [("Device", identity.device), ("Engine", f"Python {identity.python}, {packages}")]
-    return Section("Setup", [Table(_UNTITLED, rows), *(identity.findings if identity else ())])
+    return Section("Setup", [Table(_NO_HEADERS, rows), *(identity.findings if identity else ())])

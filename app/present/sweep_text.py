@@ -1,4 +1,4 @@
-"""Sweeps in words, for the window, the command line and reports alike."""
+"""Text and tables for sweeps, shared by the window, the command line and reports."""
 
 from weighbridge.engine.api.results.sweep import Recommendation, SweepPoint, SweepReport, SweepSetup
 from weighbridge.engine.sweep.recommend import IMPORT_LINE, why_none
@@ -8,33 +8,35 @@ from .blocks import Table
 
 
 def title(setup: SweepSetup) -> str:
+    """Describe what a sweep measured: the layer, its shapes, dtype, tokens and device."""
     weights = "trained" if setup.trained else "frozen"
     if setup.kernel == "mlp":
         layer = f"Gated MLP {setup.hidden:,} → {setup.intermediate or 0:,}, {setup.activation}"
     else:
         layer = f"Output layer and loss {setup.hidden:,} → {setup.vocabulary or 0:,}"
-    where = f"{setup.device.id} ({setup.device.name})"
-    return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {where}"
+    device = f"{setup.device.id} ({setup.device.name})"
+    return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {device}"
 
 
 def unlike(setup: SweepSetup, other: SweepSetup) -> str:
-    """What a legend must say of `setup`, for it to stand beside `other`."""
-    theirs = title(other).split(", ")
-    return ", ".join(words for words in title(setup).split(", ") if words not in theirs)
+    """Return the phrases of `setup`'s title that differ from `other`'s, to tell the two apart in a legend."""
+    other_phrases = title(other).split(", ")
+    return ", ".join(phrase for phrase in title(setup).split(", ") if phrase not in other_phrases)
 
 
 def table(report: SweepReport) -> Table:
+    """Return a row for the baseline and for each chunk size. Memory and Speed are relative to the baseline."""
     headers = ("Chunk", "Peak", "Predicted", "Tokens/s", "Spread", "Memory", "Speed", "")
     return Table(headers, [_row(report, point) for point in (report.baseline, *report.points)])
 
 
 def _row(report: SweepReport, point: SweepPoint) -> tuple[str, ...]:
-    baseline, advice = report.baseline, report.recommended
+    baseline, recommended = report.baseline, report.recommended
     chunk = f"{point.chunk_tokens:,}" if point.chunk_tokens else "untiled"
     if not (point.peak_bytes and point.seconds and point.seconds_min and point.seconds_max):
         return chunk, "–", format_size(point.predicted_bytes), "–", "", "", "", "out of memory"
     notes = {
-        "recommended": advice is not None and advice.chunk_tokens == point.chunk_tokens,
+        "recommended": recommended is not None and recommended.chunk_tokens == point.chunk_tokens,
         "auto": point.chunk_tokens == report.setup.auto_chunk_tokens,
         "over budget": report.budget_bytes is not None and point.peak_bytes > report.budget_bytes,
     }
@@ -51,17 +53,18 @@ def _row(report: SweepReport, point: SweepPoint) -> tuple[str, ...]:
 
 
 def verdict(report: SweepReport) -> tuple[str, str]:
-    """The advice, and its reason."""
-    baseline, advice = report.baseline, report.recommended
-    if advice is None:
+    """Return a sentence that recommends a chunk size, or says that there is none, and the reason."""
+    baseline, recommended = report.baseline, report.recommended
+    if recommended is None:
         return "No chunk size to recommend.", why_none(baseline, report.budget_bytes)
-    point = next(point for point in report.points if point.chunk_tokens == advice.chunk_tokens)
+    point = next(point for point in report.points if point.chunk_tokens == recommended.chunk_tokens)
     comparison = "they fit where the untiled pass does not"
     if point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds:
         memory, speed = point.peak_bytes / baseline.peak_bytes, baseline.seconds / point.seconds
         comparison = f"{memory:.2f}× the untiled memory, at {speed:.2f}× the speed"
-    return f"Use chunks of {plural(advice.chunk_tokens, 'token')}: {comparison}.", advice.reason
+    return f"Use chunks of {plural(recommended.chunk_tokens, 'token')}: {comparison}.", recommended.reason
 
 
-def python(advice: Recommendation) -> str:
-    return f"{IMPORT_LINE}\n\n{advice.python}"
+def python(recommended: Recommendation) -> str:
+    """Return the Python code that applies a recommendation, with its import."""
+    return f"{IMPORT_LINE}\n\n{recommended.python}"

@@ -1,1 +1,1 @@
-"""The files that the front ends keep: settings, recent paths, saved runs and the log."""
+"""The files that the front ends keep: settings, recent paths, saved results and the log."""

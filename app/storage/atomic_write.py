@@ -1,4 +1,4 @@
-"""The small files that a front end writes: settings, saved runs, reports and charts."""
+"""Writes the front ends' small files safely: settings, saved results, reports and charts."""
 
 import os
 import secrets
@@ -9,10 +9,10 @@ from weighbridge.engine.writing.permissions import copy_permissions
 
 
 def with_suffix(path: Path, suffix: str) -> Path:
-    """For `.wbrun.json`, a name that ends in either half alone is completed."""
+    """Return `path` ending in `suffix`. For `.wbrun.json`, a name that ends in `.wbrun` or `.json` is completed."""
     name = path.name
-    for part in reversed(suffix.split(".")[1:]):
-        name = name.removesuffix(f".{part}")
+    for extension in reversed(suffix.split(".")[1:]):
+        name = name.removesuffix(f".{extension}")
     return path.parent / (name + suffix)
 
 
@@ -22,18 +22,18 @@ def write_whole(path: Path, content: bytes) -> None:
         if path.exists() and not path.is_file():  # A link to a device or a pipe, which a rename would destroy.
             path.write_bytes(content)
         else:
-            _replace(Path(os.path.realpath(path)), content)  # A link stays a link.
+            _replace(Path(os.path.realpath(path)), content)  # Replace a symbolic link's target, not the link.
     except OSError as error:
         raise CannotWrite(f"{path} cannot be written: {error.strerror or error}.", file=path) from error
 
 
 def _replace(target: Path, content: bytes) -> None:
-    draft = target.parent / f".weighbridge-{secrets.token_hex(6)}.tmp"
+    temporary = target.parent / f".weighbridge-{secrets.token_hex(6)}.tmp"
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                copy_permissions(target, draft)
+                copy_permissions(target, temporary)
             file.write(content)
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

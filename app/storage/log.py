@@ -1,4 +1,4 @@
-"""The window's log: each job as its command, how it ended, and what the engine printed."""
+"""The window's log file, which has each job's command, how the job ended, and what the engine printed."""
 
 import logging
 from contextlib import suppress
@@ -7,13 +7,15 @@ from pathlib import Path
 
 import platformdirs
 
-from weighbridge.app.present.text import printable
+from weighbridge.engine.util.escaping import printable
 
 LOGGER = logging.getLogger("weighbridge.app")
-_MOST_BYTES = 10**6
+_MAX_BYTES = 10**6
 
 
 class Lines(logging.Formatter):
+    """Formats a log record as its time and message, with control characters escaped."""
+
     def __init__(self, time_format: str) -> None:
         super().__init__("%(asctime)s  %(message)s", time_format)
 
@@ -26,19 +28,20 @@ def path() -> Path:
 
 
 def start() -> None:
-    """Where the file cannot be written, the pane still has it all."""
+    """Start writing the log file. If it cannot be written, the log still appears in the window's pane."""
     logging.raiseExceptions = False
     LOGGER.setLevel(logging.INFO)
     with suppress(OSError):
         path().parent.mkdir(parents=True, exist_ok=True)
         handler = RotatingFileHandler(
-            path(), maxBytes=_MOST_BYTES, backupCount=1, encoding="utf-8", errors="backslashreplace"
+            path(), maxBytes=_MAX_BYTES, backupCount=1, encoding="utf-8", errors="backslashreplace"
         )
         handler.setFormatter(Lines("%Y-%m-%d %H:%M:%S"))
         LOGGER.addHandler(handler)
 
 
 def stop() -> None:
+    """Close and remove all the log's handlers."""
     for handler in list(LOGGER.handlers):
         LOGGER.removeHandler(handler)
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Sweeps and measured steps, in files that can be opened again and compared."""
+"""Saved results: sweeps and measurements in `.wbrun.json` files, which can be opened again and compared."""
 
 import json
 import math
@@ -15,8 +15,8 @@ from weighbridge.engine.api.results.training import Measurement
 from .atomic_write import with_suffix
 
 FORMAT, VERSION, SUFFIX = "weighbridge-run", 1, ".wbrun.json"
-MOST_BYTES = 10**7
-_REMEDY = "Save the run again, with File > Save run or with --save."
+_MAX_BYTES = 10**7
+_REMEDY = "Measure again and save the results, with File > Save results or with --save."
 
 
 def _now() -> str:
@@ -25,7 +25,7 @@ def _now() -> str:
 
 @dataclass(frozen=True, slots=True)
 class SavedRun:
-    """It has a sweep, or measured steps. `command` takes them again."""
+    """A sweep, or the measurements of a training step, with the `command` that would repeat them."""
 
     command: str
     sweep: SweepReport | None = None
@@ -37,73 +37,81 @@ class SavedRun:
         return not (self.sweep.points if self.sweep else self.measured)
 
 
-def encode(run: SavedRun) -> bytes:
-    fields = asdict(run, dict_factory=_recorded)
+def encode(results: SavedRun) -> bytes:
+    """Return the contents of a `.wbrun.json` file."""
+    fields = asdict(results, dict_factory=_without_unset_new_fields)
     return json.dumps({"format": FORMAT, "version": VERSION} | fields, indent=1).encode() + b"\n"
 
 
-def _recorded(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """Leave out the newer figures where there are none, so that an older run is saved again as it was."""
+def _without_unset_new_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """Leave out the fields that older files lack if they are None, so that such a file is saved again unchanged."""
     return {
         name: value for name, value in fields if name not in ("reserved_bytes", "spilled_bytes") or value is not None
     }
 
 
 def is_run(typed: str) -> bool:
+    """Return whether a typed path, which may be quoted, names a file of saved results."""
     return typed.rstrip(" \"'”").endswith(SUFFIX)
 
 
 def name_of(path: Path) -> str:
+    """Return the file's name without `.wbrun.json`."""
     return with_suffix(path, SUFFIX).name.removesuffix(SUFFIX)
 
 
 def read(path: Path) -> SavedRun:
-    """Raises a `WeighbridgeError`."""
+    """Read and validate a file of saved results. Raises a `WeighbridgeError` that names the cause."""
     with reading(path), path.open("rb") as file:
-        content = file.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise PastLimit(f"{path.name} is over 10 MB, which no saved run is.", file=path, remedy=_REMEDY)
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise PastLimit(f"{path.name} is over 10 MB, too large to be saved results.", file=path, remedy=_REMEDY)
     try:
-        fields = json.loads(content, parse_float=_finite, parse_constant=_finite)
+        fields = json.loads(content, parse_float=_parse_finite, parse_constant=_parse_finite)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-            raise Unsupported(f"{path.name} is not a saved run.", file=path, remedy=_REMEDY)
+            raise Unsupported(f"{path.name} does not hold saved results.", file=path, remedy=_REMEDY)
         if fields.get("version") != VERSION:
-            message = f"{path.name} has version {fields.get('version')!r} of the format, and this program {VERSION}."
+            message = f"{path.name} has version {fields.get('version')!r} of the format; only {VERSION} is supported."
             raise Unsupported(message, file=path, remedy="Upgrade Weighbridge.")
-        run = msgspec.convert(fields, SavedRun)
-        _check_figures(run)
-        _check_agreement(run)
+        results = msgspec.convert(fields, SavedRun)
+        _require_positive_numbers(results)
+        _require_consistency(results)
     except (ValueError, RecursionError) as error:
         raise BadJson(f"{path.name} is damaged: {error}.", file=path, remedy=_REMEDY) from error
-    return run
+    return results
 
 
-def _finite(text: str) -> float:
+def _parse_finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
 
 
-def _check_figures(run: SavedRun) -> None:
-    """Those that the charts divide by, or take the logarithm of."""
-    figures: list[float | None] = []
-    if run.sweep:
-        figures += [run.sweep.setup.tokens, len(run.sweep.points), *(point.chunk_tokens for point in run.sweep.points)]
-        for point in (run.sweep.baseline, *run.sweep.points):
+def _require_positive_numbers(results: SavedRun) -> None:
+    """Raise ValueError unless every number that the charts divide by, or take the logarithm of, is positive."""
+    numbers: list[float | None] = []
+    if results.sweep:
+        numbers += [
+            results.sweep.setup.tokens,
+            len(results.sweep.points),
+            *(point.chunk_tokens for point in results.sweep.points),
+        ]
+        for point in (results.sweep.baseline, *results.sweep.points):
             measured = (point.peak_bytes, point.seconds, point.seconds_min, point.seconds_max)
-            figures += [point.predicted_bytes, *(measured if any(measured) else ())]
-    for step in run.measured:
-        figures += [len(step.predicted.stages), step.predicted.total_bytes]
-        figures += [step.total_bytes, step.tokens_per_second] if step.stages else []
-    if not (figures and all(figure and 0 < figure < 2**63 for figure in figures)):
+            numbers += [point.predicted_bytes, *(measured if any(measured) else ())]
+    for step in results.measured:
+        numbers += [len(step.predicted.stages), step.predicted.total_bytes]
+        numbers += [step.total_bytes, step.tokens_per_second] if step.stages else []
+    if not (numbers and all(number and 0 < number < 2**63 for number in numbers)):
         raise ValueError("a size or a time is missing, or out of range")
 
 
-def _check_agreement(run: SavedRun) -> None:
-    if len({step.tiled for step in run.measured}) < len(run.measured):
-        raise ValueError("it has the same step twice")
-    if sweep := run.sweep:
+def _require_consistency(results: SavedRun) -> None:
+    """Raise ValueError if the fields contradict each other."""
+    if len({step.tiled for step in results.measured}) < len(results.measured):
+        raise ValueError("it has two measurements of the same step")
+    if sweep := results.sweep:
         if not all((p.seconds_min or 0) <= (p.seconds or 0) <= (p.seconds_max or 0) for p in sweep.points):
-            raise ValueError("a median time is not between its least and its most")
+            raise ValueError("a median time is not between its minimum and its maximum")
         if sweep.recommended and sweep.recommended.chunk_tokens not in (p.chunk_tokens for p in sweep.points):
-            raise ValueError("it recommends a chunk that was not measured")
+            raise ValueError("it recommends a chunk size that was not measured")

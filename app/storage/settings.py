@@ -1,4 +1,4 @@
-"""What the user has chosen, kept between runs."""
+"""The user's settings, which are kept in `settings.json`."""
 
 import json
 import os
@@ -23,6 +23,7 @@ def path() -> Path:
 
 
 def _read() -> dict[str, Any] | None:
+    """Return the file's fields, or None if it is missing, unreadable or not a JSON object."""
     with suppress(OSError, ValueError, RecursionError):
         if isinstance(fields := json.loads(path().read_bytes()), dict):
             return fields
@@ -30,15 +31,15 @@ def _read() -> dict[str, Any] | None:
 
 
 def load() -> dict[str, Any]:
-    """Nothing, from a file that is absent or damaged."""
+    """Return the settings, or an empty dict if the file is missing or damaged."""
     return _read() or {}
 
 
 def damage() -> Finding | None:
-    """Otherwise jobs would run on another engine than the chosen one, and nobody would know."""
+    """Return a warning if the file exists but is damaged, since jobs then run on the default engine unnoticed."""
     if _read() is not None or not os.path.lexists(path()):
         return None
-    remedy = "Correct it, or choose your settings again: it is then kept as settings.damaged.json."
+    remedy = "Correct the file, or save your settings again, which keeps a copy of it as settings.damaged.json."
     return Finding(
         "warning",
         Code.SETTINGS_DAMAGED,
@@ -49,7 +50,10 @@ def damage() -> Finding | None:
 
 
 def save(**changes: Any) -> None:
-    """A later release's fields are kept, and a copy of a damaged file. Raises `CannotWrite`."""
+    """Change these settings and keep all others, unknown ones included. Raises `CannotWrite`.
+
+    A damaged file is first copied to `settings.damaged.json`.
+    """
     target, fields = path(), _read()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -66,5 +70,5 @@ def saved_engine() -> str:
 
 
 def engine() -> str:
-    """`--engine` sets the variable."""
+    """Return the engine to use: that of WEIGHBRIDGE_ENGINE, which --engine sets, or else the saved one."""
     return os.environ.get("WEIGHBRIDGE_ENGINE") or saved_engine()

@@ -12,27 +12,27 @@ class Trait(Flag):
     DAMAGED_DOWNLOAD = auto()
     """A fresh download of the file is likely to be healthy."""
     UNREADABLE_FILE = auto()
-    """The file could not be read at all, so nothing more is said about what it lacks."""
+    """The file could not be read at all, so no other finding reports what is missing from it."""
     INCONSISTENT_SHAPES = auto()
     """The tensors' shapes contradict each other, so comparing them with a config would only repeat that."""
     RESIZED_VOCABULARY = auto()
-    """The adapter has more or fewer tokens than its base. Resizing the base fixes it."""
+    """The adapter has more or fewer tokens than its base model. Resizing the base model fixes that."""
     FIXED_BY_REPAIR = auto()
-    """`repair` can fix it, in some cases only with an option or with the base."""
+    """`repair` can fix the fault, in some cases only with an option or with the base model."""
     FIXED_BY_CONSOLIDATE = auto()
-    """It does not carry over into the output of `consolidate`, which writes its own index and config."""
+    """The fault does not carry over into the output of `consolidate`, which writes its own index and config."""
     FIXED_BY_MERGE = auto()
-    """It does not carry over into a merged model, which has the adapter's tokenizer and is computed in float32."""
+    """The fault does not carry over into a merged model, which has the adapter's tokenizer and float32 sums."""
     BLOCKS_MERGE = auto()
-    """It is an error for `merge`, whatever its severity elsewhere."""
+    """The finding is an error for `merge`, whatever its severity elsewhere."""
     BLOCKS_SERVING = auto()
-    """It is an error for every runtime except PEFT."""
+    """The finding is an error for every serving runtime except PEFT."""
     MAY_NEED_ALPHA = auto()
-    """Fixing it may take the `lora_alpha` that the adapter was trained with."""
+    """Fixing the fault may need the `lora_alpha` that the adapter was trained with."""
     NEEDS_INITIAL_ADAPTER = auto()
-    """Fixing it takes the adapter as it was saved before training."""
+    """Fixing the fault needs the adapter as it was saved before training."""
     NORMAL_EARLY_IN_A_RUN = auto()
-    """A run's first checkpoints may have it without anything being wrong."""
+    """A run's first checkpoints may have this finding without anything being wrong."""
     REMEDY_IS_A_COMMAND = auto()
     """The remedy is a command line that includes the adapter's path."""
     ENGINE_UNREACHABLE = auto()

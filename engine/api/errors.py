@@ -1,4 +1,4 @@
-"""The closed set of ways in which a job fails. Each has a stable code and a remedy."""
+"""The errors with which a job can fail. Each has a stable code and a remedy, and reaches the user as a finding."""
 
 import errno
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,8 @@ from .findings import Finding
 
 
 class WeighbridgeError(Exception):
+    """An error that is shown to the user. A subclass sets its `code`, and may set a default `remedy`."""
+
     code: ClassVar[Code]
     remedy = "Download or copy the file again."
 
@@ -29,34 +31,44 @@ class WeighbridgeError(Exception):
 
 class CannotOpen(WeighbridgeError):
     code = Code.CANNOT_OPEN
-    remedy = "Check the path, and that you may read it."
+    remedy = "Check the path, and that you have permission to read it."
 
 
 class WrongMagic(WeighbridgeError):
+    """A file does not start with the bytes of its format."""
+
     code = Code.WRONG_MAGIC
 
 
 class LfsPointer(WrongMagic):
+    """A file is a Git LFS pointer, not the weights that it points to."""
+
     code = Code.LFS_POINTER
     remedy = "Run `git lfs pull` in the folder, or open the model by its Hub id."
 
 
 class HtmlPage(WrongMagic):
+    """A file is a web page that was downloaded in place of the weights."""
+
     code = Code.HTML_PAGE
     remedy = "Download the file itself, not the page that shows it. A gated model needs `hf auth login` first."
 
 
 class PartMissing(WeighbridgeError):
+    """A shard of the checkpoint is missing."""
+
     code = Code.PART_MISSING
 
 
 class PartTruncated(WeighbridgeError):
+    """A shard ends before the data that its header lists."""
+
     code = Code.FILE_TRUNCATED
 
 
 class WrongTensorSize(WeighbridgeError):
     code = Code.WRONG_TENSOR_SIZE
-    remedy = "Download the file again. If it is the same, export it again from the source."
+    remedy = "Download the file again. If that gives the same error, export the model again from its source."
 
 
 class BadHeader(WeighbridgeError):
@@ -69,27 +81,37 @@ class BadJson(WeighbridgeError):
 
 
 class PartsDisagree(WeighbridgeError):
+    """The shards contradict each other, so they do not come from one checkpoint."""
+
     code = Code.PARTS_DISAGREE
-    remedy = "Download or copy the whole set again, from one source, into an empty folder."
+    remedy = "Download or copy all the shards again, from one source, into an empty folder."
 
 
 class ByteSplit(WeighbridgeError):
+    """A file was cut into pieces byte by byte, which must be joined before it can be read."""
+
     code = Code.BYTE_SPLIT
 
 
 class SplitsConcatenated(WeighbridgeError):
+    """The shards of a split GGUF were concatenated into one file, which llama.cpp cannot read."""
+
     code = Code.SPLITS_CONCATENATED
-    remedy = "Get the splits again and keep them apart, or merge them with `llama-gguf-split --merge`."
+    remedy = "Download the shards again and keep them as separate files, or merge them with `llama-gguf-split --merge`."
 
 
 class NotLlama(WeighbridgeError):
+    """A ggml file holds something other than a LLaMA model."""
+
     code = Code.NOT_LLAMA
-    remedy = "Open it with the program that it was made for."
+    remedy = "Open the file with the program that it was made for."
 
 
 class PastLimit(WeighbridgeError):
+    """A size or a count in a file is above the limit that protects against damaged files."""
+
     code = Code.PAST_LIMIT
-    remedy = "No real model comes near this, so the file is most likely damaged. Download it again."
+    remedy = "No real model comes near this limit, so the file is most likely damaged. Download it again."
 
 
 class Unsupported(WeighbridgeError):
@@ -104,20 +126,26 @@ class DownloadFailed(WeighbridgeError):
 
 class CannotWrite(WeighbridgeError):
     code = Code.CANNOT_WRITE
-    remedy = "Choose a folder that you may write to and that has room."
+    remedy = "Choose a folder that you have permission to write to, on a disk with free space."
 
 
 class TargetExists(WeighbridgeError):
+    """The output's path already exists."""
+
     code = Code.TARGET_EXISTS
-    remedy = "Choose another folder, or have it replaced: --force on the command line."
+    remedy = "Choose another folder, or replace this one (--force on the command line)."
 
 
 class TargetIsInput(WeighbridgeError):
+    """Writing the output would overwrite or delete an input."""
+
     code = Code.TARGET_IS_INPUT
     remedy = "Choose a new folder."
 
 
 class Overflow(WeighbridgeError):
+    """A value is too large for the output's dtype."""
+
     code = Code.OVERFLOW
     remedy = "Choose bfloat16 or float32 for the output."
 
@@ -127,12 +155,14 @@ class MergeOverflow(Overflow):
 
 
 class VerifyFailed(WeighbridgeError):
+    """The output did not pass its check after being written."""
+
     code = Code.VERIFY_FAILED
-    remedy = "Nothing was kept. Try another disk; if it happens there too, please report it."
+    remedy = "The output was deleted. Try another disk; if that fails too, please report a bug."
 
 
 class Refused(WeighbridgeError):
-    """A job that will not go on, because of what a check found."""
+    """A job stopped because a check found an error. It reports that check's finding."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message, file=finding.file, tensor=finding.tensor, remedy=finding.remedy)
@@ -144,6 +174,8 @@ class Refused(WeighbridgeError):
 
 
 class BadRequest(WeighbridgeError):
+    """A request's options are invalid, or do not suit its input."""
+
     code = Code.BAD_REQUEST
 
 
@@ -157,36 +189,43 @@ class MissingPackage(WeighbridgeError):
 
 
 class WorkerDied(WeighbridgeError):
+    """The worker process crashed or was killed."""
+
     code = Code.WORKER_DIED
-    remedy = "Try again: the next job gets a fresh engine."
+    remedy = "Try again: the engine is restarted for the next job."
     KILLED = "The engine was killed, most likely by the system because memory ran out."
 
     @classmethod
     def ran_out_of_memory(cls, finding: Finding) -> bool:
+        """Return whether a finding reports a worker that was killed, presumably for lack of memory."""
         return finding.code == cls.code and finding.message.startswith(cls.KILLED)
 
 
 class EngineUnavailable(WeighbridgeError):
+    """The engine could not be started or reached."""
+
     code = Code.ENGINE_UNAVAILABLE
 
 
 class ConnectionLost(WeighbridgeError):
     code = Code.CONNECTION_LOST
-    remedy = "Press Reconnect, in the status bar, or run the job again. The engine there stops by itself."
+    remedy = "Press Reconnect, in the status bar, or run the job again. The engine on the host stops by itself."
 
 
 class SystemFailure(WeighbridgeError):
+    """An error of the operating system that no other class covers."""
+
     code = Code.SYSTEM_ERROR
-    remedy = "The operating system reported this. Check the permissions, the disk and the limits, and try again."
+    remedy = "The operating system reported this error. Check permissions, disk space and ulimits, and try again."
 
 
 class InternalError(WeighbridgeError):
     code = Code.INTERNAL_ERROR
-    remedy = "This is a fault in Weighbridge. Please report it, with this message."
+    remedy = "This is a bug in Weighbridge. Please report it, with this message."
 
 
 def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
-    """The same findings, if none is an error."""
+    """Raise `Refused` for the first error among the findings, or else return them as a list."""
     found = list(findings)
     if error := next((finding for finding in found if finding.severity == "error"), None):
         raise Refused(error)
@@ -194,24 +233,24 @@ def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def from_os_error(error: OSError) -> WeighbridgeError:
-    """Describe an error of the operating system that nothing nearer to its cause has handled."""
+    """Convert an OSError that no code closer to its cause has handled."""
     if isinstance(error, FileNotFoundError) and not error.filename:
         try:
             Path.cwd()
         except OSError:
-            return CannotOpen("The current folder no longer exists.", remedy="Change to a folder that does.")
+            return CannotOpen("The current folder no longer exists.", remedy="Change to a folder that exists.")
     file = Path(error.filename) if isinstance(error.filename, str | Path) else None
     message = f"{f'{file}: ' if file else ''}{str(error.strerror or error).rstrip('.')}."
     if error.errno == errno.ENOMEM:
         return OutOfMemory(message, file=file)
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
-        return CannotWrite(message, file=file, remedy="Free some room, or use a disk that can be written.")
+        return CannotWrite(message, file=file, remedy="Free some disk space, or use a disk that is writable.")
     return SystemFailure(message, file=file)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the system's complaints about `path` into `CannotOpen`."""
+    """Raise `CannotOpen`, naming `path`, in place of any OSError in the block."""
     try:
         yield
     except OSError as error:

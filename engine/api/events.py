@@ -1,4 +1,4 @@
-"""What a job says while it runs, and the three ways in which it ends."""
+"""The events that a job reports while it runs, and the three with which it can end."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -17,19 +17,21 @@ Activity = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """Work that has no byte count."""
+    """Progress that has no byte count: a few words on what the job is doing."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class HyperparametersRead:
+    """The model's hyperparameters, sent as soon as they are known."""
+
     hyperparameters: Hyperparameters
 
 
 @dataclass(frozen=True, slots=True)
 class PartsPlanned:
-    """A pass over these parts begins. Each `size_bytes` is what the pass will count for that part."""
+    """The start of a pass over these shards. Each `size_bytes` is how many bytes the pass will count for it."""
 
     activity: Activity
     parts: tuple[PartInfo, ...]
@@ -37,6 +39,8 @@ class PartsPlanned:
 
 @dataclass(frozen=True, slots=True)
 class PartStarted:
+    """The pass has reached shard number `index` of `count`, counted from 0."""
+
     index: int
     count: int
     file: str
@@ -44,7 +48,7 @@ class PartStarted:
 
 @dataclass(frozen=True, slots=True)
 class BytesDone:
-    """Running totals, so that a later one can stand for an earlier one."""
+    """The bytes done in one shard and in the whole pass. They are totals, so all but the latest can be dropped."""
 
     index: int
     part_bytes: int
@@ -53,38 +57,44 @@ class BytesDone:
 
 @dataclass(frozen=True, slots=True)
 class PartFinished:
+    """The pass has finished with a shard. `ok` is false if it found a fault there."""
+
     index: int
     ok: bool
 
 
 @dataclass(frozen=True, slots=True)
 class TensorsListed:
-    """The next batch, in an order that keeps names with a common dotted prefix together."""
+    """A batch of a checkpoint's tensors. Names with a common dotted prefix arrive next to each other."""
 
     tensors: tuple[TensorInfo, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ValuesScanned:
-    """A check's report so far, while the comparison with the config is still under way."""
+    """A check's report after its scan of the values, while the comparison with the config is still running."""
 
     report: CheckReport
 
 
 @dataclass(frozen=True, slots=True)
 class TensorsCompared:
+    """A batch of the per-tensor results of a diff."""
+
     changes: tuple[TensorChange, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class SweepPlanned:
+    """The start of a sweep: what it measures, and at which chunk sizes."""
+
     setup: SweepSetup
     chunks_tokens: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class PointMeasured:
-    """A point is measured once in every round; a later event replaces the earlier one for the same chunk."""
+    """A sweep's measurement number `step` of `steps`. It replaces any earlier point of the same chunk size."""
 
     point: SweepPoint
     step: int
@@ -93,14 +103,14 @@ class PointMeasured:
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    """The plan, ahead of the points of its curve."""
+    """The plan of `fit`, sent before the `LengthTraced` events of its curve."""
 
     plan: Plan
 
 
 @dataclass(frozen=True, slots=True)
 class LengthTraced:
-    """`needed_bytes` includes the allowances."""
+    """A point on the curve of memory against sequence length. `needed_bytes` includes the allowances."""
 
     tiled: bool
     tokens: int
@@ -109,14 +119,14 @@ class LengthTraced:
 
 @dataclass(frozen=True, slots=True)
 class StepBegun:
-    """What a real step comes to if it never ends."""
+    """A real training step is starting. `unfinished` is the measurement to report if memory runs out."""
 
     unfinished: Measurement
 
 
 @dataclass(frozen=True, slots=True)
 class Counted:
-    """Work that goes in steps."""
+    """Progress that is counted in steps, not bytes: `step` of `steps` are done."""
 
     text: str
     step: int
@@ -125,7 +135,7 @@ class Counted:
 
 @dataclass(frozen=True, slots=True)
 class Phase:
-    """Times are on the worker's `perf_counter`, like those of the memory samples."""
+    """A span of time to mark on the memory chart. Times are the worker's `perf_counter`, as in `MemorySample`."""
 
     name: Literal["load", "forward", "backward"]
     device: str
@@ -135,9 +145,9 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class Peak:
-    """The allocator's peak, `peak_bytes` above the `resident_bytes` that were in use before.
+    """A measured peak of allocated memory: `peak_bytes` above the `resident_bytes` that were in use before.
 
-    `reserved_bytes` is CUDA's `max_memory_reserved`, counted from zero.
+    `reserved_bytes` is CUDA's `max_memory_reserved`, which includes the resident memory.
     """
 
     device: str
@@ -149,6 +159,8 @@ class Peak:
 
 @dataclass(frozen=True, slots=True)
 class ProcessMemory:
+    """The memory that one process uses on a GPU. `used_bytes` is None if the driver does not report it."""
+
     pid: int
     name: str
     used_bytes: int | None
@@ -156,10 +168,11 @@ class ProcessMemory:
 
 @dataclass(frozen=True, slots=True)
 class DeviceMemory:
-    """`used_bytes` is the whole device's use on a GPU, and the engine's own for RAM.
+    """A reading of one GPU's memory, or of RAM.
 
-    `device` is torch's name for it, and is None for a GPU that the engine's torch does not use.
-    `spilled_bytes` is what Windows has moved into RAM because the GPU is full.
+    `used_bytes` is what all processes use on a GPU, and what the engine alone uses of RAM. `device` is torch's name for
+    the device, or None for a GPU that the engine's torch does not use. `spilled_bytes` is what Windows has moved into
+    RAM because the GPU is full.
     """
 
     label: str
@@ -175,6 +188,8 @@ class DeviceMemory:
 
 @dataclass(frozen=True, slots=True)
 class MemorySample:
+    """A reading of every device's memory. The worker sends them all the time, with or without a job."""
+
     at_seconds: float
     devices: tuple[DeviceMemory, ...]
 
@@ -188,17 +203,23 @@ class Done:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
+    """The job could not finish, for the reason in `finding`."""
+
     finding: Finding
 
 
 @dataclass(frozen=True, slots=True)
 class Cancelled:
-    pass
+    """The job stopped because it was cancelled."""
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerLost:
-    """The worker is gone, and with it any loaded weights. `finding` is set unless one job took the blame."""
+    """The worker process has ended, and any loaded weights are gone.
+
+    `finding` gives the cause, unless the worker was stopped on purpose or the running job's `Failed` gave it.
+    `to_cancel` is true if the worker was killed because a cancelled job did not stop in time.
+    """
 
     finding: Finding | None
     to_cancel: bool = False
@@ -230,4 +251,7 @@ Event = (
 
 _T = TypeVar("_T")
 Job = Generator[Event | None, None, _T]
-"""A job, or a step of one. It is paused and cancelled at its yields, so it yields often: None if it has no news."""
+"""A generator that runs a job or a piece of one, and returns its result.
+
+A job can be paused or cancelled only at a `yield`, so it yields often, and yields None if it has no event to report.
+"""

@@ -1,4 +1,4 @@
-"""A finding: one thing that is wrong, where it is, and what to do about it."""
+"""Findings: what a check found, where, and what to do about it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """An `error` will not load, or loads and silently computes the wrong thing."""
+    """One result of a check. An `error` means that the checkpoint will not load, or silently computes wrong results."""
 
     severity: Severity
     code: Code
@@ -21,10 +21,12 @@ class Finding:
     tensor: str | None = None
 
     def has(self, trait: Trait) -> bool:
+        """Return whether the finding's code has this trait."""
         return trait in self.code.traits
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sort findings into errors, warnings and notes, keeping their order within each."""
     return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))
 
 

@@ -1,4 +1,4 @@
-"""Paths as people type and paste them."""
+"""Cleans up paths that people have typed or pasted."""
 
 import os
 import re
@@ -11,18 +11,22 @@ WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ck
 
 
 def local_path(text: str) -> Path:
-    """Undo what shells and file managers add: spaces, quotes, escapes, `~`, `file://`. A name that exists is kept."""
+    """Return the absolute path that `text` names, or raise `CannotOpen` if it is empty or invalid.
+
+    Unless a file has exactly that name, this undoes what shells and file managers add: surrounding spaces, quotes,
+    backslash escapes, `~` and `file://`.
+    """
     if not os.path.lexists(text):
         text = text.strip()
         if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”"):
             text = text[1:-1]
         if text.startswith("file://"):
-            from urllib.request import url2pathname  # It brings in the whole of http and ssl.
+            from urllib.request import url2pathname  # Imported late, because it imports http and ssl.
 
             text = url2pathname(urlparse(text).path)
-        text = os.path.expanduser(text)  # noqa: PTH111 - Path's version raises on an unknown user.
-        if os.sep == "/" and "\\" in text and os.path.lexists(plain := re.sub(r"\\(.)", r"\1", text)):
-            text = plain
+        text = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises for an unknown user.
+        if os.sep == "/" and "\\" in text and os.path.lexists(unescaped := re.sub(r"\\(.)", r"\1", text)):
+            text = unescaped
     if not text or "\0" in text:
         raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
     path = Path(text).absolute()

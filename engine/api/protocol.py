@@ -1,8 +1,8 @@
-"""The wire between a front end and the worker: one JSON object a line.
+"""The protocol between a front end and the worker: one JSON object per line.
 
 To the worker:    {"run": JOB, "type": "Inspect", "data": {...}}   start or resume JOB, pausing any other
                   {"cancel": JOB}
-                  {}                                               a heartbeat, when there is nothing else to say
+                  {}                                               a heartbeat, when there is nothing else to send
 From the worker:  {"protocol": VERSION}                            once, first
                   {"job": JOB, "type": "BytesDone", "data": {...}} an event, or the result that ends JOB
 """
@@ -17,36 +17,39 @@ VERSION = 1
 NO_JOB = 0
 """The job id of events that belong to the worker itself, such as memory samples."""
 HEARTBEAT, HEARTBEAT_SECONDS = b"{}\n", 5
-PATIENCE_VARIABLE, PATIENCE_SECONDS = "WEIGHBRIDGE_PATIENCE_SECONDS", 60
-"""A link can die without closing, so a remote worker exits when it has heard nothing for this long."""
+SILENCE_TIMEOUT_SECONDS = 60
+"""A remote worker exits after receiving nothing for this long, because a connection can die without closing."""
+SILENCE_TIMEOUT_VARIABLE = "WEIGHBRIDGE_SILENCE_TIMEOUT_SECONDS"
+"""The environment variable that passes that timeout to a worker. Without it there is no timeout."""
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _dataclass_fields(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-def _line(**message: object) -> bytes:
-    return json.dumps(message, default=_fields, separators=(",", ":")).encode() + b"\n"
+def _encode(**message: object) -> bytes:
+    return json.dumps(message, default=_dataclass_fields, separators=(",", ":")).encode() + b"\n"
 
 
 def greeting_line() -> bytes:
-    return _line(protocol=VERSION)
+    """Encode the worker's first line, which gives the protocol's version."""
+    return _encode(protocol=VERSION)
 
 
 def run_line(job: int, request: Request[Any]) -> bytes:
-    return _line(run=job, type=type(request).__name__, data=request)
+    return _encode(run=job, type=type(request).__name__, data=request)
 
 
 def cancel_line(job: int) -> bytes:
-    return _line(cancel=job)
+    return _encode(cancel=job)
 
 
 def event_line(job: int, event: Event) -> bytes:
     payload = event.result if isinstance(event, Done) else event
-    return _line(job=job, type=type(payload).__name__, data=payload)
+    return _encode(job=job, type=type(payload).__name__, data=payload)
 
 
 def decode_request(message: dict[str, Any]) -> Request[Any]:
-    """Requests are flat, so that the worker can read them with the standard library."""
+    """Rebuild the request in a parsed `run` line. Requests are flat, so the standard library is enough for this."""
     kind = next(kind for kind in request_types() if kind.__name__ == message["type"])
     return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in message["data"].items()})

@@ -1,4 +1,4 @@
-"""The only state that outlives a job."""
+"""The state that the worker keeps between jobs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,5 +6,7 @@ from typing import Any
 
 @dataclass
 class Workspace:
+    """The state that every job is given, and that outlives the job."""
+
     weights: dict[str, Any] = field(default_factory=dict)
     """Loaded torch tensors, by name."""

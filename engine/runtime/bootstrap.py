@@ -1,6 +1,7 @@
-"""Runs in a Python that has no Weighbridge: unpacks the engine from its input, runs it, and removes it again.
+"""Starts the worker in a Python that does not have Weighbridge installed.
 
-It keeps to old syntax and the standard library, so that an old Python gets as far as saying that it is too old.
+The front end sends this file's source on stdin, followed by a zip of the engine. This file uses only old syntax and the
+standard library, so that an old Python gets far enough to report its version.
 """
 
 import contextlib
@@ -14,24 +15,28 @@ import tempfile
 import zipfile
 from typing import Any
 
-TOO_OLD = 3
-_GRACE_SECONDS = 1.5
+PYTHON_TOO_OLD_STATUS = 3
+_EXIT_GRACE_SECONDS = 1.5
 
 
-def _outlast(worker: "subprocess.Popen[bytes]") -> int:
-    """A worker exits when its input closes, unless it is stuck where no thread of its own can run."""
+def _wait_for_worker(worker: "subprocess.Popen[bytes]") -> int:
+    """Wait for the worker to exit, and return its status.
+
+    A worker normally exits when stdin closes. If it is stuck and does not, return 1 after a grace period, so that the
+    caller kills it.
+    """
     if not hasattr(select, "poll"):  # Windows.
         return worker.wait()
-    line = select.poll()
-    line.register(0, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
-    while worker.poll() is None and not line.poll(50):
+    stdin_poller = select.poll()
+    stdin_poller.register(0, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    while worker.poll() is None and not stdin_poller.poll(50):
         pass
     with contextlib.suppress(subprocess.TimeoutExpired):
-        return worker.wait(_GRACE_SECONDS)
+        return worker.wait(_EXIT_GRACE_SECONDS)
     return 1
 
 
-def _on_termination(handler: Any) -> None:
+def _set_termination_handler(handler: Any) -> None:
     for name in ("SIGTERM", "SIGHUP"):
         with contextlib.suppress(AttributeError):
             signal.signal(getattr(signal, name), handler)
@@ -39,30 +44,32 @@ def _on_termination(handler: Any) -> None:
 
 def _exit_once(*_: object) -> None:
     """Exit, and ignore further signals, which would interrupt the removal of the engine's folder."""
-    _on_termination(signal.SIG_IGN)
+    _set_termination_handler(signal.SIG_IGN)
     sys.exit(1)
 
 
 def main(size_bytes: int, environment: "dict[str, str]") -> int:
+    """Unpack the `size_bytes` of zip on stdin into a temporary folder, run the worker, and return its exit status."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.stderr.write(sys.version.split()[0] + "\n")
-        return TOO_OLD
-    packed = b""
-    while len(packed) < size_bytes:  # Unbuffered, since what follows is for the worker.
-        piece = os.read(0, size_bytes - len(packed))
+        return PYTHON_TOO_OLD_STATUS
+    archive = b""
+    while len(archive) < size_bytes:  # Read without a buffer, because the bytes after the archive are the worker's.
+        piece = os.read(0, size_bytes - len(archive))
         if not piece:
             return 1
-        packed += piece
+        archive += piece
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _on_termination(_exit_once)
+    _set_termination_handler(_exit_once)
     with tempfile.TemporaryDirectory(prefix="weighbridge-") as folder:
-        zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-        search = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+        python_path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
         command = (sys.executable, "-P", "-m", "weighbridge.engine.worker")
-        worker = subprocess.Popen(command, env=dict(os.environ, PYTHONPATH=search, **environment))
+        worker = subprocess.Popen(command, env=dict(os.environ, PYTHONPATH=python_path, **environment))
         try:
-            status = _outlast(worker)
+            status = _wait_for_worker(worker)
         finally:
-            _on_termination(signal.SIG_IGN)  # The worker may have died of a signal that is about to reach us too.
+            # The worker may have died of a signal that is about to reach this process too.
+            _set_termination_handler(signal.SIG_IGN)
             worker.kill()
-    return status if status >= 0 else 128 - status  # As a shell reports a signal, which ssh would not pass on.
+    return status if status >= 0 else 128 - status  # Encode a signal as a shell does; ssh would not pass it on.

@@ -1,6 +1,7 @@
-"""Small processes that work for the worker. Each ends when its input closes, even if the worker is killed.
+"""Helper processes, which the worker starts. Each exits when its stdin closes, even if the worker was killed.
 
-transformers is asked its questions in one, because importing it would hold the interpreter's lock for seconds.
+Work that needs only a quick answer from transformers runs in one, because importing transformers in the worker would
+hold the GIL for seconds.
 """
 
 import gc
@@ -21,12 +22,14 @@ from .processes import NO_WINDOW, module_command
 from .progress import in_thread
 
 Answer = dict[str, Any]
-_PATIENCE_SECONDS = 180
-_MOST_REMEMBERED = 8
-_answers: dict[bytes, Answer] = {}
+_TIMEOUT_SECONDS = 180
+_MAX_CACHED_ANSWERS = 8
+_NO_ANSWER = "the process that runs transformers ended without an answer"
+_cached_answers: dict[bytes, Answer] = {}
 
 
 def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
+    """Start a module of the engine as a helper process, with pipes for its stdin and stdout."""
     return subprocess.Popen(
         module_command(module),
         creationflags=NO_WINDOW,
@@ -34,33 +37,37 @@ def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | environment,
-        start_new_session=True,  # Ctrl+C is for the front end.
+        start_new_session=True,  # So that Ctrl+C reaches only the front end.
     )
 
 
 @contextmanager
 def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
-    """Puts a question to a module that calls `answer_with`, and gives the step that waits for the answer."""
-    line = json.dumps(arguments).encode() + b"\n"
-    key, due = hashlib.sha256(module.encode() + line).digest(), time.monotonic() + _PATIENCE_SECONDS
-    known = _answers.get(key)
-    helper = None if known else spawn(module, HF_HUB_OFFLINE="1")
+    """Send `arguments` to a helper process that runs `module`, and yield a function that waits for its answer.
 
-    def tick() -> Event:
-        if helper and time.monotonic() > due:
+    The module must call `answer_with`. The helper works while the `with` block runs, and is killed when it ends.
+    Waiting yields `status` as progress. An answer with the key "unknown" is a failure; others are cached.
+    """
+    line = json.dumps(arguments).encode() + b"\n"
+    key, deadline = hashlib.sha256(module.encode() + line).digest(), time.monotonic() + _TIMEOUT_SECONDS
+    cached = _cached_answers.get(key)
+    helper = None if cached else spawn(module, HF_HUB_OFFLINE="1")
+
+    def check_deadline() -> Event:
+        if helper and time.monotonic() > deadline:
             helper.kill()
         return Status(status)
 
     def wait() -> Job[Answer]:
-        if known:
-            return known
+        if cached:
+            return cached
         assert helper and helper.stdout
-        reply = yield from in_thread(helper.stdout.readline, tick)
-        answer: Answer = json.loads(reply) if reply.endswith(b"\n") else {"unknown": "transformers gave no answer"}
-        if "unknown" not in answer:  # A failure may pass, as when memory was short or a package has been updated.
-            if len(_answers) >= _MOST_REMEMBERED:
-                del _answers[next(iter(_answers))]
-            _answers[key] = answer
+        reply = yield from in_thread(helper.stdout.readline, check_deadline)
+        answer: Answer = json.loads(reply) if reply.endswith(b"\n") else {"unknown": _NO_ANSWER}
+        if "unknown" not in answer:  # A failure is not cached: it may be temporary, such as a lack of memory.
+            if len(_cached_answers) >= _MAX_CACHED_ANSWERS:
+                del _cached_answers[next(iter(_cached_answers))]
+            _cached_answers[key] = answer
         return answer
 
     try:
@@ -76,14 +83,18 @@ def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Calla
 
 
 def gist(error: Exception) -> str:
+    """Return an exception's message on one line, cut to 300 characters, to quote inside a sentence."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
 
 
 def answer_with(function: Callable[..., Answer]) -> None:
-    """The helper's side. A failure is answered with its gist, under "unknown"."""
+    """In a helper process: call `function` with the arguments from `asking`, send back its answer, and exit.
+
+    If the function raises, the answer is the exception's message under the key "unknown".
+    """
     arguments, reply = json.loads(sys.stdin.buffer.readline()), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    gc.disable()  # It lives for one answer, and collecting is a quarter of what importing transformers costs.
+    gc.disable()  # The process is short-lived, and collections take a quarter of transformers' import time.
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     try:
         answer = function(*arguments)

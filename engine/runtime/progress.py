@@ -1,4 +1,4 @@
-"""Helpers that let long work report progress, and so be cancelled."""
+"""Lets long work report its progress, which is also where it can be paused or cancelled."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,43 +14,48 @@ _TICK_SECONDS = 0.05
 
 
 class PartProgress:
-    """Makes the events of one pass over a set of parts, taken in order."""
+    """Creates the progress events for one pass over shards, which are given as (file, size) and taken in order."""
 
     def __init__(self, activity: Activity, parts: Sequence[tuple[str, int]]) -> None:
         self.plan = PartsPlanned(activity, tuple(PartInfo(file, size_bytes) for file, size_bytes in parts))
         self._index = -1
-        self._earlier_bytes = 0
-        self._part_bytes = 0
+        self._finished_shards_bytes = 0
+        self._current_shard_bytes = 0
 
     def start(self) -> PartStarted:
+        """Move on to the next shard."""
         self._index += 1
-        self._part_bytes = 0
+        self._current_shard_bytes = 0
         return PartStarted(self._index, len(self.plan.parts), self.plan.parts[self._index].file)
 
     def advance(self, size_bytes: int) -> BytesDone:
-        return self.reach(self._part_bytes + size_bytes)
+        """Record that `size_bytes` more of the current shard are done."""
+        return self.reach(self._current_shard_bytes + size_bytes)
 
     def reach(self, part_bytes: int) -> BytesDone:
-        self._part_bytes = part_bytes
-        return BytesDone(self._index, part_bytes, self._earlier_bytes + part_bytes)
+        """Record that the current shard is done up to `part_bytes`."""
+        self._current_shard_bytes = part_bytes
+        return BytesDone(self._index, part_bytes, self._finished_shards_bytes + part_bytes)
 
     def finish(self, *, ok: bool = True) -> Job[None]:
+        """Yield the events that end the current shard."""
         size_bytes = self.plan.parts[self._index].size_bytes
         yield self.reach(size_bytes)
-        self._earlier_bytes += size_bytes
+        self._finished_shards_bytes += size_bytes
         yield PartFinished(self._index, ok)
 
 
 class Stop(threading.Event):
-    """For `in_thread`. The call heeds it wherever it can."""
+    """A flag with which `in_thread` asks a blocking call to stop. The call should check it as often as it can."""
 
     def heed(self) -> None:
+        """Raise `CancelledError` if the flag is set."""
         if self.is_set():
             raise CancelledError
 
 
 def quietly(job: Job[_T], status: Event) -> Job[_T]:
-    """Run a step of a longer job, with `status` in place of all its own events."""
+    """Run a piece of a longer job and return its result, reporting `status` in place of the piece's own events."""
     with closing(job):
         try:
             yield status
@@ -63,10 +68,11 @@ def quietly(job: Job[_T], status: Event) -> Job[_T]:
 
 
 def in_thread(call: Callable[[], _T], tick: Callable[[], Event | None], stop: threading.Event | None = None) -> Job[_T]:
-    """Make a blocking call, yielding `tick()` until it returns.
+    """Run a blocking call in a thread and return its result, yielding `tick()` at intervals until then.
 
-    On cancel the call is left to run out. With `stop`, that is set and the call is awaited instead: one that
-    does not heed it in time costs the worker its life, rather than carrying on unseen.
+    If the job is cancelled and there is no `stop`, the thread is left to finish by itself. Otherwise `stop` is set and
+    the thread is awaited. A call that ignores `stop` for too long gets the worker killed, so that it cannot keep
+    running in the background.
     """
     future: Future[_T] = Future()
 

@@ -1,4 +1,4 @@
-"""The packages that jobs use, in a Python that may be the user's own."""
+"""The packages that jobs need. An engine in the user's own Python may lack them, or have old versions."""
 
 import os
 import re
@@ -25,10 +25,11 @@ PACKAGES = {
     "gguf": (0, 17),
     "sentencepiece": (0, 2),
 }
-"""The least version of each."""
+"""The minimum version of each package."""
 
 
 def version_of(package: str) -> str | None:
+    """Return a package's installed version, or None if it is not installed."""
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -36,24 +37,26 @@ def version_of(package: str) -> str | None:
 
 
 def is_too_old(package: str) -> bool:
+    """Return whether a package is installed in a version below its minimum."""
     version = version_of(package)
     return version is not None and tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < PACKAGES[package]
 
 
 def install_command(packages: Iterable[str]) -> str:
+    """Return a remedy that says how to install these packages for this engine."""
     if getattr(sys, "frozen", False):
-        return "Choose a Python environment that has it as the engine."
-    wanted = [f"{name}>={'.'.join(map(str, PACKAGES[name]))}" if name in PACKAGES else name for name in packages]
-    words = [sys.executable, "-m", "pip", "install", *wanted]
+        return "As the engine, choose a Python environment that has the package."
+    specifiers = [f"{name}>={'.'.join(map(str, PACKAGES[name]))}" if name in PACKAGES else name for name in packages]
+    words = [sys.executable, "-m", "pip", "install", *specifiers]
     return f"Run: {subprocess.list2cmdline(words) if os.name == 'nt' else shlex.join(words)}"
 
 
 def explain(error: Exception) -> MissingPackage | None:
-    """Where a failure comes down to a package that is absent or too old."""
+    """Return a `MissingPackage` if a missing or outdated package is the likely cause of `error`, and otherwise None."""
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         message = f"This job needs the Python package {error.name}, which the engine does not have."
         return MissingPackage(message, remedy=install_command([error.name]))
-    if old := list(filter(is_too_old, PACKAGES)):
-        message = f"The engine's {old[0]} is {version_of(old[0])}, which is too old: {error}"
-        return MissingPackage(message, remedy=install_command(old))
+    if too_old := list(filter(is_too_old, PACKAGES)):
+        message = f"The engine's {too_old[0]} is {version_of(too_old[0])}, which is too old. The error was: {error}"
+        return MissingPackage(message, remedy=install_command(too_old))
     return None

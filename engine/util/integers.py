@@ -1,4 +1,4 @@
-"""Arithmetic on sizes that is exact at any magnitude."""
+"""Integer arithmetic for sizes, which stays exact where floats would round."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -6,4 +6,5 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def rounded_up(size: int, multiple: int) -> int:
+    """Round `size` up to a multiple of `multiple`."""
     return ceil_div(size, multiple) * multiple

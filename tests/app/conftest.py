@@ -1,12 +1,71 @@
+import json
+from contextlib import chdir
+from types import SimpleNamespace
+
 import pytest
+from typer.testing import CliRunner
 
 from support.environments import environment_with
 from support.ssh_server import serve
+from weighbridge.app.cli import application, runner
+from weighbridge.app.client import decode
+from weighbridge.engine import jobs
+from weighbridge.engine.api import protocol
+from weighbridge.engine.jobs.workspace import Workspace
+
+
+class InProcessSupervisor:
+    """Runs each job in the test's process, which has already imported torch, but through the protocol's JSON."""
+
+    def __init__(self, _launch):
+        self._events = iter(())
+
+    def submit(self, request):
+        received = protocol.decode_request(json.loads(protocol.run_line(1, request)))
+        self._events = filter(None, jobs.run(received, Workspace()))
+        return 1
+
+    def poll(self, _timeout_seconds):
+        return [decode.decode(protocol.event_line(1, next(self._events)))]
+
+    def close(self):
+        """There is no worker to stop."""
+
+
+class CommandLine:
+    """Like `support.jobs.command` and `command_json`, for tests that are not about the command's own process."""
+
+    def __call__(self, *arguments, cwd="."):
+        with chdir(cwd):
+            result = CliRunner().invoke(application.cli, list(map(str, arguments)), catch_exceptions=False)
+        return SimpleNamespace(returncode=result.exit_code, stdout=result.stdout, stderr=result.stderr)
+
+    def json(self, *arguments, cwd="."):
+        finished = self(*arguments, "--json", cwd=cwd)
+        assert "Traceback" not in finished.stderr
+        return finished.returncode, json.loads(finished.stdout)
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """The command line and its jobs, both in this process."""
+    monkeypatch.setattr(runner, "Supervisor", InProcessSupervisor)
+    return CommandLine()
+
+
+@pytest.fixture
+def cli_with_worker(monkeypatch):
+    """The command line in this process, with one real worker for all its commands until `stop_worker` is called."""
+    command_line = CommandLine()
+    command_line.stop_worker = runner.close
+    monkeypatch.setattr(runner, "close", lambda: None)
+    yield command_line
+    command_line.stop_worker()
 
 
 @pytest.fixture(scope="session")
 def other_python(tmp_path_factory):
-    """A user's environment, under a name that a shell would make something of."""
+    """A user's environment, in a folder whose name has spaces, quotes and shell syntax."""
     folder = tmp_path_factory.mktemp("users") / "my env; $(x) 'q'"
     environment_with(folder, "torch", "transformers", "peft")
     return folder

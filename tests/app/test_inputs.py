@@ -6,16 +6,15 @@ import pytest
 import typer
 
 from support.files import shard
-from support.jobs import command
 from weighbridge.app.cli.outputs import Outputs
 from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.app.storage.atomic_write import write_whole
 from weighbridge.engine.api.requests import Check
 
 
-def test_the_text_to_score_is_not_overwritten_by_its_report(sample, tmp_path):
+def test_the_text_to_score_is_not_overwritten_by_its_report(sample, tmp_path, cli):
     (notes := tmp_path / "notes.md").write_text("mine")
-    finished = command("score", sample / "model", "--text", "notes.md", "--report", notes, "--force", cwd=tmp_path)
+    finished = cli("score", sample / "model", "--text", "notes.md", "--report", notes, "--force", cwd=tmp_path)
     assert (finished.returncode, notes.read_text()) == (2, "mine")
     assert "overwrite" in finished.stderr
 

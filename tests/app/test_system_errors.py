@@ -25,12 +25,12 @@ def assert_ends_in(finished, message):
 
 @pytest.mark.parametrize("words", ["--help", "--version", "inspect model", "inspect model --json"])
 @pytest.mark.parametrize(("redirection", "cause"), [(">/dev/full", errno.ENOSPC), (">&-", errno.EBADF)])
-def test_a_full_or_closed_stdout_is_named(words, redirection, cause, sample):
+def test_a_full_or_closed_stdout_is_reported(words, redirection, cause, sample):
     finished = in_shell(f'"$@" {redirection}', *words.split(), cwd=sample)
     assert_ends_in(finished, f"standard output cannot be written: {os.strerror(cause)}")
 
 
-def test_a_pipe_that_nobody_reads_is_named():
+def test_a_pipe_that_nobody_reads_is_reported():
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:
@@ -44,7 +44,7 @@ def test_the_exit_status_survives_a_full_or_closed_stderr(redirection, path, sta
 
 
 @pytest.mark.parametrize("words", ["inspect model", "sample out", "check /absent --report report.md"])
-def test_a_deleted_current_folder_is_named(words, tmp_path):
+def test_a_deleted_current_folder_is_reported(words, tmp_path):
     finished = in_shell('mkdir gone; cd gone; rmdir ../gone; "$@"', *words.split(), cwd=tmp_path)
     assert_ends_in(finished, "The current folder no longer exists.")
 

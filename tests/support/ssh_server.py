@@ -15,7 +15,7 @@ import pytest
 
 @contextmanager
 def serve(folder):
-    """Yields the server's process, and the ssh command that knows it as `gpu-box`."""
+    """Start sshd, and yield its process and an ssh command for which the host `gpu-box` is that server."""
     if not (sshd := shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")):
         pytest.skip("needs sshd: sh scripts/system-libraries.sh --sshd")
     for key in ("host", "user"):
@@ -28,7 +28,7 @@ def serve(folder):
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         f"Banner {folder}/banner\nStrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n"
-        f"SetEnv TMPDIR={folder}/tmp HOME={folder}/home\n"
+        f"SetEnv TMPDIR={folder}/tmp HOME={folder}/home OMP_NUM_THREADS=1\n"
         """ForceCommand printf 'Welcome!\\n{"quota": 3} left'; eval "$SSH_ORIGINAL_COMMAND"\n"""
     )
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
@@ -50,7 +50,7 @@ def serve(folder):
 
 
 def cut_connections(server):
-    """Returns what was running behind them."""
+    """Kill the server's session processes, and return the processes that those sessions had started."""
     children = server.children(recursive=True)
     sessions = [child for child in children if child.name().startswith("sshd")]
     for session in sessions:

@@ -78,7 +78,7 @@ def _print_report(console: Console, report: CheckReport) -> None:
         print_line(console)
     print_findings(console, report.findings)
     if report.non_finite:
-        print_table(console, *text.bad_tensors(report))
+        print_table(console, *text.non_finite_table(report))
     if report.adapter and report.adapter.steps:
         _print_training_run(console, report.adapter)
     if report.findings or (report.adapter and report.adapter.steps):
@@ -89,7 +89,7 @@ def _print_report(console: Console, report: CheckReport) -> None:
     if error_count := len(errors_in(report.findings)):
         print_line(console, f"{report.name}: {plural(error_count, 'error')}.", "bold red")
     else:
-        print_line(console, f"{report.name}: {text.all_clear(report)}", "green")
+        print_line(console, f"{report.name}: {text.no_errors_summary(report)}", "green")
 
 
 def _print_training_run(console: Console, diagnosis: Diagnosis) -> None:

@@ -18,7 +18,7 @@ def print_inspection(console: Console, result: Inspection, tensors: Sequence[Ten
     for label, value in text.summary(result):
         print_line(console, f"  {label:<14}{value}")
     if result.assumed:
-        print_line(console, f"  {'Assumed':<14}{text.assumptions(result.assumed)}")
+        print_line(console, f"  {'Assumed':<14}{text.assumed_values(result.assumed)}")
     shard_rows = (
         (shard.file, format_size(shard.size_bytes), f"{shard.tensor_count:,}", shard.fault or "ok")
         for shard in result.parts
@@ -55,7 +55,7 @@ def print_survey(console: Console, result: LayerSurvey) -> None:
 
 def print_difference(console: Console, result: Difference, changes: Sequence[TensorChange]) -> None:
     print_line(console, f"{result.a} → {result.b}", "bold")
-    if (changed := text.changed_tensors(changes)).rows:
+    if (changed := text.changed_tensors_table(changes)).rows:
         print_table(console, *changed)
     if any(point.value for point in result.by_layer):
         print_by_layer(console, "Relative change", result.by_layer)
@@ -66,7 +66,7 @@ def print_difference(console: Console, result: Difference, changes: Sequence[Ten
 def print_written(console: Console, result: Written) -> None:
     print_findings(console, result.findings)
     if result.assumed:
-        values = text.assumptions(result.assumed)
+        values = text.assumed_values(result.assumed)
         print_line(console, f"No file gives these config values, so they were assumed: {values}.", "yellow")
         print_line(console, "If one is wrong, run the command again with --set KEY=VALUE --force.", "italic")
     print_line(console, text.written(result), "green")

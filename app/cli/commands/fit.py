@@ -14,11 +14,8 @@ from weighbridge.app.cli.runner import exit_with_result, run_job, run_or_exit
 from weighbridge.app.cli.terminal import print_code, print_findings, print_line, print_table
 from weighbridge.app.present import cards, fit_text, sections
 from weighbridge.app.present.command_lines import command_line
+from weighbridge.app.state.measure import MeasureRecord
 from weighbridge.app.storage import settings
-from weighbridge.app.storage.saved_runs import SavedRun
-from weighbridge.engine.api.errors import WorkerDied
-from weighbridge.engine.api.events import Event, StepBegun
-from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Fit, Measure
 from weighbridge.engine.api.results.training import Measurement, Plan
 from weighbridge.engine.util.units import format_count
@@ -65,38 +62,29 @@ def fit(
         write_failures = outputs.write(lambda: [sections.plan(plan)])
         exit_with_result(plan, _print_plan, as_json=as_json, write_failures=write_failures)
 
-    outcomes = [_measure(replace(measure_request, tiled=tiled)) for tiled in (False, True)]
-    measurements = tuple(outcome for outcome in outcomes if isinstance(outcome, Measurement))
-    failures = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Finding))
-    plan = replace(plan, findings=(*failures, *plan.findings))
-    command = command_line(replace(measure_request, insist=False), settings.engine()) or ""
-    results = SavedRun(command, measured=measurements)
+    record = _measure(measure_request)
+    plan = replace(plan, findings=(*record.failures, *plan.findings))
+    results = record.results(command_line(replace(measure_request, insist=False), settings.engine()) or "")
     write_failures = outputs.write(
-        lambda: [sections.plan(plan), *([sections.run(results)] if measurements else [])], results
+        lambda: [sections.plan(plan), *([sections.run(results)] if results.measured else [])], results
     )
     exit_with_result(
         plan,
-        partial(_print_plan, measurements=measurements),
+        partial(_print_plan, measurements=results.measured),
         as_json=as_json,
         write_failures=write_failures,
-        measured={"tiled" if measurement.tiled else "stock": measurement for measurement in measurements},
+        measured={"tiled" if measurement.tiled else "stock": measurement for measurement in results.measured},
     )
 
 
-def _measure(request: Measure) -> Measurement | Finding:
-    """Measure one step. If it is predicted not to fit, ask the user at a terminal whether to run it anyway."""
-    unfinished: list[Measurement] = []
-
-    def collect(event: Event) -> None:
-        if isinstance(event, StepBegun):
-            unfinished.append(event.unfinished)
-
-    outcome = run_job(request, collect)
-    if isinstance(outcome, Finding):
-        return unfinished[0] if unfinished and WorkerDied.ran_out_of_memory(outcome) else outcome
-    if outcome.outcome == "skipped" and sys.stdin.isatty() and typer.confirm(fit_text.question(outcome), err=True):
-        return _measure(replace(request, insist=True))
-    return outcome
+def _measure(request: Measure) -> MeasureRecord:
+    """Measure the stock and the tiled step. At a terminal, ask whether to run one that is predicted not to fit."""
+    record = MeasureRecord(request)
+    while record.next_request:
+        record.finish_step(run_job(record.next_request, record.add_event))
+        if record.skipped:
+            record.answer(run_anyway=sys.stdin.isatty() and typer.confirm(fit_text.question(record.skipped), err=True))
+    return record
 
 
 def _print_plan(console: Console, plan: Plan, measurements: tuple[Measurement, ...] = ()) -> None:
@@ -111,7 +99,7 @@ def _print_plan(console: Console, plan: Plan, measurements: tuple[Measurement, .
         print_table(console, *table, right_aligned=(1, 2))
         for measurement in measurements:
             if measurement.outcome == "skipped":
-                print_line(console, f"{fit_text.shortage(measurement)} To try it anyway, add --yes.", "yellow")
+                print_line(console, f"{fit_text.memory_shortfall(measurement)} To try it anyway, add --yes.", "yellow")
     if plan.findings:
         print_line(console)
         print_findings(console, plan.findings)

@@ -8,7 +8,7 @@ from weighbridge.app.cli.runner import exit_with_failure, exit_with_result, run_
 from weighbridge.app.cli.terminal import print_code, print_findings, print_line, print_table
 from weighbridge.app.present import sections, sweep_text
 from weighbridge.app.present.command_lines import command_line
-from weighbridge.app.state.sweep_record import SweepRecord
+from weighbridge.app.state.sweep import SweepRecord
 from weighbridge.app.storage import settings
 from weighbridge.app.storage.saved_runs import SavedRun
 from weighbridge.engine.api.findings import Finding, has_error
@@ -21,9 +21,9 @@ def sweep(
 ) -> None:
     """Measure a kernel's peak memory and speed at several chunk sizes."""
     outputs, record = Outputs(request, report=report, save=save, force=force), SweepRecord()
-    result = run_job(request, record.take)
+    result = run_job(request, record.add_event)
     if isinstance(result, Finding):
-        result = record.report(result) or exit_with_failure(result, as_json=as_json)
+        result = record.partial_report(result) or exit_with_failure(result, as_json=as_json)
     saved = SavedRun(command_line(request, settings.engine()) or "", sweep=result)
     write_failures = outputs.write(lambda: [sections.run(saved)], saved)
     exit_with_result(result, _print_report, as_json=as_json, write_failures=write_failures)

@@ -10,11 +10,16 @@ Runtime = Literal["peft", "vllm", "sglang", "tgi", "lorax", "llama.cpp"]
 
 
 Outcome = Literal["loads", "needs-flag", "unconfirmed", "changed", "refused", "faulty"]
+"""What a serving runtime does with an adapter. `changed`: it silently computes something else. `faulty`: the adapter
+has errors whatever the runtime."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModuleSize:
-    """`norm` is ‖ΔW‖, and `relative` is ‖ΔW‖ / ‖W‖. `layer` and `module` place it on the map."""
+    """The size of one module's update: `norm` is ‖ΔW‖, and `relative` is ‖ΔW‖ / ‖W‖.
+
+    `layer` and `module` give its cell in the window's map of modules.
+    """
 
     path: str
     tensor: str
@@ -28,7 +33,11 @@ class ModuleSize:
 
 @dataclass(frozen=True, slots=True)
 class RuntimeVerdict:
-    """`reasons` are the features that lead to the outcome. `command` starts the server with the flags that it needs."""
+    """What one serving runtime will do with the adapter.
+
+    `reasons` are the adapter's features that cause the outcome. `command` starts the server with the flags that the
+    adapter needs.
+    """
 
     runtime: str
     name: str
@@ -40,7 +49,10 @@ class RuntimeVerdict:
 
 @dataclass(frozen=True, slots=True)
 class RunStep:
-    """`norm` is that of all the updates together, and `fault` the code of what makes this checkpoint unsound."""
+    """One checkpoint of a training run.
+
+    `norm` is the norm of all its updates together. `fault` is the code of its error, or None if it is healthy.
+    """
 
     step: int
     path: str
@@ -50,7 +62,12 @@ class RunStep:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """`offered_base` is the base that the config names, if none was given and that one is on the engine's machine."""
+    """What a check found out about an adapter.
+
+    `offered_base` is the base model that the adapter's config names, if the request gave none and that model is on the
+    engine's machine. For a training run, `steps` are its checkpoints and `last_sound` is the path of the last healthy
+    one.
+    """
 
     format: str
     verdict: str
@@ -66,7 +83,7 @@ class Diagnosis:
 
 @dataclass(frozen=True, slots=True)
 class Spectrum:
-    """Of several experts, it is that of the one whose update is largest."""
+    """The singular values of one module's update. In a module with experts, `expert` has the largest update."""
 
     module: str
     singular_values: tuple[float, ...]
@@ -76,6 +93,8 @@ class Spectrum:
 
 @dataclass(frozen=True, slots=True)
 class Edit:
+    """One change that `repair` makes. It is `lossy` if it discards information."""
+
     code: str
     description: str
     lossy: bool = False
@@ -83,7 +102,10 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Repaired:
-    """`findings` are what is left after the `changes`. `path` is None in a preview, and if one of them is an error."""
+    """The `changes` that a repair makes, and the `findings` that remain after them.
+
+    `path` is the repaired adapter. It is None if nothing was written: in a preview, or because an error remains.
+    """
 
     path: str | None
     changes: tuple[Edit, ...]

@@ -8,10 +8,11 @@ from weighbridge.engine.api.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class TensorStatistics:
-    """The figures are of the finite values, and None if there are none.
+    """Statistics of one tensor's finite values. They are None if no value is finite.
 
-    `histogram` has even bins from `min` to `max`. A cell of `heat_map` is the largest magnitude in its rows and
-    columns, or None if one of them is not finite.
+    `histogram` has equal bins from `min` to `max`. A cell of `heat_map` is the largest magnitude in a block of rows and
+    columns, or None if the block holds NaN or Inf. `deviation` is the standard deviation, and `zero_share` the fraction
+    of zeros.
     """
 
     name: str
@@ -29,7 +30,7 @@ class TensorStatistics:
 
 @dataclass(frozen=True, slots=True)
 class LayerPoint:
-    """A module in one layer. Of several tensors, as with experts, `tensor` is the one with the largest value."""
+    """A value for one module in one layer. If the module has several tensors, `tensor` has the largest value."""
 
     layer: int | None
     module: str
@@ -40,6 +41,8 @@ class LayerPoint:
 
 @dataclass(frozen=True, slots=True)
 class LayerSurvey:
+    """The norm and the largest magnitude of each module in each layer."""
+
     norm: tuple[LayerPoint, ...]
     largest: tuple[LayerPoint, ...]
     findings: tuple[Finding, ...]
@@ -50,7 +53,7 @@ Change = Literal["added", "removed", "reshaped", "changed", "same"]
 
 @dataclass(frozen=True, slots=True)
 class TensorChange:
-    """`relative_change` is ‖B − A‖ / ‖A‖, and None where that has no value."""
+    """How one tensor differs from A to B. `relative_change` is ‖B − A‖ / ‖A‖, or None if that is undefined."""
 
     name: str
     status: Change
@@ -61,7 +64,7 @@ class TensorChange:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """The tensors arrive before it, in `TensorsCompared` events."""
+    """The summary of a diff. The result for each tensor arrives earlier, in `TensorsCompared` events."""
 
     a: str
     b: str

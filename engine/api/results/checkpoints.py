@@ -14,7 +14,11 @@ Kind = Literal["model", "adapter"]
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """`layer` and `module` place an adapter's tensor on the map. `tied_to` names the tensor whose bytes it shares."""
+    """One tensor, as its file's header describes it.
+
+    `tied_to` names the tensor whose storage it shares. For an adapter's tensor, `layer` and `module` give its cell in
+    the window's map of modules.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -29,7 +33,7 @@ class TensorInfo:
 
 @dataclass(frozen=True, slots=True)
 class PartInfo:
-    """`fault` is the code of the finding that keeps this part from being read."""
+    """One shard. `fault` is the code of the finding that prevents it from being read, if there is one."""
 
     file: str
     size_bytes: int
@@ -39,6 +43,8 @@ class PartInfo:
 
 @dataclass(frozen=True, slots=True)
 class Hyperparameters:
+    """A model's sizes and architecture. None means unknown. `gated` is true for a gated MLP, such as SwiGLU."""
+
     architecture: str | None = None
     layers: int | None = None
     hidden: int | None = None
@@ -52,6 +58,8 @@ class Hyperparameters:
 
 @dataclass(frozen=True, slots=True)
 class AdapterSettings:
+    """The main fields of an adapter's config. None means unknown."""
+
     method: str | None = None
     rank: int | None = None
     alpha: float | None = None
@@ -60,9 +68,10 @@ class AdapterSettings:
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
-    """What the headers say. The tensors arrive before it, in `TensorsListed` events.
+    """A checkpoint's summary, from its headers. Its tensors arrive earlier, in `TensorsListed` events.
 
-    `assumed` has the hyperparameters that no file states. `on_hub` is true while the weights are not downloaded.
+    `assumed` holds the values that were assumed for hyperparameters that no file gives. `on_hub` is true if the headers
+    were read from the Hub, and the weights have not been downloaded.
     """
 
     name: str
@@ -94,7 +103,7 @@ class NonFinite:
 
 @dataclass(frozen=True, slots=True)
 class CheckReport:
-    """`scan_complete` is false if a part whose header was sound could not be read to its end."""
+    """The result of a check. `scan_complete` is false if a shard with a valid header could not be read to its end."""
 
     name: str
     path: str
@@ -109,6 +118,8 @@ class CheckReport:
 
 @dataclass(frozen=True, slots=True)
 class Written:
+    """A checkpoint that a job has written and verified. `assumed` holds the config values that no input gave."""
+
     path: str
     parts: tuple[PartInfo, ...]
     tensor_count: int
@@ -118,6 +129,8 @@ class Written:
 
 @dataclass(frozen=True, slots=True)
 class SamplePaths:
+    """The paths of the sample's files. `sound_adapter` is the healthy adapter."""
+
     model: str
     sound_adapter: str
     broken_adapter: str

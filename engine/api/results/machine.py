@@ -7,7 +7,7 @@ from weighbridge.engine.api.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class Resident:
-    """The weights that the worker now holds. After Unload there are none."""
+    """The weights that are loaded in the worker. After `Unload` there are none."""
 
     device: str | None = None
     tensor_count: int = 0
@@ -16,20 +16,26 @@ class Resident:
 
 @dataclass(frozen=True, slots=True)
 class Device:
+    """A torch device. `id` is torch's name for it, such as `cuda:0`, and `name` is the product's."""
+
     id: str
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceList:
-    """The best device comes first."""
+    """The devices that the engine can use, the preferred one first."""
 
     devices: tuple[Device, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """`gpus` are those that NVIDIA's driver lists, used or not. A package that is absent has no version."""
+    """A description of the engine.
+
+    `gpus` are the GPUs that NVIDIA's driver lists, whether or not torch uses them. `packages` maps a name to its
+    version, or to None if the package is not installed.
+    """
 
     host: str
     python: str
@@ -42,6 +48,8 @@ class Identity:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """The contents of a folder on the engine's machine. `is_whole` is false if the listing was cut short."""
+
     path: str
     parent: str
     folders: tuple[str, ...]
@@ -51,6 +59,8 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class CachedModel:
+    """A model in the Hugging Face Hub cache."""
+
     name: str
     path: str
     size_bytes: int

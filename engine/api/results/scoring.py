@@ -7,7 +7,11 @@ from weighbridge.engine.api.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class Marks:
-    """The figures are None if the output is not finite, and `non_finite_in` is then the first module at fault."""
+    """One model's scores on the text, and the sample that it generated.
+
+    If the model's output holds NaN or Inf, the scores are None and `non_finite_in` names the first module that produced
+    such values.
+    """
 
     loss: float | None
     nll: float | None
@@ -18,7 +22,7 @@ class Marks:
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """`tokens` counts those that were predicted."""
+    """The scores of the base model and of the adapter. `tokens` is the number of tokens that were predicted."""
 
     name: str
     tokens: int

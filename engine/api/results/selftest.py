@@ -38,7 +38,7 @@ class Figure:
 
 @dataclass(frozen=True, slots=True)
 class SelftestCheck:
-    """`reason` says why the check failed or was skipped."""
+    """One check of the self-test. `reason` says why it failed or was skipped."""
 
     name: str
     outcome: Literal["passed", "failed", "skipped"]
@@ -49,7 +49,11 @@ class SelftestCheck:
 
 @dataclass(frozen=True, slots=True)
 class SelftestReport:
-    """`system` names the operating system and Python. A package that is absent has no version."""
+    """The result of the self-test.
+
+    `system` names the operating system and Python. `packages` maps a name to its version, or to None if the package is
+    not installed.
+    """
 
     device: Device
     system: str

@@ -15,7 +15,11 @@ Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 @dataclass(frozen=True, slots=True)
 class SweepSetup:
-    """`intermediate` and `activation` are the MLP's, and `vocabulary` is the loss's."""
+    """What a sweep measures.
+
+    `intermediate` and `activation` apply only to the MLP, and `vocabulary` only to the loss. `auto_chunk_tokens` is the
+    chunk size that the kernel would choose by itself.
+    """
 
     kernel: Kernel
     tokens: int
@@ -31,9 +35,10 @@ class SweepSetup:
 
 @dataclass(frozen=True, slots=True)
 class SweepPoint:
-    """One forward and backward pass. The untiled baseline has no chunk; a point out of memory has no measurements.
+    """The memory and time of one forward and backward pass at one chunk size.
 
-    `reserved_bytes` is CUDA's `max_memory_reserved`. Unlike `peak_bytes`, it includes the weights and the inputs.
+    `chunk_tokens` is None for the untiled baseline. The measurements are None if memory ran out. `reserved_bytes` is
+    CUDA's `max_memory_reserved`; unlike `peak_bytes`, it includes the weights and the inputs.
     """
 
     chunk_tokens: int | None
@@ -48,6 +53,8 @@ class SweepPoint:
 
 @dataclass(frozen=True, slots=True)
 class Recommendation:
+    """The chunk size to use, with the reason and the line of Python that applies it."""
+
     chunk_tokens: int
     reason: str
     python: str
@@ -55,6 +62,8 @@ class Recommendation:
 
 @dataclass(frozen=True, slots=True)
 class SweepReport:
+    """The result of a sweep: the untiled `baseline`, and a point for each chunk size."""
+
     setup: SweepSetup
     baseline: SweepPoint
     points: tuple[SweepPoint, ...]

@@ -18,7 +18,7 @@ StagePhase = Literal["forward", "loss", "backward", "optimizer"]
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """The most that is allocated during one part of a step, resident memory included."""
+    """The peak of allocated memory during one phase of a step in one layer, resident memory included."""
 
     phase: StagePhase
     layer: int | None
@@ -27,10 +27,14 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """One device's memory. The first six are what is held at the peak of a whole step, and add up to `total_bytes`.
+    """The predicted memory of a step on one device.
 
-    `step_bytes` is the peak of forward and backward, above the weights, the optimizer's state and the inputs. Those are
-    traced; `allowances` are estimates, which the margin takes off the budget too.
+    The first six fields are what is allocated at the step's peak, and add up to `total_bytes`. `step_bytes` is the peak
+    of forward and backward above the weights, the optimizer's state and the inputs. All those come from a trace.
+    `allowances` are estimates for what a trace cannot see, such as the CUDA context.
+
+    The last three fields are set if there is a budget. `margin_bytes` is the budget less `needed_bytes`, and
+    `longest_tokens` is the longest sequence that fits.
     """
 
     weights_bytes: int
@@ -54,6 +58,8 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """The settings that are recommended for fitting the budget, as a sentence (`words`) and as Python code."""
+
     checkpointing: bool
     tiled: bool
     chunk_tokens: int | None
@@ -65,7 +71,11 @@ class Advice:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """`device` is the kind that was traced for, and `evidence` says how far such figures have been checked."""
+    """The predicted memory of a step, stock and tiled.
+
+    `device` is the type of device that the step was traced for. `evidence` says how well predictions for such a device
+    have been checked against measurements.
+    """
 
     name: str
     description: str
@@ -83,9 +93,11 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """The second of two real steps. It is `skipped` if it was predicted to need more than `free_bytes`.
+    """The memory and speed of a real training step, taken from the second of two steps.
 
-    `reserved_bytes` is CUDA's `max_memory_reserved`, beside the allocated peak in `total_bytes`.
+    The outcome is `skipped` if the step was predicted to need more than `free_bytes`. `total_bytes` is the peak of
+    allocated memory, and `reserved_bytes` is CUDA's `max_memory_reserved`. `spilled_bytes` is what Windows moved into
+    RAM because the GPU was full.
     """
 
     tiled: bool

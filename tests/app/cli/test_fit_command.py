@@ -1,21 +1,11 @@
-from support.jobs import command_json
+from support.steps import save_small
 from weighbridge.app.present.cards import parse_card
 
 
-def test_fit_plans_and_measures(sample):
-    flags = (
-        "--tokens",
-        "64",
-        "--lora-rank",
-        "4",
-        "--dtype",
-        "fp32",
-        "--checkpointing",
-        "--budget",
-        "1 GiB",
-        "--measure",
-    )
-    status, plan = command_json("fit", sample / "model", *flags, "--device", "cpu")
+def test_fit_plans_and_measures(tmp_path, cli):
+    model = save_small(tmp_path, "llama", num_hidden_layers=2, max_position_embeddings=128)
+    flags = ("--tokens=64", "--lora-rank=4", "--dtype=fp32", "--checkpointing", "--budget", "1 GiB", "--measure")
+    status, plan = cli.json("fit", model, *flags, "--device", "cpu")
     assert (status, {each["severity"] for each in plan["findings"]} - {"note"}) == (0, set())
     for name in ("stock", "tiled"):
         assert plan[name]["fits"] and plan[name]["margin_bytes"] == 2**30 - plan[name]["total_bytes"]

@@ -10,11 +10,11 @@ from weighbridge.app.cli.application import cli
 from weighbridge.engine.api.results.selftest import SelftestReport
 
 
-def test_it_passes_on_a_cpu_in_another_python_and_skips_what_that_lacks(other_python):
+def test_the_selftest_passes_in_another_python_and_skips_checks_that_need_missing_packages(other_python):
     status, printed = command_json("selftest", "--device", "cpu", "--engine", other_python)
     checks = msgspec.convert(printed, SelftestReport).checks
     assert [(check.outcome, check.reason) for check in checks if check.outcome != "passed"] == [
-        ("skipped", "it runs only on CUDA"),
+        ("skipped", "Triton runs only on CUDA"),
         *[("skipped", "the engine does not have bitsandbytes")] * 2,
     ]
     assert all(any(figure.is_checked for figure in check.figures) for check in checks if check.outcome == "passed")

@@ -23,7 +23,7 @@ from weighbridge.engine.api.requests import Check, Identify
 
 
 @pytest.fixture(autouse=True)
-def _frozen_if_given(monkeypatch):
+def _use_the_frozen_build_if_given(monkeypatch):
     if program := os.environ.get("WEIGHBRIDGE_FROZEN"):
         monkeypatch.setattr(jobs, "COMMAND", (program,))
 
@@ -37,9 +37,9 @@ def until(supervisor, *kinds):
 
 
 def assert_gone(processes):
-    due = time.monotonic() + 30
+    deadline = time.monotonic() + 30
     while left := [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]:
-        assert time.monotonic() < due, left
+        assert time.monotonic() < deadline, left
         time.sleep(0.1)
 
 
@@ -48,7 +48,17 @@ def assert_checks_and_sweeps(engine, sample, tmp_path):
     status, report = jobs.command_json("check", adapter, "--engine", engine)
     assert (status, report["name"], report["findings"][0]["code"]) == (1, adapter.name, "nan-values")
     status, sweep = jobs.command_json(
-        f"--engine={engine}", "sweep", sample / "model", "--tokens", "128", "--dtype", "fp32", "--repeats", "1"
+        f"--engine={engine}",
+        "sweep",
+        sample / "model",
+        "--tokens",
+        "128",
+        "--chunks",
+        "32",
+        "--dtype",
+        "fp32",
+        "--repeats",
+        "1",
     )
     assert (status, sweep["points"][0]["peak_bytes"] < sweep["baseline"]["peak_bytes"]) == (0, True)
 
@@ -69,14 +79,14 @@ def test_a_package_that_the_environment_lacks_is_named_with_its_command(other_py
     assert (finding["code"], shlex.split(finding["remedy"])) == ("missing-package", words)
 
 
-def test_the_saved_environment_is_the_one_that_the_doctor_sees(other_python):
+def test_the_doctor_reports_the_saved_environment(other_python):
     settings.save(engine=str(other_python))
     status, identity = jobs.command_json("doctor")
     assert (status, identity["executable"], identity["packages"]["gguf"]) == (0, str(other_python / "bin/python"), None)
     assert identity["packages"]["torch"] == sys.modules["torch"].__version__
 
 
-def test_a_python_that_is_too_old_is_told_apart(tmp_path):
+def test_a_python_that_is_too_old_is_reported_as_such(tmp_path):
     python = tmp_path / "python"
     python.write_text(f"#!{sys.executable}\nimport sys\nsys.version_info = 3, 8\nexec(sys.argv[2])\n")
     python.chmod(0o755)
@@ -84,29 +94,29 @@ def test_a_python_that_is_too_old_is_told_apart(tmp_path):
     assert (finding["code"], "too old" in finding["message"]) == ("engine-unavailable", True)
 
 
-def test_a_host_checks_and_sweeps_behind_its_banner(sshd, other_python, sample, tmp_path):
+def test_a_host_that_prints_a_banner_checks_and_sweeps(sshd, other_python, sample, tmp_path):
     assert_checks_and_sweeps(f"ssh://gpu-box{other_python}", sample, tmp_path)
     assert_gone(sshd.children(recursive=True))
     assert list((sshd.folder / "tmp").glob("weighbridge*")) == []
 
 
-def test_a_cut_connection_is_told_leaves_no_worker_and_the_next_job_reconnects(sshd, other_python, tmp_path):
+def test_a_cut_connection_is_reported_leaves_no_worker_and_the_next_job_reconnects(sshd, other_python, tmp_path):
     supervisor = Supervisor(EngineChoice.parse(f"ssh://gpu-box{other_python}").launch())
     supervisor.submit(Check(str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))))
     until(supervisor, BytesDone)
     assert until(supervisor, MemorySample).devices[-1].used_bytes
-    behind = cut_connections(sshd)
+    remote_processes = cut_connections(sshd)
     finding = until(supervisor, Failed).finding
-    assert (finding.code, "gpu-box" in finding.message, len(behind) >= 2) == ("connection-lost", True, True)
-    assert_gone(behind)
+    assert (finding.code, "gpu-box" in finding.message, len(remote_processes) >= 2) == ("connection-lost", True, True)
+    assert_gone(remote_processes)
     assert list((sshd.folder / "tmp").glob("weighbridge*")) == []
     supervisor.submit(Identify())
     assert until(supervisor, Done, Failed).result.executable == str(other_python / "bin/python")
     supervisor.close()
 
 
-def test_a_link_that_falls_silent_leaves_no_worker_either(sshd, other_python, monkeypatch):
-    monkeypatch.setattr(protocol, "PATIENCE_SECONDS", 2)
+def test_a_remote_worker_exits_when_the_connection_goes_silent(sshd, other_python, monkeypatch):
+    monkeypatch.setattr(protocol, "SILENCE_TIMEOUT_SECONDS", 2)
     supervisor = Supervisor(EngineChoice.parse(f"ssh://gpu-box{other_python}").launch())
     supervisor.start()
     until(supervisor, MemorySample)
@@ -117,7 +127,7 @@ def test_a_link_that_falls_silent_leaves_no_worker_either(sshd, other_python, mo
     supervisor.close(0)
 
 
-def test_a_remote_worker_that_is_killed_is_not_taken_for_a_lost_link(sshd, other_python, tmp_path):
+def test_a_remote_worker_that_is_killed_is_not_reported_as_a_lost_connection(sshd, other_python, tmp_path):
     supervisor = Supervisor(EngineChoice.parse(f"ssh://gpu-box{other_python}").launch())
     supervisor.submit(Check(str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))))
     until(supervisor, BytesDone)
@@ -128,7 +138,7 @@ def test_a_remote_worker_that_is_killed_is_not_taken_for_a_lost_link(sshd, other
 
 @pytest.mark.parametrize(
     ("engine", "words"),
-    [("ssh://stranger", "Host key verification failed"), ("ssh://gpu-box/no/python", "is not there")],
+    [("ssh://stranger", "Host key verification failed"), ("ssh://gpu-box/no/python", "was not found")],
 )
 @pytest.mark.usefixtures("sshd")
 def test_an_unknown_host_key_or_python_is_refused(engine, words):
@@ -152,11 +162,11 @@ def test_an_engine_is_read_as_typed_and_written_back(typed, expected):
 
 
 @pytest.mark.parametrize("typed", ["ssh://-oProxyCommand=x", "ssh://a b", "ssh://", "/no/such/env"])
-def test_what_is_no_engine_is_wrong_usage(typed):
+def test_an_invalid_engine_is_wrong_usage(typed):
     assert jobs.command("doctor", "--engine", typed).returncode == 2
 
 
-def test_likely_places_are_searched_for_torch(other_python, tmp_path, monkeypatch):
+def test_environments_with_torch_are_found_in_the_usual_folders(other_python, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for place in ("miniconda3/envs/llm", "code/tuning/.venv"):
         (tmp_path / place).parent.mkdir(parents=True)
@@ -179,13 +189,13 @@ def test_settings_keep_what_a_later_release_wrote_and_survive_damage():
     assert (settings.engine(), settings.path().with_suffix(".damaged.json").read_text()) == ("ssh://box", "{oops")
 
 
-def test_a_saved_engine_that_has_gone_names_the_way_out():
+def test_a_saved_engine_that_no_longer_exists_gets_a_remedy():
     settings.save(engine="/gone/bin/python")
     status, result = jobs.command_json("doctor")
     assert (status, "--engine builtin" in result["findings"][0]["remedy"]) == (1, True)
 
 
-def test_a_remote_worker_that_is_stuck_goes_with_its_link(sshd, other_python):
+def test_a_remote_worker_that_is_stuck_is_killed_when_the_connection_closes(sshd, other_python):
     supervisor = Supervisor(EngineChoice.parse(f"ssh://gpu-box{other_python}/bin").launch())
     supervisor.submit(Check("/no/such.safetensors"))
     assert until(supervisor, Failed).finding.message.startswith("On gpu-box: ")
@@ -195,10 +205,10 @@ def test_a_remote_worker_that_is_stuck_goes_with_its_link(sshd, other_python):
     assert_gone([worker])
 
 
-def test_a_python_that_never_answers_is_given_up_on(tmp_path, monkeypatch):
+def test_a_python_that_never_answers_times_out(tmp_path, monkeypatch):
     (python := tmp_path / "python").write_text("#!/bin/sh\nexec cat 3>&1 >/dev/null\n")
     python.chmod(0o755)
-    monkeypatch.setattr(worker_process, "GREETING_SECONDS", 0.2)
+    monkeypatch.setattr(worker_process, "GREETING_TIMEOUT_SECONDS", 0.2)
     supervisor = Supervisor(EngineChoice.parse(str(python)).launch())
     supervisor.submit(Identify())
     assert "did not answer" in until(supervisor, Failed).finding.message

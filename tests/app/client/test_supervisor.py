@@ -25,12 +25,12 @@ def supervisor():
 
 @pytest.fixture
 def endless(tmp_path):
-    """A scan that would take minutes."""
+    """A request for a scan that would take minutes."""
     return Check(str(write_sparse(tmp_path / "huge.safetensors", 1 << 40)))
 
 
 def until(supervisor, job, kind, where=lambda _: True):
-    """Every event up to the first of that kind from that job, and any that came with it."""
+    """Poll until the job has sent an event of this kind, and return all the events so far."""
     seen, deadline = [], time.monotonic() + 60
     while not any(owner == job and isinstance(event, kind) and where(event) for owner, event in seen):
         assert time.monotonic() < deadline, seen[-5:]
@@ -56,11 +56,11 @@ def test_a_cancelled_job_stops_by_itself_and_the_worker_lives(supervisor, endles
     assert (ending(supervisor, job), supervisor.worker_pid) == (events.Cancelled(), pid)
 
 
-def test_a_job_that_cannot_hear_cancel_loses_its_worker(supervisor, endless, sample):
+def test_a_job_that_ignores_cancel_has_its_worker_killed(supervisor, endless, sample):
     job, waiting = supervisor.submit(endless), supervisor.submit(Inspect(str(sample / "model")))
     until_scanning(supervisor, job)
     stuck = psutil.Process(supervisor.worker_pid)
-    stuck.suspend()  # It now heeds neither the request nor SIGTERM.
+    stuck.suspend()  # The worker now responds to neither Cancel nor SIGTERM.
     supervisor.cancel(job)
     assert ending(supervisor, job) == events.Cancelled()
     assert ending(supervisor, waiting).result.tensor_count == 75
@@ -75,7 +75,7 @@ def test_a_waiting_job_is_cancelled_without_waiting(supervisor, endless):
 
 
 @pytest.mark.parametrize(("how", "words"), [(signal.SIGKILL, "memory ran out"), (signal.SIGSEGV, "Segmentation fault")])
-def test_a_dead_worker_costs_one_job(how, words, supervisor, endless, sample):
+def test_a_dead_worker_fails_only_the_running_job(how, words, supervisor, endless, sample):
     job, waiting = supervisor.submit(endless), supervisor.submit(Inspect(str(sample / "model")))
     until_scanning(supervisor, job)
     os.kill(supervisor.worker_pid, how)
@@ -84,7 +84,7 @@ def test_a_dead_worker_costs_one_job(how, words, supervisor, endless, sample):
     assert ending(supervisor, waiting).result.tensor_count == 75
 
 
-def test_a_background_job_gives_way_and_then_goes_on_from_where_it_was(supervisor, endless, sample):
+def test_a_background_job_is_paused_for_another_and_then_resumes(supervisor, endless, sample):
     scan = supervisor.submit(endless, background=True)
     until_scanning(supervisor, scan)
     assert ending(supervisor, supervisor.submit(Inspect(str(sample / "model")))).result.tensor_count == 75
@@ -122,7 +122,7 @@ def test_the_worker_does_not_outlive_a_front_end_that_is_killed(endless):
         time.sleep(0.05)
 
 
-def test_a_download_reports_each_part_and_can_be_cancelled_while_stalled(supervisor, sample, tmp_path, monkeypatch):
+def test_a_download_reports_each_shard_and_can_be_cancelled_while_stalled(supervisor, sample, tmp_path, monkeypatch):
     with serve(sample / "model") as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path))

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from support.jobs import command
 from weighbridge.app.cli import runner
 from weighbridge.app.cli.application import COMMANDS, cli
-from weighbridge.app.main import _without_engine, command_names
+from weighbridge.app.main import _extract_engine_flag, command_names
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.storage import settings
 from weighbridge.engine.api import requests as r
@@ -51,7 +51,7 @@ def request_of(monkeypatch, tmp_path):
         raise Submitted(request)
 
     def parse(line):
-        finished = CliRunner().invoke(cli, _without_engine(shlex.split(line, comments=True)[1:]))
+        finished = CliRunner().invoke(cli, _extract_engine_flag(shlex.split(line, comments=True)[1:]))
         assert isinstance(finished.exception, Submitted), f"{line}\n{finished.output}"
         return finished.exception.args[0]
 

@@ -1,4 +1,4 @@
-"""CUDA's reserved peak, from the allocator's reading to the events, the tables and a saved run."""
+"""CUDA's reserved peak, from the allocator's reading to the events, the tables and saved results."""
 
 from contextlib import contextmanager
 
@@ -28,14 +28,16 @@ def _a_cpu_that_reserves(monkeypatch):
     monkeypatch.setattr(peaks, "_cpu_peak", reserving)
 
 
-def test_a_sweep_has_it_in_every_peak_and_every_point():
-    *events, done = events_of(Sweep(64, hidden=16, intermediate=32, device="cpu", chunks_tokens=(16,), repeats=1))
+def test_a_sweep_reports_reserved_memory_in_every_peak_and_every_point():
+    *events, done = events_of(
+        Sweep(64, hidden=16, intermediate=32, dtype="float32", device="cpu", chunks_tokens=(16,), repeats=1)
+    )
     measured = [*(event for event in events if isinstance(event, Peak)), done.result.baseline, *done.result.points]
     assert [each.reserved_bytes for each in measured] == [RESERVED_BYTES] * 4
 
 
-def test_a_measured_step_shows_it_and_keeps_it_when_saved(tmp_path):
-    step = result_of(Measure(str(save_small(tmp_path, "llama", num_hidden_layers=1)), 8, device="cpu"))
+def test_a_measurement_shows_reserved_memory_after_being_saved_and_read(tmp_path):
+    step = result_of(Measure(str(save_small(tmp_path, "llama", num_hidden_layers=1)), 8, dtype="float32", device="cpu"))
     (path := tmp_path / "step.wbrun.json").write_bytes(saved_runs.encode(saved_runs.SavedRun("", measured=(step,))))
     assert ("Reserved", "3.00 GiB") in fit_text.measured_table(
         "", fit_text.by_name(saved_runs.read(path).measured)

@@ -8,12 +8,12 @@ from weighbridge.engine.api.errors import WeighbridgeError
 
 
 @pytest.mark.parametrize("path", [SAVED_SWEEP, SAVED_STEP])
-def test_version_1_opens_whole(path):
+def test_a_version_1_file_is_read_and_written_back_unchanged(path):
     assert json.loads(saved_runs.encode(saved_runs.read(path))) == json.loads(path.read_text())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_run_that_went_through_notepad_is_the_same(encoding, tmp_path):
+def test_results_that_were_saved_again_in_notepad_read_the_same(encoding, tmp_path):
     (path := tmp_path / "a.wbrun.json").write_text(SAVED_SWEEP.read_text(), encoding, newline="\r\n")
     assert saved_runs.read(path) == saved_runs.read(SAVED_SWEEP)
 
@@ -22,17 +22,17 @@ def test_a_run_that_went_through_notepad_is_the_same(encoding, tmp_path):
     ("old", "new", "cause"),
     [
         ('"version": 1', '"version": 2', "has version 2 of the format"),
-        ("weighbridge-run", "other", "is not a saved run"),
+        ("weighbridge-run", "other", "does not hold saved results"),
         ('"points": [', '"points": ', "is damaged"),
         ('"tokens": 1024', '"tokens": "many"', "$.sweep.setup.tokens"),
         ('"seconds": 0.02', '"seconds": NaN', "not a finite number"),
         ('"seconds": 0.02', '"seconds": 0', "out of range"),
-        ('"seconds_min": 0.018', '"seconds_min": 5', "not between its least and its most"),
+        ('"seconds_min": 0.018', '"seconds_min": 5', "not between its minimum and its maximum"),
         ('"recommended": null', '"recommended": {"chunk_tokens": 7, "reason": "", "python": ""}', "was not measured"),
         ('"chunk_tokens": 64', '"chunk_tokens": -64', "out of range"),
     ],
 )
-def test_a_file_that_is_no_sound_run_is_refused_with_the_cause(old, new, cause, tmp_path):
+def test_an_invalid_file_is_refused_with_the_cause(old, new, cause, tmp_path):
     (path := tmp_path / "a.wbrun.json").write_text(SAVED_SWEEP.read_text().replace(old, new))
     with pytest.raises(WeighbridgeError) as refusal:
         saved_runs.read(path)

@@ -35,7 +35,7 @@ def test_a_count_must_be_whole_and_positive(text):
         parse_count(text)
 
 
-def test_dtypes_go_by_their_usual_names():
+def test_dtypes_are_read_by_their_usual_names():
     assert [parse_dtype(name) for name in ("BF16", "torch.float16", "fp32")] == ["bfloat16", "float16", "float32"]
 
 

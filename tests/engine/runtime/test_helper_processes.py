@@ -17,7 +17,7 @@ def ask(question):
 
 
 @pytest.mark.parametrize("failure", ['{"unknown": "out of memory"}\n', '{"missing": [', ""])
-def test_a_failure_is_asked_again_and_a_result_is_remembered(failure, monkeypatch):
+def test_a_helpers_answer_is_cached_but_its_failure_is_not(failure, monkeypatch):
     replies = iter([failure, '{"missing": []}\n'])
 
     def spawn(*_, **__):
