@@ -1,4 +1,4 @@
-"""An adapter in one form, whatever its format."""
+"""The format-independent description of an adapter, which every reader in `formats` produces."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -6,28 +6,32 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .arrays import Array, Floats
-from .settings import Settings
+from .arrays import Floats, LazyArray
+from .settings import LoraSettings
 
 
-class Features(NamedTuple):
+class LayerShape(NamedTuple):
+    """A layer's number of experts (1 for an ordinary layer), output features and input features."""
+
     experts: int
     outputs: int
     inputs: int
 
 
 @dataclass(frozen=True, slots=True)
-class Module:
-    """One update, s·BA. The factors are laid out as PEFT has them: A [E·r, in] and B [out, E·r], for E experts.
+class LoraModule:
+    """The LoRA tensors for one weight of the base model, whose update is ΔW = scale·BA.
 
-    `path` is that of a module in the base, or of a bare parameter. `rank` and `alpha` are what the config says.
+    The factors have PEFT's layout: A is [E·r, in] and B is [out, E·r], for E experts. `magnitude` is DoRA's vector.
+    `path` names a module of the base model, or a parameter if `is_parameter`. `rank` and `alpha` are the config's
+    values, which the tensors may contradict.
     """
 
     path: str
-    a: Array | None = None
-    b: Array | None = None
-    magnitude: Array | None = None
-    bias: Array | None = None
+    a: LazyArray | None = None
+    b: LazyArray | None = None
+    magnitude: LazyArray | None = None
+    bias: LazyArray | None = None
     scale: float | None = None
     rank: int | None = None
     alpha: float | None = None
@@ -36,73 +40,85 @@ class Module:
     is_parameter: bool = False
 
     @property
-    def arrays(self) -> list[Array]:
+    def arrays(self) -> list[LazyArray]:
+        """List the tensors that this module has, starting with B."""
         return [array for array in (self.b, self.a, self.magnitude, self.bias) if array]
 
     @property
     def weight_name(self) -> str:
+        """Return the name of the base model's weight that this module updates."""
         return self.path if self.is_parameter else f"{self.path}.weight"
 
     @property
-    def pair(self) -> tuple[Array, Array]:
+    def factors(self) -> tuple[LazyArray, LazyArray]:
+        """Return A and B, which must both be present."""
         assert self.a and self.b
         return self.a, self.b
 
     @property
     def has_matrices(self) -> bool:
+        """Return whether A and B are both present, non-empty and at least two-dimensional."""
         return all(factor and len(factor.shape) > 1 and factor.elements for factor in (self.a, self.b))
 
     @property
     def can_multiply(self) -> bool:
+        """Return whether A and B are matrices of the same rank, so that the product BA exists."""
         if not self.has_matrices:
             return False
-        a, b = self.pair
+        a, b = self.factors
         return a.shape[0] == math.prod(b.shape[1:]) and not a.shape[0] % self.experts
 
     @property
     def stored_rank(self) -> int:
-        return self.pair[0].shape[0] // self.experts
+        """Return the rank per expert according to A's shape, whatever the config says."""
+        return self.factors[0].shape[0] // self.experts
 
     @property
-    def features(self) -> Features:
-        a, b = self.pair
-        return Features(self.experts, b.shape[0], math.prod(a.shape[1:]))
+    def layer_shape(self) -> LayerShape:
+        """Return the shape of the layer that A and B were made for."""
+        a, b = self.factors
+        return LayerShape(self.experts, b.shape[0], math.prod(a.shape[1:]))
 
-    def factors(self) -> tuple[Floats, Floats]:
-        """A [E, r, in] and B [E, out, r]. An expert has adjacent rows of A, but every E-th column of B."""
-        (a, b), (experts, outputs, inputs) = self.pair, self.features
+    def read_factors(self) -> tuple[Floats, Floats]:
+        """Read A as [E, r, in] and B as [E, out, r].
+
+        In PEFT's layout, an expert has adjacent rows of A but every E-th column of B.
+        """
+        (a, b), (experts, outputs, inputs) = self.factors, self.layer_shape
         return a.read().reshape(experts, -1, inputs), b.read().reshape(outputs, -1, experts).transpose(2, 0, 1)
 
 
 @dataclass(frozen=True)
 class Adapter:
-    """`saved` has the whole tensors that replace the base's, and `token_rows` the rows that do, by the base's names.
-
-    `unread` names what is not plain LoRA, and `spell` writes a path of the base as this format does.
-    """
+    """An adapter's tensors and config, with the tensors grouped by what they do to the base model."""
 
     format: str
     file: Path
-    tensors: Mapping[str, Array]
+    tensors: Mapping[str, LazyArray]
     config: dict[str, Any]
     metadata: dict[str, Any]
-    settings: Settings = field(default_factory=Settings)
-    modules: tuple[Module, ...] = ()
-    saved: Mapping[str, Array] = field(default_factory=dict)
-    token_rows: Mapping[str, Array] = field(default_factory=dict)
-    unread: tuple[str, ...] = ()
-    spell: Callable[[str], str] = str
+    settings: LoraSettings = field(default_factory=LoraSettings)
+    modules: tuple[LoraModule, ...] = ()
+    full_weights: Mapping[str, LazyArray] = field(default_factory=dict)
+    """Whole tensors that replace the base model's, as from `modules_to_save`, keyed by the base model's names."""
+    token_rows: Mapping[str, LazyArray] = field(default_factory=dict)
+    """The embedding rows of trainable tokens, keyed by the name of the base model's weight."""
+    unrecognised: tuple[str, ...] = ()
+    """The names of the tensors that are not plain LoRA."""
+    path_from_base: Callable[[str], str] = str
+    """Converts a module path of the base model to the spelling that this format uses."""
 
     @property
     def is_peft_lora(self) -> bool:
         return self.format == "peft" and self.settings.other_method is None
 
     @property
-    def pairs(self) -> list[Module]:
+    def valid_modules(self) -> list[LoraModule]:
+        """List the modules whose A and B can be multiplied."""
         return [module for module in self.modules if module.can_multiply]
 
     def weight_names(self) -> Iterator[str]:
-        """Those of the base that it touches."""
+        """Yield the names of the base model's weights that this adapter updates or replaces."""
         yield from (module.weight_name for module in self.modules)
-        yield from self.saved
+        yield from self.full_weights
         yield from self.token_rows

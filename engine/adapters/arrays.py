@@ -1,4 +1,4 @@
-"""A tensor that is read only when it is needed: as it is stored, or as a repair or a merge will write it."""
+"""Lazy tensors, whose values are read from a file or computed only when they are needed."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,8 +20,12 @@ FLOAT32 = BY_NAME["float32"]
 
 
 @dataclass(frozen=True, slots=True)
-class Array:
-    """`blocks` gives whole rows, in order. `stored` is set for as long as the file's bytes are the values."""
+class LazyArray:
+    """A named tensor whose values are produced on demand.
+
+    `blocks` yields the values in order, in whole rows. `stored` is the tensor in the file, and is set only while the
+    values are unchanged, so that writing can copy its bytes.
+    """
 
     name: str
     shape: Shape
@@ -30,33 +34,37 @@ class Array:
     stored: JoinedTensor | None = None
 
     @classmethod
-    def of(cls, tensor: JoinedTensor) -> "Array":
+    def from_stored(cls, tensor: JoinedTensor) -> "LazyArray":
         return cls(tensor.name, tensor.shape, tensor.dtype, partial(number_blocks, tensor), tensor)
 
     @classmethod
-    def computed(cls, name: str, shape: Shape, compute: Callable[[], Floats], dtype: DType = FLOAT32) -> "Array":
-        return cls(name, shape, dtype, lambda: iter([compute().reshape(-1)]))
+    def from_function(cls, name: str, shape: Shape, compute: Callable[[], Floats]) -> "LazyArray":
+        """Make a float32 array whose values come from calling `compute`."""
+        return cls(name, shape, FLOAT32, lambda: iter([compute().reshape(-1)]))
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
 
     def read(self) -> Floats:
+        """Read or compute all the values, as one numpy array."""
         blocks = list(self.blocks())
-        whole = blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.float32), *blocks])
-        return whole.reshape(self.shape)
+        values = blocks[0] if len(blocks) == 1 else np.concatenate([np.empty(0, np.float32), *blocks])
+        return values.reshape(self.shape)
 
-    def changed(self, change: Callable[[Floats], Floats], shape: Shape | None = None) -> "Array":
-        """In float32, which a scaled 16-bit value needs."""
-        return Array.computed(self.name, self.shape if shape is None else shape, lambda: change(self.read()))
+    def transformed(self, transform: Callable[[Floats], Floats], shape: Shape | None = None) -> "LazyArray":
+        """Return a lazy array of `transform(values)`. It is float32, since scaled values may not fit in 16 bits."""
+        new_shape = self.shape if shape is None else shape
+        return LazyArray.from_function(self.name, new_shape, lambda: transform(self.read()))
 
-    def times(self, factor: float) -> "Array":
-        return self if factor == 1 else self.changed(lambda values: values * factor)
+    def scaled(self, factor: float) -> "LazyArray":
+        return self if factor == 1 else self.transformed(lambda values: values * factor)
 
-    def transposed(self) -> "Array":
-        return self.changed(np.transpose, self.shape[::-1])
+    def transposed(self) -> "LazyArray":
+        return self.transformed(np.transpose, self.shape[::-1])
 
-    def outgoing(self, dtype_name: str | None = None) -> Outgoing:
+    def for_writing(self, dtype_name: str | None = None) -> Outgoing:
+        """Describe this array to the shard writer, cast to `dtype_name` if one is given."""
         if self.stored:
             return replace(copied(self.stored, dtype_name), name=self.name, shape=self.shape)
         dtype = BY_NAME[dtype_name] if dtype_name else self.dtype

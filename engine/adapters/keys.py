@@ -1,56 +1,62 @@
-"""PEFT's tensor names: what each holds, and how a careless save has spoilt it."""
+"""Parses the tensor names (state-dict keys) of PEFT adapters, including names that were saved wrongly."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from weighbridge.engine.api.codes import Code
 
-ROOT = "base_model.model."
-WRAPPERS = frozenset({"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "state_dict"})
-_LORA = re.compile(
-    r"(?P<path>.+?)(?P<nest>(\.base_layer)*)"
+Role = Literal["a", "b", "magnitude", "bias", "token_rows", "full_weight", "spare_copy"]
+"""What a tensor holds. The first four are fields of `LoraModule`. A spare copy is a duplicate that PEFT ignores."""
+
+PEFT_PREFIX = "base_model.model."
+_WRAPPERS = frozenset({"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "state_dict"})
+_LORA_KEY = re.compile(
+    r"(?P<path>.+?)(?P<nesting>(\.base_layer)*)"
     r"\.(?P<kind>lora_(embedding_)?[AB]|lora_magnitude_vector|token_adapter\.trainable_tokens_delta)"
-    r"(?P<name>\.[^.]+)??(?P<leaf>\.weight|\.bias)?"
+    r"(?P<adapter_name>\.[^.]+)??(?P<leaf>\.weight|\.bias)?"
 )
-_COPY = re.compile(r"\.modules_to_save\.(?!(weight|bias)$)[^.]+(?=\.)")
-_AROUND_A_WEIGHT = re.compile(r"\.(token_adapter|base_layer|original_module|modules_to_save)(?=\.)")
-_ROLES = {"A": "a", "B": "b", "vector": "magnitude", "delta": "tokens"}
+_MODULES_TO_SAVE_WITH_ADAPTER_NAME = re.compile(r"\.modules_to_save\.(?!(weight|bias)$)[^.]+(?=\.)")
+_PEFT_CONTAINER = re.compile(r"\.(token_adapter|base_layer|original_module|modules_to_save)(?=\.)")
+_ROLE_BY_LAST_WORD: dict[str, Role] = {"A": "a", "B": "b", "vector": "magnitude", "delta": "token_rows"}
 
 
-class Key(NamedTuple):
-    """`role` is a field of `Module`, "tokens", "saved", or "spare" for a second copy, which PEFT does without.
-
-    `depth` counts the updates that wrap this one, on a module with several parameters. `clean` is the name that PEFT
-    would have saved, and `faults` are the codes of the ways in which this one differs.
-    """
+class ParsedKey(NamedTuple):
+    """What one tensor name of a PEFT adapter means."""
 
     path: str
-    role: str
-    clean: str
+    """The module in the base model, or the weight's name if the tensor is a full weight."""
+    role: Role
+    correct_name: str
+    """The name that PEFT would have saved."""
     faults: tuple[Code, ...]
+    """A code for each way in which the name differs from `correct_name`."""
     depth: int = 0
+    """How many other LoRA layers wrap this one. PEFT nests them when it adapts several parameters of one module."""
     is_embedding: bool = False
 
 
 def without_wrappers(name: str) -> str:
-    return ".".join(word for word in name.split(".") if word not in WRAPPERS)
+    """Remove the path segments that torch.compile, DDP, FSDP and training loops add to a name."""
+    return ".".join(segment for segment in name.split(".") if segment not in _WRAPPERS)
 
 
-def parse(name: str) -> Key:
-    inner, roots = without_wrappers(name), 0
+def parse(name: str) -> ParsedKey:
+    """Work out which module a tensor belongs to, what it holds, and what is wrong with its name."""
+    inner, prefix_count = without_wrappers(name), 0
     faults = [Code.WRAPPER_PREFIX] if inner != name else []
-    while inner.startswith(ROOT):
-        inner, roots = inner.removeprefix(ROOT), roots + 1
-    if roots != 1:
+    while inner.startswith(PEFT_PREFIX):
+        inner, prefix_count = inner.removeprefix(PEFT_PREFIX), prefix_count + 1
+    if prefix_count != 1:
         faults.append(Code.BAD_ROOT_PREFIX)
-    if lora := _LORA.fullmatch(inner):
-        role = "bias" if lora["leaf"] == ".bias" else _ROLES[lora["kind"].rpartition("_")[2]]
-        clean = f"{ROOT}{lora['path']}{lora['nest']}.{lora['kind']}{lora['leaf'] or ''}"
-        if lora["name"]:
+    if lora := _LORA_KEY.fullmatch(inner):
+        role: Role = "bias" if lora["leaf"] == ".bias" else _ROLE_BY_LAST_WORD[lora["kind"].rpartition("_")[2]]
+        correct_name = f"{PEFT_PREFIX}{lora['path']}{lora['nesting']}.{lora['kind']}{lora['leaf'] or ''}"
+        if lora["adapter_name"]:
             faults.append(Code.ADAPTER_NAME_IN_KEY)
-        return Key(lora["path"], role, clean, tuple(faults), lora["nest"].count("."), "embedding" in lora["kind"])
-    plain = _COPY.sub("", inner)
-    if plain != inner:
+        depth, is_embedding = lora["nesting"].count("."), "embedding" in lora["kind"]
+        return ParsedKey(lora["path"], role, correct_name, tuple(faults), depth, is_embedding)
+    unnamed = _MODULES_TO_SAVE_WITH_ADAPTER_NAME.sub("", inner)
+    if unnamed != inner:
         faults.append(Code.ADAPTER_NAME_IN_KEY)
-    is_spare = ".original_module." in plain or ".modules_to_save." in plain
-    return Key(_AROUND_A_WEIGHT.sub("", plain), "spare" if is_spare else "saved", ROOT + plain, tuple(faults))
+    role = "spare_copy" if ".original_module." in unnamed or ".modules_to_save." in unnamed else "full_weight"
+    return ParsedKey(_PEFT_CONTAINER.sub("", unnamed), role, PEFT_PREFIX + unnamed, tuple(faults))

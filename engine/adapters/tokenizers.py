@@ -1,4 +1,4 @@
-"""What a folder's tokenizer files say, without loading the tokenizer."""
+"""Reads the vocabulary, EOS token and chat template from a folder's tokenizer files, without transformers."""
 
 import filecmp
 from contextlib import suppress
@@ -10,78 +10,83 @@ from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.json_files import decode, read_object
 
-VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt", "spiece.model", "tekken.json")
-TEMPLATE = "chat_template.jinja"
+CHAT_TEMPLATE_FILE = "chat_template.jinja"
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt", "spiece.model", "tekken.json")
 
 
-def _table(value: Any) -> dict[Any, Any]:
+def _dict_or_empty(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {}
 
 
 class TokenizerFiles:
-    """A file that is absent or damaged says nothing."""
+    """The tokenizer files in one folder. A file that is absent or damaged is treated as empty."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def read(self, name: str) -> dict[str, Any]:
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Return the object in one of the folder's JSON files, or an empty dict if the file cannot be read."""
         with suppress(WeighbridgeError):
             return read_object(self.folder / name, [])
         return {}
 
     @property
     def has_vocabulary(self) -> bool:
-        return any((self.folder / name).is_file() for name in VOCABULARIES)
+        return any((self.folder / name).is_file() for name in _VOCABULARY_FILES)
 
-    def has_same_vocabulary_file(self, other: "TokenizerFiles") -> bool:
+    def has_same_tokenizer_json(self, other: "TokenizerFiles") -> bool:
+        """Return whether both folders have byte-identical tokenizer.json files, which is faster than parsing them."""
         with suppress(OSError):
-            return filecmp.cmp(self.folder / VOCABULARIES[0], other.folder / VOCABULARIES[0], shallow=False)
+            return filecmp.cmp(self.folder / "tokenizer.json", other.folder / "tokenizer.json", shallow=False)
         return False
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        return self.read("tokenizer_config.json")
+        return self.read_json("tokenizer_config.json")
 
     @cached_property
-    def ids(self) -> dict[str, int]:
-        whole = self.read("tokenizer.json")
+    def token_ids(self) -> dict[str, int]:
+        """Map every token, added ones included, to its id. The map is empty if no JSON file holds a vocabulary."""
+        tokenizer = self.read_json("tokenizer.json")
         with suppress(TypeError, KeyError, IndexError, ValueError):
-            vocabulary = _table(whole.get("model")).get("vocab") or self.read("vocab.json")
-            if isinstance(vocabulary, list):  # Unigram's pieces and scores.
-                vocabulary = {entry[0]: number for number, entry in enumerate(vocabulary)}
-            added = {entry["content"]: entry["id"] for entry in whole.get("added_tokens") or ()}
-            return dict(vocabulary | (added or self.read("added_tokens.json"))) if vocabulary else {}
+            vocabulary = _dict_or_empty(tokenizer.get("model")).get("vocab") or self.read_json("vocab.json")
+            if isinstance(vocabulary, list):  # A Unigram model stores a list of [piece, score].
+                vocabulary = {entry[0]: token_id for token_id, entry in enumerate(vocabulary)}
+            added = {entry["content"]: entry["id"] for entry in tokenizer.get("added_tokens") or ()}
+            return dict(vocabulary | (added or self.read_json("added_tokens.json"))) if vocabulary else {}
         return {}
 
     def id_of(self, token: str) -> int | None:
-        listed = _table(self._config.get("added_tokens_decoder")).items()
-        found = (int(key) for key, entry in listed if _table(entry).get("content") == token and key.isdecimal())
-        number = next(found, None)
-        return self.ids.get(token) if number is None else number
+        """Return a token's id, from the config's added tokens or else from the vocabulary."""
+        for key, entry in _dict_or_empty(self._config.get("added_tokens_decoder")).items():
+            if _dict_or_empty(entry).get("content") == token and key.isdecimal():
+                return int(key)
+        return self.token_ids.get(token)
 
     @cached_property
-    def end_of_text(self) -> str | None:
-        token = self._config.get("eos_token") or self.read("special_tokens_map.json").get("eos_token")
-        token = _table(token).get("content", token)
+    def eos_token(self) -> str | None:
+        token = self._config.get("eos_token") or self.read_json("special_tokens_map.json").get("eos_token")
+        token = _dict_or_empty(token).get("content", token)
         return token if isinstance(token, str) else None
 
     @property
-    def template_file(self) -> str:
-        return TEMPLATE if (self.folder / TEMPLATE).is_file() else "tokenizer_config.json"
-
-    @property
-    def chat_template(self) -> str | None:
-        """As far as it matters: editors change line endings, and add a last one."""
-        return self.raw_template and self.raw_template.replace("\r\n", "\n").strip()
+    def chat_template_file(self) -> str:
+        """Return the name of the file that the chat template is read from."""
+        return CHAT_TEMPLATE_FILE if (self.folder / CHAT_TEMPLATE_FILE).is_file() else "tokenizer_config.json"
 
     @cached_property
-    def raw_template(self) -> str | None:
+    def chat_template(self) -> str | None:
+        """Return the default chat template, exactly as it is stored."""
         template = self._config.get("chat_template")
         if isinstance(template, list):
-            template = next(
-                (_table(each).get("template") for each in template if _table(each).get("name") == "default"), None
-            )
+            named = map(_dict_or_empty, template)
+            template = next((each.get("template") for each in named if each.get("name") == "default"), None)
         with suppress(OSError):
-            if (path := self.folder / TEMPLATE).is_file() and path.stat().st_size < limits.HEADER_BYTES:
+            if (path := self.folder / CHAT_TEMPLATE_FILE).is_file() and path.stat().st_size < limits.HEADER_BYTES:
                 template = decode(path.read_bytes())[0]
         return template if isinstance(template, str) else None
+
+    @property
+    def normalised_chat_template(self) -> str | None:
+        """Return the chat template for comparison, ignoring line endings and outer whitespace, which editors change."""
+        return self.chat_template and self.chat_template.replace("\r\n", "\n").strip()

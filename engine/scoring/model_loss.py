@@ -1,7 +1,7 @@
-"""A model's loss on sequences, through the fused kernel, and what it says after a prompt."""
+"""Computes a loaded model's loss on a text with the fused loss kernel, and generates a sample from a prompt."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -13,37 +13,36 @@ from weighbridge.engine.api.results.scoring import Marks
 from weighbridge.engine.kernels import patch, unpatch
 from weighbridge.engine.training.step.stages import first_tensor
 
+from .tokenising import TokenIds, TokenisedText
+
 _SAMPLE_TOKENS = 32
-Ids = list[int]
+_MAX_EXPONENT = 700  # A little above this, math.exp overflows.
 
 
-class _NotFinite(Exception):
-    pass
+class _NonFiniteOutput(Exception):
+    """Stops a forward pass at the first module whose output holds NaN or Inf. Its argument is the module's name."""
 
 
-def marks(
-    model: Any, tokenizer: Any, sequences: Sequence[Ids], prompt: Ids, smoothing: float, tell: Callable[[], None]
-) -> Marks:
-    """`tell` is called after each sequence, and may raise."""
+def score_model(model: Any, text: TokenisedText, label_smoothing: float, after_sequence: Callable[[], None]) -> Marks:
+    """Return the model's mean loss per token, its perplexity and a sample. `after_sequence` may raise to cancel."""
     model.eval().requires_grad_(False)
     for config in (model.config, model.config.get_text_config()):
-        config.output_router_logits = False  # Or a router's own loss is added.
-    sums = dict.fromkeys((0.0, smoothing), 0.0)
-    for ids in sequences:
-        for each in sums:
-            sums[each] += _loss(model, ids, each) * (len(ids) - 1)
-        if not math.isfinite(sum(sums.values())):
-            return Marks(None, None, None, "", _first_not_finite(model, ids))
-        tell()
-    count = sum(len(ids) - 1 for ids in sequences)
-    nll = sums[0.0] / count
-    return Marks(sums[smoothing] / count, nll, math.exp(min(nll, 700)), _sample(model, tokenizer, prompt))
+        config.output_router_logits = False  # Otherwise an MoE router's auxiliary loss is added.
+    total_by_smoothing = dict.fromkeys((0.0, label_smoothing), 0.0)
+    for ids in text.sequences:
+        for smoothing in total_by_smoothing:
+            total_by_smoothing[smoothing] += _mean_loss(model, ids, smoothing) * (len(ids) - 1)
+        if not math.isfinite(sum(total_by_smoothing.values())):
+            return Marks(None, None, None, "", _first_non_finite_module(model, ids))
+        after_sequence()
+    loss, nll = (total_by_smoothing[smoothing] / text.predicted_tokens for smoothing in (label_smoothing, 0.0))
+    return Marks(loss, nll, math.exp(min(nll, _MAX_EXPONENT)), _generate_sample(model, text.tokenizer, text.prompt))
 
 
-def _loss(model: Any, ids: Ids, smoothing: float) -> float:
-    """`patch` fuses the loss of a model in training. Only the outermost is told so, which leaves dropout off."""
+def _mean_loss(model: Any, ids: TokenIds, label_smoothing: float) -> float:
     batch = torch.tensor([ids], device=model.device)
-    patch(model, label_smoothing=smoothing)
+    patch(model, label_smoothing=label_smoothing)
+    # `patch` fuses the loss only in training mode. Setting the flag on the outermost module alone keeps dropout off.
     model.training = True
     try:
         return float(model(input_ids=batch, labels=batch, use_cache=False).loss)
@@ -51,31 +50,32 @@ def _loss(model: Any, ids: Ids, smoothing: float) -> float:
         unpatch(model).training = False
 
 
-def _first_not_finite(model: Any, ids: Ids) -> str:
-    def look(name: str, _module: Any, _args: Any, output: Any) -> None:
+def _first_non_finite_module(model: Any, ids: TokenIds) -> str:
+    """Run a sequence again, and name the first module whose output holds NaN or Inf, or else "the loss"."""
+
+    def check_output(name: str, _module: Any, _args: Any, output: Any) -> None:
         if name and (tensor := first_tensor(output)) is not None and not tensor.isfinite().all():
-            raise _NotFinite(name.removesuffix(".default"))
+            raise _NonFiniteOutput(name.removesuffix(".default"))
 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
-            hooks.enter_context(module.register_forward_hook(partial(look, name)))
+            hooks.enter_context(module.register_forward_hook(partial(check_output, name)))
         try:
             model(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
-        except _NotFinite as found:
-            return str(found)
+        except _NonFiniteOutput as stopped:
+            return str(stopped)
     return "the loss"
 
 
-def _sample(model: Any, tokenizer: Any, prompt: Ids) -> str:
-    stops = model.generation_config.eos_token_id
-    stops = [
-        each for each in (tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])) if each is not None
-    ]
-    # Nothing of the folder's own settings, which may name code to fetch.
+def _generate_sample(model: Any, tokenizer: Any, prompt: TokenIds) -> str:
+    configured = model.generation_config.eos_token_id
+    candidates = (tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured]))
+    eos_ids = [each for each in candidates if each is not None]
+    # The checkpoint's other generation settings are discarded, since they can name remote code to run.
     model.generation_config = transformers.GenerationConfig(
-        eos_token_id=stops or None, pad_token_id=next(iter(stops), 0)
+        eos_token_id=eos_ids or None, pad_token_id=next(iter(eos_ids), 0)
     )
     batch = torch.tensor([prompt], device=model.device)
-    made = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=_SAMPLE_TOKENS, do_sample=False)
-    text: str = tokenizer.decode(made[0, len(prompt) :], skip_special_tokens=True)
-    return text
+    ids = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=_SAMPLE_TOKENS, do_sample=False)
+    sample: str = tokenizer.decode(ids[0, len(prompt) :], skip_special_tokens=True)
+    return sample

@@ -1,4 +1,4 @@
-"""Turns examples into sequences of ids, and picks a prompt for the sample."""
+"""Turns examples into sequences of token ids, and chooses the prompt that the sample is generated from."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,71 +10,92 @@ from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.runtime.helper_processes import gist
 
-from .model_loss import Ids
 from .texts import Conversation, Example
 
-_PROMPT_TOKENS, _MOST_PROMPT_TOKENS = 16, 512
-_MOST_CHARACTERS_IN_A_TOKEN = 32
+TokenIds = list[int]
+
+_DEFAULT_PROMPT_TOKENS, _MAX_PROMPT_TOKENS = 16, 512
+_MAX_CHARACTERS_PER_TOKEN = 32
 
 
-class Batch(NamedTuple):
-    sequences: list[Ids]
-    prompt: Ids
-    is_cut: bool
+class TokenisedText(NamedTuple):
+    """The sequences to score and the prompt to generate from, with the tokenizer that produced them."""
+
+    tokenizer: Any
+    sequences: list[TokenIds]
+    prompt: TokenIds
+    is_truncated: bool
+
+    @property
+    def predicted_tokens(self) -> int:
+        """Count the tokens that the loss is taken over, which is all but the first of each sequence."""
+        return sum(len(ids) - 1 for ids in self.sequences)
 
 
-def load_tokenizer(base: Path, adapter: Path | None) -> Any:
-    """The adapter's, where it has one."""
-    own = TokenizerFiles(adapter or base)
-    folder = own.folder if own.has_vocabulary else base
+def load_tokenizer(base_folder: Path, adapter_folder: Path | None) -> Any:
+    """Load the adapter's tokenizer and chat template where it has them, and otherwise the base model's."""
+    preferred = TokenizerFiles(adapter_folder or base_folder)
+    folder = preferred.folder if preferred.has_vocabulary else base_folder
     remedy = "Copy the model's tokenizer files into its folder."
     if not TokenizerFiles(folder).has_vocabulary:
         raise BadRequest(f"{folder.name} has no tokenizer.", file=folder, remedy=remedy)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        raise BadRequest(
-            f"The tokenizer in {folder.name} cannot be loaded: {gist(error)}.", file=folder, remedy=remedy
-        ) from error
-    tokenizer.chat_template = own.raw_template or tokenizer.chat_template or TokenizerFiles(base).raw_template
+        message = f"The tokenizer in {folder.name} cannot be loaded: {gist(error)}."
+        raise BadRequest(message, file=folder, remedy=remedy) from error
+    tokenizer.chat_template = (
+        preferred.chat_template or tokenizer.chat_template or TokenizerFiles(base_folder).chat_template
+    )
     return tokenizer
 
 
-def _chat_ids(tokenizer: Any, turns: Conversation, *, to_answer: bool = False) -> Ids:
-    if not tokenizer.chat_template:
-        raise BadRequest("The file has chat messages, and the model no chat template.", remedy="Give plain text.")
-    try:
-        ids: Ids = tokenizer.apply_chat_template(turns, add_generation_prompt=to_answer, return_dict=False)
-    except Exception as error:
-        message = f"The chat template refuses a conversation: {gist(error)}."
-        raise BadRequest(
-            message, remedy="Give each message a role and a content, in the order that it expects."
-        ) from error
-    return ids
-
-
-def tokenised(tokenizer: Any, examples: Iterable[Example], length: int, most_tokens: int, prompt: str | None) -> Batch:
-    """A long example is cut into sequences of `length`, none of which sees the one before."""
-    sequences: list[Ids] = []
-    left, is_cut, first = most_tokens, False, None
+def tokenise(
+    tokenizer: Any, examples: Iterable[Example], length: int, max_tokens: int, prompt: str | None
+) -> TokenisedText:
+    """Tokenise examples up to `max_tokens` in all. One over `length` is split into sequences that are scored apart."""
+    sequences: list[TokenIds] = []
+    remaining, is_truncated, first_example = max_tokens, False, None
     for example in examples:
-        if is_cut := left < 2:
+        if is_truncated := remaining < 2:
             break
         if isinstance(example, str):
-            ids = tokenizer(example[: _MOST_CHARACTERS_IN_A_TOKEN * (left + 1)], verbose=False).input_ids
+            ids = tokenizer(example[: _MAX_CHARACTERS_PER_TOKEN * (remaining + 1)], verbose=False).input_ids
         else:
-            ids = _chat_ids(tokenizer, example)
-        if is_cut := len(ids) > left:
-            ids = ids[:left]
-        left -= len(ids)
+            ids = _apply_chat_template(tokenizer, example)
+        if is_truncated := len(ids) > remaining:
+            ids = ids[:remaining]
+        remaining -= len(ids)
         sequences += [piece for start in range(0, len(ids), length) if len(piece := ids[start : start + length]) > 1]
-        first = first or (example if sequences else None)
-    if first is None:
-        return Batch([], [], is_cut)
-    if isinstance(first, str):
-        asked = tokenizer(prompt).input_ids if prompt else sequences[0][: min(_PROMPT_TOKENS, len(sequences[0]) // 2)]
-    else:
-        answer = next((n for n, turn in enumerate(first) if n and turn["role"] == "assistant"), len(first))
-        turns = [{"role": "user", "content": prompt}] if prompt else first[:answer]
-        asked = _chat_ids(tokenizer, turns, to_answer=True)
-    return Batch(sequences, asked[-min(_MOST_PROMPT_TOKENS, max(length // 2, 1)) :], is_cut)
+        first_example = first_example or (example if sequences else None)
+    if first_example is None:
+        return TokenisedText(tokenizer, [], [], is_truncated)
+    prompt_ids = _prompt_ids(tokenizer, prompt, first_example, sequences[0])
+    return TokenisedText(
+        tokenizer, sequences, prompt_ids[-min(_MAX_PROMPT_TOKENS, max(length // 2, 1)) :], is_truncated
+    )
+
+
+def _prompt_ids(tokenizer: Any, prompt: str | None, example: Example, example_ids: TokenIds) -> TokenIds:
+    """Tokenise the user's prompt, or else take the start of the example: for a chat, up to the first reply."""
+    if isinstance(example, str):
+        start = example_ids[: min(_DEFAULT_PROMPT_TOKENS, len(example_ids) // 2)]
+        return list(tokenizer(prompt).input_ids) if prompt else start
+    reply = next((index for index, turn in enumerate(example) if index and turn["role"] == "assistant"), len(example))
+    turns = [{"role": "user", "content": prompt}] if prompt else example[:reply]
+    return _apply_chat_template(tokenizer, turns, add_generation_prompt=True)
+
+
+def _apply_chat_template(tokenizer: Any, turns: Conversation, *, add_generation_prompt: bool = False) -> TokenIds:
+    if not tokenizer.chat_template:
+        message = "The text file holds chat messages, but the model has no chat template."
+        raise BadRequest(message, remedy="Give plain text instead.")
+    try:
+        ids: TokenIds = tokenizer.apply_chat_template(
+            turns, add_generation_prompt=add_generation_prompt, return_dict=False
+        )
+    except Exception as error:
+        message = f"The model's chat template rejects a conversation in the text file: {gist(error)}."
+        remedy = "Give each message a role and a content, with the roles in the order that the template expects."
+        raise BadRequest(message, remedy=remedy) from error
+    return ids

@@ -1,8 +1,11 @@
-"""Adapters that PEFT itself saved, on tiny bases, and ways to damage them."""
+"""Builds tiny base models, has PEFT save adapters for them, and offers ways to damage those adapters."""
 
+import importlib
+import io
 import json
 import shutil
 import warnings
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,17 +14,59 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support.models import VOCABULARY, tiny_lm
+from weighbridge.engine.runtime import helper_processes
+from weighbridge.engine.writing import cleanup
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 IDS = torch.tensor([[5, 9, 3, 41, 7, 60, 12, 90]])
 _SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 _EXPERTS = {"num_experts_per_tok": 2, "experts_implementation": "eager"}
-_OTHERS = {
+_EXTRA_FAMILIES = {
     "mixtral": {"num_local_experts": 3, **_EXPERTS},
     "qwen2_moe": {"num_experts": 3, "moe_intermediate_size": 24, "shared_expert_intermediate_size": 16, **_EXPERTS},
     "gpt_oss": {"num_local_experts": 3, "head_dim": 8, **_EXPERTS},
     "gpt_neox": {},
 }
+
+
+def run_helpers_in_this_process(monkeypatch):
+    """Do the helper processes' work in this process, to save their start-up time.
+
+    The tests of the command line and of output folders use the real processes.
+    """
+    monkeypatch.setattr(helper_processes, "asking", _ask_in_this_process)
+    monkeypatch.setattr(helper_processes, "spawn", _InProcessCleanup)
+
+
+@contextmanager
+def _ask_in_this_process(module, arguments, _status):
+    function = getattr(importlib.import_module(f"weighbridge.engine.{module}"), module.rpartition(".")[2])
+
+    def wait():
+        yield
+        return json.loads(json.dumps(function(*json.loads(json.dumps(arguments)))))
+
+    yield wait
+
+
+class _InProcessCleanup:
+    """Stands in for the process that removes a job's staging folder, and for that process's stdin."""
+
+    def __init__(self, module):
+        assert module == "writing.cleanup"
+        self.stdin, self.stdout = self, io.BytesIO(cleanup.READY)
+
+    def write(self, line):
+        self._instructions = json.loads(line)
+
+    def flush(self):
+        pass
+
+    def close(self):
+        cleanup.clean_up(**self._instructions)
+
+    def wait(self, _timeout=None):
+        return 0
 
 
 def build_base(family, **changes):
@@ -32,9 +77,9 @@ def build_base(family, **changes):
         vision = {"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4, **_SMALL}
         text = tiny_lm("mistral").config.to_dict()
         return LlavaForConditionalGeneration(LlavaConfig(vision_config=vision, text_config=text, image_token_index=4))
-    if family in _OTHERS:
+    if family in _EXTRA_FAMILIES:
         shared = {"vocab_size": VOCABULARY, "num_key_value_heads": 2, "initializer_range": 0.1}
-        config = AutoConfig.for_model(family, **_SMALL, **shared, **_OTHERS[family])
+        config = AutoConfig.for_model(family, **_SMALL, **shared, **_EXTRA_FAMILIES[family])
     else:
         config = tiny_lm(family).config
     config.update(changes)
@@ -54,7 +99,7 @@ def logits_of(model):
 
 
 def peft_logits(base, adapter):
-    """Any warning from PEFT's loader is a failure."""
+    """Load an adapter with PEFT and return its logits. Any warning from PEFT's loader fails the test."""
     from peft import PeftModel
 
     model = load_model(base)
@@ -64,7 +109,9 @@ def peft_logits(base, adapter):
 
 
 @dataclass(frozen=True)
-class Made:
+class SavedAdapter:
+    """An adapter's folder, its base model's folder, and the logits that it gave before it was saved."""
+
     base: Path
     path: Path
     logits: torch.Tensor
@@ -78,7 +125,7 @@ class Made:
         return json.loads((self.path / CONFIG).read_text())
 
     def copy(self, path):
-        return Made(self.base, shutil.copytree(self.path, path), self.logits)
+        return SavedAdapter(self.base, shutil.copytree(self.path, path), self.logits)
 
     def save(self, tensors):
         save_file(
@@ -88,18 +135,23 @@ class Made:
     def rename(self, old, new):
         self.save({name.replace(old, new, 1): tensor for name, tensor in self.tensors.items()})
 
-    def drop(self, words):
-        self.save({name: tensor for name, tensor in self.tensors.items() if words not in name})
+    def drop(self, substring):
+        """Remove the tensors whose names contain this substring."""
+        self.save({name: tensor for name, tensor in self.tensors.items() if substring not in name})
 
-    def change(self, words, change):
-        self.save({name: change(tensor) if words in name else tensor for name, tensor in self.tensors.items()})
+    def change(self, substring, change):
+        """Apply a function to the tensors whose names contain this substring."""
+        self.save({name: change(tensor) if substring in name else tensor for name, tensor in self.tensors.items()})
 
     def configure(self, *absent, **fields):
+        """Remove the `absent` fields from the config, and set the others."""
         config = {key: value for key, value in self.config.items() if key not in absent}
         (self.path / CONFIG).write_text(json.dumps(config | fields))
 
 
 class Workshop:
+    """Makes tiny base models, each only once, and adapters for them, in temporary folders."""
+
     def __init__(self, folders):
         self._folders = folders
         self.base = cache(self._base)
@@ -110,7 +162,10 @@ class Workshop:
         return folder
 
     def adapter(self, family="mistral", *, tokens=None, auto=None, trained=True, base=None, before=None, **settings):
-        """Noise on every trainable parameter stands in for training."""
+        """Save a PEFT adapter with these LoRA settings, with noise on every trainable parameter in place of training.
+
+        `tokens` resizes the vocabulary, `auto` names the model class, and `before` receives the untrained adapter.
+        """
         from peft import LoraConfig, get_peft_model
 
         base, path = base or self.base(family), self._folders.mktemp("adapter")
@@ -125,10 +180,10 @@ class Workshop:
                 model.save_pretrained(before)
             with torch.no_grad():
                 for name, parameter in model.named_parameters():
-                    size = 0.005 if "embedding_A" in name else 0.03  # Its B starts far larger than a linear layer's A.
+                    size = 0.005 if "embedding_A" in name else 0.03  # An embedding's B starts with large values.
                     parameter += size * torch.randn_like(parameter) * (parameter.requires_grad and trained)
             model.save_pretrained(path)
-        return Made(base, path, logits_of(model))
+        return SavedAdapter(base, path, logits_of(model))
 
 
 _QV = ["q_proj", "v_proj"]
@@ -176,4 +231,4 @@ HEALTHY = {
     "transposed-experts": {"family": "gpt_oss", "target_modules": _QV, "target_parameters": _FUSED[::-1]},
     "vision": {"family": "llava", "target_modules": [*_QV, "patch_embedding"]},
 }
-"""The odd but healthy. Each also merges."""
+"""The settings of adapters that are unusual but healthy, each of which can be merged."""

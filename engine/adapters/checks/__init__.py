@@ -1,1 +1,1 @@
-"""Finds the defects of an adapter, and says which runtimes can serve it."""
+"""Finds an adapter's faults, and says which serving runtimes can load it. The individual checks are in `rules`."""

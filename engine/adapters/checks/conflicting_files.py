@@ -1,4 +1,4 @@
-"""A .bin beside the safetensors, which loaders pass over without a word."""
+"""Compares adapter_model.safetensors with an adapter_model.bin beside it, which loaders silently ignore."""
 
 from dataclasses import replace
 
@@ -13,34 +13,35 @@ from weighbridge.engine.checkpoints.values import raw_blocks
 from weighbridge.engine.checkpoints.weight_sets import ADAPTER_NAMES
 from weighbridge.engine.util.units import plural, some_of
 
-from .case import REPAIR
+from .context import REPAIR
 
 
-def with_rival_compared(checkpoint: Checkpoint) -> Job[Checkpoint]:
-    own = checkpoint.parts[0]
-    others = [own.path.with_name(name) for name in ADAPTER_NAMES if name != own.name]
-    if len(others) != 1 or own.fault or not others[0].is_file():
+def compare_weight_files(checkpoint: Checkpoint) -> Job[Checkpoint]:
+    """Return the checkpoint with a warning added if its folder has both weights files and their tensors differ."""
+    shard = checkpoint.parts[0]
+    other_paths = [shard.path.with_name(name) for name in ADAPTER_NAMES if name != shard.name]
+    if len(other_paths) != 1 or shard.fault or not other_paths[0].is_file():
         return checkpoint
-    rival, differing = (yield from open_checkpoint(others[0])), []
-    for name in checkpoint.by_name | rival.by_name:
+    other, other_file = (yield from open_checkpoint(other_paths[0])), other_paths[0].name
+    differing = []
+    for name in checkpoint.by_name | other.by_name:
         yield None
-        if not _are_same(checkpoint.by_name.get(name), rival.by_name.get(name)):
+        if not _have_same_bytes(checkpoint.by_name.get(name), other.by_name.get(name)):
             differing.append(name)
-    findings = [each for each in checkpoint.findings if (each.code, each.file) != (Code.OTHER_WEIGHTS, others[0].name)]
+    # The note that the other file was not examined no longer holds.
+    findings = [each for each in checkpoint.findings if (each.code, each.file) != (Code.OTHER_WEIGHTS, other_file)]
     if differing:
         message = (
             f"{' and '.join(ADAPTER_NAMES)} differ in {plural(len(differing), 'tensor')}: {some_of(differing, 1)}. "
-            f"PEFT silently takes {ADAPTER_NAMES[0]}."
+            f"PEFT loads {ADAPTER_NAMES[0]} and silently ignores the other file."
         )
-        remedy = f"Delete the one that is stale. Or {REPAIR.lower()}, given the file to keep."
-        findings.append(
-            Finding("warning", Code.CONFLICTING_WEIGHT_FILES, others[0].name, message, remedy, differing[0])
-        )
+        remedy = f"Delete the stale file, or run {REPAIR} on the file that you want to keep."
+        findings.append(Finding("warning", Code.CONFLICTING_WEIGHT_FILES, other_file, message, remedy, differing[0]))
     return replace(checkpoint, findings=tuple(findings))
 
 
-def _are_same(a: JoinedTensor | None, b: JoinedTensor | None) -> bool:
-    """As bytes, since NaN does not equal itself."""
-    if not (a and b) or (a.dtype, a.shape) != (b.dtype, b.shape):
+def _have_same_bytes(first: JoinedTensor | None, second: JoinedTensor | None) -> bool:
+    """Compare two tensors by their bytes rather than their values, since NaN does not equal itself."""
+    if not (first and second) or (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
-    return all(map(np.array_equal, raw_blocks(a), raw_blocks(b)))
+    return all(map(np.array_equal, raw_blocks(first), raw_blocks(second)))

@@ -1,7 +1,7 @@
-"""Will it load there, be refused, or be silently changed?"""
+"""Predicts whether each serving runtime loads an adapter, refuses it, or silently ignores part of it."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
@@ -9,10 +9,10 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.adapters import Outcome, RuntimeVerdict
 from weighbridge.engine.util.tables import table
 
-from .case import REPAIR, Case
-from .features import REWRITABLE, features
+from .context import REPAIR, AdapterContext
+from .runtime_features import REMOVABLE_BY_REPAIR, used_features
 
-_OUTCOMES: dict[str, Outcome] = {
+_OUTCOME_BY_TABLE_KEY: dict[str, Outcome] = {
     "refuses": "refused",
     "ignores": "changed",
     "unconfirmed": "unconfirmed",
@@ -20,70 +20,70 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 
-def obstacles(case: Case, runtime: str, used: dict[str, str] | None = None) -> dict[Outcome, dict[str, str]]:
-    """The features that stand in the way, the worst kind first."""
-    rules, used, rank = table("runtimes")[runtime], features(case) if used is None else used, _rank(case)
-    found = {
-        outcome: {key: used[key] for key in rules.get(kind, ()) if key in used} for kind, outcome in _OUTCOMES.items()
+def obstacles(context: AdapterContext, runtime: str, features: dict[str, str]) -> dict[Outcome, dict[str, str]]:
+    """Group the `features` that a runtime does not support out of the box by their outcome, the worst first."""
+    support, rank = table("runtimes")[runtime], _max_rank(context)
+    by_outcome = {
+        outcome: {key: features[key] for key in support.get(table_key, ()) if key in features}
+        for table_key, outcome in _OUTCOME_BY_TABLE_KEY.items()
     }
-    if case.adapter.is_peft_lora and rank > rules.get("default_rank", rank):
-        found["refused" if rank > rules["ranks"][-1] else "needs-flag"]["rank"] = f"rank {rank}"
-    return {outcome: own for outcome, own in found.items() if own}
+    if context.adapter.is_peft_lora and rank > support.get("default_rank", rank):
+        by_outcome["refused" if rank > support["ranks"][-1] else "needs-flag"]["rank"] = f"rank {rank}"
+    return {outcome: unsupported for outcome, unsupported in by_outcome.items() if unsupported}
 
 
-def _rank(case: Case) -> int:
-    return max((module.stored_rank for module in case.adapter.pairs), default=0)
+def _max_rank(context: AdapterContext) -> int:
+    return max((module.stored_rank for module in context.adapter.valid_modules), default=0)
 
 
-def _command(case: Case, rules: dict[str, Any], needs: dict[str, str]) -> str:
-    recorded = case.adapter.settings.get("base_model_name_or_path", "").lstrip("-")
-    base = case.base.source.address if case.base else recorded or "BASE"
-    words = {
-        "base": shlex.quote(base),
-        "named_adapter": shlex.quote(f"adapter={case.adapter.file.parent}"),
-        "rank": next((rank for rank in rules["ranks"] if rank >= _rank(case)), None),
-    }
-    return " ".join([rules["command"], *dict.fromkeys(rules["flags"][feature] for feature in needs)]).format(**words)
+def _serve_command(context: AdapterContext, support: dict[str, Any], features: Iterable[str]) -> str:
+    """Return the shell command that starts the server with the flags that these features need."""
+    recorded_base = context.adapter.settings.get("base_model_name_or_path", "").lstrip("-")
+    flags = dict.fromkeys(support["flags"][feature] for feature in features)
+    return " ".join([support["command"], *flags]).format(
+        base=shlex.quote(context.base.source.address if context.base else recorded_base or "BASE"),
+        named_adapter=shlex.quote(f"adapter={context.adapter.file.parent}"),
+        rank=next((rank for rank in support["ranks"] if rank >= _max_rank(context)), None),
+    )
 
 
-def matrix(case: Case, *, is_faulty: bool) -> tuple[RuntimeVerdict, ...]:
-    """An adapter with errors of its own is `faulty` wherever it would otherwise load."""
-    used, verdicts = features(case), []
-    for runtime, rules in table("runtimes").items():
-        found = obstacles(case, runtime, used)
-        outcome: Outcome = next(iter(found), "loads")
-        reasons = tuple(found.get(outcome, {}).values())
-        if is_faulty and outcome not in ("refused", "changed"):
+def verdicts(context: AdapterContext, *, has_errors: bool) -> tuple[RuntimeVerdict, ...]:
+    """Return every runtime's verdict. An adapter that has errors is "faulty" wherever it would otherwise load."""
+    features, results = used_features(context), []
+    for runtime, support in table("runtimes").items():
+        by_outcome = obstacles(context, runtime, features)
+        outcome: Outcome = next(iter(by_outcome), "loads")
+        reasons = tuple(by_outcome.get(outcome, {}).values())
+        if has_errors and outcome not in ("refused", "changed"):
             outcome, reasons = "faulty", ()
-        command = _command(case, rules, found["needs-flag"]) if "needs-flag" in found else None
-        verdicts.append(RuntimeVerdict(runtime, rules["name"], rules["version"], outcome, reasons, command))
-    return tuple(verdicts)
+        command = _serve_command(context, support, by_outcome["needs-flag"]) if "needs-flag" in by_outcome else None
+        results.append(RuntimeVerdict(runtime, support["name"], support["version"], outcome, reasons, command))
+    return tuple(results)
 
 
-def findings(case: Case, runtime: str) -> Iterator[Finding]:
-    rules, file = table("runtimes")[runtime], case.adapter.file.name
-    who = f"{rules['name']} {rules['version']}"
-    for outcome, own in obstacles(case, runtime).items():
-        own.pop("altered-base", None)  # It has a finding of its own.
-        if not (what := ", ".join(own.values())):
+def findings(context: AdapterContext, runtime: str) -> Iterator[Finding]:
+    """Yield a finding for each way in which one runtime fails to support the adapter's features."""
+    support, file = table("runtimes")[runtime], context.adapter.file.name
+    server = f"{support['name']} {support['version']}"
+    for outcome, features in obstacles(context, runtime, used_features(context)).items():
+        features.pop("altered-base", None)  # `config.base_altering_init` reports this one.
+        if not (described := ", ".join(features.values())):
             continue
-        if own.keys() <= REWRITABLE:
-            flags = f"--runtime {runtime}{' and --base' * ('partial-layers' in own)}"
-            remedy = f"{REPAIR} with {flags} rewrites it as a plain LoRA with the same output."
-        elif case.adapter.is_peft_lora:
-            remedy = "Merge it into its base, and serve the merged model."
+        if features.keys() <= REMOVABLE_BY_REPAIR:
+            flags = f"--runtime {runtime}" + (" and --base" if "partial-layers" in features else "")
+            remedy = f"Run {REPAIR} with {flags} to rewrite the adapter as a plain LoRA with the same output."
+        elif context.adapter.is_peft_lora:
+            remedy = "Merge the adapter into its base model, and serve the merged model."
         else:
-            remedy = "Use the program that it was made for, or export it again as a PEFT LoRA."
+            remedy = "Use the program that the adapter was made for, or export it again as a PEFT LoRA."
         if outcome == "refused":
-            yield Finding("error", Code.RUNTIME_REFUSES, file, f"{who} refuses {what}.", remedy)
+            yield Finding("error", Code.RUNTIME_REFUSES, file, f"{server} refuses to load {described}.", remedy)
         elif outcome == "changed":
-            message = f"{who} loads it, but ignores {what}, and so silently differs from PEFT."
+            message = f"{server} loads the adapter but ignores {described}, so its output silently differs from PEFT's."
             yield Finding("error", Code.RUNTIME_IGNORES, file, message, remedy)
         elif outcome == "unconfirmed":
-            yield Finding(
-                "warning", Code.RUNTIME_UNCONFIRMED, file, f"It is not known that {who} honours {what}.", remedy
-            )
+            message = f"Weighbridge cannot confirm that {server} supports {described}."
+            yield Finding("warning", Code.RUNTIME_UNCONFIRMED, file, message, remedy)
         else:
-            yield Finding(
-                "note", Code.RUNTIME_FLAG, file, f"{who} needs a flag for {what}.", _command(case, rules, own)
-            )
+            message = f"{server} needs a command-line flag to support {described}."
+            yield Finding("note", Code.RUNTIME_FLAG, file, message, _serve_command(context, support, features))

@@ -1,9 +1,9 @@
-"""llama.cpp's adapters: the base's tensor names, and one alpha."""
+"""Reads llama.cpp's GGUF adapters, which use the base GGUF's tensor names and keep one alpha in the metadata."""
 
-from weighbridge.engine.adapters.adapter import Adapter, Module
+from weighbridge.engine.adapters.adapter import Adapter, LoraModule
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 
-from .pairs import Roles, gathered, scaled_by, stacked
+from .grouping import ArraysByRole, group_into_modules, with_peft_expert_layout, with_scale_from_alpha
 
 NAME = "gguf"
 _SUFFIXES = {"a": r"\.weight\.lora_a", "b": r"\.weight\.lora_b"}
@@ -13,12 +13,13 @@ def matches(checkpoint: Checkpoint) -> bool:
     return checkpoint.format == NAME
 
 
-def read(bare: Adapter) -> Adapter:
-    alpha = bare.metadata.get("adapter.lora.alpha")
+def read(raw: Adapter) -> Adapter:
+    alpha = raw.metadata.get("adapter.lora.alpha")
 
-    def module(path: str, roles: Roles) -> Module:
-        a, is_embedding = roles.get("a"), path == "token_embd"
-        found = Module(path, a.transposed() if a and is_embedding else a, roles.get("b"), is_embedding=is_embedding)
-        return scaled_by(stacked(found), alpha if isinstance(alpha, int | float) else None)
+    def make_module(path: str, arrays: ArraysByRole) -> LoraModule:
+        a, is_embedding = arrays.get("a"), path == "token_embd"
+        a = a.transposed() if a and is_embedding else a
+        module = with_peft_expert_layout(LoraModule(path, a, arrays.get("b"), is_embedding=is_embedding))
+        return with_scale_from_alpha(module, alpha if isinstance(alpha, int | float) else None)
 
-    return gathered(bare, _SUFFIXES, module)
+    return group_into_modules(raw, _SUFFIXES, make_module)

@@ -1,12 +1,13 @@
-"""PEFT's adapter_model, read as it was meant: the rules say where PEFT itself would read it otherwise."""
+"""Reads PEFT's adapter_model files. It accepts tensor names that PEFT would skip, and the checks report those."""
 
 from dataclasses import replace
 
 from weighbridge.engine.adapters import keys
-from weighbridge.engine.adapters.adapter import Adapter, Module
-from weighbridge.engine.adapters.arrays import Array
-from weighbridge.engine.adapters.settings import Settings, tails
+from weighbridge.engine.adapters.adapter import Adapter, LoraModule
+from weighbridge.engine.adapters.settings import LoraSettings, path_suffixes
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+
+from .grouping import ArraysByRole
 
 NAME = "peft"
 
@@ -15,41 +16,49 @@ def matches(checkpoint: Checkpoint) -> bool:
     return True
 
 
-def read(bare: Adapter) -> Adapter:
-    settings = Settings(bare.config)
+def read(raw: Adapter) -> Adapter:
+    settings = LoraSettings(raw.config)
     if settings.other_method:
-        return replace(bare, settings=settings, unread=tuple(bare.tensors))
-    found: dict[tuple[str, int], dict[str, Array]] = {}
-    saved, token_rows, embeddings = {}, {}, set()
-    for name, array in bare.tensors.items():
+        return replace(raw, settings=settings, unrecognised=tuple(raw.tensors))
+    groups: dict[tuple[str, int], ArraysByRole] = {}
+    full_weights, token_rows, embedding_paths = {}, {}, set()
+    for name, array in raw.tensors.items():
         key = keys.parse(name)
-        if key.role == "saved":
-            saved[key.path] = array
-        elif key.role == "tokens":
+        if key.role == "full_weight":
+            full_weights[key.path] = array
+        elif key.role == "token_rows":
             token_rows[f"{key.path}.weight"] = array
-        elif key.role != "spare":
-            found.setdefault((key.path, key.depth), {})[key.role] = array
+        elif key.role != "spare_copy":
+            groups.setdefault((key.path, key.depth), {})[key.role] = array
             if key.is_embedding:
-                embeddings.add(key.path)
-    modules = tuple(_module(settings, path, depth, roles, path in embeddings) for (path, depth), roles in found.items())
-    return replace(bare, settings=settings, modules=modules, saved=saved, token_rows=token_rows)
+                embedding_paths.add(key.path)
+    modules = tuple(
+        _make_module(settings, path, depth, arrays, is_embedding=path in embedding_paths)
+        for (path, depth), arrays in groups.items()
+    )
+    return replace(raw, settings=settings, modules=modules, full_weights=full_weights, token_rows=token_rows)
 
 
-def _module(settings: Settings, path: str, depth: int, roles: dict[str, Array], is_embedding: bool) -> Module:
-    parameter = _parameter(settings, path, depth)
+def _make_module(
+    settings: LoraSettings, path: str, depth: int, arrays: ArraysByRole, *, is_embedding: bool
+) -> LoraModule:
+    parameter = _target_parameter(settings, path, depth)
     path = f"{path}.{parameter}" if parameter else path
-    a, rank, alpha = roles.get("a"), settings.rank_of(path), settings.alpha_of(path)
+    a, rank, alpha = arrays.get("a"), settings.rank_of(path), settings.alpha_of(path)
     rows = a.shape[0] if a and len(a.shape) > 1 else 0
     experts = max(rows // rank, 1) if rank and parameter not in (None, "weight") and not rows % rank else 1
-    # Where the config's rank is wrong, the tensors' is the one that was trained.
+    # If the config and the tensors disagree, the tensors' rank is the one that training used.
     scale = settings.scale(alpha, rows // experts or rank)
-    arrays = (a, roles.get("b"), roles.get("magnitude"), roles.get("bias"))
-    return Module(path, *arrays, scale, rank, alpha, experts, is_embedding, parameter is not None)
+    tensors = (a, arrays.get("b"), arrays.get("magnitude"), arrays.get("bias"))
+    return LoraModule(path, *tensors, scale, rank, alpha, experts, is_embedding, is_parameter=parameter is not None)
 
 
-def _parameter(settings: Settings, path: str, depth: int) -> str | None:
-    """The keys do not name it. The module's last parameter is outermost, and models have `down_proj` last."""
-    owners = {*tails(path), *([""] if "expert" in path.rpartition(".")[2] else [])}
+def _target_parameter(settings: LoraSettings, path: str, depth: int) -> str | None:
+    """Return the entry of `target_parameters` that the LoRA at this nesting depth adapts, or None if there is none.
+
+    Tensor names do not record it. PEFT wraps a module's last parameter outermost, and models define `down_proj` last.
+    """
+    owners = {*path_suffixes(path), *([""] if "expert" in path.rpartition(".")[2] else [])}
     entries = (entry.rpartition(".") for entry in settings.get("target_parameters", ()))
     names = sorted({name for owner, _, name in entries if owner in owners}, key=lambda name: ("down" in name, name))
     return names[-1 - depth] if depth < len(names) else None

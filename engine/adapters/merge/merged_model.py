@@ -1,56 +1,216 @@
-"""Writes a base with an adapter merged in."""
+"""Describes the tensors and the config of a merged model. The merged values are computed only as they are written."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from weighbridge.engine.adapters.arrays import Array
-from weighbridge.engine.adapters.checks.case import Case
-from weighbridge.engine.api.errors import MergeOverflow, Overflow
-from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.results.checkpoints import PartInfo
-from weighbridge.engine.checkpoints.checks.scan import is_finite
-from weighbridge.engine.checkpoints.convert.conversion import in_dtype
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
-from weighbridge.engine.writing.shards import Outgoing, shard_names, write_json, write_shards
+from weighbridge.engine.adapters.adapter import LoraModule
+from weighbridge.engine.adapters.arrays import Floats, LazyArray
+from weighbridge.engine.adapters.base.base_model import BaseModel, BaseWeight
+from weighbridge.engine.adapters.base.update import WeightUpdate
+from weighbridge.engine.adapters.checks.context import AdapterContext
+from weighbridge.engine.adapters.checks.rules.vocabulary import resized_weights
+from weighbridge.engine.adapters.settings import TASK_HEADS
+from weighbridge.engine.api.errors import Unsupported
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.checkpoints.dtypes import BY_NAME
 
-from .companions import write_companions
-from .merging import Merged
+Weights = dict[str, BaseWeight]
+TieGroups = dict[str, list[str]]
+"""For each tie owner, the names of all the weights that share its values, its own included."""
+RowTransform = Callable[[Callable[[], Iterator[Floats]], int], Iterator[Floats]]
+"""Takes a function that reads a stored tensor's row blocks, and the index of its first row. Yields the new blocks."""
 
-
-def _outgoing(array: Array, merged: Merged, dtype: str | None) -> Outgoing:
-    plain = array.outgoing(dtype)
-
-    def checked() -> Iterator[NDArray[Any]]:
-        remedy = "Merge it with --dtype bf16 or fp32. If that fails too, check the base."
-        try:
-            for block in plain.blocks():
-                if not is_finite(block.reshape(-1).view(np.uint8), plain.dtype):
-                    raise MergeOverflow(f"{array.name} is not finite after merging.", tensor=array.name, remedy=remedy)
-                yield block
-        except Overflow as error:
-            raise MergeOverflow(str(error), tensor=array.name, remedy=remedy) from error
-
-    return replace(plain, blocks=checked) if array.name in merged.changed else plain
+_LOGITS_BIAS = "final_logits_bias"  # BART and related models have this vocabulary-sized buffer. PEFT does not save it.
 
 
-def size_bytes_of(merged: Merged, dtype: str | None) -> int:
-    return sum(array.outgoing(dtype).size_bytes for part in merged.arrays for array in part)
+@dataclass(frozen=True, slots=True)
+class MergedModel:
+    """A merged model's lazy tensors, grouped into the base model's shards, and its config."""
+
+    shards: list[list[LazyArray]]
+    config: dict[str, Any]
+    changed_names: frozenset[str]
+    """The names of the tensors that differ from the base model's."""
+
+    @property
+    def tensor_count(self) -> int:
+        return sum(map(len, self.shards))
+
+    def size_bytes(self, dtype: str | None) -> int:
+        """Return the size of the weights when written in `dtype`, or in their own dtypes if it is None."""
+        return sum(array.for_writing(dtype).size_bytes for shard in self.shards for array in shard)
 
 
-def write_weights(merged: Merged, folder: Path, dtype: str | None) -> Job[tuple[PartInfo, ...]]:
-    shards = [[_outgoing(array, merged, dtype) for array in part] for part in merged.arrays]
-    return (yield from write_shards(folder, dict(zip(shard_names(len(shards)), shards, strict=True))))
+def _cannot_merge(message: str) -> Unsupported:
+    return Unsupported(message, remedy="Serve the adapter unmerged, or merge it with PEFT.")
 
 
-def write_small_files(case: Case, merged: Merged, folder: Path, dtype: str | None) -> None:
-    """Write the configs and the tokenizer."""
-    assert case.base
-    config = in_dtype(merged.config, dtype)
-    write_companions(case.adapter.file.parent, case.base.checkpoint.folder, folder, config)
-    if case.base.checkpoint.config:
-        write_json(folder / MODEL_CONFIG, config)
+def build_merged_model(context: AdapterContext, *, only_vocabulary: bool = False) -> Job[MergedModel]:
+    """Describe the base model with the adapter merged in, or, with `only_vocabulary`, just its resized embeddings."""
+    base, resized = context.base, resized_weights(context)
+    assert base
+    weights = base.weights | {weight.name: weight for weight in context.matched_weights.values()}
+    ties: TieGroups = defaultdict(list)
+    for weight in weights.values():
+        ties[weight.tie_owner].append(weight.name)
+    changed = _replaced_by_full_weights(context, weights, ties, only=set(resized) if only_vocabulary else None)
+    if not only_vocabulary:
+        _insert_token_rows(context, weights, ties, changed)
+        for module, weight in context.with_base_weights(context.adapter.modules):
+            _apply_update(module, changed.get(weight.name, weight), weights, changed)
+
+    config, arrays = copy.deepcopy(base.checkpoint.config), dict(base.arrays)
+    for owner in dict.fromkeys(weights[name].tie_owner for name in changed):
+        tied = [changed.get(name, weights[name]) for name in ties[owner]]
+        if not (stays_tied := (yield from _have_equal_values(tied))):
+            _set_config_field(config, "tie_word_embeddings", False)
+        for weight in tied:
+            _replace_stored_tensors(arrays, weight, weights, stays_tied=stays_tied)
+    for size in set(resized.values()):
+        _set_config_field(config, "vocab_size", size)
+        if bias := arrays.get(_LOGITS_BIAS):
+            resized_bias = bias.transformed(partial(_pad_or_truncate, size=size), (1, size))
+            arrays[_LOGITS_BIAS] = replace(resized_bias, dtype=bias.dtype)
+    _configure_task_head(config, base, changed)
+    if base.is_four_bit:
+        config.pop("quantization_config", None)
+    changed_names = frozenset(name for name, array in arrays.items() if array is not base.arrays.get(name))
+    return MergedModel(_in_base_shards(arrays, base), config, changed_names)
+
+
+def _in_base_shards(arrays: dict[str, LazyArray], base: BaseModel) -> list[list[LazyArray]]:
+    """Put each tensor in the shard that held it in the base model, and new tensors in the last shard."""
+    shards: dict[str, list[LazyArray]] = {shard.name: [] for shard in base.checkpoint.parts}
+    for name, array in arrays.items():
+        stored = base.checkpoint.by_name.get(name)
+        shards[stored.file if stored else base.checkpoint.parts[-1].name].append(array)
+    return [shard for shard in shards.values() if shard]
+
+
+def _replace_stored_tensors(
+    arrays: dict[str, LazyArray], weight: BaseWeight, originals: Weights, *, stays_tied: bool
+) -> None:
+    """Put a changed weight into `arrays` under the names of the tensors that stored it in the base model.
+
+    It takes its own name instead if it was not stored, or if it was stored in pieces and is now one tensor.
+    """
+    stored_names = [source.name for source in originals[weight.name].sources]
+    owner_names = [source.name for source in originals[weight.tie_owner].sources]
+    if not stays_tied and weight.is_tied_copy and stored_names == owner_names:
+        stored_names = []  # The base model did not store this weight, because it was tied.
+    names = stored_names if len(stored_names) == len(weight.sources) else [weight.name]
+    for name in set(stored_names) - set(names):
+        del arrays[name]
+    arrays |= {name: replace(source, name=name) for name, source in zip(names, weight.sources, strict=True)}
+
+
+def _pad_or_truncate(row: Floats, size: int) -> Floats:
+    return np.pad(row[:, :size], ((0, 0), (0, max(size - row.shape[1], 0))))
+
+
+def _set_config_field(config: dict[str, Any], key: str, value: Any) -> None:
+    """Set a field in a multimodal config's `text_config`, and at the top level if it belongs there."""
+    text_config = config.get("text_config")
+    if isinstance(text_config, dict):
+        text_config[key] = value
+    if key in config or not isinstance(text_config, dict) or key == "tie_word_embeddings":
+        config[key] = value
+
+
+def _configure_task_head(config: dict[str, Any], base: BaseModel, changed: Weights) -> None:
+    """If the adapter brings a task head, set the config's architecture, and one label per row of the last layer."""
+    heads = (changed[name] for name in base.weights if name in changed and not TASK_HEADS.isdisjoint(name.split(".")))
+    if base.class_name and (matrices := [weight for weight in heads if len(weight.shape) == 2]):
+        config["architectures"] = [base.class_name]
+        if len(config.get("id2label") or ()) != (label_count := matrices[-1].shape[0]):
+            config["id2label"] = {str(number): f"LABEL_{number}" for number in range(label_count)}
+            config["label2id"] = {f"LABEL_{number}": number for number in range(label_count)}
+
+
+def _replaced_by_full_weights(
+    context: AdapterContext, weights: Weights, ties: TieGroups, only: set[str] | None
+) -> Weights:
+    """Return the base weights that the adapter's full weights replace, limited to the names in `only` if given.
+
+    PEFT copies a module in `modules_to_save`, which unties it. Any other weight is loaded in place, and so also
+    replaces the weights that are tied to it.
+    """
+    assert context.base
+    replaced, is_copy = {}, context.adapter.settings.is_in_modules_to_save
+    for name, array in sorted(context.adapter.full_weights.items(), key=lambda item: is_copy(item[0])):
+        if (weight := context.matched_weights.get(name)) and (only is None or weight.name in only):
+            dtype = weight.sources[0].dtype if weight.sources else BY_NAME[context.base.dtype or "float32"]
+            needs_cast = array.dtype != dtype and array.dtype.inf_bits  # Only floating-point tensors are cast.
+            source = replace(array, dtype=dtype, stored=None) if needs_cast else array
+            for target in [weight.name] if is_copy(name) else ties[weight.tie_owner]:
+                replaced[target] = replace(weights[target], shape=array.shape, sources=(source,))
+    return replaced
+
+
+def _insert_token_rows(context: AdapterContext, weights: Weights, ties: TieGroups, changed: Weights) -> None:
+    """Add to `changed` the embeddings, and the weights tied to them, with the trainable tokens' rows replaced."""
+    for name, rows in context.adapter.token_rows.items():
+        if ids := context.adapter.settings.trainable_token_ids(name):
+            for target in ties[context.matched_weights[name].tie_owner]:
+                weight = changed.get(target, weights[target])
+                changed[target] = _with_rows_transformed(weight, partial(_replace_rows, np.array(ids), rows))
+
+
+def _replace_rows(
+    ids: Floats, new_rows: LazyArray, read_blocks: Callable[[], Iterator[Floats]], start: int
+) -> Iterator[Floats]:
+    values = new_rows.read()
+    for block in map(np.array, read_blocks()):
+        in_block = (start <= ids) & (ids < start + len(block))
+        block[ids[in_block] - start] = values[in_block]
+        start += len(block)
+        yield block
+
+
+def _apply_update(module: LoraModule, weight: BaseWeight, weights: Weights, changed: Weights) -> None:
+    """Add to `changed` the weight with the module's update merged in, and its bias if the module has one."""
+    if not module.can_multiply or module.layer_shape != weight.layer_shape:
+        raise _cannot_merge(f"{module.path} is a grouped convolution, which Weighbridge cannot merge.")
+    changed[weight.name] = _with_rows_transformed(
+        weight, lambda read_blocks, start: WeightUpdate(module, weight).merged_blocks(read_blocks, start)
+    )
+    if bias := module.bias:
+        name = f"{weight.path}.bias"
+        if not (base_bias := changed.get(name) or weights.get(name)):
+            raise _cannot_merge(f"The adapter adds a bias to {module.path}, but the base model's layer has no bias.")
+        changed[name] = _with_rows_transformed(
+            base_bias, lambda read_blocks, _: (rows + (module.scale or 0) * bias.read() for rows in read_blocks())
+        )
+
+
+def _with_rows_transformed(weight: BaseWeight, transform: RowTransform) -> BaseWeight:
+    """Return the weight with `transform` applied lazily to each of the tensors that store it."""
+    if not weight.sources:
+        raise _cannot_merge(f"The base model lacks {weight.name}, or stores it in a way that Weighbridge cannot write.")
+
+    def transformed(source: LazyArray, start: int) -> LazyArray:
+        def blocks() -> Iterator[Floats]:
+            return transform(lambda: weight.row_blocks(source), start)
+
+        return LazyArray(source.name, source.shape, source.dtype, blocks)
+
+    starts = np.cumsum([0, *(source.elements // weight.row_length for source in weight.sources)]).tolist()
+    return replace(weight, sources=tuple(map(transformed, weight.sources, starts)))
+
+
+def _have_equal_values(weights: list[BaseWeight]) -> Job[bool]:
+    first, *others = (weight.sources[0] for weight in weights)
+    for other in others:
+        if other.shape != first.shape:
+            return False
+        for first_block, other_block in zip(first.blocks(), other.blocks(), strict=True):
+            yield Status("Comparing the tied embeddings")
+            if not np.allclose(first_block.reshape(-1), other_block.reshape(-1), rtol=1e-6, atol=1e-8):
+                return False
+    return True

@@ -1,1 +1,1 @@
-"""Fixes the defects of an adapter, in a copy."""
+"""Fixes an adapter's faults in a copy: `plan` applies the `fixes` and `rewrites` in memory, and `output` writes it."""

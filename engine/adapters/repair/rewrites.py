@@ -1,4 +1,4 @@
-"""Other ways of writing the same adapter, and the one change that loses something."""
+"""Rewrites an adapter's tensors and config. Every rewrite but `zero_non_finite` keeps the adapted model's output."""
 
 import math
 from collections.abc import Collection
@@ -8,125 +8,140 @@ from typing import Any
 
 import numpy as np
 
-from weighbridge.engine.adapters.adapter import Adapter, Module
-from weighbridge.engine.adapters.arrays import Array, Floats
-from weighbridge.engine.adapters.checks.case import Case
-from weighbridge.engine.adapters.checks.features import missing_layers
-from weighbridge.engine.adapters.checks.rules.targets import selected_in
-from weighbridge.engine.adapters.checks.rules.values import leaves_half
+from weighbridge.engine.adapters.adapter import Adapter, LoraModule
+from weighbridge.engine.adapters.arrays import Floats, LazyArray
+from weighbridge.engine.adapters.checks.context import AdapterContext
+from weighbridge.engine.adapters.checks.rules.targets import selected_weights
+from weighbridge.engine.adapters.checks.rules.values import is_outside_fp16_range, max_abs_scaled_b
+from weighbridge.engine.adapters.checks.runtime_features import modules_missing_from_layers
 from weighbridge.engine.adapters.formats import edited, with_arrays
-from weighbridge.engine.adapters.keys import ROOT
-from weighbridge.engine.adapters.settings import Settings
+from weighbridge.engine.adapters.keys import PEFT_PREFIX
+from weighbridge.engine.adapters.settings import LoraSettings
 from weighbridge.engine.api.errors import BadRequest
 
-_EVERY_LAYER = {"layers_to_transform": None, "layers_pattern": None, "exclude_modules": None}
+_NO_TARGET_FILTERS = {"layers_to_transform": None, "layers_pattern": None, "exclude_modules": None}
 
 
-def has_conv1d(case: Case) -> bool:
-    if not case.base:  # GPT-2's, which has queries, keys and values in one.
-        return any(
-            m.path.endswith(".c_attn") and m.features.outputs == 3 * m.features.inputs for m in case.adapter.pairs
-        )
-    return any(weight.kind == "conv1d" for _, weight in case.fitted(case.adapter.modules))
+def exact_target_fields(context: AdapterContext) -> dict[str, Any]:
+    """Return config fields that select exactly the modules that have tensors.
 
-
-def exact_targets(case: Case) -> dict[str, Any]:
-    """Short names where the base shows that they select no more, and otherwise whole paths."""
-    modules = [module for module in case.adapter.modules if not module.is_parameter]
-    fitted = case.fitted(modules)
-    short = _EVERY_LAYER | {"target_modules": sorted({module.path.rpartition(".")[2] for module in modules})}
-    if case.base and selected_in(case.base, Settings(short)) <= {weight.name for _, weight in fitted}:
+    The targets are short names, such as `q_proj`, if the base model shows that they select nothing more. Otherwise
+    they are full paths.
+    """
+    modules = [module for module in context.adapter.modules if not module.is_parameter]
+    matched = context.with_base_weights(modules)
+    short = _NO_TARGET_FILTERS | {"target_modules": sorted({module.path.rpartition(".")[2] for module in modules})}
+    if context.base and selected_weights(context.base, LoraSettings(short)) <= {weight.name for _, weight in matched}:
         return short
-    live = {module.path: weight.path for module, weight in fitted}
-    return _EVERY_LAYER | {"target_modules": [live.get(module.path, module.path) for module in modules]}
+    base_paths = {module.path: weight.path for module, weight in matched}
+    return _NO_TARGET_FILTERS | {"target_modules": [base_paths.get(module.path, module.path) for module in modules]}
 
 
-def zeroed(adapter: Adapter, names: Collection[str]) -> Adapter:
-    def finite(array: Array) -> Array:
-        return replace(array.changed(partial(np.nan_to_num, nan=0, posinf=0, neginf=0)), dtype=array.dtype)
+def zero_non_finite(adapter: Adapter, tensor_names: Collection[str]) -> Adapter:
+    """Return the adapter with every NaN and Inf in the named tensors set to zero."""
 
-    return with_arrays(adapter, (finite(adapter.tensors[name]) for name in names))
+    def zeroed(array: LazyArray) -> LazyArray:
+        return replace(array.transformed(partial(np.nan_to_num, nan=0, posinf=0, neginf=0)), dtype=array.dtype)
+
+    return with_arrays(adapter, (zeroed(adapter.tensors[name]) for name in tensor_names))
 
 
-def rebalanced(case: Case) -> tuple[Adapter, int]:
-    """A times a power of two, and B divided by it: the product is the same to the last bit."""
+def rebalance_for_fp16(context: AdapterContext) -> tuple[Adapter, int]:
+    """Give A and B similar magnitudes wherever they leave float16's range. Also return the number of modules changed.
+
+    A is multiplied by a power of two and B is divided by it, so their product is the same to the last bit.
+    """
     arrays = []
-    for module in case.adapter.pairs:
-        if (size := case.sizes.get(module.path)) and not size.is_zero and leaves_half(module, size):
-            ratio = size.largest_b * max(1, abs(module.scale or 1)) / size.largest_a
-            if (factor := 2.0 ** round(math.log2(ratio) / 2)) != 1:
-                arrays += [module.pair[0].times(factor), module.pair[1].times(1 / factor)]
-    return with_arrays(case.adapter, arrays), len(arrays) // 2
+    for module in context.adapter.valid_modules:
+        stats = context.update_stats.get(module.path)
+        if stats and not stats.is_zero and is_outside_fp16_range(module, stats):
+            ratio = max_abs_scaled_b(module, stats) / stats.max_abs_a
+            if (multiplier := 2.0 ** round(math.log2(ratio) / 2)) != 1:
+                a, b = module.factors
+                arrays += [a.scaled(multiplier), b.scaled(1 / multiplier)]
+    return with_arrays(context.adapter, arrays), len(arrays) // 2
 
 
-def without_initial(adapter: Adapter, initial: Adapter) -> Adapter:
-    """s·(BA − B₀A₀) is a plain LoRA of twice the rank, for the base as it was."""
-    starts, arrays = {module.path: module for module in initial.pairs}, []
-    for module in adapter.pairs:
-        start = starts.get(module.path)
-        if not (start and _is_start_of(start, module, adapter.settings.altered_base or "")):
-            message = f"{initial.file} is not where this adapter's training began: {module.path} does not match."
+def subtract_initial(adapter: Adapter, initial: Adapter) -> Adapter:
+    """Convert a PiSSA-style adapter into scale·(BA − B₀A₀), a plain LoRA of twice the rank for the original base.
+
+    `initial` holds B₀ and A₀, the factors as they were before training.
+    """
+    initial_modules, arrays = {module.path: module for module in initial.valid_modules}, []
+    settings = adapter.settings
+    for module in adapter.valid_modules:
+        start = initial_modules.get(module.path)
+        if not (start and _could_be_initial(start, module, settings.base_altering_init or "")):
+            message = f"{initial.file} is not this adapter's state before training: {module.path} does not match."
             raise BadRequest(message, file=initial.file, remedy="Give the adapter as it was saved before training.")
-        arrays += [_joined(module.pair[0], start.pair[0], 0), _joined(module.pair[1], start.pair[1].times(-1), 1)]
-    get, gain = adapter.settings.get, math.sqrt(2) if adapter.settings.get("use_rslora") else 2
+        (a, b), (initial_a, initial_b) = module.factors, start.factors
+        arrays += [_concatenated(a, initial_a, axis=0), _concatenated(b, initial_b.scaled(-1), axis=1)]
+    alpha_gain = math.sqrt(2) if settings.get("use_rslora") else 2  # Keeps the scale when the rank doubles.
     return with_arrays(
         adapter,
         arrays,
         init_lora_weights=True,
-        r=2 * get("r"),
-        lora_alpha=gain * get("lora_alpha"),
-        rank_pattern={key: 2 * rank for key, rank in get("rank_pattern", {}).items()},
-        alpha_pattern={key: gain * alpha for key, alpha in get("alpha_pattern", {}).items()},
+        r=2 * settings.get("r"),
+        lora_alpha=alpha_gain * settings.get("lora_alpha"),
+        rank_pattern={key: 2 * rank for key, rank in settings.get("rank_pattern", {}).items()},
+        alpha_pattern={key: alpha_gain * alpha for key, alpha in settings.get("alpha_pattern", {}).items()},
     )
 
 
-def _is_start_of(start: Module, module: Module, method: str) -> bool:
-    """PiSSA splits the singular values evenly, so that BᵀB = AAᵀ, a diagonal. OLoRA's B is orthonormal."""
-    if module.is_parameter or [each.shape for each in start.pair] != [each.shape for each in module.pair]:
+def _could_be_initial(initial: LoraModule, trained: LoraModule, method: str) -> bool:
+    """Return whether `initial` has the trained module's shapes, other values, and the form that `method` produces.
+
+    PiSSA splits the singular values evenly, so that BᵀB = AAᵀ and both are diagonal. OLoRA's B is orthonormal.
+    """
+    if trained.is_parameter or [each.shape for each in initial.factors] != [each.shape for each in trained.factors]:
         return False
-    (a,), (b,) = start.factors()
-    if not (a.any() and b.any()) or np.array_equal(b, module.factors()[1][0]):
+    (a,), (b,) = initial.read_factors()
+    if not (a.any() and b.any()) or np.array_equal(b, trained.read_factors()[1][0]):
         return False
-    gram = b.T @ b
-    expected = (
-        np.diag(np.diag(a @ a.T)) if method.startswith("pissa") else np.eye(len(gram)) if method == "olora" else gram
-    )
-    return bool(
-        np.linalg.norm(gram - expected) <= (1e-3 if start.pair[1].dtype.bits > 16 else 2e-2) * np.linalg.norm(gram)
-    )
+    expected = gram = b.T @ b
+    if method.startswith("pissa"):
+        expected = np.diag(np.diag(a @ a.T))
+    elif method == "olora":
+        expected = np.eye(len(gram))
+    tolerance = 1e-3 if initial.factors[1].dtype.bits > 16 else 2e-2
+    return bool(np.linalg.norm(gram - expected) <= tolerance * np.linalg.norm(gram))
 
 
-def _joined(first: Array, second: Array, axis: int) -> Array:
-    shape = tuple(size + second.shape[axis] * (dim == axis) for dim, size in enumerate(first.shape))
-    return first.changed(lambda values: np.concatenate([values, second.read()], axis), shape)
+def _concatenated(first: LazyArray, second: LazyArray, axis: int) -> LazyArray:
+    shape = tuple(size + second.shape[axis] if dim == axis else size for dim, size in enumerate(first.shape))
+    return first.transformed(lambda values: np.concatenate([values, second.read()], axis), shape)
 
 
-def portable(case: Case, *, every_layer: bool) -> Adapter:
-    """Each scale folded into B, one rank with alpha equal to it, and zeros wherever there was less."""
-    adapter = case.adapter
-    rank, arrays = max(module.stored_rank for module in adapter.pairs), []
-    for module in adapter.pairs:
+def to_plain_lora(context: AdapterContext, *, fill_missing_layers: bool) -> Adapter:
+    """Rewrite the adapter with one rank and a scale of 1, by folding each scale into B and padding with zeros.
+
+    With `fill_missing_layers`, the layers that lack a module which other layers adapt get all-zero factors for it.
+    """
+    adapter = context.adapter
+    rank, arrays = max(module.stored_rank for module in adapter.valid_modules), []
+    for module in adapter.valid_modules:
         scale = 1 if module.scale is None else module.scale
-        arrays += _padded(replace(module, b=module.pair[1].times(scale)), rank)
-        arrays += [module.bias.times(scale)] if module.bias else []
-    for path, like in missing_layers(case).items() if every_layer else ():
-        weight = case.base.weights.get(f"{path}.weight") if case.base else None
-        _, outputs, inputs = weight.features if weight else like.features
+        arrays += _factors_padded_to_rank(replace(module, b=module.factors[1].scaled(scale)), rank)
+        arrays += [module.bias.scaled(scale)] if module.bias else []
+    for path, example in modules_missing_from_layers(context).items() if fill_missing_layers else ():
+        weight = context.base.weights.get(f"{path}.weight") if context.base else None
+        _, outputs, inputs = weight.layer_shape if weight else example.layer_shape
         for factor, shape in (("A", (rank, inputs)), ("B", (outputs, rank))):
-            arrays.append(Array.computed(f"{ROOT}{path}.lora_{factor}.weight", shape, partial(np.zeros, shape)))
+            name = f"{PEFT_PREFIX}{path}.lora_{factor}.weight"
+            arrays.append(LazyArray.from_function(name, shape, partial(np.zeros, shape)))
     plain = with_arrays(adapter, arrays, r=rank, lora_alpha=rank, use_rslora=False, rank_pattern={}, alpha_pattern={})
-    return edited(plain, **exact_targets(replace(case, adapter=plain)))
+    return edited(plain, **exact_target_fields(replace(context, adapter=plain)))
 
 
-def _padded(module: Module, rank: int) -> list[Array]:
-    (a, b), experts, extra = module.pair, module.experts, rank - module.stored_rank
+def _factors_padded_to_rank(module: LoraModule, rank: int) -> list[LazyArray]:
+    (a, b), experts, extra = module.factors, module.experts, rank - module.stored_rank
     if not extra:
         return [a, b]
 
-    def pad(values: Floats, lead: int) -> Floats:
-        return np.pad(values.reshape(lead, module.stored_rank, -1), ((0, 0), (0, extra), (0, 0)))
+    def pad(values: Floats, leading_size: int) -> Floats:
+        return np.pad(values.reshape(leading_size, module.stored_rank, -1), ((0, 0), (0, extra), (0, 0)))
 
     return [
-        a.changed(partial(pad, lead=experts), (experts * rank, *a.shape[1:])),
-        b.changed(partial(pad, lead=b.shape[0]), (b.shape[0], experts * rank, *b.shape[2:])),
+        a.transformed(partial(pad, leading_size=experts), (experts * rank, *a.shape[1:])),
+        b.transformed(partial(pad, leading_size=b.shape[0]), (b.shape[0], experts * rank, *b.shape[2:])),
     ]

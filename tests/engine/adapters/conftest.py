@@ -1,14 +1,10 @@
-import importlib
-import json
 import re
-from contextlib import contextmanager
 from importlib import metadata
 
 import pytest
 from packaging.version import Version
 
-from support.adapters import Workshop
-from weighbridge.engine.runtime import helper_processes
+from support.adapters import Workshop, run_helpers_in_this_process
 
 # PEFT is these tests' reference. Each row has the cases for which an older library is a wrong one, the first version
 # known to be right, and the reason.
@@ -42,33 +38,21 @@ def _skip_where_the_reference_is_wrong(request):
 
 
 @pytest.fixture(scope="session")
-def workshop(tmp_path_factory):
+def factory(tmp_path_factory):
     return Workshop(tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
-def _plain(workshop):
-    return workshop.adapter(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj", "down_proj"])
+def _plain(factory):
+    return factory.adapter(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj", "down_proj"])
 
 
 @pytest.fixture
 def plain(_plain, tmp_path):
-    """Six modules of rank 4 and alpha 8, to damage."""
+    """Return a copy of an adapter with six modules of rank 4 and alpha 8, which the test may damage."""
     return _plain.copy(tmp_path / "adapter")
 
 
 @pytest.fixture(autouse=True)
-def _ask_in_this_process(monkeypatch):
-    """A helper takes seconds to import transformers. The command line's tests go through a real one."""
-
-    @contextmanager
-    def asking(module, arguments, _status):
-        function = getattr(importlib.import_module(f"weighbridge.engine.{module}"), module.rpartition(".")[2])
-
-        def wait():
-            yield
-            return json.loads(json.dumps(function(*json.loads(json.dumps(arguments)))))
-
-        yield wait
-
-    monkeypatch.setattr(helper_processes, "asking", asking)
+def _no_helper_processes(monkeypatch):
+    run_helpers_in_this_process(monkeypatch)

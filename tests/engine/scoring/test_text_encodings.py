@@ -35,7 +35,7 @@ def test_a_legacy_encoding_is_detected_and_reported(text, encoding, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("text", ["Plain words, with +AGE- and ~{ in them.", f"It says: {RUSSIAN}{JAPANESE}"])
-def test_unicode_is_read_without_remark(text, encoding, tmp_path):
+def test_unicode_is_read_without_a_finding(text, encoding, tmp_path):
     assert read(tmp_path, text.encode(encoding)) == (text, [])
 
 

@@ -1,17 +1,61 @@
-"""The defects. A rule is a function from a `Case` to its faults, and a line in its module's `RULES`."""
+"""The adapter checks. To add one, write a function that takes an `AdapterContext` and yields faults, and list it here.
 
-from weighbridge.engine.adapters.checks.case import Case, Fault
+Findings of the same severity are reported in the order of these lists. Fixes are in `repair/fixes.py`.
+"""
 
-from . import config, fit, names, pairs, saved, targets, tokenizer, values, vocabulary
+from collections.abc import Callable, Iterator
 
-_OF_STRUCTURE = (*names.RULES, *config.RULES, *pairs.RULES, *saved.RULES, *fit.RULES, *vocabulary.RULES, *targets.RULES)
+from weighbridge.engine.adapters.checks.context import AdapterContext, Fault
+
+from . import against_base, config, factors, names, saved_modules, targets, tokenizer, values, vocabulary
+
+Rule = Callable[[AdapterContext], Iterator[Fault]]
+
+_STRUCTURE_RULES: tuple[Rule, ...] = (
+    names.wrong_tensor_names,
+    names.spare_copies,
+    names.unrecognised_tensors,
+    config.missing_config,
+    config.missing_fields,
+    config.invalid_fields,
+    config.unknown_fields,
+    config.flag_mismatches,
+    config.token_count_mismatch,
+    config.base_altering_init,
+    factors.empty_tensors,
+    factors.flattened_factors,
+    factors.unpaired_factors,
+    factors.rank_mismatches,
+    factors.vector_length_mismatch,
+    saved_modules.missing_saved_modules,
+    saved_modules.missing_trainable_tokens,
+    against_base.nesting_mismatch,
+    against_base.modules_not_in_base,
+    against_base.shape_mismatches,
+    against_base.other_base_model,
+    vocabulary.resized_vocabulary,
+    targets.untargeted_tensors,
+    targets.targets_without_tensors,
+)
+"""The checks that need only tensor names, shapes and the config."""
+
+_CONTENT_RULES: tuple[Rule, ...] = (
+    values.untrained_modules,
+    values.fp16_overflow,
+    values.fp16_underflow,
+    values.huge_updates,
+    values.merge_overflow,
+    values.merge_rounds_away,
+    tokenizer.tokenizer_differences,
+)
+"""The checks that need the context's statistics, or the tokenizer files."""
 
 
-def of_structure(case: Case) -> list[Fault]:
-    """Those that the headers and the config show."""
-    return [fault for rule in _OF_STRUCTURE for fault in rule(case)]
+def structure_faults(context: AdapterContext) -> list[Fault]:
+    """Return the faults that tensor names, shapes and the config show, without reading any values."""
+    return [fault for rule in _STRUCTURE_RULES for fault in rule(context)]
 
 
-def of_contents(case: Case) -> list[Fault]:
-    """Those that need the case's measurements, or the tokenizer's files."""
-    return [fault for rule in (*values.RULES, *tokenizer.RULES) for fault in rule(case)]
+def all_faults(context: AdapterContext) -> list[Fault]:
+    """Run every check. Those on values find nothing unless the context's updates have been measured."""
+    return [fault for rule in (*_STRUCTURE_RULES, *_CONTENT_RULES) for fault in rule(context)]

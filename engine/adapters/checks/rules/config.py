@@ -1,128 +1,138 @@
-"""The config: what it lacks, and where it contradicts the tensors."""
+"""Checks of adapter_config.json: missing or invalid fields, and fields that contradict the tensors."""
 
 import json
 from collections.abc import Iterator
 
-from weighbridge.engine.adapters.checks.case import EXPORT, REPAIR, Case, Fault
-from weighbridge.engine.adapters.settings import FORMS, NEVER_NULL
+from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, REPAIR, AdapterContext, Fault
+from weighbridge.engine.adapters.settings import FIELD_TYPES, null_fields
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
 from weighbridge.engine.util.tables import table
 from weighbridge.engine.util.units import some_of
 
-_DEFAULTS = {"r": "a rank of 8", "lora_alpha": "an alpha of 8", "target_modules": "the architecture's usual targets"}
+_PEFT_DEFAULTS = {
+    "r": "a rank of 8",
+    "lora_alpha": "an alpha of 8",
+    "target_modules": "the architecture's default target modules",
+}
 
 
-def missing_config(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
-    if (
-        adapter.format == "peft"
-        and "peft_type" not in adapter.settings.malformed
-        and not adapter.config.get("peft_type")
-    ):
-        message = f"{ADAPTER_CONFIG} {'has no peft_type' if adapter.config else 'is missing or empty'}"
-        flag = "" if adapter.settings.get("lora_alpha") else " with --alpha, which no tensor records,"
-        remedy = f"Copy it from the training run's folder. Or {REPAIR.lower()}{flag} rebuilds it."
-        message += ", so PEFT cannot load these weights."
-        yield case.fault("error", Code.CONFIG_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
-    elif adapter.format == "mlx" and adapter.settings.get("lora_alpha") is None:
+def missing_config(context: AdapterContext) -> Iterator[Fault]:
+    """Report a config that is absent, or that lacks the one field without which nothing can load the adapter."""
+    adapter, settings = context.adapter, context.adapter.settings
+    if adapter.format == "peft" and "peft_type" not in settings.invalid_fields and not adapter.config.get("peft_type"):
+        problem = "has no peft_type" if adapter.config else "is missing or empty"
+        message = f"{ADAPTER_CONFIG} {problem}, so PEFT cannot load these weights."
+        remedy = f"Copy the config from the training run's folder, or run {REPAIR} to rebuild it from the tensors."
+        if not settings.get("lora_alpha"):
+            remedy += " Give that command the training run's lora_alpha with --alpha, since no tensor records it."
+        yield context.fault("error", Code.CONFIG_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
+    elif adapter.format == "mlx" and settings.get("lora_alpha") is None:
         message = f"{ADAPTER_CONFIG} is missing or has no scale in lora_parameters, so MLX cannot load these weights."
-        remedy = f"Copy it from the training run's folder, or {EXPORT.lower()}."
-        yield case.fault("error", Code.CONFIG_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
+        remedy = f"Copy the config from the training run's folder, or {EXPORT_AGAIN.lower()}."
+        yield context.fault("error", Code.CONFIG_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 
-def missing_fields(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
+def missing_fields(context: AdapterContext) -> Iterator[Fault]:
+    """Report a config without a rank, an alpha or targets, for which PEFT would silently use its defaults."""
+    adapter = context.adapter
     if not (adapter.is_peft_lora and adapter.settings.get("peft_type")):
         return
-    absent = [key for key in _DEFAULTS if adapter.config.get(key) is None]
+    absent = [key for key in _PEFT_DEFAULTS if adapter.config.get(key) is None]
     if absent := [key for key in absent if key != "target_modules" or not adapter.config.get("target_parameters")]:
-        message = f"The config has no {some_of(absent)}. PEFT silently takes {some_of([_DEFAULTS[k] for k in absent])}."
-        flag = " with --alpha, the value that it was trained with," if "lora_alpha" in absent else ""
-        remedy = f"{REPAIR}{flag} fills them in."
-        yield case.fault("error", Code.CONFIG_FIELD_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
+        defaults = some_of([_PEFT_DEFAULTS[key] for key in absent])
+        message = f"The config has no {some_of(absent)}. PEFT silently uses {defaults}."
+        remedy = f"Run {REPAIR} to fill in the missing fields."
+        if "lora_alpha" in absent:
+            remedy += " Give it the training run's lora_alpha with --alpha."
+        yield context.fault("error", Code.CONFIG_FIELD_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 
-def malformed_fields(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
+def invalid_fields(context: AdapterContext) -> Iterator[Fault]:
+    """Report fields of the wrong type, fields that must not be null, and combinations that PEFT refuses."""
+    adapter = context.adapter
     if not adapter.is_peft_lora:
         return
     settings, config = adapter.settings, adapter.config
-    wrong = [f"{key} is {json.dumps(config[key])[:80]}, and should be {FORMS[key][0]}" for key in settings.malformed]
-    nulls = [f"{key} cannot be null" for key in NEVER_NULL if config.get(key, True) is None]
+    problems = [
+        f"{key} is {json.dumps(config[key])[:80]}, and should be {FIELD_TYPES[key].description}"
+        for key in settings.invalid_fields
+    ]
+    nulls = [f"{key} cannot be null" for key in null_fields(config)]
     if isinstance(settings.get("target_modules"), str) and settings.get("layers_to_transform") is not None:
-        wrong.append("layers_to_transform cannot go with a target_modules that is a string")
+        problems.append("layers_to_transform cannot be used when target_modules is a string")
     elif settings.get("layers_pattern") and config.get("layers_to_transform") is None:
-        wrong.append("layers_pattern needs layers_to_transform")
-    if wrong or nulls:
-        message = f"In the config, {'; '.join(wrong + nulls)}."
-        remedy = f"Correct it, or {EXPORT.lower()}." if wrong else f"{REPAIR} leaves those fields out."
-        yield case.fault("error", Code.BAD_CONFIG, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
+        problems.append("layers_pattern needs layers_to_transform")
+    if problems or nulls:
+        message = f"In the config, {'; '.join(problems + nulls)}."
+        if problems:
+            remedy = f"Correct the config, or {EXPORT_AGAIN.lower()}."
+        else:
+            remedy = f"Run {REPAIR} to remove the null fields."
+        yield context.fault("error", Code.BAD_CONFIG, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 
-def unknown_fields(case: Case) -> Iterator[Fault]:
-    if case.adapter.format != "peft":
+def unknown_fields(context: AdapterContext) -> Iterator[Fault]:
+    """Report a method or config fields that the PEFT version in `resources/peft.toml` does not know."""
+    if context.adapter.format != "peft":
         return
-    known, method = table("peft"), case.adapter.settings.get("peft_type", "LORA")
-    if method not in known["methods"]:
-        message = f"PEFT {known['version']} has no method called {method}, and refuses the config."
-        remedy = "Correct peft_type, or load it with the version of PEFT that trained it."
-        yield case.fault("error", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
-    elif method == "LORA" and (unknown := [key for key in case.adapter.config if key not in known["lora_fields"]]):
-        message = f"PEFT {known['version']} does not know {some_of(unknown)}, and ignores it with a warning."
-        remedy = "Do nothing, unless it is misspelt or the trainer relied on it. A repair keeps it."
-        yield case.fault("note", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
+    peft, method = table("peft"), context.adapter.settings.get("peft_type", "LORA")
+    if method not in peft["methods"]:
+        message = f"PEFT {peft['version']} has no method called {method}, and refuses the config."
+        remedy = "Correct peft_type, or load the adapter with the version of PEFT that trained it."
+        yield context.fault("error", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
+    elif method == "LORA" and (unknown := [key for key in context.adapter.config if key not in peft["lora_fields"]]):
+        message = f"The config has fields that PEFT {peft['version']} ignores with a warning: {some_of(unknown)}."
+        remedy = "No action is needed, unless a field is misspelt or training relied on it. A repair keeps such fields."
+        yield context.fault("note", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
 
 
-def flag_mismatches(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
+def flag_mismatches(context: AdapterContext) -> Iterator[Fault]:
+    """Report a `use_dora` or `lora_bias` flag that disagrees with the tensors in the file."""
+    adapter = context.adapter
     if not (adapter.is_peft_lora and adapter.settings.get("peft_type")):
         return
-    able = [module for module in adapter.modules if not module.is_embedding]
-    for code, flag, role, what, modules in (
-        (Code.DORA_FLAG_MISMATCH, "use_dora", "magnitude", "DoRA's magnitudes", adapter.modules),
-        (Code.BIAS_FLAG_MISMATCH, "lora_bias", "bias", "a bias on B", able),
+    non_embeddings = [module for module in adapter.modules if not module.is_embedding]
+    for code, flag, role, description, modules in (
+        (Code.DORA_FLAG_MISMATCH, "use_dora", "magnitude", "a DoRA magnitude vector", adapter.modules),
+        (Code.BIAS_FLAG_MISMATCH, "lora_bias", "bias", "a lora_B bias", non_embeddings),
     ):
         is_set, lacking = adapter.settings.get(flag), [module for module in modules if not getattr(module, role)]
         if wrong := lacking if is_set else [module for module in modules if getattr(module, role)]:
             message = (
-                f"{flag} is {'true' if is_set else 'false'}, but {case.count(wrong)} {'lack' if is_set else 'have'} "
-                f"{what}; the first is {wrong[0].path}. PEFT only warns, and computes something else."
+                f"{flag} is {'true' if is_set else 'false'}, but {context.format_count(wrong)} "
+                f"{'lack' if is_set else 'have'} {description}; the first is {wrong[0].path}. "
+                "PEFT only warns, and its output differs from the trained model's."
             )
-            remedy = f"{EXPORT}." if lacking else f"{REPAIR} sets {flag}."
-            yield case.fault("error", code, message, remedy, wrong)
+            remedy = f"{EXPORT_AGAIN}." if lacking else f"Run {REPAIR} to set {flag}."
+            yield context.fault("error", code, message, remedy, wrong)
 
 
-def token_rows(case: Case) -> Iterator[Fault]:
-    for name, rows in case.adapter.token_rows.items():
-        ids = case.adapter.settings.token_ids(name.removesuffix(".weight"))
-        weight = case.weight_of(name)
-        is_tied_copy = not ids and len(case.adapter.token_rows) > 1
-        if rows.shape[:1] != (len(ids),) and not is_tied_copy and not (weight and weight.owner != weight.name):
-            message = f"{rows.name} is {list(rows.shape)}, but trainable_token_indices lists {len(ids):,} for it."
-            yield case.fault("error", Code.BAD_CONFIG, message, f"{EXPORT}.", file=ADAPTER_CONFIG, tensor=rows.name)
+def token_count_mismatch(context: AdapterContext) -> Iterator[Fault]:
+    """Report trainable-token rows whose number differs from that of `trainable_token_indices`."""
+    for name, rows in context.adapter.token_rows.items():
+        ids, weight = context.adapter.settings.trainable_token_ids(name), context.base_weight(name)
+        is_tied_copy = (not ids and len(context.adapter.token_rows) > 1) or (weight and weight.is_tied_copy)
+        if rows.shape[:1] != (len(ids),) and not is_tied_copy:
+            message = (
+                f"{rows.name} has the shape {list(rows.shape)}, but should have one row for each of the "
+                f"{len(ids):,} ids in trainable_token_indices."
+            )
+            remedy = f"{EXPORT_AGAIN}."
+            yield context.fault("error", Code.BAD_CONFIG, message, remedy, file=ADAPTER_CONFIG, tensor=rows.name)
             return
 
 
-def altered_base(case: Case) -> Iterator[Fault]:
-    if name := case.adapter.settings.altered_base:
+def base_altering_init(context: AdapterContext) -> Iterator[Fault]:
+    """Warn about an initialisation, such as PiSSA, that also changed the base model's weights."""
+    if method := context.adapter.settings.base_altering_init:
         message = (
-            f"It was initialised with {name}, which changed the base's weights too. PEFT repeats that when it loads "
-            "the adapter on the original base; a server or a plain merge does not, and is silently wrong."
+            f"The adapter was initialised with {method}, which also changed the base model's weights. PEFT repeats "
+            "that change when it loads the adapter on the original base. A serving runtime or a plain merge does not, "
+            "and silently gives wrong output."
         )
-        remedy = (
-            "To serve or merge it, repair it: `weighbridge repair --initial`, with the adapter as it was untrained."
-        )
-        remedy = "Use it on the base that LoftQ saved." if name == "loftq" else remedy
-        yield case.fault("warning", Code.NEEDS_ALTERED_BASE, message, remedy, file=ADAPTER_CONFIG)
-
-
-RULES = (
-    missing_config,
-    missing_fields,
-    malformed_fields,
-    unknown_fields,
-    flag_mismatches,
-    token_rows,
-    altered_base,
-)
+        if method == "loftq":
+            remedy = "Use the adapter with the base model that LoftQ saved."
+        else:
+            remedy = f"To serve or merge it, run {REPAIR} with --initial and the adapter as saved before training."
+        yield context.fault("warning", Code.NEEDS_ALTERED_BASE, message, remedy, file=ADAPTER_CONFIG)

@@ -1,58 +1,66 @@
-"""Tensor names that PEFT will not match. It warns, and then runs as the base model."""
+"""Checks of tensor names. PEFT only warns about a name that it cannot match, and runs without that tensor."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from weighbridge.engine.adapters import keys
-from weighbridge.engine.adapters.checks.case import EXPORT, REPAIR, Case, Fault
+from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, REPAIR, AdapterContext, Fault
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.util.units import plural, some_of
 
-_CAUSES = {
-    Code.WRAPPER_PREFIX: "the name of a wrapper, left by torch.compile, DDP, FSDP or a training loop",
-    Code.BAD_ROOT_PREFIX: f"{keys.ROOT} twice or not at all",
-    Code.ADAPTER_NAME_IN_KEY: "the adapter's own name, which PEFT adds again",
+_NAME_PROBLEMS = {
+    Code.WRAPPER_PREFIX: "contain a wrapper's prefix, left by torch.compile, DDP, FSDP or a training loop",
+    Code.BAD_ROOT_PREFIX: f'have the prefix "{keys.PEFT_PREFIX}" twice or not at all',
+    Code.ADAPTER_NAME_IN_KEY: "contain the adapter's name, which PEFT inserts a second time on loading",
 }
 
 
-def spoilt_names(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
+def wrong_tensor_names(context: AdapterContext) -> Iterator[Fault]:
+    """Report tensor names that differ from what PEFT would have saved, with one fault for each cause."""
+    adapter = context.adapter
     if not adapter.is_peft_lora:
         return
     parsed = {name: keys.parse(name) for name in adapter.tensors}
-    collide = len({key.clean for key in parsed.values()}) < len(parsed)
-    by_code = defaultdict(list)
+    if len({key.correct_name for key in parsed.values()}) < len(parsed):
+        remedy = f"Renaming would give two tensors the same name. {EXPORT_AGAIN}, with no other adapter in the file."
+    else:
+        remedy = f"Run {REPAIR} to rename them."
+    names_by_code = defaultdict(list)
     for name, key in parsed.items():
         for code in key.faults:
-            by_code[code].append(name)
-    for code, names in by_code.items():
+            names_by_code[code].append(name)
+    for code, names in names_by_code.items():
         message = (
-            f"{len(names):,} of {plural(len(parsed), 'tensor name')} have {_CAUSES[code]}: {names[0]} should be "
-            f"{parsed[names[0]].clean}. PEFT only warns, and runs without them."
+            f"{len(names):,} of {plural(len(parsed), 'tensor name')} {_NAME_PROBLEMS[code]}: {names[0]} should be "
+            f"{parsed[names[0]].correct_name}. PEFT only warns, and runs without those tensors."
         )
-        remedy = f"Some would collide if renamed. {EXPORT}, by itself." if collide else f"{REPAIR} renames them."
-        spoilt = [module for module in adapter.modules if any(code in parsed[a.name].faults for a in module.arrays)]
-        yield case.fault("error", code, message, remedy, spoilt, tensor=names[0])
+        modules = [each for each in adapter.modules if any(code in parsed[array.name].faults for array in each.arrays)]
+        yield context.fault("error", code, message, remedy, modules, tensor=names[0])
 
 
-def spare_copies(case: Case) -> Iterator[Fault]:
-    if case.adapter.is_peft_lora and (names := [n for n in case.adapter.tensors if keys.parse(n).role == "spare"]):
-        message = f"PEFT saved second copies, which it may warn about but does not need: {some_of(names)}."
-        yield case.fault("note", Code.SPARE_COPIES, message, f"Do nothing. {REPAIR} leaves them out.", tensor=names[0])
+def spare_copies(context: AdapterContext) -> Iterator[Fault]:
+    """Note the duplicates of `modules_to_save` weights that PEFT sometimes saves."""
+    if not context.adapter.is_peft_lora:
+        return
+    if names := [name for name in context.adapter.tensors if keys.parse(name).role == "spare_copy"]:
+        message = f"The file holds duplicate tensors, which PEFT does not need and may warn about: {some_of(names)}."
+        remedy = f"No action is needed. {REPAIR} removes them."
+        yield context.fault("note", Code.SPARE_COPIES, message, remedy, tensor=names[0])
 
 
-def unread_tensors(case: Case) -> Iterator[Fault]:
-    adapter = case.adapter
+def unrecognised_tensors(context: AdapterContext) -> Iterator[Fault]:
+    """Note the tensors that are not plain LoRA, and that were therefore only scanned for NaN and Inf."""
+    adapter = context.adapter
     if method := adapter.settings.other_method:
-        message = f"This is {method}. Its files and values were checked, but not its names, shapes or settings."
-        yield case.fault("note", Code.METHOD_UNCHECKED, message, "Load it in PEFT, and mind any warning.")
-    elif names := adapter.unread:
         message = (
-            f"Only the values of {plural(len(names), 'tensor')} were checked, as not plain LoRA: {some_of(names)}."
+            f"The adapter's method is {method}, not plain LoRA. Its files and values were checked, but not its tensor "
+            "names, shapes or config."
         )
-        yield case.fault(
-            "note", Code.METHOD_UNCHECKED, message, "Try it in the program that it is for.", tensor=names[0]
+        yield context.fault("note", Code.METHOD_UNCHECKED, message, "Load the adapter in PEFT, and read any warnings.")
+    elif names := adapter.unrecognised:
+        message = (
+            f"The adapter has {plural(len(names), 'tensor')} other than plain LoRA factors, of which only the values "
+            f"were checked: {some_of(names)}."
         )
-
-
-RULES = (spoilt_names, spare_copies, unread_tensors)
+        remedy = "Try the adapter in the program that it was made for."
+        yield context.fault("note", Code.METHOD_UNCHECKED, message, remedy, tensor=names[0])

@@ -1,121 +1,166 @@
-"""Whether the config selects exactly the modules that have tensors."""
+"""Checks that the config selects exactly the modules that have LoRA tensors."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from weighbridge.engine.adapters.adapter import Module
-from weighbridge.engine.adapters.base.base_model import Base
-from weighbridge.engine.adapters.checks.case import EXPORT, REPAIR, Case, Fault, in_layer, layer_of
+from weighbridge.engine.adapters.adapter import LoraModule
+from weighbridge.engine.adapters.base.base_model import BaseModel
+from weighbridge.engine.adapters.base.recorded_base import is_recorded_base
+from weighbridge.engine.adapters.checks.context import (
+    EXPORT_AGAIN,
+    REPAIR,
+    AdapterContext,
+    Fault,
+    layer_index,
+    layer_template,
+    with_layer_index,
+)
 from weighbridge.engine.adapters.keys import without_wrappers
-from weighbridge.engine.adapters.settings import Settings, tails
+from weighbridge.engine.adapters.settings import LoraSettings, path_suffixes
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
 from weighbridge.engine.util.units import plural, some_of
 
-from .fit import is_recorded_base
-
-_ADAPTABLE = ("linear", "conv1d", "head", "embedding", "conv")
-
-
-def _applies(case: Case) -> bool:
-    settings = case.adapter.settings
-    has_targets = settings.get("target_modules") is not None or settings.get("target_parameters")
-    return bool(case.adapter.is_peft_lora and case.adapter.modules and has_targets and not settings.malformed)
+_INNER_LINEAR_KINDS = ("linear", "conv1d")
+_ADAPTABLE_KINDS = (*_INNER_LINEAR_KINDS, "head", "embedding", "conv")
 
 
-def _is_selected(case: Case, module: Module) -> bool:
-    settings, weight = case.adapter.settings, case.matched.get(module.weight_name)
-    if module.is_parameter:
-        return True
-    is_inner_linear = not module.is_embedding and not module.path.endswith("lm_head")
-    is_tied_head = settings.get("ensure_weight_tying") and module.path.endswith("lm_head")
-    return is_tied_head or settings.selects(weight.path if weight else module.path, is_inner_linear=is_inner_linear)
-
-
-def untargeted(case: Case) -> Iterator[Fault]:
-    if not _applies(case):
+def untargeted_tensors(context: AdapterContext) -> Iterator[Fault]:
+    """Report modules that have tensors but that the config does not select, so that PEFT drops them."""
+    if not _has_valid_targets(context):
         return
-    entries = case.adapter.settings.get("target_modules")
-    wrapped = {without_wrappers(entry) for entry in entries} - set(entries) if isinstance(entries, list) else set()
-    is_renamed = wrapped and any(without_wrappers(name) != name for name in case.adapter.tensors)
-    modules = [
-        m for m in case.adapter.modules if not _is_selected(case, m) and not (is_renamed and wrapped & {*tails(m.path)})
-    ]
+    modules = [module for module in context.adapter.modules if not _is_selected(context, module)]
+    entries = context.adapter.settings.get("target_modules")
+    if isinstance(entries, list) and any(without_wrappers(name) != name for name in context.adapter.tensors):
+        # A wrapper prefix in both the targets and the tensor names is one fault, which `names` reports.
+        unwrapped = {without_wrappers(entry) for entry in entries} - set(entries)
+        modules = [module for module in modules if unwrapped.isdisjoint(path_suffixes(module.path))]
     if modules:
         message = (
-            f"The config does not select {case.count(modules)} that have tensors, so PEFT drops them: "
+            f"{context.format_count(modules)} have tensors but are not selected by the config, so PEFT drops them: "
             f"{some_of([module.path for module in modules])}."
         )
-        yield case.fault("error", Code.UNTARGETED_TENSORS, message, f"{REPAIR} sets the targets to match.", modules)
+        remedy = f"Run {REPAIR} to make target_modules match the tensors."
+        yield context.fault("error", Code.UNTARGETED_TENSORS, message, remedy, modules)
 
 
-def selected_in(base: Base, settings: Settings) -> set[str]:
-    """The names of the weights that PEFT would adapt."""
+def targets_without_tensors(context: AdapterContext) -> Iterator[Fault]:
+    """Report modules that the config selects but that have no tensors, and targets that the base model lacks."""
+    if not _has_valid_targets(context):
+        return
+    if context.base and context.base.has_exact_names:
+        yield from _unused_targets_in_base(context, context.base)
+        return
+    unmatched = _entries_matching_nothing(context, {module.path for module in context.adapter.modules})
+    unmatched = [entry for entry in unmatched if not context.adapter.settings.is_in_modules_to_save(entry)]
+    if paths := sorted(_selected_gaps(context), key=natural_key) + unmatched:
+        yield _no_tensors_fault(context, paths)
+
+
+def selected_weights(base: BaseModel, settings: LoraSettings) -> set[str]:
+    """Return the names of the base model's weights that PEFT would put a LoRA on."""
     return {
         name
         for name, weight in base.weights.items()
         if settings.selects_parameter(name)
-        or (weight.kind in _ADAPTABLE and settings.selects(weight.path, is_inner_linear=weight.kind in _ADAPTABLE[:2]))
+        or (
+            weight.kind in _ADAPTABLE_KINDS
+            and settings.selects_module(weight.path, is_inner_linear=weight.kind in _INNER_LINEAR_KINDS)
+        )
     }
 
 
-def _gaps(case: Case) -> set[str]:
-    """With no base: the modules that other layers have, where their neighbours have tensors."""
-    held = {module.path for module in case.adapter.modules if not module.is_parameter}
-    split = [(parent + dot, leaf) for parent, dot, leaf in (path.rpartition(".") for path in held)]
+def _has_valid_targets(context: AdapterContext) -> bool:
+    adapter, settings = context.adapter, context.adapter.settings
+    has_targets = settings.get("target_modules") is not None or settings.get("target_parameters")
+    return bool(adapter.is_peft_lora and adapter.modules and has_targets and not settings.invalid_fields)
+
+
+def _is_selected(context: AdapterContext, module: LoraModule) -> bool:
+    settings, weight = context.adapter.settings, context.matched_weights.get(module.weight_name)
+    is_head = module.path.endswith("lm_head")
+    if module.is_parameter or (is_head and settings.get("ensure_weight_tying")):
+        return True
+    is_inner_linear = not module.is_embedding and not is_head
+    return settings.selects_module(weight.path if weight else module.path, is_inner_linear=is_inner_linear)
+
+
+def _selected_gaps(context: AdapterContext) -> set[str]:
+    """Infer, without a base model, which selected modules lack tensors.
+
+    A module is taken to exist if a sibling of it has tensors, and the same module in another layer has them too.
+    """
+    adapted = {module.path for module in context.adapter.modules if not module.is_parameter}
+    split_paths = [(parent + dot, leaf) for parent, dot, leaf in (path.rpartition(".") for path in adapted)]
     leaves = defaultdict(set)
-    for parent, leaf in split:
-        leaves[in_layer(parent, "*")].add(leaf)
-    possible = {parent + leaf for parent in {parent for parent, _ in split} for leaf in leaves[in_layer(parent, "*")]}
-    return {path for path in possible - held if case.adapter.settings.selects(path)}
+    for parent, leaf in split_paths:
+        leaves[layer_template(parent)].add(leaf)
+    parents = {parent for parent, _ in split_paths}
+    inferred = {parent + leaf for parent in parents for leaf in leaves[layer_template(parent)]}
+    return {path for path in inferred - adapted if context.adapter.settings.selects_module(path)}
 
 
-def _idle_entries(case: Case, paths: set[str]) -> list[str]:
-    entries, known = case.adapter.settings.get("target_modules"), {tail for path in paths for tail in tails(path)}
-    return [entry for entry in entries if without_wrappers(entry) not in known] if isinstance(entries, list) else []
+def _entries_matching_nothing(context: AdapterContext, paths: set[str]) -> list[str]:
+    """List the entries of `target_modules` that match none of these module paths."""
+    if not isinstance(entries := context.adapter.settings.get("target_modules"), list):
+        return []
+    suffixes = {suffix for path in paths for suffix in path_suffixes(path)}
+    return [entry for entry in entries if without_wrappers(entry) not in suffixes]
 
 
-def idle_targets(case: Case) -> Iterator[Fault]:
-    if not _applies(case):
-        return
-    adapter, base = case.adapter, case.base
-    held = {module.path for module in adapter.modules}
-    if not (base and base.is_exact):
-        idle = [entry for entry in _idle_entries(case, held) if not adapter.settings.saves(entry)]
-        bare = sorted(_gaps(case), key=natural_key) + idle
-    elif case.misnested or len(fitted := case.fitted(adapter.modules)) < len(adapter.modules):
-        return  # The paths are at fault, and have their finding.
-    else:
-        names = selected_in(base, adapter.settings) - {weight.name for _, weight in fitted}
-        bare = sorted((base.weights[name].path for name in names), key=natural_key)
-        if adapter.settings.get("layer_replication"):
-            bare = []
-        last = max(layer_of(path) or 0 for path in held)
-        deeper = {path for path in bare if (layer_of(path) or 0) > last and in_layer(path, last) in held}
-        if deeper and not is_recorded_base(case, base):
-            depth = max(layer_of(path) or 0 for path in deeper) + 1
-            message = f"The adapter has {plural(last + 1, 'layer')}, but the config selects the base's {depth}."
-            yield case.fault(
-                "error", Code.BASE_LAYER_COUNT, message, "Use the base that it was trained on.", adapter.modules
-            )
-            bare = [path for path in bare if path not in deeper]
-        absent = _idle_entries(case, held | {weight.path for weight in base.weights.values()})
-        parents = {name.rsplit(".", up)[0] for name in base.weights for up in (2, 3)}
-        if containers := [entry for entry in absent if entry not in _idle_entries(case, parents)]:
-            message = f"target_modules lists {some_of(containers)}, which holds layers but is not one. PEFT raises."
-            remedy = f"{REPAIR} with --base sets the targets to match."
-            yield case.fault("error", Code.TARGET_NOT_IN_BASE, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
-        elif absent:
-            message = f"target_modules lists {some_of(absent)}, which this base does not have. PEFT passes over it."
-            remedy = f"Do nothing, unless it was meant to be trained. {REPAIR} with --base removes it."
-            yield case.fault("note", Code.TARGET_NOT_IN_BASE, message, remedy, file=ADAPTER_CONFIG)
-    if bare:
+def _unused_targets_in_base(context: AdapterContext, base: BaseModel) -> Iterator[Fault]:
+    adapter = context.adapter
+    matched = context.with_base_weights(adapter.modules)
+    if context.misnested_weights or len(matched) < len(adapter.modules):
+        return  # The module paths are wrong, which `against_base` reports.
+    unadapted = selected_weights(base, adapter.settings) - {weight.name for _, weight in matched}
+    paths = sorted((base.weights[name].path for name in unadapted), key=natural_key)
+    if adapter.settings.get("layer_replication"):
+        paths = []
+    adapted = {module.path for module in adapter.modules}
+    last = max(layer_index(path) or 0 for path in adapted)
+    deeper = {path for path in paths if (layer_index(path) or 0) > last and with_layer_index(path, last) in adapted}
+    if deeper and not is_recorded_base(adapter, base):
+        base_layers = max(layer_index(path) or 0 for path in deeper) + 1
         message = (
-            f"The config selects {plural(len(bare), 'module')} with no tensors, left as in the base: {some_of(bare)}."
+            f"The adapter has tensors for {plural(last + 1, 'layer')}, but its config selects all {base_layers} layers "
+            "of this base model."
         )
-        remedy = f"If they were trained, {EXPORT.lower()}. If not, {REPAIR.lower()} sets the targets to match."
-        yield case.fault("warning", Code.TARGET_WITHOUT_TENSORS, message, remedy, file=ADAPTER_CONFIG)
+        remedy = "Use the base model that the adapter was trained on."
+        yield context.fault("error", Code.BASE_LAYER_COUNT, message, remedy, adapter.modules)
+        paths = [path for path in paths if path not in deeper]
+    yield from _targets_not_in_base(context, base, adapted)
+    if paths:
+        yield _no_tensors_fault(context, paths)
 
 
-RULES = (untargeted, idle_targets)
+def _targets_not_in_base(context: AdapterContext, base: BaseModel, adapted_paths: set[str]) -> Iterator[Fault]:
+    """Report entries of `target_modules` that name a container of layers, such as `mlp`, or nothing at all."""
+    absent = _entries_matching_nothing(context, adapted_paths | {weight.path for weight in base.weights.values()})
+    container_paths = {name.rsplit(".", levels)[0] for name in base.weights for levels in (2, 3)}
+    non_containers = _entries_matching_nothing(context, container_paths)
+    if containers := [entry for entry in absent if entry not in non_containers]:
+        message = (
+            f"target_modules lists {some_of(containers)}, which is a container of layers rather than a layer. "
+            "PEFT fails to load the adapter."
+        )
+        remedy = f"Run {REPAIR} with --base to make target_modules match the tensors."
+        modules = context.adapter.modules
+        yield context.fault("error", Code.TARGET_NOT_IN_BASE, message, remedy, modules, file=ADAPTER_CONFIG)
+    elif absent:
+        message = f"target_modules lists {some_of(absent)}, which this base model does not have. PEFT ignores that."
+        remedy = f"No action is needed, unless you meant to train it. {REPAIR} with --base removes the entry."
+        yield context.fault("note", Code.TARGET_NOT_IN_BASE, message, remedy, file=ADAPTER_CONFIG)
+
+
+def _no_tensors_fault(context: AdapterContext, paths: list[str]) -> Fault:
+    message = (
+        f"The config selects {plural(len(paths), 'module')} for which the adapter has no tensors, so the base model "
+        f"runs unchanged there: {some_of(paths)}."
+    )
+    remedy = (
+        f"If those modules were trained, {EXPORT_AGAIN.lower()}. If not, run {REPAIR} to make target_modules match "
+        "the tensors."
+    )
+    return context.fault("warning", Code.TARGET_WITHOUT_TENSORS, message, remedy, file=ADAPTER_CONFIG)

@@ -1,34 +1,36 @@
-"""Where the tokenizer that was saved with the adapter differs from the base's, which is the one that servers use."""
+"""Compares the tokenizer saved with an adapter to the base model's, which is the one that serving runtimes use."""
 
 from collections.abc import Iterator
 
-from weighbridge.engine.adapters.checks.case import Case, Fault
+from weighbridge.engine.adapters.checks.context import AdapterContext, Fault
 from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.util.units import plural, some_of
 
-_REMEDY = "Serve it with the adapter's tokenizer and template, or merge it, which takes them along."
+_REMEDY = "Serve the adapter with its own tokenizer and chat template, or merge it, which copies them into the model."
 
 
-def differences(case: Case) -> Iterator[Fault]:
-    if not case.base:
+def tokenizer_differences(context: AdapterContext) -> Iterator[Fault]:
+    """Warn if the adapter's vocabulary, EOS token or chat template differs from the base model's."""
+    if not context.base:
         return
-    own, theirs = TokenizerFiles(case.adapter.file.parent), TokenizerFiles(case.base.checkpoint.folder)
-    if not own.has_same_vocabulary_file(theirs) and own.ids and theirs.ids and own.ids != theirs.ids:
-        tokens = [token for token in own.ids | theirs.ids if own.ids.get(token) != theirs.ids.get(token)]
+    adapter, base = TokenizerFiles(context.adapter.file.parent), TokenizerFiles(context.base.checkpoint.folder)
+    if not adapter.has_same_tokenizer_json(base) and adapter.token_ids and base.token_ids:
+        adapter_ids, base_ids = adapter.token_ids, base.token_ids
+        if differing := [token for token in adapter_ids | base_ids if adapter_ids.get(token) != base_ids.get(token)]:
+            message = (
+                f"The adapter's tokenizer has {len(adapter_ids):,} tokens and the base model's has {len(base_ids):,}. "
+                f"They differ in {plural(len(differing), 'token')}: {some_of(differing)}."
+            )
+            yield context.fault("warning", Code.TOKENIZER_DIFFERS, message, _REMEDY, file="tokenizer.json")
+    if adapter.eos_token and base.eos_token and adapter.eos_token != base.eos_token:
         message = (
-            f"The adapter's tokenizer has {len(own.ids):,} tokens and the base's {len(theirs.ids):,}. "
-            f"They differ in {plural(len(tokens), 'token')}: {some_of(tokens)}."
+            f"The adapter's EOS token is {adapter.eos_token}, but the base model's is {base.eos_token}. "
+            "With the base model's tokenizer, generation may never stop."
         )
-        yield case.fault("warning", Code.TOKENIZER_DIFFERS, message, _REMEDY, file="tokenizer.json")
-    if own.end_of_text and theirs.end_of_text and own.end_of_text != theirs.end_of_text:
-        message = f"The adapter ends its text with {own.end_of_text}, and the base with {theirs.end_of_text}."
-        message += " With the base's, generation may never stop."
-        yield case.fault("warning", Code.EOS_DIFFERS, message, _REMEDY, file="tokenizer_config.json")
-    if own.chat_template and theirs.end_of_text and own.chat_template != theirs.chat_template:
-        how = "differs from the base's" if theirs.chat_template else "is one that the base lacks"
-        message = f"The adapter's chat template {how}, so its prompts would not look as they did in training."
-        yield case.fault("warning", Code.CHAT_TEMPLATE_DIFFERS, message, _REMEDY, file=own.template_file)
-
-
-RULES = (differences,)
+        yield context.fault("warning", Code.EOS_DIFFERS, message, _REMEDY, file="tokenizer_config.json")
+    template, base_template = adapter.normalised_chat_template, base.normalised_chat_template
+    if template and base.eos_token and template != base_template:  # A base with no EOS token has no tokenizer files.
+        difference = "that differs from the base model's" if base_template else "and the base model has none"
+        message = f"The adapter has a chat template {difference}, so prompts would not be formatted as in training."
+        yield context.fault("warning", Code.CHAT_TEMPLATE_DIFFERS, message, _REMEDY, file=adapter.chat_template_file)

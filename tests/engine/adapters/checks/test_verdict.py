@@ -17,11 +17,11 @@ from support.jobs import check
 def test_the_verdict_names_an_error_in_the_files(damage, code, file, sample, tmp_path):
     damage(folder := shutil.copytree(sample / "adapter-sound", tmp_path / "adapter"))
     verdict = check(folder).adapter.verdict
-    assert verdict.startswith(f"It has 1 error ({code}): ") and file in verdict
+    assert verdict.startswith(f"The adapter has 1 error ({code}): ") and file in verdict
 
 
 def test_the_verdict_names_a_base_that_cannot_be_used(sample, tmp_path):
-    assert "The base cannot be used." in check(sample / "adapter-sound", base=str(tmp_path)).adapter.verdict
+    assert "The base model cannot be used." in check(sample / "adapter-sound", base=str(tmp_path)).adapter.verdict
 
 
 def test_the_verdict_counts_the_modules_that_are_not_finite(sample):

@@ -1,4 +1,4 @@
-"""The formats besides PEFT's, written here from their descriptions."""
+"""Tests of the adapter formats other than PEFT's, on files built from each format's description."""
 
 import json
 
@@ -79,7 +79,7 @@ FORMATS = [
 
 
 @pytest.mark.parametrize(("write", "name", "scale"), FORMATS)
-def test_each_is_read_at_its_own_scale_and_matched_with_its_base(write, name, scale, tmp_path):
+def test_each_format_is_read_at_its_own_scale_and_matched_with_its_base(write, name, scale, tmp_path):
     (folder := tmp_path / "adapter").mkdir()
     write(folder, A, B)
     report = check(folder, base=str(base_for(write, tmp_path / "base", (16, 32))))
@@ -96,18 +96,18 @@ def test_each_is_read_at_its_own_scale_and_matched_with_its_base(write, name, sc
 @pytest.mark.parametrize(
     ("b", "code"), [(B * np.nan, "nan-values"), (B * 0, "untrained"), (B[:, :3].copy(), "rank-mismatch")]
 )
-def test_each_has_its_faults_found(write, b, code, tmp_path):
+def test_faulty_factors_are_found_in_each_format(write, b, code, tmp_path):
     write(tmp_path, A, b)
     assert errors(tmp_path) == [code]
 
 
-def test_a_gguf_adapter_needs_its_own_architecture(tmp_path):
+def test_a_gguf_adapter_is_refused_on_a_base_of_another_architecture(tmp_path):
     llama_cpp(tmp_path, A, B)
     base = write_gguf(tmp_path / "qwen.gguf", {"blk.1.attn_q.weight": np.ones((16, 32), "f4")}, "qwen2")
     assert errors(tmp_path / "lora.gguf", base=str(base)) == ["base-shape-mismatch"]
 
 
-def test_an_mlx_adapter_merges_as_its_peft_twin_does(plain, tmp_path):
+def test_an_mlx_adapter_merges_to_the_same_logits_as_the_equivalent_peft_adapter(plain, tmp_path):
     (folder := tmp_path / "mlx").mkdir()
     tensors = {
         name.removeprefix("base_model.model.").removesuffix(".weight").lower(): tensor.T.contiguous().numpy()

@@ -10,13 +10,13 @@ from support.jobs import check, command_json, faults, listed, result_of
 from weighbridge.engine.adapters.formats.recognition import places
 from weighbridge.engine.api.requests import Inspect
 
-VICTIM = "base_model.model.model.layers.3.mlp.up_proj.lora_B.weight"
+DAMAGED = "base_model.model.model.layers.3.mlp.up_proj.lora_B.weight"
 FILES = ["adapter_model.safetensors", "adapter_model.bin"]
 
 
 @pytest.fixture(scope="module")
 def trained(sample, tmp_path_factory):
-    """One adapter that PEFT really trained, saved by PEFT in both formats."""
+    """Train one adapter with PEFT, and save it as safetensors and as a pickle."""
     base = AutoModelForCausalLM.from_pretrained(sample / "model", dtype=torch.float32)
     model = get_peft_model(base, LoraConfig(r=4, lora_alpha=8, target_modules="all-linear"))
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-3)
@@ -45,30 +45,32 @@ def test_one_bad_value_fails_the_check_and_is_named(file, value, code, trained, 
     path = shutil.copytree(trained / file, tmp_path / "adapter") / file
     load, save = (load_file, save_file) if file.endswith("safetensors") else (torch.load, torch.save)
     tensors = {name: tensor.clone() for name, tensor in load(path).items()}
-    tensors[VICTIM][17, 2] = float(value)
+    tensors[DAMAGED][17, 2] = float(value)
     save(tensors, path)
 
     status, report = command_json("check", path.parent)
     (finding,) = report["findings"]
     assert (status, finding["severity"], finding["code"]) == (1, "error", code)
-    assert (finding["file"], finding["tensor"]) == (file, VICTIM)
+    assert (finding["file"], finding["tensor"]) == (file, DAMAGED)
     assert "first at [17, 2]" in finding["message"]
     assert "fault is in the trained adapter" in finding["message"]
     assert "retrain" in finding["remedy"]
 
 
-@pytest.mark.parametrize(("name", "sound"), [("adapter-sound", True), ("adapter-broken", False)])
-def test_the_sample_adapters_behave_in_peft_as_we_say(name, sound, sample, recwarn):
+@pytest.mark.parametrize(("name", "is_healthy"), [("adapter-sound", True), ("adapter-broken", False)])
+def test_the_sample_adapters_give_finite_logits_in_peft_exactly_if_they_pass_the_check(
+    name, is_healthy, sample, recwarn
+):
     base = AutoModelForCausalLM.from_pretrained(sample / "model", dtype=torch.float32)
     logits = PeftModel.from_pretrained(base, sample / name)(torch.arange(8)[None]).logits
     assert not [warning for warning in recwarn if "adapter keys" in str(warning.message)]
-    assert bool(logits.isfinite().all()) == sound == (not check(sample / name).findings)
+    assert bool(logits.isfinite().all()) == is_healthy == (not check(sample / name).findings)
 
 
 def test_weights_without_their_config_cannot_load(sample, tmp_path):
     shutil.copy(sample / "adapter-sound" / FILES[0], tmp_path / "renamed.safetensors")
     assert faults(tmp_path) == [("config-missing", "adapter_config.json")]
-    assert listed(tmp_path)[VICTIM].layer == 3
+    assert listed(tmp_path)[DAMAGED].layer == 3
 
 
 def test_weights_under_another_name_are_not_found_by_peft(sample, tmp_path):
@@ -98,5 +100,5 @@ def test_an_empty_adapter_is_an_error(sample, tmp_path):
         },
     ],
 )
-def test_tensors_find_their_place_on_the_map(expected):
+def test_each_tensor_name_is_mapped_to_its_layer_and_module(expected):
     assert list(places(f"base_model.model.{name}" for name in expected).values()) == list(expected.values())

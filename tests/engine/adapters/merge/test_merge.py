@@ -14,29 +14,29 @@ from weighbridge.engine.api.requests import Merge
 from weighbridge.engine.checkpoints import values
 
 
-def merging(made, out, **options):
-    return Merge(str(made.path), str(out), str(options.pop("base", made.base)), **options)
+def merge_request(adapter, out, **options):
+    return Merge(str(adapter.path), str(out), str(options.pop("base", adapter.base)), **options)
 
 
-def assert_gives_pefts_logits(made, out):
-    model, said = type(load_model(out)).from_pretrained(out, dtype=torch.float32, output_loading_info=True)
-    assert not said["missing_keys"]
-    torch.testing.assert_close(logits_of(model), made.logits, atol=1e-4, rtol=0)
+def assert_gives_pefts_logits(adapter, out):
+    model, loading_info = type(load_model(out)).from_pretrained(out, dtype=torch.float32, output_loading_info=True)
+    assert not loading_info["missing_keys"]
+    torch.testing.assert_close(logits_of(model), adapter.logits, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_adapter_passes_and_merges_to_pefts_logits(name, workshop, tmp_path, monkeypatch):
-    monkeypatch.setattr(values, "BLOCK_ELEMENTS", 350)  # Blocks that end in mid-tensor and in mid-expert.
-    made = workshop.adapter(**HEALTHY[name])
-    for report in (check(made.path), check(made.path, base=str(made.base))):
+def test_a_healthy_adapter_passes_and_merges_to_pefts_logits(name, factory, tmp_path, monkeypatch):
+    monkeypatch.setattr(values, "BLOCK_ELEMENTS", 350)  # Blocks that end in the middle of a tensor, and of an expert.
+    adapter = factory.adapter(**HEALTHY[name])
+    for report in (check(adapter.path), check(adapter.path, base=str(adapter.base))):
         assert [each for each in report.findings if each.severity != "note"] == []
         assert report.adapter.applied_count == report.adapter.module_count == len(report.adapter.modules) > 0
-    result_of(merging(made, tmp_path / "out"))
-    assert_gives_pefts_logits(made, tmp_path / "out")
+    result_of(merge_request(adapter, tmp_path / "out"))
+    assert_gives_pefts_logits(adapter, tmp_path / "out")
 
 
 def test_the_base_keeps_its_sharding_and_its_other_bytes(plain, tmp_path):
-    result_of(merging(plain, out := tmp_path / "out"))
+    result_of(merge_request(plain, out := tmp_path / "out"))
     before, after = listed(plain.base), listed(out)
     assert len({tensor.file for tensor in before.values()}) > 2
     assert after == before
@@ -48,8 +48,8 @@ def test_the_base_keeps_its_sharding_and_its_other_bytes(plain, tmp_path):
 @pytest.mark.parametrize(
     ("name", "stays"), [("tied-embedding", False), ("tied-tokens", True), ("tied-kept-lora", True)]
 )
-def test_a_head_stays_tied_only_if_it_changes_as_the_embedding_does(name, stays, workshop, tmp_path):
-    result_of(merging(workshop.adapter(**HEALTHY[name]), out := tmp_path / "out"))
+def test_a_head_stays_tied_only_if_it_changes_as_the_embedding_does(name, stays, factory, tmp_path):
+    result_of(merge_request(factory.adapter(**HEALTHY[name]), out := tmp_path / "out"))
     assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] is stays
     assert ("lm_head.weight" in listed(out)) is not stays
 
@@ -59,35 +59,35 @@ def test_a_head_stays_tied_only_if_it_changes_as_the_embedding_does(name, stays,
 @pytest.mark.parametrize(
     "settings", [{}, {"target_modules": ["embed_tokens", "lm_head"]}, {"modules_to_save": ["embed_tokens"]}]
 )
-def test_a_resized_vocabulary_is_merged_and_the_config_says_so(family, tokens, settings, workshop, tmp_path):
-    made = workshop.adapter(family, tokens=tokens, **settings)
-    result_of(merging(made, out := tmp_path / "out"))
+def test_a_resized_vocabulary_is_merged_and_the_config_says_so(family, tokens, settings, factory, tmp_path):
+    adapter = factory.adapter(family, tokens=tokens, **settings)
+    result_of(merge_request(adapter, out := tmp_path / "out"))
     assert load_model(out).config.vocab_size == tokens
-    assert_gives_pefts_logits(made, out)
+    assert_gives_pefts_logits(adapter, out)
 
 
-def test_a_base_saved_without_its_prefix_and_as_a_pickle(workshop, tmp_path):
-    made, base = workshop.adapter("gpt2"), tmp_path / "base"
-    model = load_model(made.base)
+def test_a_base_saved_as_a_pickle_and_without_its_prefix_can_be_merged_into(factory, tmp_path):
+    adapter, base = factory.adapter("gpt2"), tmp_path / "base"
+    model = load_model(adapter.base)
     model.config.save_pretrained(base)
     torch.save(model.transformer.state_dict(), base / "pytorch_model.bin")
-    result_of(merging(made, tmp_path / "out", base=base))
-    assert_gives_pefts_logits(made, tmp_path / "out")
+    result_of(merge_request(adapter, tmp_path / "out", base=base))
+    assert_gives_pefts_logits(adapter, tmp_path / "out")
 
 
-def test_experts_adapted_one_by_one_as_before_they_were_fused(workshop, tmp_path):
-    made = workshop.adapter("mixtral", target_modules=["q_proj"])
-    shapes = {name: tensor.shape for name, tensor in listed(made.base).items() if ".experts." in name}
+def test_experts_adapted_one_by_one_are_merged_into_a_model_that_fuses_them(factory, tmp_path):
+    adapter = factory.adapter("mixtral", target_modules=["q_proj"])
+    shapes = {name: tensor.shape for name, tensor in listed(adapter.base).items() if ".experts." in name}
     factors = {
         f"base_model.model.{name.removesuffix('.weight')}.lora_{factor}.weight": 0.05 * torch.randn(shape)
         for name, (outputs, inputs) in shapes.items()
         for factor, shape in (("A", (4, inputs)), ("B", (outputs, 4)))
     }
-    made.save(made.tensors | factors)
-    made.configure(target_modules=["q_proj", "w1", "w2", "w3"])
-    assert check(made.path, base=str(made.base)).findings == ()
-    result_of(merging(made, out := tmp_path / "out"))
-    torch.testing.assert_close(logits_of(load_model(out)), peft_logits(made.base, made.path), atol=1e-4, rtol=0)
+    adapter.save(adapter.tensors | factors)
+    adapter.configure(target_modules=["q_proj", "w1", "w2", "w3"])
+    assert check(adapter.path, base=str(adapter.base)).findings == ()
+    result_of(merge_request(adapter, out := tmp_path / "out"))
+    torch.testing.assert_close(logits_of(load_model(out)), peft_logits(adapter.base, adapter.path), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("kind", "nested"), [("nf4", True), ("fp4", False)])
@@ -100,7 +100,7 @@ def test_a_four_bit_base_is_checked_by_its_logical_shapes_and_dequantised(kind, 
     quantised = load_model(plain.base, quantization_config=settings, device_map="cpu")
     quantised.save_pretrained(base := tmp_path / plain.base.name)
     assert check(plain.path, base=str(base)).adapter.verdict == "6 of 6 modules apply to this base, at scale 2.0."
-    result_of(merging(plain, out := tmp_path / "out", base=base))
+    result_of(merge_request(plain, out := tmp_path / "out", base=base))
     unpacked = load_model(plain.base)
     for name, weight in quantised.named_parameters():
         if state := getattr(weight, "quant_state", None):
@@ -118,66 +118,69 @@ def save_tokenizer(folder, end, template):
     tokenizer.save_pretrained(folder)
 
 
-def test_the_adapters_end_of_text_and_template_are_reported_and_taken_along(workshop, tmp_path):
-    base = workshop.base("mistral", bos_token_id=0)
-    made = workshop.adapter(base=base)
+def test_the_adapters_eos_token_and_chat_template_are_reported_and_copied(factory, tmp_path):
+    base = factory.base("mistral", bos_token_id=0)
+    adapter = factory.adapter(base=base)
     save_tokenizer(base, "</s>", "{{ messages }}")
-    save_tokenizer(made.path, "<|end|>", "{{ messages }}<|end|>")
-    codes = [each.code for each in check(made.path, base=str(base)).findings]
+    save_tokenizer(adapter.path, "<|end|>", "{{ messages }}<|end|>")
+    codes = [each.code for each in check(adapter.path, base=str(base)).findings]
     assert codes == ["eos-differs", "chat-template-differs"]
 
     out = tmp_path / "out"
-    assert result_of(merging(made, out)).findings == ()
+    assert result_of(merge_request(adapter, out)).findings == ()
     tokenizer = AutoTokenizer.from_pretrained(out)
     assert (tokenizer.eos_token, tokenizer.chat_template) == ("<|end|>", "{{ messages }}<|end|>")
     assert (load_model(out).config.eos_token_id, GenerationConfig.from_pretrained(out).eos_token_id) == (3, [3, 2])
 
     tokenizer.add_tokens(["<tool>"])
-    tokenizer.save_pretrained(made.path)
+    tokenizer.save_pretrained(adapter.path)
     assert (
-        "<tool>" in next(f for f in check(made.path, base=str(base)).findings if f.code == "tokenizer-differs").message
+        "<tool>"
+        in next(f for f in check(adapter.path, base=str(base)).findings if f.code == "tokenizer-differs").message
     )
 
 
-def test_an_overflow_is_foreseen_and_refused_and_a_wider_type_takes_it(workshop, tmp_path):
-    made = workshop.adapter(base=workshop.base("mistral", torch.float16))
-    made.change("1.mlp.up_proj", lambda tensor: tensor * 4000)
-    assert [f.code for f in check(made.path, base=str(made.base)).findings if f.severity == "error"] == [
+def test_an_overflow_is_predicted_and_refused_and_a_wider_dtype_avoids_it(factory, tmp_path):
+    adapter = factory.adapter(base=factory.base("mistral", torch.float16))
+    adapter.change("1.mlp.up_proj", lambda tensor: tensor * 4000)
+    assert [f.code for f in check(adapter.path, base=str(adapter.base)).findings if f.severity == "error"] == [
         "merge-overflow"
     ]
-    refusal = failure_of(merging(made, tmp_path / "out"))
+    refusal = failure_of(merge_request(adapter, tmp_path / "out"))
     assert (refusal.code, refusal.tensor) == ("merge-overflow", "model.layers.1.mlp.up_proj.weight")
     assert list(tmp_path.iterdir()) == []
-    result_of(merging(made, tmp_path / "out", dtype="bfloat16"))
+    result_of(merge_request(adapter, tmp_path / "out", dtype="bfloat16"))
     assert {tensor.dtype for tensor in listed(tmp_path / "out").values()} == {"bfloat16"}
 
 
-def test_an_update_that_the_type_rounds_away_gets_a_warning(workshop, tmp_path):
-    made = workshop.adapter(base=workshop.base("mistral", torch.bfloat16))
-    assert result_of(merging(made, tmp_path / "sound")).findings == ()
-    made.change("lora_B", lambda tensor: tensor / 1000)
-    assert [each.code for each in result_of(merging(made, tmp_path / "small")).findings] == ["merge-rounded-away"]
-    assert result_of(merging(made, tmp_path / "wide", dtype="float32")).findings == ()
+def test_an_update_that_the_type_rounds_away_gets_a_warning(factory, tmp_path):
+    adapter = factory.adapter(base=factory.base("mistral", torch.bfloat16))
+    assert result_of(merge_request(adapter, tmp_path / "healthy")).findings == ()
+    adapter.change("lora_B", lambda tensor: tensor / 1000)
+    assert [each.code for each in result_of(merge_request(adapter, tmp_path / "small")).findings] == [
+        "merge-rounded-away"
+    ]
+    assert result_of(merge_request(adapter, tmp_path / "wide", dtype="float32")).findings == ()
 
 
 @pytest.mark.parametrize(
     ("damage", "code"),
     [
-        (lambda made: made.change("1.mlp.down_proj.lora_A", lambda tensor: tensor * torch.nan), "nan-values"),
-        (lambda made: made.rename("model.layers", "model._orig_mod.layers"), "wrapper-prefix"),
-        (lambda made: made.configure(init_lora_weights="pissa"), "needs-altered-base"),
-        (lambda made: made.configure(peft_type="LOHA"), "unsupported"),
+        (lambda adapter: adapter.change("1.mlp.down_proj.lora_A", lambda tensor: tensor * torch.nan), "nan-values"),
+        (lambda adapter: adapter.rename("model.layers", "model._orig_mod.layers"), "wrapper-prefix"),
+        (lambda adapter: adapter.configure(init_lora_weights="pissa"), "needs-altered-base"),
+        (lambda adapter: adapter.configure(peft_type="LOHA"), "unsupported"),
     ],
 )
 def test_an_adapter_with_an_error_is_refused_and_leaves_nothing(damage, code, plain, tmp_path):
     damage(plain)
-    assert failure_of(merging(plain, tmp_path / "out")).code == code
+    assert failure_of(merge_request(plain, tmp_path / "out")).code == code
     assert list(tmp_path.iterdir()) == [plain.path]
 
 
 def test_neither_input_can_be_the_target(plain):
     for target in (plain.path, plain.base):
-        assert failure_of(merging(plain, target, force=True)).code == "target-is-input"
+        assert failure_of(merge_request(plain, target, force=True)).code == "target-is-input"
 
 
 def saved_base(folder, auto, family, **sizes):
@@ -190,22 +193,22 @@ CLASSIFIER = {"auto": "AutoModelForSequenceClassification", "task_type": "SEQ_CL
 ENCODER = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
-def test_a_classifier_has_as_many_labels_as_its_last_layer_has_rows(workshop, tmp_path):
+def test_a_classifier_has_as_many_labels_as_its_last_layer_has_rows(factory, tmp_path):
     base = saved_base(tmp_path / "base", "AutoModelForMaskedLM", "distilbert", hidden_dim=48, **ENCODER)
-    made = workshop.adapter(base=base, target_modules=["q_lin"], **CLASSIFIER)
-    result_of(merging(made, tmp_path / "out"))
-    assert_gives_pefts_logits(made, tmp_path / "out")
+    adapter = factory.adapter(base=base, target_modules=["q_lin"], **CLASSIFIER)
+    result_of(merge_request(adapter, tmp_path / "out"))
+    assert_gives_pefts_logits(adapter, tmp_path / "out")
 
 
-def test_a_pooler_that_nobody_saved_is_refused(workshop, tmp_path):
+def test_a_pooler_that_neither_the_base_nor_the_adapter_has_is_refused(factory, tmp_path):
     base = saved_base(tmp_path / "base", "AutoModelForMaskedLM", "bert", intermediate_size=48, **ENCODER)
-    made = workshop.adapter(base=base, target_modules=["query"], **CLASSIFIER)
-    assert "bert.pooler.dense.weight" in failure_of(merging(made, tmp_path / "out")).message
+    adapter = factory.adapter(base=base, target_modules=["query"], **CLASSIFIER)
+    assert "bert.pooler.dense.weight" in failure_of(merge_request(adapter, tmp_path / "out")).message
 
 
-def test_barts_bias_grows_with_its_vocabulary(workshop, tmp_path):
+def test_barts_bias_grows_with_its_vocabulary(factory, tmp_path):
     sizes = {"decoder_layers": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48}
     base = saved_base(tmp_path / "base", "AutoModelForSeq2SeqLM", "bart", **sizes, **ENCODER)
-    made = workshop.adapter(base=base, target_modules=["q_proj"], tokens=VOCABULARY + 3)
-    result_of(merging(made, tmp_path / "out"))
-    assert_gives_pefts_logits(made, tmp_path / "out")
+    adapter = factory.adapter(base=base, target_modules=["q_proj"], tokens=VOCABULARY + 3)
+    result_of(merge_request(adapter, tmp_path / "out"))
+    assert_gives_pefts_logits(adapter, tmp_path / "out")

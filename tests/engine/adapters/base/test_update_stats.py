@@ -11,10 +11,10 @@ from weighbridge.engine.api.requests import Decompose
 @pytest.mark.parametrize(
     "name", ["patterns", "rslora", "embedding", "conv1d", "experts", "transposed-experts", "vision"]
 )
-def test_norms_and_singular_values_are_those_of_pefts_own_update(name, workshop):
-    made = workshop.adapter(**HEALTHY[name])
-    model = PeftModel.from_pretrained(load_model(made.base), made.path).base_model.model.double()
-    sizes = {size.path: size for size in check(made.path, base=str(made.base)).adapter.modules}
+def test_norms_and_singular_values_are_those_of_pefts_own_update(name, factory):
+    adapter = factory.adapter(**HEALTHY[name])
+    model = PeftModel.from_pretrained(load_model(adapter.base), adapter.path).base_model.model.double()
+    sizes = {size.path: size for size in check(adapter.path, base=str(adapter.base)).adapter.modules}
     layers = {path: layer for path, layer in model.named_modules() if hasattr(layer, "get_delta_weight")}
     assert len(layers) == len(sizes)
     for path, layer in layers.items():
@@ -27,16 +27,16 @@ def test_norms_and_singular_values_are_those_of_pefts_own_update(name, workshop)
         assert sizes[path].norm == pytest.approx(delta.norm().item(), rel=1e-5)
         assert sizes[path].relative == pytest.approx((delta.norm() / weight.norm()).item(), rel=1e-5)
 
-        spectrum = result_of(Decompose(str(made.path), sizes[path].tensor))
+        spectrum = result_of(Decompose(str(adapter.path), sizes[path].tensor))
         matrix = delta[delta.flatten(1).norm(dim=1).argmax()] if parameter else delta.flatten(1)
         np.testing.assert_allclose(
             spectrum.singular_values, torch.linalg.svdvals(matrix)[: sizes[path].rank], rtol=1e-6
         )
 
 
-def test_factors_that_nearly_cancel_are_still_measured(workshop):
-    made = workshop.adapter(init_lora_weights="orthogonal", trained=False, target_modules=["q_proj"])
-    report, tensors = check(made.path), made.tensors
+def test_factors_that_nearly_cancel_are_still_measured(factory):
+    adapter = factory.adapter(init_lora_weights="orthogonal", trained=False, target_modules=["q_proj"])
+    report, tensors = check(adapter.path), adapter.tensors
     assert report.findings == ()
     for size in report.adapter.modules:
         b, a = (tensors[size.tensor.replace("lora_B", factor)].double() for factor in ("lora_B", "lora_A"))
@@ -50,7 +50,7 @@ def test_the_effective_rank_of_three_equal_directions_is_three(plain):
     assert (*spectrum.singular_values, spectrum.effective_rank) == pytest.approx((2, 2, 2, 0, 3))
 
 
-def test_a_run_names_its_last_sound_checkpoint(plain, tmp_path):
+def test_a_run_names_its_last_healthy_checkpoint(plain, tmp_path):
     run = tmp_path / "run"
     for step, growth in {5: 0, 10: 1, 20: 2, 100: 3, 110: 1e4, 120: torch.nan}.items():
         plain.copy(run / f"checkpoint-{step}").change("lora_B", lambda tensor, growth=growth: tensor * growth)
@@ -63,7 +63,7 @@ def test_a_run_names_its_last_sound_checkpoint(plain, tmp_path):
     assert (report.findings[0].code, "Use checkpoint-100" in report.findings[0].remedy) == ("nan-values", True)
 
 
-def test_a_run_may_keep_its_adapter_under_a_name(plain, tmp_path):
+def test_a_runs_checkpoint_may_hold_its_adapter_in_a_subfolder(plain, tmp_path):
     plain.copy(tmp_path / "run/checkpoint-5/mine")
     assert check(tmp_path / "run").adapter.last_sound == str(tmp_path / "run/checkpoint-5/mine")
 

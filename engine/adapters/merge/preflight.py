@@ -1,0 +1,68 @@
+"""Decides, before anything is written, whether an adapter can be merged into a base model."""
+
+from collections.abc import Sequence
+
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.base.base_model import BaseModel
+from weighbridge.engine.adapters.checks.context import AdapterContext
+from weighbridge.engine.adapters.checks.diagnosis import as_errors, diagnose
+from weighbridge.engine.adapters.checks.measuring import measure_updates, sample_rounding_errors
+from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_resized_weights
+from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.errors import Unsupported, refuse_errors
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+
+
+def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -> Job[list[Finding]]:
+    """Raise if the adapter cannot be merged into its base. Return the warnings and notes that apply to the result."""
+    assert context.base
+    context.base.checkpoint.require_exportable()
+    refuse_errors(each for each in context.base.checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
+    _refuse_unsupported_adapter(context.adapter)
+    _refuse_unsupported_base(context.base)
+    is_dequantised = "quantization_config" in context.base.checkpoint.config
+
+    context = yield from measure_updates(context)
+    context = yield from sample_rounding_errors(context)
+    findings = [each for each in diagnose(context, file_findings)[0] if not each.has(Trait.FIXED_BY_MERGE)]
+    if has_all_resized_weights(context):
+        findings = [each for each in findings if not each.has(Trait.RESIZED_VOCABULARY)]
+    findings = refuse_errors(as_errors(findings, Trait.BLOCKS_MERGE))
+    if is_dequantised:
+        message = "The 4-bit base model was dequantised, so the merge used the same weights as QLoRA training did."
+        remedy = "To serve the merged model in 4 bits, quantise it again."
+        findings.append(Finding("note", Code.DEQUANTISED, MODEL_CONFIG, message, remedy))
+    return findings
+
+
+def _refuse_unsupported_adapter(adapter: Adapter) -> None:
+    settings = adapter.settings
+    if settings.other_method:
+        reason = f"uses the method {settings.other_method}"
+    elif settings.get("layer_replication"):
+        reason = "uses layer_replication"
+    elif settings.get("alora_invocation_tokens"):
+        reason = "is an activated LoRA (aLoRA), which applies only after its invocation tokens"
+    elif adapter.format not in ("peft", "mlx"):
+        reason = f"is a {adapter.format} adapter"
+    elif adapter.unrecognised:
+        reason = f"has tensors that are not plain LoRA, such as {adapter.unrecognised[0]}"
+    else:
+        return
+    message = f"{adapter.file.name} {reason}. Weighbridge can merge only plain LoRA in PEFT's or MLX's format."
+    raise Unsupported(message, file=adapter.file, remedy="Use the program that the adapter was made for.")
+
+
+def _refuse_unsupported_base(base: BaseModel) -> None:
+    checkpoint = base.checkpoint
+    if checkpoint.naming != "transformers":
+        message = f"The base model {base.source.name} is not in the Hugging Face layout."
+        raise Unsupported(message, file=checkpoint.path, remedy="Convert it with `weighbridge consolidate` first.")
+    if against_config.is_quantised(checkpoint.config) and not base.is_four_bit:
+        original = checkpoint.config.get("_name_or_path")
+        message = f"The base model {base.source.name} is quantised in a format that an adapter cannot be merged into."
+        remedy = f"Give the 16-bit model that it was made from{f': {original}' if original else ''}."
+        raise Unsupported(message, file=checkpoint.path, remedy=remedy)

@@ -1,0 +1,61 @@
+"""Opens what the `score` job works on, the text and the adapter, and refuses what cannot be scored."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from weighbridge.engine.adapters.adapter import Adapter
+from weighbridge.engine.adapters.checks.context import AdapterContext
+from weighbridge.engine.adapters.checks.diagnosis import diagnose
+from weighbridge.engine.adapters.checks.measuring import measure_updates
+from weighbridge.engine.adapters.checks.opening import open_adapter
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.errors import BadRequest, Unsupported
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.findings import Finding, errors_in
+from weighbridge.engine.api.requests import Score
+from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.runtime.progress import in_thread
+
+from .texts import Example, read_examples
+from .tokenising import TokenisedText, load_tokenizer, tokenise
+
+
+def read_text_file(path: Path, encoding: str | None) -> Job[tuple[Iterator[Example], list[Finding]]]:
+    """Return a file's examples and any notes about its encoding. Raise if the file has no examples."""
+    examples, notes = yield from in_thread(lambda: read_examples(path, encoding), lambda: Status("Reading the text"))
+    if (first := next(examples, None)) is None:
+        raise BadRequest(f"{path.name} is empty.", file=path, remedy="Give a file with some text in it.")
+    return chain([first], examples), notes
+
+
+def open_scorable_adapter(address: str) -> Job[tuple[Adapter, list[Finding]]]:
+    """Open a PEFT adapter, and return it with its errors. They do not stop scoring, which shows their effect."""
+    opened = yield from open_adapter(address)
+    if (adapter := opened.adapter).format != "peft":
+        message = f"{adapter.file.name} is a {adapter.format} adapter, and only PEFT adapters can be scored."
+        remedy = "Merge the adapter into its base model, and score the merged model."
+        raise Unsupported(message, file=adapter.file, remedy=remedy)
+    findings, _ = diagnose((yield from measure_updates(AdapterContext(adapter))), opened.findings)
+    return adapter, errors_in(findings)
+
+
+def tokenise_text_file(
+    request: Score, path: Path, examples: Iterator[Example], checkpoint: Checkpoint, adapter: Adapter | None
+) -> Job[tuple[TokenisedText, list[Finding]]]:
+    """Tokenise the examples into sequences that fit the model's context. Add a note if the text was truncated."""
+
+    def load_and_tokenise() -> TokenisedText:
+        tokenizer = load_tokenizer(checkpoint.folder, adapter.file.parent if adapter else None)
+        length = min(request.tokens, hyperparameters.context_tokens(checkpoint.config) or request.tokens)
+        return tokenise(tokenizer, examples, length, request.most_tokens, request.prompt)
+
+    text = yield from in_thread(load_and_tokenise, lambda: Status("Tokenising the text"))
+    if not text.sequences:
+        message = f"{path.name} has no example of at least two tokens, so there is nothing to predict."
+        raise BadRequest(message, file=path, remedy="Give more text.")
+    if not text.is_truncated:
+        return text, []
+    message = f"Only the first {request.most_tokens:,} tokens of the text were scored."
+    return text, [Finding("note", Code.TEXT_CUT, path.name, message, "To score more, raise --most-tokens.")]
