@@ -51,14 +51,10 @@ def table(plan: Plan) -> Table:
         (label, *(format_size(getattr(footprint, field)) for footprint in footprints)) for label, field in PARTS.items()
     ]
     rows.append(("Total, traced", *(format_size(footprint.total_bytes) for footprint in footprints)))
-    rows.append(("  of which forward and backward", *(format_size(footprint.step_bytes) for footprint in footprints)))
+    rows.append(("  of which the step", *(format_size(footprint.step_bytes) for footprint in footprints)))
     for key in plan.stock.allowances:
-        rows.append(
-            (
-                f"{_ALLOWANCE_LABELS[key]} (estimated)",
-                *(format_size(footprint.allowances[key]) for footprint in footprints),
-            )
-        )
+        sizes = (format_size(footprint.allowances[key]) for footprint in footprints)
+        rows.append((f"{_ALLOWANCE_LABELS[key]} (estimated)", *sizes))
     if plan.budget_bytes:
         rows.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_fits_cell, footprints)))
         rows.append(("Longest sequence", *map(longest, footprints)))
@@ -76,11 +72,9 @@ def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
     """Return the memory, speed and loss of measured steps, with a column for each key of `steps`."""
 
     def total(step: Measurement) -> str:
-        return (
-            _with_prediction_error(step.total_bytes, step.predicted.total_bytes)
-            if step.stages
-            else step.outcome.replace("-", " ")
-        )
+        if not step.stages:
+            return step.outcome.replace("-", " ")
+        return _with_prediction_error(step.total_bytes, step.predicted.total_bytes)
 
     def loss(step: Measurement) -> str:
         return f"{step.loss:.4f}" if step.loss is not None else "not finite" if step.stages else "–"

@@ -1,3 +1,4 @@
+import gc
 import json
 from contextlib import chdir
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ class InProcessSupervisor:
         self._events = iter(())
 
     def submit(self, request):
+        gc.freeze()  # Jobs that measure memory collect garbage often, which is slow with torch's objects to visit.
         received = protocol.decode_request(json.loads(protocol.run_line(1, request)))
         self._events = filter(None, jobs.run(received, Workspace()))
         return 1
@@ -29,7 +31,7 @@ class InProcessSupervisor:
         return [decode.decode(protocol.event_line(1, next(self._events)))]
 
     def close(self):
-        """There is no worker to stop."""
+        gc.unfreeze()
 
 
 class CommandLine:

@@ -1,5 +1,6 @@
 """CUDA's reserved peak, from the allocator's reading to the events, the tables and saved results."""
 
+import gc
 from contextlib import contextmanager
 
 import pytest
@@ -26,6 +27,9 @@ def _a_cpu_that_reserves(monkeypatch):
         reading.reserved_bytes = RESERVED_BYTES
 
     monkeypatch.setattr(peaks, "_cpu_peak", reserving)
+    gc.freeze()  # These jobs collect garbage often, which is slow with torch's objects to visit.
+    yield
+    gc.unfreeze()
 
 
 def test_a_sweep_reports_reserved_memory_in_every_peak_and_every_point():
