@@ -63,11 +63,11 @@ def _dispatch(arguments: list[str]) -> None:
     from .cli.streams import reporting_failures
 
     with reporting_failures():
-        from .cli.application import cli
+        from .cli.application import build_cli
 
         gc.freeze()
         gc.enable()
-        cli(arguments, prog_name="weighbridge")
+        build_cli(*arguments[:1])(arguments, prog_name="weighbridge")
 
 
 def _exit_on_signal(number: int, _: object) -> None:

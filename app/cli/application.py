@@ -59,8 +59,6 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
 }
 """Every command, with the examples that end its --help. The examples' first word is the command's name."""
 
-cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
-
 
 def _epilog(*examples: str) -> str:
     return "\n\n".join(("Examples:", *(f"$ weighbridge {example}" for example in examples)))
@@ -72,7 +70,6 @@ def _print_version(requested: bool) -> None:
         raise typer.Exit
 
 
-@cli.callback(epilog=_epilog(*(COMMANDS[command][0] for command in (check, repair, fit))))
 def _before_any_command(
     context: typer.Context,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -91,5 +88,11 @@ def _before_any_command(
             stream.reconfigure(errors="backslashreplace")
 
 
-for _command, _examples in COMMANDS.items():
-    cli.command(_examples[0].split()[0], epilog=_epilog(*_examples))(with_request_options(_command))
+def build_cli(first_argument: str = "") -> typer.Typer:
+    """Build the application. If `first_argument` names a command, add only that one, which starts faster."""
+    cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+    cli.callback(epilog=_epilog(*(COMMANDS[command][0] for command in (check, repair, fit))))(_before_any_command)
+    by_name = {examples[0].split()[0]: command for command, examples in COMMANDS.items()}
+    for name in [first_argument] if first_argument in by_name else by_name:
+        cli.command(name, epilog=_epilog(*COMMANDS[by_name[name]]))(with_request_options(by_name[name]))
+    return cli

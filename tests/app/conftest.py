@@ -38,8 +38,9 @@ class CommandLine:
     """Like `support.jobs.command` and `command_json`, for tests that are not about the command's own process."""
 
     def __call__(self, *arguments, cwd="."):
+        words = list(map(str, arguments))
         with chdir(cwd):
-            result = CliRunner().invoke(application.cli, list(map(str, arguments)), catch_exceptions=False)
+            result = CliRunner().invoke(application.build_cli(words[0]), words, catch_exceptions=False)
         return SimpleNamespace(returncode=result.exit_code, stdout=result.stdout, stderr=result.stderr)
 
     def json(self, *arguments, cwd="."):

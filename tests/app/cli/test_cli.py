@@ -101,7 +101,7 @@ def test_wrong_usage_exits_2(arguments, cli):
 
 
 def test_the_entry_point_knows_every_command():
-    assert command_names() == {each.name for each in application.cli.registered_commands}
+    assert command_names() == {each.name for each in application.build_cli().registered_commands}
 
 
 def test_names_from_a_file_stay_text(tmp_path, cli):

@@ -10,13 +10,14 @@ from typer.testing import CliRunner
 
 from support.jobs import command
 from weighbridge.app.cli import runner
-from weighbridge.app.cli.application import COMMANDS, cli
+from weighbridge.app.cli.application import COMMANDS, build_cli
 from weighbridge.app.main import _extract_engine_flag, command_names
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.storage import settings
 from weighbridge.engine.api import requests as r
 
 ROOT = Path(__file__).parents[3]
+CLI = build_cli()
 ODD = "-my 'odd' $(path); é"
 STEP = r.Step(ODD, 16384, 2, "float16", 8, ("q_proj", "v_proj"), 0.05, True, True, True, "sgd", True, "cpu")
 EVERY_FIELD_SET = [
@@ -51,7 +52,7 @@ def request_of(monkeypatch, tmp_path):
         raise Submitted(request)
 
     def parse(line):
-        finished = CliRunner().invoke(cli, _extract_engine_flag(shlex.split(line, comments=True)[1:]))
+        finished = CliRunner().invoke(CLI, _extract_engine_flag(shlex.split(line, comments=True)[1:]))
         assert isinstance(finished.exception, Submitted), f"{line}\n{finished.output}"
         return finished.exception.args[0]
 
@@ -95,7 +96,7 @@ def test_every_command_in_the_help_and_the_manual_parses(request_of):
 
 
 def test_help_ends_with_examples():
-    assert "$ weighbridge merge my-adapter merged --base my-model" in CliRunner().invoke(cli, ["merge", "-h"]).output
+    assert "$ weighbridge merge my-adapter merged --base my-model" in CliRunner().invoke(CLI, ["merge", "-h"]).output
 
 
 def test_a_shell_gets_completions_and_no_window():
