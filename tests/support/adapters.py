@@ -38,13 +38,17 @@ def run_helpers_in_this_process(monkeypatch):
     monkeypatch.setattr(helper_processes, "spawn", _InProcessCleanup)
 
 
+@cache
+def _answer_as_json(module, arguments_json):
+    function = getattr(importlib.import_module(f"weighbridge.engine.{module}"), module.rpartition(".")[2])
+    return json.dumps(function(*json.loads(arguments_json)))
+
+
 @contextmanager
 def _ask_in_this_process(module, arguments, _status):
-    function = getattr(importlib.import_module(f"weighbridge.engine.{module}"), module.rpartition(".")[2])
-
     def wait():
         yield
-        return json.loads(json.dumps(function(*json.loads(json.dumps(arguments)))))
+        return json.loads(_answer_as_json(module, json.dumps(arguments)))
 
     yield wait
 
@@ -86,11 +90,15 @@ def build_base(family, **changes):
     return AutoModelForCausalLM.from_config(config)
 
 
-def load_model(folder, auto=None, **options):
+def model_class(folder, auto=None):
+    """Return the transformers class called `auto`, or else the one that the folder's config names."""
     import transformers
 
-    name = auto or json.loads((folder / "config.json").read_text())["architectures"][0]
-    return getattr(transformers, name).from_pretrained(folder, **{"dtype": torch.float32} | options).eval()
+    return getattr(transformers, auto or json.loads((folder / "config.json").read_text())["architectures"][0])
+
+
+def load_model(folder, auto=None, **options):
+    return model_class(folder, auto).from_pretrained(folder, **{"dtype": torch.float32} | options).eval()
 
 
 def logits_of(model):

@@ -146,7 +146,7 @@ def _replaced_by_full_weights(
     for name, array in sorted(context.adapter.full_weights.items(), key=lambda item: is_copy(item[0])):
         if (weight := context.matched_weights.get(name)) and (only is None or weight.name in only):
             dtype = weight.sources[0].dtype if weight.sources else BY_NAME[context.base.dtype or "float32"]
-            needs_cast = array.dtype != dtype and array.dtype.inf_bits  # Only floating-point tensors are cast.
+            needs_cast = array.dtype != dtype and array.dtype.inf_pattern  # Only floating-point tensors are cast.
             source = replace(array, dtype=dtype, stored=None) if needs_cast else array
             for target in [weight.name] if is_copy(name) else ties[weight.tie_owner]:
                 replaced[target] = replace(weights[target], shape=array.shape, sources=(source,))

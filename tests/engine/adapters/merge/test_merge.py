@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, BitsAndBytesConfig, GenerationConfig, PreTrainedTokenizerFast
 
-from support.adapters import HEALTHY, load_model, logits_of, peft_logits
+from support.adapters import HEALTHY, load_model, logits_of, model_class, peft_logits
 from support.jobs import check, failure_of, listed, result_of
 from support.models import VOCABULARY
 from weighbridge.engine.api.requests import Merge
@@ -19,7 +19,7 @@ def merge_request(adapter, out, **options):
 
 
 def assert_gives_pefts_logits(adapter, out):
-    model, loading_info = type(load_model(out)).from_pretrained(out, dtype=torch.float32, output_loading_info=True)
+    model, loading_info = model_class(out).from_pretrained(out, dtype=torch.float32, output_loading_info=True)
     assert not loading_info["missing_keys"]
     torch.testing.assert_close(logits_of(model), adapter.logits, atol=1e-4, rtol=0)
 
@@ -151,6 +151,15 @@ def test_an_overflow_is_predicted_and_refused_and_a_wider_dtype_avoids_it(factor
     assert list(tmp_path.iterdir()) == []
     result_of(merge_request(adapter, tmp_path / "out", dtype="bfloat16"))
     assert {tensor.dtype for tensor in listed(tmp_path / "out").values()} == {"bfloat16"}
+
+
+def test_a_saved_float32_module_is_cast_to_the_dtype_of_the_base(factory, tmp_path):
+    adapter = factory.adapter(base=factory.base("mistral", torch.bfloat16), modules_to_save=["lm_head"])
+    saved = adapter.tensors["base_model.model.lm_head.weight"]
+    result_of(merge_request(adapter, out := tmp_path / "out"))
+    merged = load_file(out / listed(out)["lm_head.weight"].file)["lm_head.weight"]
+    assert saved.dtype == torch.float32
+    torch.testing.assert_close(merged, saved.bfloat16(), atol=0, rtol=0)
 
 
 def test_an_update_that_the_type_rounds_away_gets_a_warning(factory, tmp_path):
