@@ -102,6 +102,13 @@ class PointMeasured:
 
 
 @dataclass(frozen=True, slots=True)
+class VerdictReached:
+    """A plan with its footprints and verdicts. The searches for limits and for better settings are still to come."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
 class Planned:
     """The plan of `fit`, sent before the `LengthTraced` events of its curve."""
 
@@ -238,6 +245,7 @@ Event = (
     | TensorsCompared
     | SweepPlanned
     | PointMeasured
+    | VerdictReached
     | Planned
     | LengthTraced
     | StepBegun

@@ -1,7 +1,5 @@
 """The standard names of a checkpoint's files. A name with `*` in it is a glob pattern."""
 
-from weighbridge.engine.api.paths import WEIGHT_SUFFIXES as WEIGHT_SUFFIXES
-
 MODEL_CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 META_PARAMS = "params.json"

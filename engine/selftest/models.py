@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from weighbridge.engine.api.requests import Step
+from weighbridge.engine.training.run import Run
 
 METHODS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -35,18 +36,18 @@ def llama_config(*, hidden: int, intermediate: int, layers: int, vocabulary: int
     }
 
 
-def random_model(config: dict[str, Any], step: Step) -> Any:
-    """Build the model on the step's device, with the step's dtype, quantisation and LoRA."""
+def random_model(config: dict[str, Any], run: Run) -> Any:
+    """Build the model on the run's device, with the run's dtype, quantisation and LoRA."""
     # Imported here because these modules need transformers, which the engine may not have.
     from weighbridge.engine.training.step import models, recipe
 
     parsed, auto_class = models.parsed_config(config)
     torch.manual_seed(0)
-    with models.ONE_AT_A_TIME, torch.device(step.device):
-        model = auto_class.from_config(parsed, dtype=recipe.weights_dtype(step))
-    if step.four_bit:
-        _quantise(model, recipe.compute_dtype(step))
-    return recipe.with_lora(model, step)
+    with models.ONE_AT_A_TIME, torch.device(run.device):
+        model = auto_class.from_config(parsed, dtype=recipe.loading_dtype(run))
+    if run.four_bit:
+        _quantise(model, recipe.compute_dtype(run))
+    return recipe.with_lora(model, run)
 
 
 def _quantise(model: Any, compute_dtype: torch.dtype) -> None:

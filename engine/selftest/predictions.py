@@ -1,6 +1,7 @@
 """Checks the predicted memory of a training step against real steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from weighbridge.engine.api.requests import Measure
 from weighbridge.engine.api.results.selftest import Figure
 from weighbridge.engine.memory import devices
 from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.training.run import Run
 
 from .checks import Check, reserved_figures, size_figure, too_little_memory, training_dtype
 from .models import METHODS, llama_config, packages_for, random_model
@@ -36,25 +38,25 @@ def checks(device: torch.device) -> Iterator[Check]:
 def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
     """Predict a step's memory, run the step on a model of this config with random weights, and compare the two."""
     # Imported here because these modules need transformers, which the engine may not have.
-    from weighbridge.engine.training import real_step
-    from weighbridge.engine.training.predict import predicting
-    from weighbridge.engine.training.predict.predictor import Variant
+    from weighbridge.engine.training.measure import real_step
+    from weighbridge.engine.training.plan.hardware import own_card
+    from weighbridge.engine.training.plan.planner import Planner
 
-    device = torch.device(step.device)
-    predictor = yield from predicting.predictor_for(config, step, predicting.traced_as(step.device))
-    variant = Variant(step.tokens, step.batch, step.checkpointing, step.tiled)
-    predicted = yield from predicting.predicted(predictor, variant)
+    device, planner = torch.device(step.device), Planner(config)
+    card = own_card(step.device)
+    run = Run.of(step, config, card and replace(card, workspace_bytes=0))  # The measurement leaves those out too.
+    predicted = yield from planner.in_background("Tracing", lambda: planner.footprint(run))
     devices.release()
     if predicted.total_bytes > devices.free_bytes(device):
         raise too_little_memory()
     stop = Stop()
 
-    def measure_step() -> tuple[int, real_step.Weighed]:
-        unrelated_bytes, model = _unrelated_bytes(device), random_model(config, step)
-        return unrelated_bytes, real_step.weigh(model, step, tiled=step.tiled, tell=lambda *_: stop.heed())
+    def measure_step() -> tuple[int, real_step.MeasuredStep]:
+        unrelated_bytes, model = _unrelated_bytes(device), random_model(config, run)
+        return unrelated_bytes, real_step.measure_step(model, run, lambda *_: stop.heed())
 
     unrelated_bytes, measured = yield from in_thread(measure_step, lambda: None, stop)
-    total_bytes = max(stage.peak_bytes for stage in measured.stages) - unrelated_bytes
+    total_bytes = measured.total_bytes - unrelated_bytes
     return [
         size_figure("step", measured.step_bytes, "predicted", predicted.step_bytes, _TOLERANCE),
         size_figure("total", total_bytes, "predicted", predicted.total_bytes, _TOLERANCE),

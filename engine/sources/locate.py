@@ -12,7 +12,7 @@ from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.sources import hub_cache
 
-from .address import Want as Want
+from .address import Want
 from .address import parse_hub_address
 
 

@@ -101,17 +101,6 @@ class Target:
                 raise TargetIsInput(f"Saving to {self.path} would overwrite an input, {path}.", file=self.path)
 
 
-def named_base(adapter: Any) -> list[Path]:
-    """Return the existing local paths that an adapter's `base_model_name_or_path` may refer to."""
-    name = adapter.settings.get("base_model_name_or_path")
-    if (
-        not name or not name.isprintable() or name.startswith(("//", "\\\\"))
-    ):  # Probing a network share would connect to it.
-        return []
-    name = os.path.expanduser(name)  # noqa: PTH111 - Path's version raises on an unknown user.
-    return [path.absolute() for path in (Path(name), adapter.file.parent / name) if os.path.lexists(path)]
-
-
 def list_entries(folder: Path) -> list[Path]:
     """List a folder, without system files and staging folders, which are never moved or deleted."""
     return sorted(

@@ -1,6 +1,10 @@
 """Models and ways of training, for predictions and real steps."""
 
+import pytest
 import torch
+
+from weighbridge.engine.api.requests import Fit
+from weighbridge.engine.training.run import Run
 
 METHODS = {
     "full": {},
@@ -40,3 +44,19 @@ def save_small(folder, family, **sizes):
     config = AutoConfig.for_model(family, **_SIZES | heads | _OWN.get(family, {}) | sizes)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder / family)
     return folder / family
+
+
+def assert_as_predicted(measured):
+    assert measured.predicted.step_bytes == pytest.approx(measured.step_bytes, rel=0.05)
+    assert measured.predicted.total_bytes == pytest.approx(measured.total_bytes, rel=0.05)
+    assert (measured.predicted.evaluation_bytes or 0) == pytest.approx(measured.evaluation_bytes or 0, rel=0.05)
+    places = [[(stage.phase, stage.layer) for stage in each.stages] for each in (measured, measured.predicted)]
+    assert places[0] == places[1]
+
+
+def planned(config, tokens, **options):
+    """Return a planner for the config, and the run that `fit` makes of these options."""
+    from weighbridge.engine.training.plan import hardware, planner
+
+    request = Fit("", tokens, **options)
+    return planner.Planner(config), Run.of(request, config, hardware.card_for(request))

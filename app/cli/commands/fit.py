@@ -21,26 +21,9 @@ from weighbridge.engine.api.results.training import Measurement, Plan
 from weighbridge.engine.util.units import format_count
 
 
-def _card_completions() -> list[str]:
-    return [name.replace(" ", "-") for name in cards.memory_bytes()]
-
-
-_CardBytes = Annotated[
-    int | None,
-    typer.Option(
-        "--card",
-        parser=typer_parser(cards.parse_card),
-        metavar="NAME",
-        help="Use this GPU's memory as the budget: 4090, H100, A100-80GB.",
-        autocompletion=_card_completions,
-    ),
-]
-
-
 def fit(
     request: Fit,
     measure_request: Measure,
-    card_bytes: _CardBytes = None,
     measure: Annotated[bool, typer.Option("--measure", help="Also run real steps, stock and tiled.")] = False,
     save: Save = None,
     report: Report = None,
@@ -48,14 +31,8 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Predict a training step's memory, for the stock model and for the tiled one that `patch` makes."""
-    if request.budget_bytes and card_bytes:
-        raise typer.BadParameter("Give --budget or --card, not both.")
     if save and not measure:
         raise typer.BadParameter("--save saves measurements: add --measure, or write the plan with --report.")
-    if card_bytes:
-        request = replace(
-            request, budget_bytes=card_bytes, device="cuda" if request.device == "auto" else request.device
-        )
     outputs = Outputs(request, report=report, save=save, force=force)
     plan = run_or_exit(request, as_json=as_json)
     if not measure:

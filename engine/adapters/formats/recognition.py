@@ -7,7 +7,7 @@ from weighbridge.engine.adapters import formats
 from weighbridge.engine.adapters.keys import PEFT_PREFIX, without_wrappers
 from weighbridge.engine.api.results.checkpoints import AdapterSettings
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.checkpoints.names import places as module_places
+from weighbridge.engine.checkpoints.names import layers_and_modules
 
 _TENSOR_SUFFIX = re.compile(r"(\.base_layer|\.weight)*([._]lora[._].*|\.token_adapter.*|\.(weight|bias|alpha|m))?$")
 _NUMBER_BETWEEN_UNDERSCORES = re.compile(r"_([0-9]+)_")
@@ -26,7 +26,7 @@ def summary(checkpoint: Checkpoint) -> AdapterSettings:
 
 def places(names: Iterable[str]) -> dict[str, tuple[int | None, str]]:
     """Map each of an adapter's tensor names to the layer index and module name that it adapts in the base model."""
-    return module_places({name: _module_path(name) for name in names})
+    return layers_and_modules({name: _module_path(name) for name in names})
 
 
 def _module_path(name: str) -> str:

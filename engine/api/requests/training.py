@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from weighbridge.engine.api.options import COUNT, DTYPE, NAMES, SIZE, Option
-from weighbridge.engine.api.results.training import Measurement, Optimizer, Plan, Sharding
+from weighbridge.engine.api.cards import Platform, parse_card
+from weighbridge.engine.api.optimizers import Optimizer, parse_optimizer
+from weighbridge.engine.api.options import COUNT, DTYPE, NAMES, SIZE, Option, Syntax
+from weighbridge.engine.api.results.training import Attention, Measurement, Plan, Sharding, Trainer
 
 from .base import JobSpec, Request, checkpoint_argument
 
@@ -60,10 +62,43 @@ class Step:
             flags=("--float32-weights", "--prepare-kbit"),
         ),
     ] = False
-    autocast: Annotated[bool, Option("Compute under autocast, as Trainer does with bf16=True.")] = False
-    optimizer: Annotated[Optimizer, Option("The optimizer. adamw is torch's, with its default settings.")] = "adamw"
+    double_quant: Annotated[bool, Option("With --qlora, quantise the blocks' scales too.")] = True
+    autocast: Annotated[
+        bool | None,
+        Option("Compute under autocast, as Trainer does with bf16=True. It is on by default with --prepare-kbit."),
+    ] = None
+    optimizer: Annotated[
+        Optimizer,
+        Option(
+            "The optimizer, by this name or by Trainer's. adamw is torch's, with its default settings.",
+            syntax=Syntax("NAME", parse_optimizer),
+        ),
+    ] = "adamw"
     checkpointing: Annotated[bool, Option("Use gradient checkpointing.")] = False
     device: Annotated[str, Option("auto, cpu or cuda. Planning for a GPU works without having one.")] = "auto"
+    trainer: Annotated[
+        Trainer, Option("The training loop: a bare one, transformers' Trainer, or TRL's SFTTrainer or DPOTrainer.")
+    ] = "plain"
+    accumulation: Annotated[
+        int, Option("The number of batches whose gradients are accumulated.", syntax=COUNT, minimum=1, maximum=1 << 16)
+    ] = 1
+    eval_batch: Annotated[
+        int | None,
+        Option("Also evaluate the loss, in batches of this size.", label="Evaluation batch", syntax=COUNT, minimum=1),
+    ] = None
+    keep_outputs: Annotated[
+        bool, Option("The loop holds the model's outputs, and so the logits, through backward.")
+    ] = False
+    attention: Annotated[
+        Attention,
+        Option(
+            "The attention kernel. auto is the one that torch would choose on that card and system, flash is the "
+            "flash-attn package, and efficient is the memory-efficient kernel with the keys and values repeated."
+        ),
+    ] = "auto"
+    padded: Annotated[
+        bool, Option("The sequences of a batch differ in length, so attention gets a mask for the padding.")
+    ] = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +110,20 @@ class Fit(Step, Request[Plan]):
     gpus: Annotated[int, Option("The number of GPUs to train on.", label="GPUs", minimum=1, maximum=100_000)] = 1
     sharding: Annotated[Sharding, Option("Whether each GPU has the whole model (ddp) or a shard (fsdp).")] = "ddp"
     budget_bytes: Annotated[int | None, Option("The memory of one device.", flags=("--budget",), syntax=SIZE)] = None
+    card: Annotated[
+        str | None,
+        Option(
+            "The GPU to plan for, such as 4090, H100 or A100-80GB. --budget gives it another amount of memory.",
+            syntax=Syntax("NAME", parse_card),
+        ),
+    ] = None
+    platform: Annotated[Platform | None, Option("The operating system that the run is on.")] = None
+    expandable_segments: Annotated[
+        bool, Option("Run with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces fragmentation.")
+    ] = False
+    quick: Annotated[
+        bool, Option("Give the verdict alone, without searching for the limits, other cards and better settings.")
+    ] = False
     curve: bool = False
 
 

@@ -1,24 +1,24 @@
 """Results of predicting and measuring a training step's memory."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from weighbridge.engine.api.cards import Card, Source
 from weighbridge.engine.api.findings import Finding
 
 from .machine import Device
 
-Optimizer = Literal["adamw", "adamw-fused", "adamw-8bit", "sgd"]
-
-
 Sharding = Literal["ddp", "fsdp"]
-
-
+Trainer = Literal["plain", "transformers", "sft", "dpo"]
+Attention = Literal["auto", "flash", "efficient", "math", "eager"]
 StagePhase = Literal["forward", "loss", "backward", "optimizer"]
+Verdict = Literal["fits", "tight", "no"]
+"""`tight` means that the run fits, but by less than the prediction's possible error."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """The peak of allocated memory during one phase of a step in one layer, resident memory included."""
+    """The peak of allocated memory in one stage of a step, with the weights and the optimizer's state."""
 
     phase: StagePhase
     layer: int | None
@@ -27,14 +27,10 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """The predicted memory of a step on one device.
+    """The predicted memory of one device.
 
-    The first six fields are what is allocated at the step's peak, and add up to `total_bytes`. `step_bytes` is the peak
-    of forward and backward above the weights, the optimizer's state and the inputs. All those come from a trace.
-    `allowances` are estimates for what a trace cannot see, such as the CUDA context.
-
-    The last three fields are set if there is a budget. `margin_bytes` is the budget less `needed_bytes`, and
-    `longest_tokens` is the longest sequence that fits.
+    The first six fields are what is allocated at the peak of training, and add up to `total_bytes`. The fields with
+    defaults are absent from results that older versions saved, and those after `fits` need a budget or a search.
     """
 
     weights_bytes: int
@@ -44,21 +40,36 @@ class Footprint:
     mlp_bytes: int
     logits_bytes: int
     step_bytes: int
+    """The peak of forward and backward, above the weights, the optimizer's state and the inputs."""
     total_bytes: int
+    """The peak of training, as `max_memory_allocated` counts it."""
     allowances: dict[str, int]
+    """What `needed_bytes` has beyond the allocated peak: `cuda_context`, `fragmentation`, and NCCL's `sharding`."""
     stages: tuple[Stage, ...]
+    evaluation_bytes: int | None = None
+    """The allocated peak of evaluation, with the weights and the optimizer's state."""
+    reserved_bytes: int | None = None
+    """`max_memory_reserved` on this card, or on a large enough one if the run does not fit. A CPU has none."""
+    needed_bytes: int = 0
+    """The least device memory in which the whole run survives, from loading on, with the context."""
+    host_bytes: int = 0
+    """What the run may keep in the host's memory instead, which is a paged optimizer's state."""
+    attention: tuple[str, ...] = ()
+    """The attention kernels that run."""
+    sources: dict[str, Source] = field(default_factory=dict)
+    """Where each figure comes from, by the name of its field or allowance."""
     fits: bool | None = None
+    verdict: Verdict | None = None
     margin_bytes: int | None = None
     longest_tokens: int | None = None
-
-    @property
-    def needed_bytes(self) -> int:
-        return self.total_bytes + sum(self.allowances.values())
+    largest_batch: int | None = None
+    cards: tuple[str, ...] | None = None
+    """The cards of our table that the run fits on."""
 
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    """The settings that are recommended for fitting the budget, as a sentence (`words`) and as Python code."""
+    """The fastest choice of checkpointing, tiling and batch size that fits. It trains the same weights the same way."""
 
     checkpointing: bool
     tiled: bool
@@ -70,11 +81,31 @@ class Advice:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """The predicted memory of a step, stock and tiled.
+class Adjustment:
+    """One change to a run, and what it costs in speed or quality."""
 
-    `device` is the type of device that the step was traced for. `evidence` says how well predictions for such a device
-    have been checked against measurements.
+    words: str
+    cost: str
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """Changes that together make a run fit. `settings` has the new value of each option of `fit` that changes."""
+
+    changes: tuple[Adjustment, ...]
+    settings: dict[str, Any]
+    tiled: bool
+    needed_bytes: int
+    verdict: Verdict
+    python: str
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The prediction for a run, with the stock model and with the tiled one.
+
+    `device` is "cpu" or "cuda", which stands for any GPU. `evidence` says how far such predictions have been checked.
+    `alternatives`, the cheapest first, are there when the stock run does not fit with room to spare.
     """
 
     name: str
@@ -89,6 +120,8 @@ class Plan:
     advice: Advice | None
     evidence: str
     findings: tuple[Finding, ...]
+    card: Card | None = None
+    alternatives: tuple[Alternative, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,3 +145,4 @@ class Measurement:
     loss: float | None = None
     reserved_bytes: int | None = None
     spilled_bytes: int | None = None
+    evaluation_bytes: int | None = None

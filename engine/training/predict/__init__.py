@@ -1,1 +1,1 @@
-"""Predicts a training step's memory by tracing it on fake tensors."""
+"""Traces passes and optimizer updates on fake tensors, which have shapes but no data."""

@@ -1,60 +1,43 @@
-"""Where torch would choose another kernel on a GPU, makes that choice on fake CPU tensors."""
+"""Makes fake CPU tensors take the code paths that a GPU's tensors would, wherever those differ in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from weighbridge.engine.kernels.common import dry_run
-from weighbridge.engine.kernels.common.precision import autocast_dtype
+from weighbridge.engine.api.cards import Abilities
 
-_aten = torch.ops.aten
-_WIDEST_FLASH_HEAD = 256
+from . import cuda_attention, cuda_autocast
+from .substitution import substituted
 
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    """Flash attention takes 16 bits and no mask. The memory-efficient kernel takes a mask, but not grouped heads."""
-    dtype = autocast_dtype("cpu") or query.dtype
-    query, key, value = (each.to(dtype) for each in (query, key, value))
-    if attn_mask is not None:
-        attn_mask = torch.zeros_like(attn_mask, dtype=dtype) if attn_mask.dtype == torch.bool else attn_mask.to(dtype)
-    elif dtype.itemsize == 2 and query.shape[-1] == value.shape[-1] <= _WIDEST_FLASH_HEAD:
-        return _aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
-    if key.shape[1] == query.shape[1]:
-        bias = None if attn_mask is None else attn_mask.expand(*query.shape[:3], -1)
-        return _aten._scaled_dot_product_efficient_attention(
-            query, key, value, bias, True, dropout_p, is_causal, scale=scale
-        )[0]
-    options = {"scale": scale, "enable_gqa": enable_gqa}
-    return _aten._scaled_dot_product_attention_math(query, key, value, attn_mask, dropout_p, is_causal, **options)[0]
-
-
-def _dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    """A GPU keeps a mask of bytes, where the CPU keeps one of floats."""
-    return torch.native_dropout(x, p, True)[0] if training and p else x
-
-
-def _for_fakes(ours: Callable[..., Any], torchs: Callable[..., Any]) -> Callable[..., Any]:
-    """Another thread may be running a real model."""
-    return lambda *args, **kwargs: (ours if dry_run.is_on() else torchs)(*args, **kwargs)
+_is_autocast_enabled = torch.is_autocast_enabled
 
 
 @contextmanager
-def gpu_kernels() -> Iterator[None]:
-    attention = _for_fakes(_attention, functional.scaled_dot_product_attention)
-    dropout = _for_fakes(_dropout, functional.dropout)
-    with mock.patch.multiple(functional, scaled_dot_product_attention=attention, dropout=dropout):
+def emulating_gpu(abilities: Abilities) -> Iterator[None]:
+    attention = partial(cuda_attention.scaled_dot_product_attention, abilities)
+    with (
+        substituted(functional, "scaled_dot_product_attention", attention),
+        substituted(functional, "dropout", _dropout),
+        substituted(functional, "softmax", _softmax),
+        # Without an argument this asks about CUDA, and PEFT's 4-bit layer relies on that.
+        substituted(torch, "is_autocast_enabled", lambda *_, **__: _is_autocast_enabled("cpu")),
+        cuda_autocast.float32_rules(),
+    ):
         yield
+
+
+def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Keep a mask of bytes for backward, as a GPU does. The CPU keeps one of floats."""
+    return torch.native_dropout(input, p, True)[0] if training and p else input
+
+
+def _softmax(input: Tensor, dim: int = -1, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
+    """Go from float16 to float32 without a copy of the input, as CUDA's kernel can. For bfloat16 it cannot."""
+    if input.dtype == torch.float16 and dtype == torch.float32:
+        return torch._softmax(input, dim, True)
+    return input.softmax(dim, dtype=dtype)

@@ -1,145 +1,147 @@
-"""A model with fake weights, in which a few layers stand for all."""
+"""A model with fake weights, in which a few decoder layers represent all of them."""
 
-import math
-from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from weighbridge.engine.api.requests import Step
+from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import recipe
 from weighbridge.engine.training.step.models import decoder_layers, parsed_config
+from weighbridge.engine.training.traces import Inventory, Weight
 
+from . import fake_four_bit
 from .fake_tensors import Fakes
 
-_BLOCK, _NESTED_BLOCK = 64, 256
+SETTINGS = (
+    *("dtype", "lora_rank", "lora_targets", "lora_dropout", "four_bit", "double_quant", "float32_weights"),
+    *("autocast", "trainer", "gpus", "sharding"),
+)
+"""The settings of a run that decide how its fake model is built."""
 
 
-class StandIn:
-    """`leaders` has, for each layer, the one that is traced in its place: the first that is built like it.
+class FakeModel:
+    """A transformers model, wrapped by PEFT if the run has LoRA, that allocates no real memory.
 
-    Layer 0 stands for itself alone, since its input is not another layer's output.
+    Of the layers that are built alike, the first represents the rest, which are emptied and return their input. Layer 0
+    represents only itself, since its input is not another layer's output.
     """
 
-    def __init__(self, config: dict[str, Any], step: Step) -> None:
+    def __init__(self, config: dict[str, Any], run: Run) -> None:
         parsed, auto = parsed_config(config)
         self.auto_class: str = auto.__name__
         with torch.device("meta"):
-            model = auto.from_config(parsed, dtype=recipe.weights_dtype(step))
-        model.tie_weights()  # transformers 5.0 leaves this out on the meta device.
-        self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        self.backbone, self.layers = model.base_model, decoder_layers(model)
-        self.leaders = _leaders(
-            self.layers, getattr(parsed.get_text_config(), "layer_types", None) or (), step.lora_targets
-        )
-        self.counts = Counter(self.leaders)
-        self.idle = frozenset(range(len(self.layers))) - self.counts.keys()
-        for number in self.idle:
-            self._hollow_out(self.layers[number])
-        self._returned: Any = None
-        for number in self.counts:
-            self.layers[number].register_forward_hook(self._note_return)
-        if step.four_bit:
-            _pack(model, step)
+            base = auto.from_config(parsed, dtype=recipe.loading_dtype(run))
+        base.tie_weights()  # transformers 5.0 leaves this out on the meta device.
+        self.parameters = sum(parameter.numel() for parameter in base.parameters())
+        self.base, self.backbone, self.layers = base, base.base_model, decoder_layers(base)
+        layer_types = getattr(parsed.get_text_config(), "layer_types", None) or ()
+        self._representatives = _representatives(self.layers, layer_types, run.lora_targets)
+        self.skipped = frozenset(range(len(self.layers))) - set(self._representatives)
+        self.traced_layers = [layer for number, layer in enumerate(self.layers) if number not in self.skipped]
+        self._empty_the_skipped_layers()
+        if run.four_bit:
+            fake_four_bit.replace_linear_layers(base, run)
         with torch.device("meta"):
-            self.model = recipe.with_lora(model, step)
+            self.model = recipe.with_lora(base, run)
+        if run.trainer == "dpo":  # DPOTrainer turns all dropout off.
+            for dropout in (each for each in self.model.modules() if isinstance(each, nn.Dropout)):
+                dropout.p = 0
         self.fakes = Fakes()
         self.fakes.routing.watch(self.model)
-        self._make_fake(torch.float32 if step.float32_weights else None)
+        self._make_tensors_fake(run)
+        self.inventory = Inventory(tuple(self._weights(run)), tuple(self._representatives))
 
-    def _hollow_out(self, layer: Any) -> None:
-        for table in (layer._modules, layer._parameters, layer._buffers):
-            table.clear()
-        layer.forward = self._pass_on
+    def _empty_the_skipped_layers(self) -> None:
+        output_length: int | None = None  # Of the tuple that the layers return, if they return one.
 
-    def _note_return(self, _layer: Any, _args: Any, output: Any) -> None:
-        self._returned = None if isinstance(output, Tensor) else len(output)
+        def record_output(_layer: Any, _args: Any, output: Any) -> None:
+            nonlocal output_length
+            output_length = None if isinstance(output, Tensor) else len(output)
 
-    def _pass_on(self, hidden_states: Tensor, *_: Any, **__: Any) -> Any:
-        return hidden_states if self._returned is None else (hidden_states, *[None] * (self._returned - 1))
+        def return_input(hidden_states: Tensor, *_: Any, **__: Any) -> Any:
+            return hidden_states if output_length is None else (hidden_states, *[None] * (output_length - 1))
 
-    def _make_fake(self, floats: torch.dtype | None) -> None:
-        made: dict[int, Tensor] = {}  # Tied weights stay tied.
-        kept = []
+        for layer in self.traced_layers:
+            layer.register_forward_hook(record_output)
+        for layer in (self.layers[number] for number in self.skipped):
+            for table in (layer._modules, layer._parameters, layer._buffers):
+                table.clear()
+            layer.forward = return_input
 
-        def fake(tensor: Any, *, is_parameter: bool) -> Tensor:
-            if id(tensor) not in made:
-                dtype = floats if floats and is_parameter and tensor.is_floating_point() else tensor.dtype
-                new = torch.empty(tensor.shape, dtype=dtype)
-                made[id(tensor)] = nn.Parameter(new, tensor.requires_grad) if is_parameter else new
-                kept.append(tensor)
-            return made[id(tensor)]
+    def _make_tensors_fake(self, run: Run) -> None:
+        fakes: dict[Tensor, Tensor] = {}  # Tied weights stay tied.
+
+        def fake_of(tensor: Tensor, module: Any) -> Tensor:
+            if fake_four_bit.is_four_bit(tensor):
+                return fake_four_bit.fake_weight(module, run)
+            if not isinstance(tensor, nn.Parameter):
+                return torch.empty(tensor.shape, dtype=tensor.dtype)
+            return nn.Parameter(torch.empty(tensor.shape, dtype=_dtype_in_a_step(tensor, run)), tensor.requires_grad)
 
         with self.fakes.mode:
             for module in self.model.modules():
-                if type(weight := module._parameters.get("weight")).__name__ == "Params4bit":
-                    made[id(weight)] = _packed(module)
-                    kept.append(weight)
-                for table, is_parameter in ((module._parameters, True), (module._buffers, False)):
-                    table.update({n: fake(t, is_parameter=is_parameter) for n, t in table.items() if t is not None})
+                for table in (module._parameters, module._buffers):
+                    for name, tensor in table.items():
+                        if tensor is not None:
+                            table[name] = fakes[tensor] = fakes[tensor] if tensor in fakes else fake_of(tensor, module)
 
-    @property
-    def packed_share(self) -> float:
-        """Of the parameters, those in 4 bits."""
+    def _weights(self, run: Run) -> Iterator[Weight]:
+        """Yield the weights of the whole model, with each skipped layer's copied from its representative."""
+        in_layers = {tensor for layer in self.layers for _, tensor in _named_tensors(layer)}
+        for name, tensor in _named_tensors(self.base):
+            if tensor not in in_layers:
+                yield _describe(name, None, tensor, run)
+        paths = {module: path for path, module in self.base.named_modules()}
+        own = {
+            number: [_describe(name, number, tensor, run) for name, tensor in _named_tensors(self.layers[number])]
+            for number in set(self._representatives)
+        }
+        for number, representative in enumerate(self._representatives):
+            for weight in own[representative]:
+                yield weight._replace(name=f"{paths[self.layers[number]]}.{weight.name}", layer=number)
 
-        def packed(module: Any) -> int:
-            return sum(each.quant_state.shape.numel() for each in module.parameters() if hasattr(each, "quant_state"))
 
-        return float(self.over_all_layers(packed) / self.parameters)
-
-    def over_all_layers(self, measure: Any) -> int:
-        """`measure` of the whole model, from that of the modules that are here."""
-        repeats = sum((count - 1) * measure(self.layers[number]) for number, count in self.counts.items())
-        return int(measure(self.model) + repeats)
+def _named_tensors(module: Any) -> list[tuple[str, Tensor]]:
+    return [*module.named_parameters(), *module.named_buffers()]
 
 
-def _leaders(layers: list[Any], layer_types: Any, targets: tuple[str, ...]) -> list[int]:
-    """Flags tell apart, for one, the layer whose keys and values later ones share."""
+def _dtype_in_a_step(parameter: Tensor, run: Run) -> torch.dtype:
+    """Return the dtype that a parameter has in forward and backward, after PEFT, TRL and FSDP have cast it."""
+    if not parameter.is_floating_point():
+        return parameter.dtype
+    if run.is_mixed_precision and run.is_sharded:  # FSDP casts each layer as it gathers it.
+        return recipe.compute_dtype(run)
+    if run.is_trl and run.four_bit and run.is_mixed_precision and run.dtype == "bfloat16" and parameter.requires_grad:
+        return torch.bfloat16
+    return torch.float32 if run.float32_weights else parameter.dtype
+
+
+def _describe(name: str, layer: int | None, tensor: Any, run: Run) -> Weight:
+    loaded_bytes = recipe.loading_dtype(run).itemsize
+    if scales := recipe.quantisation_tensors(tensor):
+        scales_bytes = tuple(each.nbytes for each in scales)
+        return Weight(name, layer, tuple(tensor.quant_state.shape), 0.5, loaded_bytes, "base", False, scales_bytes)
+    shape, item_bytes = tuple(tensor.shape), tensor.element_size()
+    if not isinstance(tensor, nn.Parameter):
+        return Weight(name, layer, shape, item_bytes, item_bytes, "buffer", False)
+    if run.lora_rank and tensor.requires_grad:
+        return Weight(name, layer, shape, item_bytes, item_bytes, "adapter", True)
+    return Weight(name, layer, shape, item_bytes, loaded_bytes, "base", tensor.requires_grad)
+
+
+def _representatives(layers: list[Any], layer_types: Any, lora_targets: tuple[str, ...]) -> list[int]:
+    """Return, for each layer, the number of the first one that is built like it.
+
+    Boolean attributes count too: they set apart, for example, the layer whose keys and values later ones share.
+    """
     firsts: dict[object, int] = {}
-    leaders = []
+    representatives = []
     for number, layer in enumerate(layers):
         shapes = tuple((name, tuple(parameter.shape)) for name, parameter in layer.named_parameters())
         flags = tuple(value for each in layer.modules() for value in vars(each).values() if isinstance(value, bool))
-        named = tuple(target for target in targets if f".{number}." in f".{target}.")
-        kind = (number == 0, type(layer), shapes, flags, named, *layer_types[number : number + 1])
-        leaders.append(firsts.setdefault(kind, number))
-    return leaders
-
-
-def _pack(model: Any, step: Step) -> None:
-    from transformers.integrations import replace_with_bnb_linear
-    from transformers.quantizers.base import get_keys_to_not_convert
-
-    replace_with_bnb_linear(model, get_keys_to_not_convert(model), recipe.four_bit_settings(step))
-    model.is_loaded_in_4bit = True
-    for module in model.modules():
-        if type(module).__name__ == "Linear4bit" and module.bias is not None:
-            module.bias.data = module.bias.data.to(recipe.compute_dtype(step))
-
-
-def _packed(layer: Any) -> Tensor:
-    """Two values to a byte, a byte of scale for each block, and a float for each block of those."""
-    from bitsandbytes.functional import QuantState
-
-    shape = torch.Size((layer.out_features, layer.in_features))
-    blocks = math.ceil(shape.numel() / _BLOCK)
-    nested = QuantState(
-        torch.empty(math.ceil(blocks / _NESTED_BLOCK)),
-        code=torch.empty(256),
-        blocksize=_NESTED_BLOCK,
-        dtype=torch.float32,
-    )
-    weight: Any = nn.Parameter(torch.empty(math.ceil(shape.numel() / 2), 1, dtype=torch.uint8), requires_grad=False)
-    weight.quant_state = QuantState(
-        torch.empty(blocks, dtype=torch.uint8),
-        shape,
-        torch.empty(16),
-        _BLOCK,
-        "nf4",
-        layer.compute_dtype,
-        torch.empty(()),
-        nested,
-    )
-    packed: Tensor = weight
-    return packed
+        own_targets = tuple(target for target in lora_targets if f".{number}." in f".{target}.")
+        kind = (number == 0, type(layer), shapes, flags, own_targets, *layer_types[number : number + 1])
+        representatives.append(firsts.setdefault(kind, number))
+    return representatives

@@ -7,41 +7,45 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
 
-from weighbridge.engine.training.routing import EvenRouting
+from .routing import EvenRouting
 
 _CPU = torch.device("cpu")
-_MOST_REMEMBERED = 50_000
+_MAX_CACHED_LAYOUTS = 50_000
 
 
 def _signature(value: Any) -> tuple[Any, ...]:
+    """Return all about an argument that can affect the layout of a result, in a form that can be hashed."""
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype
     return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
 def _grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
-    """torch's own fake takes bfloat16 alone."""
+    """Return the result of a grouped matmul in any dtype. torch's own fake implementation takes only bfloat16."""
     groups = (len(offs),) if a.dim() == b.dim() == 2 and offs is not None else ()
     return a.new_empty(*groups, a.shape[-2], b.shape[-1])
 
 
-_STAND_INS: dict[Any, Callable[..., Any]] = {}
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
 if hasattr(torch.ops.aten, "_grouped_mm"):
-    _STAND_INS[torch.ops.aten._grouped_mm.default] = _grouped_product
+    _SUBSTITUTES[torch.ops.aten._grouped_mm.default] = _grouped_product
 
 
 class Fakes:
+    """A fake tensor mode, with a cache of the shape, strides and dtype that each call of an operation returned."""
+
     def __init__(self) -> None:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
         self.routing = EvenRouting()
         self._layouts: dict[Hashable, tuple[torch.Size, tuple[int, ...], torch.dtype]] = {}
 
     def run(self, func: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
+        """Run one operation on fake tensors. `inputs` are the tensors among its arguments."""
         if func is torch.ops.aten.nonzero.default and self.routing.experts and isinstance(args[0], FakeTensor):
             return self.routing.nonzero(args[0])
-        if stand_in := _STAND_INS.get(func):
+        if substitute := _SUBSTITUTES.get(func):
             with self.mode:
-                return stand_in(*args, **kwargs)
+                return substitute(*args, **kwargs)
         if func._schema.is_mutable or not inputs or not all(isinstance(each, FakeTensor) for each in inputs):
             return self.mode.dispatch(func, (), args, kwargs)
         if func.is_view:
@@ -53,7 +57,7 @@ class Fakes:
             return self._wrapped(torch.empty_strided(layout[0], layout[1], dtype=layout[2], device="meta"))
         result = self.mode.dispatch(func, (), args, kwargs)
         if isinstance(result, Tensor) and _is_new(result, inputs):
-            if len(self._layouts) > _MOST_REMEMBERED:
+            if len(self._layouts) > _MAX_CACHED_LAYOUTS:
                 self._layouts.clear()
             self._layouts[key] = result.shape, result.stride(), result.dtype
         return result

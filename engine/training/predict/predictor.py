@@ -1,72 +1,88 @@
-"""One device's memory for a step, at any length, from a trace on fake tensors."""
+"""Builds a run's fake model, and traces its passes and its optimizer. Any thread may call this module.
 
+Models and traces are cached, so that a search, or a form that follows its controls, repeats no work.
+"""
+
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
+from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
+from weighbridge.engine.api.cards import Abilities, Card
 from weighbridge.engine.api.errors import Unsupported, WeighbridgeError
-from weighbridge.engine.api.requests import Step
-from weighbridge.engine.api.results.training import Footprint, Sharding, Stage
+from weighbridge.engine.api.optimizers import OPTIMIZERS, Optimizer
 from weighbridge.engine.kernels.common.dry_run import rehearsing
 from weighbridge.engine.kernels.common.precision import Precision
 from weighbridge.engine.runtime import requirements
 from weighbridge.engine.runtime.helper_processes import gist
-from weighbridge.engine.training.step import recipe
+from weighbridge.engine.training.run import Run
+from weighbridge.engine.training.step import attention, optimizers, recipe
 from weighbridge.engine.training.step.models import ONE_AT_A_TIME
-from weighbridge.engine.training.step.stages import marking
+from weighbridge.engine.training.step.stages import reporting_stages
+from weighbridge.engine.training.traces import Change, PassTrace, UpdateTrace
 
-from . import timeline, tracing_thread
-from .categories import sorting
-from .cuda_emulation import gpu_kernels
-from .fake_model import StandIn
-from .timeline import Amounts, amounts
-from .tracer import StageKey, Tracer
+from . import fake_model, tracing_thread
+from .cuda_attention import FLASH_PACKAGE
+from .cuda_emulation import emulating_gpu
+from .fake_model import FakeModel
+from .fake_tensors import Fakes
+from .labels import labelling_categories, labelling_relays
+from .tracer import Tracer
+from .trainers import LOSSES
 
-CUDA_CONTEXT_BYTES = 768 << 20
-FRAGMENTATION = 0.05
-"""Of all that is allocated. Neither of these has been measured."""
-_GPU_COMMUNICATION_BYTES = 512 << 20
-_MOST_TRACES = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Variant:
-    """What can change without building the model again."""
-
-    tokens: int
-    batch: int
-    checkpointing: bool
-    tiled: bool
-    chunk_tokens: int | None = None
+_T = TypeVar("_T")
+_PASS_SETTINGS = ("tokens", "batch", "padded", "attention", "keep_outputs", "checkpointing", "tiled", "chunk_tokens")
+_MIN_PAGED_ELEMENTS = 100_000
+"""bitsandbytes keeps the state of a smaller parameter in ordinary device memory."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Lasting:
-    """What does not depend on the length."""
+class Predictor:
+    """Traces runs of one model."""
 
-    weights_bytes: int
-    gradients_bytes: int
-    state_bytes: int
-    update_bytes: int
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config, self._config_json = config, json.dumps(config)
+
+    def fake_model(self, run: Run) -> FakeModel:
+        return _on_the_tracing_thread(partial(_build, self._config_json, run.only(*fake_model.SETTINGS)))
+
+    def trace_training(self, run: Run) -> PassTrace:
+        """Trace one batch's forward and backward."""
+        return self._trace(run, is_training=True)
+
+    def trace_evaluation(self, run: Run) -> PassTrace:
+        """Trace the forward pass of one batch of evaluation."""
+        return self._trace(replace(run, batch=run.eval_batch or 1, checkpointing=False), is_training=False)
+
+    def _trace(self, run: Run, *, is_training: bool) -> PassTrace:
+        key = run.only(*fake_model.SETTINGS, *_PASS_SETTINGS)
+        key = replace(key, card=run.card and Card("", None, 0, run.card.abilities))
+        return _on_the_tracing_thread(partial(_trace_pass, self._config_json, key, is_training))
 
 
-def _size_bytes(tensors: list[torch.Tensor]) -> int:
-    return sum(recipe.storages_of(tensors).values())
+def trace_update(run: Run, shape: tuple[int, ...], item_bytes: int) -> UpdateTrace:
+    """Trace the run's optimizer on one parameter."""
+    dtype = torch.float32 if item_bytes == 4 else recipe.compute_dtype(run)
+    return _on_the_tracing_thread(partial(_trace_update, run.optimizer, shape, dtype, run.abilities))
 
 
-def _trained(module: Any) -> list[torch.Tensor]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+def _on_the_tracing_thread(call: Callable[[], _T]) -> _T:
+    def guarded() -> _T:
+        with ONE_AT_A_TIME, _explaining_failures():
+            return call()
+
+    return tracing_thread.run(guarded)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explaining_failures() -> Iterator[None]:
+    """Turn whatever goes wrong in torch, transformers or PEFT into an error that names the cause."""
     fake_log = logging.getLogger("torch._subclasses.fake_tensor")
     fake_log.disabled = True  # It prints the traceback of whatever it raises.
     try:
@@ -77,122 +93,81 @@ def _explained() -> Iterator[None]:
         is_dynamic = isinstance(error, DataDependentOutputException | DynamicOutputShapeException)
         if not is_dynamic and (too_old := requirements.explain(error)):
             raise too_old from error
-        cause = "its shapes depend on its values" if is_dynamic else gist(error)
-        remedy = "Check the config. With LoRA, name the targets: a router may not take one."
+        cause = "the shapes of its tensors depend on their values" if is_dynamic else gist(error)
+        remedy = "Check the config. With LoRA, name the targets: a router of experts may not take an adapter."
         raise Unsupported(f"This model's step cannot be traced: {cause}.", remedy=remedy) from error
     finally:
         fake_log.disabled = False
 
 
-def _build(config: dict[str, Any], step: Step) -> StandIn:
-    with ONE_AT_A_TIME, _explained():
-        return StandIn(config, step)
+@lru_cache(maxsize=6)
+def _build(config_json: str, run: Run) -> FakeModel:
+    return FakeModel(json.loads(config_json), run)
 
 
-class Predictor:
-    def __init__(self, config: dict[str, Any], step: Step, device_type: str) -> None:
-        self._step, self.device_type = step, device_type
-        self._traces: dict[Variant, Any] = {}
-        for dtype in (recipe.compute_dtype(step), torch.float32):  # The probes need real tensors.
-            Precision.choose(dtype, device_type)
-        self.stand_in = tracing_thread.run(partial(_build, config, step))
-        self.trained_parameters = self.stand_in.over_all_layers(lambda each: sum(p.numel() for p in _trained(each)))
+@contextmanager
+def _tracing(fakes: Fakes, abilities: Abilities | None) -> Iterator[Tracer]:
+    """Record what the block would allocate on a GPU with these abilities, or without any on the CPU."""
+    device_type = "cuda" if abilities else "cpu"
+    tracer = Tracer(fakes, device_type)
+    with rehearsing(device_type), ExitStack() as stack:
+        if abilities:
+            stack.enter_context(emulating_gpu(abilities))
+        stack.callback(tracer.stop_recording)
+        yield stack.enter_context(tracer)
 
-    @contextmanager
-    def _tracing(self) -> Iterator[Tracer]:
-        tracer = Tracer(self.stand_in.fakes, self.device_type)
-        with _explained(), rehearsing(self.device_type), ExitStack() as stack:
-            if self.device_type == "cuda":
-                stack.enter_context(gpu_kernels())
-            stack.callback(self.stand_in.model.zero_grad)
-            stack.callback(tracer.finish)
-            yield stack.enter_context(tracer)
 
-    @cached_property
-    def _lasting(self) -> _Lasting:
-        """The optimizer's first step makes its state, and the second shows what it takes in passing."""
-        stand_in, trained = self.stand_in, _trained(self.stand_in.model)
-        with self._tracing() as tracer:
-            optimizer = recipe.make_optimizer(stand_in.model, self._step, self.device_type)
-            for parameter in trained:
-                parameter.grad = torch.empty_like(parameter)
-            optimizer.step()
-            tracer.mark("optimizer", None)
-            optimizer.step()
-        update_bytes = np.cumsum(
-            [0, *(each.size_bytes * sign for each, sign in tracer.stages["optimizer", None])]
-        ).max()
-        gradients_bytes = stand_in.over_all_layers(lambda each: _size_bytes(_trained(each)))
-        if optimizer.defaults.get("foreach"):
-            update_bytes = update_bytes * (gradients_bytes / _size_bytes(trained))
-        return _Lasting(
-            weights_bytes=stand_in.over_all_layers(lambda each: _size_bytes(recipe.tensors_of(each))),
-            gradients_bytes=gradients_bytes,
-            state_bytes=stand_in.over_all_layers(lambda each: _size_bytes(recipe.state_of(optimizer, _trained(each)))),
-            update_bytes=int(update_bytes),
-        )
+@lru_cache(maxsize=128)
+def _trace_pass(config_json: str, run: Run, is_training: bool) -> PassTrace:
+    fake = _build(config_json, run.only(*fake_model.SETTINGS))
+    for dtype in (recipe.compute_dtype(run), torch.float32):  # The kernels' probes of the CPU need real tensors.
+        Precision.choose(dtype, "cuda" if run.card else "cpu")
+    recipe.set_up(fake.model, run)
+    fake.model.train(is_training)
+    batch = recipe.batch_of(torch.zeros(run.batch * run.sequences_per_example, run.tokens, dtype=torch.int64), run)
+    with ExitStack() as stack:
+        stack.callback(fake.model.zero_grad)
+        stack.enter_context(torch.set_grad_enabled(is_training))
+        stack.enter_context(attention.using(fake.base, run.attention, flash=FLASH_PACKAGE if run.card else None))
+        tracer = stack.enter_context(_tracing(fake.fakes, run.abilities))
+        stack.enter_context(reporting_stages(fake.backbone, fake.layers, tracer.begin_stage, fake.skipped))
+        stack.enter_context(labelling_categories(fake, tracer))
+        stack.enter_context(labelling_relays(fake, tracer))
+        loss, outputs = LOSSES[run.trainer](fake, batch, run, partial(tracer.begin_stage, ("forward", None)))
+        if not run.keep_outputs:
+            del outputs
+        if is_training:
+            loss.backward()
+        is_eager = fake.base.config._attn_implementation == "eager"
+    return PassTrace(tracer.sections, frozenset(tracer.attention or ["eager"] * is_eager))
 
-    def _trace(self, variant: Variant) -> Any:
-        stand_in, ids = self.stand_in, torch.zeros(variant.batch, variant.tokens, dtype=torch.int64)
-        with _explained():
-            options = {"checkpointing": variant.checkpointing, "tiled": variant.tiled}
-            recipe.set_up(stand_in.model, **options, chunk_tokens=variant.chunk_tokens)
-        with self._tracing() as tracer, marking(stand_in.backbone, stand_in.layers, tracer.mark, stand_in.idle):
-            with sorting(stand_in, tracer):
-                recipe.forward_and_backward(stand_in.model, ids, self._step)
-            for allocation in filter(None, (tracer.allocation_of(each.grad) for each in _trained(stand_in.model))):
-                allocation.category = "gradients"
-        return tracer.stages
 
-    def footprint(self, variant: Variant, gpus: int = 1, sharding: Sharding = "ddp") -> Footprint:
-        """Predict one device's memory for the step. Any thread may call this."""
-        return tracing_thread.run(partial(self._footprint, variant, gpus, sharding))
+@lru_cache(maxsize=512)
+def _trace_update(
+    name: Optimizer, shape: tuple[int, ...], dtype: torch.dtype, abilities: Abilities | None
+) -> UpdateTrace:
+    fakes = _optimizer_fakes()
+    with fakes.mode:
+        parameter = nn.Parameter(torch.empty(shape, dtype=dtype))
+        parameter.grad = torch.empty(shape, dtype=dtype)
+    with _tracing(fakes, abilities) as tracer:
+        tracer.category = "optimizer"
+        optimizer = optimizers.build(name, [parameter], "cuda" if abilities else "cpu")
+        optimizer.step()
+        tracer.begin_stage(("optimizer", None))
+        optimizer.step()
+        is_paged = abilities and OPTIMIZERS[name].is_paged and parameter.numel() >= _MIN_PAGED_ELEMENTS
+        state = [each for each in optimizers.state_tensors(optimizer) if each.numel() >= parameter.numel()]
+        paged = {allocation for each in state if is_paged and (allocation := tracer.allocation_of(each))}
+    first, later = (section.changes for section in tracer.sections)
+    first = [(change, each) for change, each in first if each not in paged and change is not Change.FIRST_MATMUL]
+    return UpdateTrace(first, later, bool(optimizer.defaults.get("foreach")), sum(each.size_bytes for each in paged))
 
-    def _footprint(self, variant: Variant, gpus: int, sharding: Sharding) -> Footprint:
-        with ONE_AT_A_TIME:
-            if variant not in self._traces:
-                self._traces[variant] = self._trace(variant)
-            traced, lasting = self._traces[variant], self._lasting
-            if len(self._traces) > _MOST_TRACES:
-                del self._traces[next(iter(self._traces))]
-        share = 1 / gpus if sharding == "fsdp" else 1
-        shares = amounts(weights=share, gradients=share, optimizer=share, activations=1, mlp=1, logits=1)
-        ids_bytes = 8 * variant.batch * variant.tokens
-        resident = amounts(weights=lasting.weights_bytes, optimizer=lasting.state_bytes, activations=ids_bytes) * shares
-        stages: list[tuple[StageKey, Amounts]] = list(timeline.replay(traced, self.stand_in.leaders, resident, shares))
-        step_bytes = max(held.sum() for _, held in stages) - resident.sum()
-        updating = amounts(gradients=lasting.gradients_bytes, optimizer=lasting.update_bytes) * shares
-        stages.append((("optimizer", None), resident + updating))
-        peak = [round(each) for each in max((held for _, held in stages), key=np.sum)]
-        weights, gradients, optimizer, activations, mlp, logits = peak
-        return Footprint(
-            weights,
-            gradients,
-            optimizer,
-            activations,
-            mlp,
-            logits,
-            step_bytes=round(step_bytes),
-            total_bytes=sum(peak),
-            allowances=self._allowances(sum(peak), gpus, sharding),
-            stages=tuple(Stage(*key, round(held.sum())) for key, held in stages),
-        )
 
-    def _allowances(self, total_bytes: int, gpus: int, sharding: Sharding) -> dict[str, int]:
-        if self.device_type != "cuda":
-            return {}
-        found = {"cuda_context": CUDA_CONTEXT_BYTES, "fragmentation": round(FRAGMENTATION * total_bytes)}
-        if gpus > 1:
-            found["sharding"] = _GPU_COMMUNICATION_BYTES + self._gathered_bytes(sharding)
-        return found
+_optimizer_fakes = lru_cache(Fakes)
 
-    def _gathered_bytes(self, sharding: Sharding) -> int:
-        """DDP copies the gradients into buckets. FSDP holds whole: all that lies outside the layers, and two layers."""
-        if sharding == "ddp":
-            return self._lasting.gradients_bytes
 
-        def whole(module: Any) -> int:
-            return _size_bytes(recipe.tensors_of(module)) + _size_bytes(_trained(module))
-
-        layers = [whole(self.stand_in.layers[number]) for number in self.stand_in.counts]
-        return whole(self.stand_in.model) - sum(layers) + 2 * max(layers, default=0)
+def clear_caches() -> None:
+    """Forget all models and traces, for when the way in which torch or transformers runs a step has been changed."""
+    for cached in (_build, _trace_pass, _trace_update):
+        cached.cache_clear()

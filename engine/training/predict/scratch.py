@@ -1,4 +1,4 @@
-"""What an operation takes from the allocator for its own use, which its outputs do not show."""
+"""The buffers that an operation allocates for its own use, which its outputs do not show."""
 
 import math
 from typing import Any
@@ -7,30 +7,39 @@ import torch
 from torch import Tensor
 
 _aten = torch.ops.aten
-_GPU_ATTENTION = (
+_GPU_ATTENTION_BACKWARD = (
     _aten._scaled_dot_product_flash_attention_backward.default,
     _aten._scaled_dot_product_efficient_attention_backward.default,
 )
 
 
-def size_bytes(func: Any, args: Any, inputs: list[Tensor], result: Any, device_type: str) -> int:
-    if func.namespace == "bitsandbytes" and func.__name__.startswith("gemm_4bit"):  # It unpacks the weight.
-        return int(math.prod(args[2]) * args[0].element_size())
-    if func.namespace == "mkldnn" and func.__name__.startswith("_linear_pointwise"):
-        # oneDNN's product copies an input that is transposed or has gaps, as the one for a weight's gradient is.
-        return 0 if args[0].is_contiguous() else int(args[0].nbytes)
-    if func in _GPU_ATTENTION:  # The queries' gradient is summed in float32, and grouped heads get one each.
+def sizes_bytes(func: Any, args: Any, inputs: list[Tensor], result: Any, device_type: str) -> list[int]:
+    """Return the size of each buffer that the operation holds, beside its outputs, while it runs."""
+    if func.namespace == "bitsandbytes" and func.__name__.startswith("gemm_4bit"):  # It dequantises the weight.
+        return [math.prod(args[2]) * args[0].element_size()]
+    if func is _aten._safe_softmax.default:  # The math kernel of SDPA looks for rows that are wholly masked.
+        return [result.numel()]
+    return _on_the_cpu(func, args, inputs, result) if device_type == "cpu" else _on_a_gpu(func, args, result)
+
+
+def _on_a_gpu(func: Any, args: Any, result: Any) -> list[int]:
+    if func is _aten._softmax_backward_data.default:  # It first multiplies the gradient by the output.
+        return [args[1].nbytes]
+    if func in _GPU_ATTENTION_BACKWARD:
         queries, keys = args[1:3]
-        return int(queries.numel() * (4 + 2 * queries.element_size() * (keys.shape[1] != queries.shape[1])))
-    if device_type == "cpu" and torch.Tag.pointwise in func.tags and isinstance(result, Tensor):
-        # The CPU casts every operand to the common type first, and its result too if that is stored in another.
-        common = max(
-            (each.dtype for each in inputs if each.is_floating_point() and each.dim()), key=_width, default=None
-        )
-        cast = [each for each in inputs if each.is_floating_point() and each.dim() and each.dtype != common]
-        return sum(each.numel() for each in cast) * _width(common) if common else 0
-    return 0
+        float32_sum = [4 * queries.numel()] if queries.element_size() == 2 else []  # For the queries' gradient.
+        is_grouped = keys.shape[1] != queries.shape[1]  # Then each query head first gets its own keys' and values'.
+        return float32_sum + [queries.nbytes] * 2 * is_grouped
+    return []
 
 
-def _width(dtype: torch.dtype) -> int:
-    return dtype.itemsize
+def _on_the_cpu(func: Any, args: Any, inputs: list[Tensor], result: Any) -> list[int]:
+    if func.namespace == "mkldnn" and func.__name__.startswith("_linear_pointwise"):
+        # oneDNN's matmul copies an input that is transposed or has gaps, as the one for a weight's gradient is.
+        return [] if args[0].is_contiguous() else [args[0].nbytes]
+    if torch.Tag.pointwise in func.tags and isinstance(result, Tensor):
+        # The CPU first casts every operand to the widest dtype among them.
+        floats = [each for each in inputs if each.is_floating_point() and each.dim()]
+        widest = max((each.dtype for each in floats), key=lambda dtype: dtype.itemsize, default=torch.float32)
+        return [each.numel() * widest.itemsize for each in floats if each.dtype != widest]
+    return []

@@ -16,7 +16,7 @@ from weighbridge.engine.selftest import checks, gradients, memory_readings
 from weighbridge.engine.selftest.report import make_report
 from weighbridge.engine.selftest.run import all_checks
 from weighbridge.engine.sweep.meter import PointMeter
-from weighbridge.engine.training.predict.predictor import Predictor
+from weighbridge.engine.training.plan.planner import Planner
 
 pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
 
@@ -78,13 +78,13 @@ def test_a_slow_kernel_is_reported_and_passes(monkeypatch):
 
 
 def test_a_prediction_that_is_a_tenth_low_fails(monkeypatch):
-    right = Predictor.footprint
+    right = Planner.footprint
 
     def low(*arguments):
         footprint = right(*arguments)
         return replace(footprint, total_bytes=footprint.total_bytes * 9 // 10)
 
-    monkeypatch.setattr(Predictor, "footprint", low)
+    monkeypatch.setattr(Planner, "footprint", low)
     assert [figure.name for figure in run("Prediction, full, stock").figures if figure.fails] == ["total"]
 
 

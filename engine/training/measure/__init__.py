@@ -1,0 +1,1 @@
+"""Takes real training steps, and measures their memory."""

@@ -1,0 +1,56 @@
+"""Predicts runs of one model, as part of a job that reports progress and can be cancelled."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from weighbridge.engine.api.events import Job, Status
+from weighbridge.engine.api.results.training import Footprint
+from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.training.predict.predictor import Predictor, trace_update
+from weighbridge.engine.training.run import Run
+from weighbridge.engine.training.simulate.schedule import lay_out
+from weighbridge.engine.training.simulate.simulation import Simulation
+
+_T = TypeVar("_T")
+
+
+class Planner:
+    """Its methods block, so call them through `in_background`. Each checks for a cancel before it traces."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.predictor = Predictor(config)
+        self._cancelled = Stop()
+        self._status = Status("Building the model, without its weights")
+        self._activity = ""
+        self._simulate = lru_cache(maxsize=16)(self._simulate_anew)
+
+    def in_background(self, activity: str, call: Callable[[], _T]) -> Job[_T]:
+        """Make a call that uses this planner on another thread. `activity` tells the user what it is for."""
+        self._activity = activity
+        try:
+            return (yield from in_thread(call, lambda: self._status))
+        except GeneratorExit:  # The trace that is running is left to finish, so that the worker need not be replaced.
+            self._cancelled.set()
+            raise
+
+    def footprint(self, run: Run) -> Footprint:
+        return self.simulate(run).footprint(run)
+
+    def fits(self, run: Run) -> bool:
+        """Return whether the run fits its budget. This is much faster than working out its whole footprint."""
+        return self.simulate(run).fits(run)
+
+    def simulate(self, run: Run) -> Simulation:
+        """Return the run's simulation. Cards that run the same kernels share one, whatever their memory."""
+        self._cancelled.heed()
+        model = "tiled" if run.tiled else "stock"
+        self._status = Status(f"{self._activity}: the {model} model, {run.batch:,} × {run.tokens:,} tokens")
+        return self._simulate(replace(run, budget_bytes=None, card=run.card and run.card.without_its_size()))
+
+    def _simulate_anew(self, run: Run) -> Simulation:
+        inventory, training = self.predictor.fake_model(run).inventory, self.predictor.trace_training(run)
+        evaluation = self.predictor.trace_evaluation(run) if run.eval_batch else None
+        schedule = lay_out(run, inventory, training, evaluation, partial(trace_update, run))
+        return Simulation(schedule, training.attention, expandable=run.expandable_segments)

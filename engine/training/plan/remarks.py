@@ -1,0 +1,53 @@
+"""The findings that go with a plan: what it assumed, and what it could not model."""
+
+import math
+from collections.abc import Iterator
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.results.training import Plan
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.hyperparameters import context_tokens
+from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.training.predict.predictor import Predictor
+from weighbridge.engine.training.run import Run, is_stored_in_four_bits
+from weighbridge.engine.util.units import format_size
+
+from .wording import applicable
+
+
+def about_the_run(predictor: Predictor, run: Run) -> Iterator[Finding]:
+    config, fake = predictor.config, predictor.fake_model(run)
+    if (context := context_tokens(config)) and run.tokens > context:
+        message = f"The model's context is {context:,} tokens, and the sequence has {run.tokens:,}."
+        remedy = "Shorten the sequence, or extend the model's context first."
+        yield Finding("warning", Code.PAST_CONTEXT, MODEL_CONFIG, message, remedy)
+    if against_config.is_quantised(config) and not is_stored_in_four_bits(config):
+        message = "This model is quantised by a method other than bitsandbytes. It was planned as if it were not."
+        remedy = "Plan it with a 4-bit base, as a guide."
+        yield Finding("warning", Code.QUANTISATION_IGNORED, MODEL_CONFIG, message, remedy)
+    four_bit = sum(math.prod(weight.shape) for weight in fake.inventory.weights if weight.scales_bytes)
+    if run.four_bit and (share := four_bit / fake.parameters) < 0.5:
+        message = f"Only {share:.0%} of the weights are in 4 bits: transformers quantises only plain linear layers."
+        yield Finding("warning", Code.HARDLY_PACKED, None, message, "Experts and embeddings stay in 16 bits.")
+    if not run.card and run.device == "auto" and run.budget_bytes:
+        message = "The engine has no GPU, so this plan is for its CPU."
+        yield Finding("note", Code.PLANNED_FOR_CPU, None, message, "For a GPU, add --device cuda, or choose a --card.")
+
+
+def about_the_searches(predictor: Predictor, run: Run, plan: Plan) -> Iterator[Finding]:
+    if run.budget_bytes and not plan.advice:
+        ways = {"LoRA": not run.lora_rank, "a 4-bit base": not run.four_bit, "FSDP on more GPUs": True}
+        ways["a shorter sequence"] = bool(plan.tiled.longest_tokens)
+        message = (
+            f"No setting of checkpointing, tiling or batch size fits in {format_size(run.budget_bytes)}. The weights, "
+            f"their gradients and the optimizer alone take {format_size(plan.tiled.stages[-1].peak_bytes)}."
+        )
+        remedy = "Choose one of the alternatives." if plan.alternatives else f"Try {', or '.join(applicable(ways))}."
+        yield Finding("warning", Code.DOES_NOT_FIT, None, message, remedy)
+    context = context_tokens(predictor.config)
+    if context and run.tokens <= context < (plan.tiled.longest_tokens or 0):
+        message = f"The longest sequences are those that memory allows. The model's context is {context:,} tokens."
+        yield Finding(
+            "note", Code.PAST_CONTEXT, MODEL_CONFIG, message, "Stay within the context, unless you extend it."
+        )

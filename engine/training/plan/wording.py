@@ -1,0 +1,60 @@
+"""Describes runs in words."""
+
+from collections.abc import Mapping
+
+from weighbridge.engine.api.optimizers import OPTIMIZERS
+from weighbridge.engine.training.run import Run
+from weighbridge.engine.util.units import format_size, plural
+
+_TRAINERS = {"plain": "", "transformers": "Trainer", "sft": "SFTTrainer", "dpo": "DPOTrainer"}
+
+
+def applicable(phrases: Mapping[str, object]) -> list[str]:
+    """Return the phrases whose condition is true."""
+    return [phrase for phrase, applies in phrases.items() if applies]
+
+
+def describe(run: Run) -> str:
+    lora = f"{'QLoRA' if run.four_bit else 'LoRA'} rank {run.lora_rank}"
+    phrases = {
+        f"{run.batch:,} × {'2 × ' * (run.trainer == 'dpo')}{plural(run.tokens, 'token')}": True,
+        "padded": run.padded,
+        f"accumulated over {run.accumulation:,} batches": run.accumulation > 1,
+        _TRAINERS[run.trainer]: run.trainer != "plain",
+        lora if run.lora_rank else "full fine-tuning": True,
+        str(run.dtype): True,
+        "float32 weights": run.float32_weights,
+        "autocast": run.autocast,
+        OPTIMIZERS[run.optimizer].title: True,
+        "checkpointing": run.checkpointing,
+        "outputs kept": run.keep_outputs,
+        f"evaluation in batches of {run.eval_batch}": run.eval_batch,
+        f"{run.sharding.upper()} on {run.gpus} GPUs": run.gpus > 1,
+        "expandable segments": run.expandable_segments,
+    }
+    return ", ".join(applicable(phrases))
+
+
+def evidence(run: Run) -> str:
+    """Say how far predictions for this kind of device have been checked."""
+    if not run.card:
+        return "Traced for this CPU. Such predictions have been checked against real steps on a CPU."
+    if run.card.platform == "macos":
+        return "Traced for an Apple GPU, with CUDA's allocator in place of Apple's. It is untested on a Mac."
+    return (
+        f"Traced for {run.card.name} on {run.card.platform.capitalize()}. Such predictions have been checked against "
+        "runs that others published for NVIDIA GPUs, and against real steps on a CPU."
+    )
+
+
+def advice(asked: Run, advised: Run, needed_bytes: int) -> str:
+    needs = {
+        f"patch in chunks of {advised.chunk_tokens}" if advised.chunk_tokens else "patch": advised.tiled,
+        "checkpointing": advised.checkpointing,
+        f"a batch of {advised.batch}, accumulated": advised.batch != asked.batch,
+    }
+    is_spared = asked.checkpointing and not advised.checkpointing
+    subject = "Even without checkpointing, which is faster, the run" if is_spared else "The run"
+    return (
+        f"{subject} fits with {' and '.join(applicable(needs)) or 'the stock model'}, in {format_size(needed_bytes)}."
+    )

@@ -1,0 +1,97 @@
+"""A training run, with every setting decided."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from weighbridge.engine.api.cards import Abilities, Card
+from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Step
+from weighbridge.engine.api.results.training import Sharding
+from weighbridge.engine.checkpoints import hyperparameters
+
+MAX_TOKENS_IN_A_BATCH = 1 << 22
+
+
+@dataclass(frozen=True)
+class Run(Step):
+    """The settings of a request, completed from the model's config, and the device that they are planned for.
+
+    With no `card` the run is on the CPU. `tiled` means that the model has been through `patch`, with `chunk_tokens`.
+    """
+
+    gpus: int = 1
+    sharding: Sharding = "ddp"
+    expandable_segments: bool = False
+    card: Card | None = None
+    budget_bytes: int | None = None
+    tiled: bool = False
+    chunk_tokens: int | None = None
+
+    @classmethod
+    def of(cls, request: Step, config: dict[str, Any], card: Card | None = None) -> Self:
+        """Complete a request's settings from the model's config, and refuse those that cannot work together."""
+        run = cls(**{each.name: getattr(request, each.name) for each in fields(cls) if hasattr(request, each.name)})
+        run = replace(
+            run,
+            card=card,
+            budget_bytes=run.budget_bytes or (card.usable_bytes if card else None),
+            dtype=run.dtype or hyperparameters.from_config(config).dtype or "float32",
+            four_bit=run.four_bit or is_stored_in_four_bits(config),
+            autocast=run.float32_weights if run.autocast is None else run.autocast,
+        )
+        _refuse_impossible(run)
+        return run
+
+    def only(self, *names: str) -> Self:
+        """Return a run with these settings and the defaults of all others, as the key of a cache."""
+        return replace(type(self)("", 0), **{name: getattr(self, name) for name in names})
+
+    @property
+    def abilities(self) -> Abilities | None:
+        return self.card.abilities if self.card else None
+
+    @property
+    def is_mixed_precision(self) -> bool:
+        return bool(self.autocast) and self.dtype != "float32"
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.gpus > 1 and self.sharding == "fsdp"
+
+    @property
+    def is_trl(self) -> bool:
+        return self.trainer in ("sft", "dpo")
+
+    @property
+    def sequences_per_example(self) -> int:
+        """DPO passes the chosen and the rejected answer through the model together."""
+        return 2 if self.trainer == "dpo" else 1
+
+    @property
+    def max_tokens(self) -> int:
+        """The longest sequence that can be planned with these batch sizes."""
+        return min(MAX_SEQUENCE_TOKENS, MAX_TOKENS_IN_A_BATCH // max(self.batch, self.eval_batch or 0))
+
+
+def is_stored_in_four_bits(config: dict[str, Any]) -> bool:
+    """Return whether the config says that bitsandbytes has already quantised the checkpoint to 4 bits."""
+    settings = config.get("quantization_config")
+    return isinstance(settings, dict) and bool(settings.get("load_in_4bit") or settings.get("_load_in_4bit"))
+
+
+def _refuse_impossible(run: Run) -> None:
+    if not run.lora_rank and (run.four_bit or run.lora_targets or run.lora_dropout):
+        what = "A 4-bit base cannot be trained itself" if run.four_bit else "LoRA's settings were given"
+        raise BadRequest(f"{what}, and there is no LoRA rank.", remedy="Give a LoRA rank, such as 16.")
+    if run.tokens > run.max_tokens:
+        message = f"A batch can have {MAX_TOKENS_IN_A_BATCH:,} tokens at most."
+        raise BadRequest(message, remedy="Choose a shorter sequence or a smaller batch.")
+    if (
+        run.attention == "flash"
+        and run.card
+        and not run.card.abilities.flash_attention
+        and run.card.platform != "windows"
+    ):
+        raise BadRequest(
+            f"FlashAttention does not run on {run.card.name}.", remedy="Choose another attention, or auto."
+        )

@@ -1,0 +1,93 @@
+"""Expands the trace of a few layers into the allocations of all of them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from weighbridge.engine.training.traces import Allocation, Change, Changes, Relay, Section, StageKey
+
+from .parallelism import OneDevice
+from .timeline import Timeline
+
+
+class _Turn(NamedTuple):
+    """One traced section, played as `stage`. `traced_layer` is the layer that it was recorded in."""
+
+    stage: StageKey
+    traced_layer: int | None
+    changes: Changes
+
+
+def _turns(sections: list[Section], representatives: Sequence[int]) -> Iterator[_Turn]:
+    """Yield the sections in the order of the whole model, with each layer's taken from its representative."""
+    for (phase, is_in_layers), group in groupby(sections, lambda each: (each.stage[0], each.stage[1] is not None)):
+        if not is_in_layers:
+            yield from (_Turn(each.stage, None, each.changes) for each in group)
+            continue
+        traced: dict[int | None, Changes] = {}
+        for section in group:
+            traced.setdefault(section.stage[1], []).extend(section.changes)
+        layers = list(enumerate(representatives))
+        for layer, representative in layers if phase == "forward" else reversed(layers):
+            # A skipped layer has a section too, for what the model does after it, such as the final norm.
+            for source in dict.fromkeys((representative, layer)):
+                if source in traced:
+                    yield _Turn((phase, layer), source, traced[source])
+
+
+class PassExpansion:
+    """Adds one pass of the whole model to a timeline.
+
+    A traced allocation becomes one buffer for each layer that its own layer represents. When it is freed, that means:
+    - in its own layer, that layer's buffer;
+    - if it was handed on, the buffer from the neighbouring layer;
+    - anywhere else, as with autocast's cached casts, the buffers of all those layers.
+    """
+
+    def __init__(self, timeline: Timeline, representatives: Sequence[int], device: OneDevice) -> None:
+        self._timeline, self._representatives, self._device = timeline, representatives, device
+        self._live: dict[Allocation | Relay, dict[int | None, int]] = {}
+
+    def add(self, sections: list[Section]) -> list[int]:
+        """Add the pass, and return the buffers that outlive it, other than the gradients."""
+        turns = list(_turns(sections, self._representatives))
+        last_turns = {id(turn.changes): turn for turn in turns}
+        stage = None
+        for turn in turns:
+            if turn.stage != stage:
+                self._timeline.begin_stage(stage := turn.stage)
+                self._device.begin_stage(stage)
+            self._play(turn, is_last=last_turns[id(turn.changes)] is turn)
+        self._device.end_pass()
+        return [buffer for buffers in self._live.values() for buffer in buffers.values()]
+
+    def _play(self, turn: _Turn, *, is_last: bool) -> None:
+        timeline, layer = self._timeline, turn.stage[1]
+        for change, allocation in turn.changes:
+            if change is Change.ALLOCATE:
+                buffer = timeline.allocate(allocation.size_bytes, allocation.category)
+                self._live.setdefault(allocation.relay or allocation, {})[layer] = buffer
+            elif change is Change.FIRST_MATMUL:
+                self._device.ensure_workspace(allocation)
+            else:
+                release = timeline.free if change is Change.FREE else self._device.take_gradient
+                for buffer in self._take(allocation, turn, is_last=is_last):
+                    release(buffer)
+
+    def _take(self, allocation: Allocation, turn: _Turn, *, is_last: bool) -> list[int]:
+        """Remove from the live buffers those that the allocation stands for in this turn, and return them."""
+        buffers, layer = self._live.get(allocation.relay or allocation, {}), turn.stage[1]
+        if allocation.layer == turn.traced_layer:
+            owners = [layer]
+        elif allocation.relay:
+            owners = [self._neighbour(allocation.relay, turn)]
+        else:
+            owners = list(buffers) if is_last else []
+        return [buffers.pop(owner) for owner in owners if owner in buffers]
+
+    def _neighbour(self, relay: Relay, turn: _Turn) -> int | None:
+        """Return the layer that handed a tensor to this turn. The loss, which is None, hands the first gradient."""
+        layer, last = turn.stage[1], len(self._representatives) - 1
+        if layer is None or turn.traced_layer != self._representatives[layer]:  # This is code after the layers.
+            return last if relay.direction > 0 else 0
+        return None if layer - relay.direction > last else layer - relay.direction

@@ -1,0 +1,71 @@
+"""Lays out a whole run on one device: loading, the first step, a later step, and evaluation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from weighbridge.engine.training.run import Run
+from weighbridge.engine.training.traces import Inventory, PassTrace, UpdateTrace
+
+from .layers import PassExpansion
+from .parallelism import device_for
+from .timeline import Timeline
+from .updates import add_update
+
+TraceUpdate = Callable[[tuple[int, ...], int], UpdateTrace]
+"""Returns the optimizer's trace for a parameter's shape and element size."""
+
+_BYTES_PER_ID = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """A run's timeline. `step` and `evaluation` are ranges of its events that free all that they allocate.
+
+    `step` is any step after the first. `paged_bytes` is optimizer state that can wait in the host's memory.
+    """
+
+    timeline: Timeline
+    step: slice
+    evaluation: slice | None
+    paged_bytes: int
+
+
+def lay_out(
+    run: Run, inventory: Inventory, training: PassTrace, evaluation: PassTrace | None, trace_update: TraceUpdate
+) -> Schedule:
+    timeline = Timeline()
+    device = device_for(timeline, run, inventory.weights)
+    trained = device.trained_tensors()
+    by_shape = {tensor: trace_update(*tensor) for tensor in set(trained)}
+    updates = [by_shape[tensor] for tensor in trained]
+
+    def add_pass(trace: PassTrace) -> list[int]:
+        return PassExpansion(timeline, inventory.representatives, device).add(trace.sections)
+
+    def add_step(*, is_first: bool) -> slice:
+        start, outputs = len(timeline.events), list[int]()
+        batches = min(run.accumulation, 2)  # A third batch would allocate what the second does.
+        for batch in range(batches):
+            timeline.free_all(outputs)
+            device.begin_batch(is_first=batch == 0, is_last=batch == batches - 1)
+            outputs = add_pass(training)
+        timeline.begin_stage(("optimizer", None))
+        add_update(timeline, updates, is_first=is_first)
+        timeline.free_all(outputs)
+        device.zero_gradients()
+        return slice(start, len(timeline.events))
+
+    device.load()
+    timeline.allocate(_inputs_bytes(run), "activations")
+    add_step(is_first=True)
+    step = add_step(is_first=False)
+    if evaluation:
+        timeline.free_all(add_pass(evaluation))
+    evaluating = slice(step.stop, len(timeline.events)) if evaluation else None
+    return Schedule(timeline, step, evaluating, sum(update.paged_bytes for update in updates))
+
+
+def _inputs_bytes(run: Run) -> int:
+    """A bare loop's labels are its ids. Trainer fetches the ids, labels and mask of all a step's batches at once."""
+    tensors = 1 + run.padded if run.trainer == "plain" else 3 * run.accumulation
+    return _BYTES_PER_ID * tensors * run.batch * run.sequences_per_example * run.tokens
