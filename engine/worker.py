@@ -21,7 +21,7 @@ from . import jobs
 from .api import protocol
 from .api.events import Cancelled, Ending, Event, Job
 from .jobs.workspace import Workspace
-from .memory.monitor import Monitor
+from .memory.monitor import MemoryMonitor
 
 _SAMPLE_INTERVAL_SECONDS = 0.1
 _CLEANUP_SECONDS = 1.0
@@ -97,7 +97,7 @@ class Worker:
         os._exit(0)
 
     def _sample_memory(self) -> NoReturn:
-        monitor = Monitor()
+        monitor = MemoryMonitor()
         while True:
             self._write(protocol.event_line(protocol.NO_JOB, monitor.sample()))
             time.sleep(_SAMPLE_INTERVAL_SECONDS - time.monotonic() % _SAMPLE_INTERVAL_SECONDS)

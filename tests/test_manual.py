@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from support.adapters import Workshop, load_model, logits_of
+from support.adapters import AdapterFactory, load_model, logits_of
 from support.files import cut
 from support.jobs import command, command_json
 from support.models import tiny_lm, with_tokenizer
-from weighbridge.app.storage import saved_runs
+from weighbridge.app.storage import saved_results
 
 ROOT = Path(__file__).parents[1]
 TEXT = "A weighbridge weighs a loaded lorry.\n" * 8
@@ -30,7 +30,7 @@ def commands(page):
 
 @pytest.fixture
 def workshop(tmp_path_factory, tmp_path, monkeypatch):
-    made = Workshop(tmp_path_factory)
+    made = AdapterFactory(tmp_path_factory)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(with_tokenizer(made.base("llama", vocab_size=260)), "my-model")
     return made
@@ -67,7 +67,7 @@ def test_long_sequences_on_one_card():
     advice = command_json(*plan)[1]["advice"]
     assert (
         command(*sweep, "--repeats", "1").returncode == 0
-        and saved_runs.read(Path("mlp.wbrun.json")).sweep.setup.hidden == 32
+        and saved_results.read(Path("mlp.wbrun.json")).sweep.setup.hidden == 32
     )
     pasted, training = blocks("docs/jobs/memory.md", "python")
     assert "LoraConfig(r=16" in advice["python"]

@@ -12,8 +12,8 @@ from weighbridge.app.present import sections
 from weighbridge.app.present.as_html import as_html
 from weighbridge.app.present.as_markdown import as_markdown
 from weighbridge.app.present.blocks import Section
-from weighbridge.app.storage import saved_runs
-from weighbridge.app.storage.atomic_write import with_suffix, write_whole
+from weighbridge.app.storage import saved_results
+from weighbridge.app.storage.atomic_write import with_suffix, write_atomically
 from weighbridge.engine.api.errors import CannotWrite, TargetExists, WeighbridgeError
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.paths import local_path
@@ -44,7 +44,7 @@ def _parse_report_path(text: str) -> Path:
 
 @typer_parser
 def _parse_results_path(text: str) -> Path:
-    return with_suffix(_parse_output_path(text), saved_runs.SUFFIX)
+    return with_suffix(_parse_output_path(text), saved_results.SUFFIX)
 
 
 Report = Annotated[
@@ -81,7 +81,7 @@ class Outputs:
             raise TargetExists(f"{path} already exists.", file=path, remedy="Add --force to replace it.")
 
     def write(
-        self, build_sections: Callable[[], Iterable[Section]], results: saved_runs.SavedRun | None = None
+        self, build_sections: Callable[[], Iterable[Section]], results: saved_results.SavedResults | None = None
     ) -> list[Finding]:
         """Write the files that were asked for. Failures are returned, so that the job's result is still printed."""
         contents, failures = {}, []
@@ -89,7 +89,7 @@ class Outputs:
             render = _RENDERERS[self._report.suffix.lower()]
             contents[self._report] = render([*build_sections(), sections.setup()]).encode()
         if self._save and results and not results.is_empty:
-            contents[self._save] = saved_runs.encode(results)
+            contents[self._save] = saved_results.encode(results)
         elif self._save:
             remedy = "Fix what stopped the measurement, and run the command again."
             nothing = CannotWrite("Nothing was measured, so nothing was saved.", file=self._save, remedy=remedy)
@@ -97,7 +97,7 @@ class Outputs:
         for path, content in contents.items():
             try:
                 self._refuse_overwriting(path)  # The file may have appeared while the job ran.
-                write_whole(path, content)
+                write_atomically(path, content)
             except WeighbridgeError as error:
                 failures.append(error.finding)
         return failures

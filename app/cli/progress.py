@@ -7,7 +7,15 @@ from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn,
 from rich.text import Text
 
 from weighbridge.app.present.text import printable
-from weighbridge.engine.api.events import BytesDone, Counted, Event, PartsPlanned, PartStarted, PointMeasured, Status
+from weighbridge.engine.api.events import (
+    BytesDone,
+    Event,
+    PointMeasured,
+    ShardsPlanned,
+    ShardStarted,
+    Status,
+    StepsDone,
+)
 from weighbridge.engine.util.units import format_size
 
 
@@ -31,7 +39,7 @@ class ProgressBars:
         self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._overall = self._bars.add_task("Starting", total=None)
         self._shard = self._bars.add_task("", visible=False)
-        self._plan: PartsPlanned | None = None
+        self._plan: ShardsPlanned | None = None
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -47,18 +55,18 @@ class ProgressBars:
         match event:
             case Status(text):
                 bars.update(self._overall, description=printable(text))
-            case PartsPlanned(activity, shards):
+            case ShardsPlanned(activity, shards):
                 self._plan = event
                 bars.reset(
                     self._overall, description=activity, total=sum(shard.size_bytes for shard in shards), in_bytes=True
                 )
-            case PartStarted(index, count, file) if self._plan and count > 1:
-                description, total = f"{index + 1}/{count} {printable(file)}", self._plan.parts[index].size_bytes
+            case ShardStarted(index, count, file) if self._plan and count > 1:
+                description, total = f"{index + 1}/{count} {printable(file)}", self._plan.shards[index].size_bytes
                 bars.reset(self._shard, description=description, total=total, visible=True, in_bytes=True)
             case BytesDone(_, shard_bytes, overall_bytes):
                 bars.update(self._shard, completed=shard_bytes)
                 bars.update(self._overall, completed=overall_bytes)
-            case Counted(text, step, steps):
+            case StepsDone(text, step, steps):
                 bars.update(self._shard, visible=False)
                 bars.update(self._overall, description=text, completed=step, total=steps, in_bytes=False)
             case PointMeasured(_, step, steps):

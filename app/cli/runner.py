@@ -62,7 +62,7 @@ def _shared_supervisor() -> Supervisor:
         engine = _chosen_engine()
         if engine.host and sys.stderr.isatty():
             print(f"On {engine.host}:", file=sys.stderr)
-        print_findings(Console(stderr=True), filter(None, [settings.damage()]))
+        print_findings(Console(stderr=True), filter(None, [settings.damage_warning()]))
         _supervisor = Supervisor(engine.launch())
     return _supervisor
 

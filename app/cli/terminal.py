@@ -66,12 +66,12 @@ def print_by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -
 
 def print_findings(console: Console, findings: Iterable[Finding]) -> None:
     """Print findings. Those with the same code and remedy share one heading."""
-    for group in text.grouped(findings):
+    for group in text.group_findings(findings):
         first = group[0]
         heading = Text.assemble(
             (first.severity, _SEVERITY_STYLES[first.severity]),
             (f"  {first.code}", "bold"),
-            f"  {text.where(group)}".rstrip(),
+            f"  {text.group_location(group)}".rstrip(),
         )
         console.print(heading, soft_wrap=True)
         for finding in group:

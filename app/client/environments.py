@@ -32,7 +32,7 @@ def _candidate_folders() -> Iterator[Path]:
             yield from sorted(Path.home().glob(pattern))
 
 
-def with_torch() -> dict[str, str]:
+def find_with_torch() -> dict[str, str]:
     """Return the version of torch in each environment that was found, by the environment's folder."""
     versions = {}
     for folder in _candidate_folders():

@@ -16,7 +16,7 @@ _CHECKPOINT_GLOBS = ("*", "*/*", "*/*/*")  # A run's folder holds checkpoints, a
 _typed_paths: dict[str, set[str]] = {"checkpoint": set(), "file": set()}
 
 
-def remember(file: str) -> None:
+def remember_file(file: str) -> None:
     """Record a single file that a front end reads itself, such as saved results."""
     _typed_paths["file"].add(file)
 

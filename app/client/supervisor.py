@@ -11,7 +11,7 @@ from typing import Any
 
 from weighbridge.engine.api import protocol
 from weighbridge.engine.api.errors import CannotOpen, WeighbridgeError, WorkerDied
-from weighbridge.engine.api.events import Cancelled, Ending, Event, Failed, PartStarted, Status, WorkerLost
+from weighbridge.engine.api.events import Cancelled, Ending, Event, Failed, ShardStarted, Status, WorkerLost
 from weighbridge.engine.api.protocol import NO_JOB
 from weighbridge.engine.api.requests import Request
 
@@ -73,7 +73,7 @@ class Supervisor:
         if self._cancel_deadline is not None and time.monotonic() > self._cancel_deadline:
             self._end(self._running, Cancelled())
             self._replace_worker()
-            self._outbox.append((NO_JOB, WorkerLost(None, to_cancel=True)))
+            self._outbox.append((NO_JOB, WorkerLost(None, killed_to_cancel=True)))
         self._schedule()
         events, self._outbox = self._outbox, []
         return events
@@ -139,7 +139,7 @@ class Supervisor:
     def _on_event(self, worker: WorkerProcess, job: int, event: Event) -> None:
         if worker is not self._worker or (job != NO_JOB and job not in self._jobs):
             return
-        if isinstance(event, Status | PartStarted):
+        if isinstance(event, Status | ShardStarted):
             self._jobs[job].last_progress = event.text if isinstance(event, Status) else event.file
         if isinstance(event, Failed) and event.finding.code == CannotOpen.code and self._launch.host:
             event = Failed(replace(event.finding, message=f"On {self._launch.host}: {event.finding.message}"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from weighbridge.engine.api.findings import Finding
 
-from .blocks import Block, CodeBlock, Picture, Section, Table, Words
+from .blocks import Block, CodeBlock, Paragraph, Picture, Section, Table
 from .text import SYMBOLS, printable
 
 _MARKUP = re.compile(
@@ -39,7 +39,7 @@ def _row(cells: Iterable[object]) -> str:
 
 def _render_block(block: Block) -> str:
     match block:
-        case Words(text, severity):
+        case Paragraph(text, severity):
             return f"**{SYMBOLS[severity]} {_escape(text)}**" if severity else _escape(text)
         case CodeBlock(code):
             max_backticks = max(map(len, re.findall("`+", code)), default=0)

@@ -8,7 +8,7 @@ from weighbridge.engine.api.findings import Finding
 
 
 @dataclass(frozen=True, slots=True)
-class Words:
+class Paragraph:
     """A paragraph. With a `severity` (error, warning, note or ok) it is highlighted as a verdict."""
 
     text: str
@@ -31,7 +31,7 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
 
-Block = Words | CodeBlock | Picture | Table | Finding
+Block = Paragraph | CodeBlock | Picture | Table | Finding
 
 
 @dataclass(frozen=True, slots=True)

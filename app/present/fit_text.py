@@ -7,7 +7,7 @@ from weighbridge.engine.util.units import format_size
 
 from .blocks import Table
 
-PARTS = {
+MEMORY_CATEGORIES = {
     "Weights": "weights_bytes",
     "Gradients": "gradients_bytes",
     "Optimizer": "optimizer_bytes",
@@ -17,17 +17,17 @@ PARTS = {
 }
 """The categories of memory at a step's peak: each one's label, and its field in `Footprint`."""
 _ALLOWANCE_LABELS = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
-NAMES = ("Stock", "Tiled")
+VARIANT_NAMES = ("Stock", "Tiled")
 
 
-def name(step: Measurement) -> str:
+def variant_name(step: Measurement) -> str:
     """Return "Stock" or "Tiled" for a measurement."""
-    return NAMES[step.tiled]
+    return VARIANT_NAMES[step.tiled]
 
 
-def by_name(steps: Iterable[Measurement]) -> dict[str, Measurement]:
+def by_variant_name(steps: Iterable[Measurement]) -> dict[str, Measurement]:
     """Return measurements keyed by "Stock" and "Tiled"."""
-    return {name(step): step for step in steps}
+    return {variant_name(step): step for step in steps}
 
 
 def margin(footprint: Footprint) -> str:
@@ -39,7 +39,7 @@ def _fits_cell(footprint: Footprint) -> str:
     return f"{'yes' if footprint.fits else 'no'}, {margin(footprint)}"
 
 
-def longest(footprint: Footprint) -> str:
+def longest_sequence(footprint: Footprint) -> str:
     """Describe the longest sequence that fits the budget."""
     return f"{footprint.longest_tokens:,} tokens" if footprint.longest_tokens else "none"
 
@@ -48,7 +48,8 @@ def table(plan: Plan) -> Table:
     """Return a plan's memory by category, with a column each for the stock and the tiled model."""
     footprints = (plan.stock, plan.tiled)
     rows = [
-        (label, *(format_size(getattr(footprint, field)) for footprint in footprints)) for label, field in PARTS.items()
+        (label, *(format_size(getattr(footprint, field)) for footprint in footprints))
+        for label, field in MEMORY_CATEGORIES.items()
     ]
     rows.append(("Total, traced", *(format_size(footprint.total_bytes) for footprint in footprints)))
     rows.append(("  of which the step", *(format_size(footprint.step_bytes) for footprint in footprints)))
@@ -57,8 +58,8 @@ def table(plan: Plan) -> Table:
         rows.append((f"{_ALLOWANCE_LABELS[key]} (estimated)", *sizes))
     if plan.budget_bytes:
         rows.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_fits_cell, footprints)))
-        rows.append(("Longest sequence", *map(longest, footprints)))
-    return Table(("At the peak", *NAMES), rows)
+        rows.append(("Longest sequence", *map(longest_sequence, footprints)))
+    return Table(("At the peak", *VARIANT_NAMES), rows)
 
 
 def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int) -> str:
@@ -105,6 +106,6 @@ def memory_shortfall(skipped: Measurement) -> str:
     )
 
 
-def question(skipped: Measurement) -> str:
+def run_anyway_question(skipped: Measurement) -> str:
     """Return the question that asks whether to run a skipped step anyway."""
     return f"{memory_shortfall(skipped)} Run it anyway?"

@@ -1,7 +1,7 @@
 """Text and tables for scores, shared by the window, the command line and reports."""
 
 from weighbridge.engine.api.findings import has_error
-from weighbridge.engine.api.results.scoring import Marks, Scores
+from weighbridge.engine.api.results.scoring import ModelScores, Scores
 from weighbridge.engine.util.units import plural
 
 from .blocks import Table
@@ -31,7 +31,7 @@ def samples(scores: Scores) -> list[tuple[str, str]]:
     return [("Prompt", scores.prompt), *generated] if generated else []
 
 
-def _by_label(scores: Scores) -> dict[str, Marks]:
+def _by_label(scores: Scores) -> dict[str, ModelScores]:
     return {"Base": scores.base} | ({"Adapter": scores.adapter} if scores.adapter else {})
 
 

@@ -4,16 +4,16 @@ import platform
 from collections.abc import Sequence
 from datetime import datetime
 
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.engine.api.findings import Finding, has_error
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 from weighbridge.engine.api.results.checkpoints import CheckReport
-from weighbridge.engine.api.results.machine import Identity
+from weighbridge.engine.api.results.machine import EngineInfo
 from weighbridge.engine.api.results.scoring import Scores
 from weighbridge.engine.api.results.training import Plan
 
 from . import fit_text, score_text, sweep_text, text
-from .blocks import Block, CodeBlock, Section, Table, Words
+from .blocks import Block, CodeBlock, Paragraph, Section, Table
 
 _MAX_ROWS = 100
 _NO_HEADERS = ("", "")
@@ -22,7 +22,11 @@ _NO_HEADERS = ("", "")
 def _omission_note(rows: Sequence[object]) -> list[Block]:
     """Return a paragraph that counts the rows beyond `_MAX_ROWS`, if there are any."""
     omitted_count = len(rows) - _MAX_ROWS
-    return [Words(f"And {omitted_count:,} more. The command's own output lists them all.")] if omitted_count > 0 else []
+    return (
+        [Paragraph(f"And {omitted_count:,} more. The command's own output lists them all.")]
+        if omitted_count > 0
+        else []
+    )
 
 
 def _truncated(table: Table) -> list[Block]:
@@ -41,7 +45,7 @@ def checkpoint(
     severity, sentence = verdict
     blocks: list[Block] = [
         Table(_NO_HEADERS, facts),
-        Words(sentence, severity),
+        Paragraph(sentence, severity),
         *findings[:_MAX_ROWS],
         *_omission_note(findings),
     ]
@@ -56,46 +60,51 @@ def checkpoint(
     return Section(title, blocks)
 
 
-def checked(report: CheckReport) -> Section:
+def check_report(report: CheckReport) -> Section:
     """Build the section for a check's report."""
     title = f"{report.kind.capitalize()}: {report.name}"
     return checkpoint(title, [("Path", report.path)], text.verdict(report), report.findings, report)
 
 
 def difference(result: Difference, changes: Sequence[TensorChange]) -> Section:
-    blocks = [Words(text.difference(result), "note"), *_truncated(text.changed_tensors_table(changes))]
+    blocks = [Paragraph(text.difference_summary(result), "note"), *_truncated(text.changed_tensors_table(changes))]
     return Section(f"Diff: {result.a} → {result.b}", blocks)
 
 
 def scores(result: Scores) -> Section:
-    verdict = Words(result.verdict, score_text.severity(result))
+    verdict = Paragraph(result.verdict, score_text.severity(result))
     samples = Table(_NO_HEADERS, score_text.samples(result))
     return Section(f"Score: {result.name}", [verdict, score_text.table(result), *_truncated(samples), *result.findings])
 
 
 def plan(result: Plan) -> Section:
-    blocks: list[Block] = [Words(result.description), fit_text.table(result), Words(result.evidence), *result.findings]
+    blocks: list[Block] = [
+        Paragraph(result.description),
+        fit_text.table(result),
+        Paragraph(result.evidence),
+        *result.findings,
+    ]
     if result.advice:
-        blocks += (Words(result.advice.words, "ok"), CodeBlock(result.advice.python))
+        blocks += (Paragraph(result.advice.words, "ok"), CodeBlock(result.advice.python))
     return Section(f"Fit: {result.name}", blocks)
 
 
-def run(saved: SavedRun, name: str = "") -> Section:
+def saved_results(saved: SavedResults, name: str = "") -> Section:
     """Build the section for a sweep or for measurements. It shows their command, which has the model and settings."""
     label = f" “{name}”" if name else ""
     if not (sweep := saved.sweep):
-        device, steps = saved.measured[0].device, fit_text.by_name(saved.measured)
+        device, steps = saved.measured[0].device, fit_text.by_variant_name(saved.measured)
         blocks: list[Block] = [CodeBlock(saved.command), fit_text.measured_table("", steps)]
         return Section(f"Training steps{label}, measured on {device.id} ({device.name})", blocks)
     blocks = [CodeBlock(saved.command), sweep_text.table(sweep), *sweep.findings]
     if not has_error(sweep.findings):
         advice, reason = sweep_text.verdict(sweep)
-        blocks += (Words(advice, "ok" if sweep.recommended else "warning"), Words(reason))
-        blocks += [CodeBlock(sweep_text.python(sweep.recommended))] if sweep.recommended else []
+        blocks += (Paragraph(advice, "ok" if sweep.recommended else "warning"), Paragraph(reason))
+        blocks += [CodeBlock(sweep_text.python_snippet(sweep.recommended))] if sweep.recommended else []
     return Section(f"Sweep{label}: {sweep_text.title(sweep.setup)}", blocks)
 
 
-def setup(identity: Identity | None = None) -> Section:
+def setup(identity: EngineInfo | None = None) -> Section:
     """Build the section that gives the versions, the system and the device, which a bug report needs."""
     rows = [
         ("Weighbridge", f"{text.version()}, on {platform.platform()}"),

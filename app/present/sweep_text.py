@@ -1,7 +1,7 @@
 """Text and tables for sweeps, shared by the window, the command line and reports."""
 
 from weighbridge.engine.api.results.sweep import Recommendation, SweepPoint, SweepReport, SweepSetup
-from weighbridge.engine.sweep.recommend import IMPORT_LINE, why_none
+from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE, explain_no_recommendation
 from weighbridge.engine.util.units import format_size, plural
 
 from .blocks import Table
@@ -18,7 +18,7 @@ def title(setup: SweepSetup) -> str:
     return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {device}"
 
 
-def unlike(setup: SweepSetup, other: SweepSetup) -> str:
+def differences(setup: SweepSetup, other: SweepSetup) -> str:
     """Return the phrases of `setup`'s title that differ from `other`'s, to tell the two apart in a legend."""
     other_phrases = title(other).split(", ")
     return ", ".join(phrase for phrase in title(setup).split(", ") if phrase not in other_phrases)
@@ -56,7 +56,7 @@ def verdict(report: SweepReport) -> tuple[str, str]:
     """Return a sentence that recommends a chunk size, or says that there is none, and the reason."""
     baseline, recommended = report.baseline, report.recommended
     if recommended is None:
-        return "No chunk size to recommend.", why_none(baseline, report.budget_bytes)
+        return "No chunk size to recommend.", explain_no_recommendation(baseline, report.budget_bytes)
     point = next(point for point in report.points if point.chunk_tokens == recommended.chunk_tokens)
     comparison = "they fit where the untiled pass does not"
     if point.peak_bytes and point.seconds and baseline.peak_bytes and baseline.seconds:
@@ -65,6 +65,6 @@ def verdict(report: SweepReport) -> tuple[str, str]:
     return f"Use chunks of {plural(recommended.chunk_tokens, 'token')}: {comparison}.", recommended.reason
 
 
-def python(recommended: Recommendation) -> str:
+def python_snippet(recommended: Recommendation) -> str:
     """Return the Python code that applies a recommendation, with its import."""
-    return f"{IMPORT_LINE}\n\n{recommended.python}"
+    return f"{PATCH_IMPORT_LINE}\n\n{recommended.python}"

@@ -4,9 +4,15 @@ import html
 from collections.abc import Iterable
 
 from weighbridge.engine.api.findings import Finding, errors_in
-from weighbridge.engine.api.results.adapters import ModuleSize, Outcome, Repaired, Spectrum
+from weighbridge.engine.api.results.adapters import ModuleSize, Outcome, RepairReport, Spectrum
 from weighbridge.engine.api.results.analysis import Difference, TensorChange, TensorStatistics
-from weighbridge.engine.api.results.checkpoints import AdapterSettings, CheckReport, Inspection, NonFinite, Written
+from weighbridge.engine.api.results.checkpoints import (
+    AdapterSettings,
+    CheckReport,
+    Inspection,
+    NonFinite,
+    WrittenCheckpoint,
+)
 from weighbridge.engine.util.escaping import printable as printable
 from weighbridge.engine.util.units import format_count, format_shape, format_size, plural
 
@@ -34,7 +40,7 @@ OUTCOMES: dict[Outcome, tuple[str, str]] = {
 """The severity and the label of each outcome in a serving runtime."""
 
 
-def escaped(text: str) -> str:
+def escape_html(text: str) -> str:
     """Escape text for HTML, control characters included."""
     return html.escape(printable(text))
 
@@ -61,7 +67,7 @@ def summary(inspection: Inspection) -> list[tuple[str, str]]:
     return [(label, printable(str(value))) for label, value in facts.items() if value]
 
 
-def bad_values(bad: NonFinite) -> str:
+def non_finite_summary(bad: NonFinite) -> str:
     """Describe how many NaN and Inf a tensor holds, and where the first of each is."""
     kinds = (("NaN", bad.nan_count, bad.first_nan), ("Inf", bad.inf_count, bad.first_inf))
     return "; ".join(f"{count:,} {kind}, first at {format_shape(at)}" for kind, count, at in kinds if at is not None)
@@ -69,7 +75,8 @@ def bad_values(bad: NonFinite) -> str:
 
 def non_finite_table(report: CheckReport) -> Table:
     return Table(
-        ("Tensor", "NaN and Inf", "File"), [(bad.tensor, bad_values(bad), bad.file) for bad in report.non_finite]
+        ("Tensor", "NaN and Inf", "File"),
+        [(bad.tensor, non_finite_summary(bad), bad.file) for bad in report.non_finite],
     )
 
 
@@ -90,7 +97,7 @@ def verdict(report: CheckReport) -> tuple[str, str]:
     return "error" if errors else "ok", report.adapter.verdict if report.adapter else words
 
 
-def spectrum(result: Spectrum) -> str:
+def spectrum_summary(result: Spectrum) -> str:
     """Describe the effective rank of a module's update."""
     expert = "" if result.expert is None else f" in expert {result.expert}, which has the largest update"
     return f"Effective rank {result.effective_rank:.1f} of {len(result.singular_values)}{expert}"
@@ -100,7 +107,7 @@ def assumed_values(assumed: dict[str, int | float]) -> str:
     return ", ".join(f"{key} = {value:g}" for key, value in assumed.items())
 
 
-def figures(result: TensorStatistics) -> list[tuple[str, str]]:
+def statistics_rows(result: TensorStatistics) -> list[tuple[str, str]]:
     """Return a tensor's statistics as (label, value)."""
     numbers = {"Min": result.min, "Max": result.max, "Mean": result.mean, "Std dev": result.deviation}
     rows = [(label, f"{value:.4g}") for label, value in numbers.items() if value is not None]
@@ -109,7 +116,7 @@ def figures(result: TensorStatistics) -> list[tuple[str, str]]:
     return rows or [("Values", "none")]
 
 
-def change(tensor: TensorChange) -> str:
+def change_summary(tensor: TensorChange) -> str:
     """Describe how a tensor changed: by a percentage of its norm, or from one shape to another."""
     if tensor.status != "changed":
         return " → ".join(format_shape(shape) for shape in (tensor.shape_a, tensor.shape_b) if shape is not None)
@@ -117,11 +124,11 @@ def change(tensor: TensorChange) -> str:
 
 
 def changed_tensors_table(changes: Iterable[TensorChange]) -> Table:
-    rows = [(tensor.name, tensor.status, change(tensor)) for tensor in changes if tensor.status != "same"]
+    rows = [(tensor.name, tensor.status, change_summary(tensor)) for tensor in changes if tensor.status != "same"]
     return Table(("Tensor", "Status", "Change"), rows)
 
 
-def difference(result: Difference) -> str:
+def difference_summary(result: Difference) -> str:
     """Return a sentence that counts a diff's tensors by status."""
     if result.counts.keys() <= {"same"}:
         return f"No difference in {plural(result.counts.get('same', 0), 'tensor')}."
@@ -129,20 +136,20 @@ def difference(result: Difference) -> str:
     return f"Of {plural(sum(result.counts.values()), 'tensor')}: {counts}."
 
 
-def written(result: Written) -> str:
+def written_summary(result: WrittenCheckpoint) -> str:
     """Return a sentence on what a job wrote, and where."""
     size = format_size(sum(shard.size_bytes for shard in result.parts))
     tensors, files = plural(result.tensor_count, "tensor"), plural(len(result.parts), "file")
     return f"Wrote and verified {tensors}, {size} in {files}: {result.path}"
 
 
-def size(module: ModuleSize) -> str:
+def update_size(module: ModuleSize) -> str:
     """Describe the norm of a module's update, and how it compares with the base weight's."""
     share = "" if module.relative is None else f", {100 * module.relative:.3g}% of ‖W‖"
     return f"‖ΔW‖ {module.norm:.3g}{share}"
 
 
-def repaired(result: Repaired) -> str:
+def repair_summary(result: RepairReport) -> str:
     """Return a sentence on the outcome of a repair or of its preview."""
     changes = plural(len(result.changes), "change")
     if errors := len(errors_in(result.findings)):
@@ -152,7 +159,7 @@ def repaired(result: Repaired) -> str:
     return f"With {changes}, the adapter has no errors." if result.changes else "The adapter has no error to repair."
 
 
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+def group_findings(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Group findings that have the same code and remedy, so that a fault in many files is shown once."""
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
@@ -160,7 +167,7 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(groups.values())
 
 
-def where(group: list[Finding]) -> str:
+def group_location(group: list[Finding]) -> str:
     """Return the file of a group of findings, or the number of files if there are several."""
     return plural(len(group), "file") if len(group) > 1 else printable(group[0].file or "")
 

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 
 
 class Comparison:
@@ -12,23 +12,23 @@ class Comparison:
     """
 
     def __init__(self) -> None:
-        self.shown: SavedRun | None = None
+        self.shown: SavedResults | None = None
         self.name = ""
-        self.overlays: dict[str, SavedRun] = {}
-        self._previous: tuple[str, SavedRun] | None = None
+        self.overlays: dict[str, SavedResults] = {}
+        self._previous: tuple[str, SavedResults] | None = None
 
     @property
     def can_save(self) -> bool:
         return bool(self.shown and not self.shown.is_empty)
 
-    def open(self, name: str, results: SavedRun) -> None:
+    def open(self, name: str, results: SavedResults) -> None:
         """Show results from a file, as an overlay if other results are already shown."""
         if self.shown is None:
             self.shown, self.name = results, name
         elif results not in self.overlays.values():
             self._add_overlay(name, results)
 
-    def show_measured(self, results: SavedRun, *, is_first: bool, keep_previous: bool = True) -> None:
+    def show_measured(self, results: SavedResults, *, is_first: bool, keep_previous: bool = True) -> None:
         """Show a running job's results so far. If the results shown came from a file, they become an overlay.
 
         `is_first` marks a job's first results. The results that they replace are kept for `restore_previous`, unless
@@ -55,11 +55,11 @@ class Comparison:
             self.shown, self.name = None, ""
         self.overlays = {}
 
-    def all_results(self) -> list[tuple[str, SavedRun]]:
+    def all_results(self) -> list[tuple[str, SavedResults]]:
         """Return the main results and then the overlays, each with its name, leaving out any that are empty."""
         named = [(self.name, self.shown), *self.overlays.items()]
         return [(name, results) for name, results in named if results and not results.is_empty]
 
-    def _add_overlay(self, name: str, results: SavedRun) -> None:
+    def _add_overlay(self, name: str, results: SavedResults) -> None:
         candidates = (name if number == 1 else f"{name} ({number})" for number in count(1))
         self.overlays[next(each for each in candidates if each not in self.overlays)] = results

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from weighbridge.app.present import fit_text
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.engine.api.errors import WorkerDied
-from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, StepBegun
+from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, StepStarted
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Measure
 from weighbridge.engine.api.results.training import Measurement
@@ -30,8 +30,8 @@ class MeasureRecord:
 
     def add_event(self, event: Event) -> None:
         """Remember that the step has begun, so that a worker killed for lack of memory still gives a result."""
-        if isinstance(event, StepBegun):
-            self._result_if_killed = event.unfinished
+        if isinstance(event, StepStarted):
+            self._result_if_killed = event.result_if_killed
 
     def finish_step(self, outcome: Measurement | Finding) -> None:
         """Record the result or the failure of `next_request`. Running out of memory during the step is a result."""
@@ -51,15 +51,15 @@ class MeasureRecord:
         """Make the skipped step the next request again, now forced to run, or else record it as skipped and move on."""
         assert self.skipped and self.next_request
         if run_anyway:
-            self.next_request = replace(self.next_request, insist=True)
+            self.next_request = replace(self.next_request, run_anyway=True)
         else:
             self.measured.append(self.skipped)
             self._advance()
         self.skipped = None
 
-    def results(self, command: str) -> SavedRun:
+    def results(self, command: str) -> SavedResults:
         """Return the steps measured so far, in the form in which they are saved."""
-        return SavedRun(command, measured=tuple(self.measured))
+        return SavedResults(command, measured=tuple(self.measured))
 
     def _advance(self) -> None:
         assert self.next_request
@@ -99,7 +99,7 @@ class MeasureState:
     def overlays(self) -> dict[str, Measurement]:
         """Return every overlaid step, by a label such as `before, stock`."""
         return {
-            f"{name}, {fit_text.name(step).lower()}": step
+            f"{name}, {fit_text.variant_name(step).lower()}": step
             for name, results in self.comparison.overlays.items()
             for step in results.measured
         }

@@ -2,24 +2,24 @@
 
 from itertools import count
 
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 
 
 class Comparison:
     """`name` is that of the file that `shown` came from, and empty for a run that was taken here."""
 
     def __init__(self) -> None:
-        self.shown: SavedRun | None = None
+        self.shown: SavedResults | None = None
         self.name = ""
-        self.overlays: dict[str, SavedRun] = {}
+        self.overlays: dict[str, SavedResults] = {}
 
-    def open(self, name: str, run: SavedRun) -> None:
+    def open(self, name: str, run: SavedResults) -> None:
         if self.shown is None:
             self.shown, self.name = run, name
         elif run not in self.overlays.values():
             self._overlay(name, run)
 
-    def take(self, run: SavedRun) -> None:
+    def take(self, run: SavedResults) -> None:
         """A run that was opened makes way, and stays to be compared with."""
         if self.shown and self.name:
             self._overlay(self.name, self.shown)
@@ -31,6 +31,6 @@ class Comparison:
             self.shown, self.name = None, ""
         self.overlays = {}
 
-    def _overlay(self, name: str, run: SavedRun) -> None:
+    def _overlay(self, name: str, run: SavedResults) -> None:
         names = (name if number == 1 else f"{name} ({number})" for number in count(1))
         self.overlays[next(each for each in names if each not in self.overlays)] = run

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from weighbridge.app.present import sweep_text
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, PointMeasured, SweepPlanned
 from weighbridge.engine.api.findings import Finding, has_error
@@ -79,11 +79,11 @@ class SweepState:
         labelled = {}
         for name, results in self.comparison.overlays.items():
             if results.sweep and self.report:
-                differences = sweep_text.unlike(results.sweep.setup, self.report.setup)
+                differences = sweep_text.differences(results.sweep.setup, self.report.setup)
                 labelled[f"{name} ({differences})" if differences else name] = results.sweep
         return labelled
 
-    def open(self, name: str, results: SavedRun) -> None:
+    def open(self, name: str, results: SavedResults) -> None:
         """Show a saved sweep with its own budget, or overlay it if a sweep is already shown."""
         if self.comparison.shown is None and results.sweep:
             self.budget_bytes = results.sweep.budget_bytes
@@ -116,7 +116,7 @@ class SweepState:
             return
         is_worth_keeping = bool(self.comparison.name) or not (self.report and is_incomplete(self.report))
         is_first, self.record = self.record is not self._running, self._running
-        results = SavedRun(self._command, sweep=report)
+        results = SavedResults(self._command, sweep=report)
         self.comparison.show_measured(results, is_first=is_first, keep_previous=is_worth_keeping)
         self._recommend()
 
@@ -129,7 +129,7 @@ class SweepState:
             return
         self.record = self._previous_record
         if cause is not CANCELLED:
-            self.comparison.open(INCOMPLETE, SavedRun(self._command, sweep=report))
+            self.comparison.open(INCOMPLETE, SavedResults(self._command, sweep=report))
         self._recommend()
 
     def _recommend(self) -> None:

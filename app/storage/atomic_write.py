@@ -16,7 +16,7 @@ def with_suffix(path: Path, suffix: str) -> Path:
     return path.parent / (name + suffix)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Write the file atomically, so that a full disk leaves the old one intact. Raises `CannotWrite`."""
     try:
         if path.exists() and not path.is_file():  # A link to a device or a pipe, which a rename would destroy.

@@ -13,7 +13,7 @@ LOGGER = logging.getLogger("weighbridge.app")
 _MAX_BYTES = 10**6
 
 
-class Lines(logging.Formatter):
+class LineFormatter(logging.Formatter):
     """Formats a log record as its time and message, with control characters escaped."""
 
     def __init__(self, time_format: str) -> None:
@@ -36,7 +36,7 @@ def start() -> None:
         handler = RotatingFileHandler(
             path(), maxBytes=_MAX_BYTES, backupCount=1, encoding="utf-8", errors="backslashreplace"
         )
-        handler.setFormatter(Lines("%Y-%m-%d %H:%M:%S"))
+        handler.setFormatter(LineFormatter("%Y-%m-%d %H:%M:%S"))
         LOGGER.addHandler(handler)
 
 

@@ -13,7 +13,7 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import CannotWrite
 from weighbridge.engine.api.findings import Finding
 
-from .atomic_write import write_whole
+from .atomic_write import write_atomically
 
 VERSION = 1
 
@@ -35,7 +35,7 @@ def load() -> dict[str, Any]:
     return _read() or {}
 
 
-def damage() -> Finding | None:
+def damage_warning() -> Finding | None:
     """Return a warning if the file exists but is damaged, since jobs then run on the default engine unnoticed."""
     if _read() is not None or not os.path.lexists(path()):
         return None
@@ -61,7 +61,7 @@ def save(**changes: Any) -> None:
             shutil.copyfile(target, target.with_suffix(".damaged.json"))
     except OSError as error:
         raise CannotWrite(f"{target} cannot be written: {error.strerror}.", file=target) from error
-    write_whole(target, json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2).encode() + b"\n")
+    write_atomically(target, json.dumps({"version": VERSION} | (fields or {}) | changes, indent=2).encode() + b"\n")
 
 
 def saved_engine() -> str:

@@ -11,7 +11,7 @@ from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.storage.log import LOGGER
 from weighbridge.engine.api import events
-from weighbridge.engine.api.events import BytesDone, Counted, Ending, Event, Status
+from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, StepsDone
 from weighbridge.engine.api.requests import Request
 
 _BATCH_SECONDS = 1 / 30
@@ -72,19 +72,19 @@ class JobHandle(QObject):
 _SIGNALS: dict[type, str] = {
     events.Status: "status",
     events.HyperparametersRead: "hyperparameters_read",
-    events.PartsPlanned: "parts_planned",
-    events.PartStarted: "part_started",
+    events.ShardsPlanned: "parts_planned",
+    events.ShardStarted: "part_started",
     events.BytesDone: "bytes_done",
-    events.PartFinished: "part_finished",
+    events.ShardFinished: "part_finished",
     events.TensorsListed: "tensors_listed",
     events.ValuesScanned: "values_scanned",
     events.TensorsCompared: "tensors_compared",
     events.SweepPlanned: "sweep_planned",
     events.PointMeasured: "point_measured",
-    events.Planned: "planned",
+    events.PlanReady: "planned",
     events.LengthTraced: "length_traced",
-    events.StepBegun: "step_begun",
-    events.Counted: "counted",
+    events.StepStarted: "step_begun",
+    events.StepsDone: "counted",
 }
 
 
@@ -111,7 +111,7 @@ class _EngineThread(QThread):
 
 
 def _supersedes(new: tuple[int, Event], old: tuple[int, Event]) -> bool:
-    return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | Counted | Status)
+    return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | StepsDone | Status)
 
 
 class Engine(QObject):

@@ -61,7 +61,7 @@ def show_window(app: "QApplication") -> "MainWindow":
     window = MainWindow(Engine(choice))
     if problem:
         window.notice.tell(problem.finding)
-    elif damage := settings.damage():
+    elif damage := settings.damage_warning():
         window.notice.tell(damage)
     theme.apply_style_sheet(window)
     app.styleHints().colorSchemeChanged.connect(window.follow_system)

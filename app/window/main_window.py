@@ -9,10 +9,10 @@ from PySide6.QtWidgets import QLineEdit, QMainWindow
 
 from weighbridge.app.present.text import SYMBOLS
 from weighbridge.app.state.tensor_index import TensorTable
-from weighbridge.app.storage import log, saved_runs
+from weighbridge.app.storage import log, saved_results
 from weighbridge.engine.api.findings import has_error
 from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
-from weighbridge.engine.sources.hub_cache import repo_id
+from weighbridge.engine.util.hub_cache import repo_id
 
 from . import theme
 from .engine_client import Engine
@@ -148,7 +148,7 @@ class MainWindow(QMainWindow):
     def open(self, typed: Sequence[str]) -> None:
         """Each goes to the panel for its kind, and the first comes to the front."""
         self._begin_opening(bring_to_front=True)
-        runs = list(filter(saved_runs.is_run, typed))
+        runs = list(filter(saved_results.is_results_file, typed))
         for path in runs:
             self.sharing.open_run(path)
         self.opener.open(path for path in typed if path not in runs)
@@ -229,7 +229,7 @@ class MainWindow(QMainWindow):
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         local = [path for url in event.mimeData().urls() if (path := url.toLocalFile())]
-        is_out_of_reach = self.engine.choice.host and not all(map(saved_runs.is_run, local))
+        is_out_of_reach = self.engine.choice.host and not all(map(saved_results.is_results_file, local))
         if path_fields.dropped_paths(event.mimeData()) and not is_out_of_reach:
             event.acceptProposedAction()
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
-from weighbridge.engine.checkpoints.values import number_blocks
-from weighbridge.engine.writing.shards import Outgoing, cast, copied
+from weighbridge.engine.checkpoints.values import value_blocks
+from weighbridge.engine.writing.shards import OutputTensor, cast, to_output_tensor
 
 Floats = NDArray[Any]
 Shape = tuple[int, ...]
@@ -35,7 +35,7 @@ class LazyArray:
 
     @classmethod
     def from_stored(cls, tensor: JoinedTensor) -> "LazyArray":
-        return cls(tensor.name, tensor.shape, tensor.dtype, partial(number_blocks, tensor), tensor)
+        return cls(tensor.name, tensor.shape, tensor.dtype, partial(value_blocks, tensor), tensor)
 
     @classmethod
     def from_function(cls, name: str, shape: Shape, compute: Callable[[], Floats]) -> "LazyArray":
@@ -63,9 +63,11 @@ class LazyArray:
     def transposed(self) -> "LazyArray":
         return self.transformed(np.transpose, self.shape[::-1])
 
-    def for_writing(self, dtype_name: str | None = None) -> Outgoing:
+    def for_writing(self, dtype_name: str | None = None) -> OutputTensor:
         """Describe this array to the shard writer, cast to `dtype_name` if one is given."""
         if self.stored:
-            return replace(copied(self.stored, dtype_name), name=self.name, shape=self.shape)
+            return replace(to_output_tensor(self.stored, dtype_name), name=self.name, shape=self.shape)
         dtype = BY_NAME[dtype_name] if dtype_name else self.dtype
-        return Outgoing(self.name, dtype, self.shape, lambda: (cast(each, dtype, self.name) for each in self.blocks()))
+        return OutputTensor(
+            self.name, dtype, self.shape, lambda: (cast(each, dtype, self.name) for each in self.blocks())
+        )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import regex
 
 from weighbridge.engine.api.errors import BadJson
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 
 Validator = Callable[[Any], bool]
 

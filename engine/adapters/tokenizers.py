@@ -8,7 +8,7 @@ from typing import Any
 
 from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.checkpoints import limits
-from weighbridge.engine.checkpoints.json_files import decode, read_object
+from weighbridge.engine.checkpoints.json_files import decode_text, read_json_object
 
 CHAT_TEMPLATE_FILE = "chat_template.jinja"
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt", "spiece.model", "tekken.json")
@@ -27,7 +27,7 @@ class TokenizerFiles:
     def read_json(self, name: str) -> dict[str, Any]:
         """Return the object in one of the folder's JSON files, or an empty dict if the file cannot be read."""
         with suppress(WeighbridgeError):
-            return read_object(self.folder / name, [])
+            return read_json_object(self.folder / name, [])
         return {}
 
     @property
@@ -82,8 +82,8 @@ class TokenizerFiles:
             named = map(_dict_or_empty, template)
             template = next((each.get("template") for each in named if each.get("name") == "default"), None)
         with suppress(OSError):
-            if (path := self.folder / CHAT_TEMPLATE_FILE).is_file() and path.stat().st_size < limits.HEADER_BYTES:
-                template = decode(path.read_bytes())[0]
+            if (path := self.folder / CHAT_TEMPLATE_FILE).is_file() and path.stat().st_size < limits.MAX_HEADER_BYTES:
+                template = decode_text(path.read_bytes())[0]
         return template if isinstance(template, str) else None
 
     @property

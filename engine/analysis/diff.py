@@ -10,10 +10,10 @@ from weighbridge.engine.api.events import Job, TensorsCompared
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
-from weighbridge.engine.checkpoints.convert.conversion import renamed
+from weighbridge.engine.checkpoints.convert.conversion import with_transformers_names
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.values import decode_values, has_numbers, raw_blocks
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.checkpoints.values import decode_values, is_decodable, raw_blocks
+from weighbridge.engine.runtime.progress import ShardProgress
 
 from .layers import by_layer
 from .listing import TENSORS_PER_EVENT
@@ -36,7 +36,7 @@ def diff_checkpoints(a_name: str, a_checkpoint: Checkpoint, b_name: str, b_check
             by_file.setdefault(a[name].file, []).append(name)
         else:
             changes.append(TensorChange(name, "reshaped", a[name].shape, b[name].shape))
-    progress = PartProgress(
+    progress = ShardProgress(
         "Comparing", [(file, sum(a[name].size_bytes for name in names)) for file, names in by_file.items()]
     )
     yield progress.plan
@@ -57,7 +57,7 @@ def _align_names(a_checkpoint: Checkpoint, b_checkpoint: Checkpoint) -> tuple[Te
     """Return both checkpoints' tensors under matching names, allowing for formats, prefixes and tied heads."""
     pair = (_borrow_head_counts(a_checkpoint, b_checkpoint), _borrow_head_counts(b_checkpoint, a_checkpoint))
     have_same_naming = (a_checkpoint.naming, a_checkpoint.format) == (b_checkpoint.naming, b_checkpoint.format)
-    a, b = (dict((each if have_same_naming else renamed(each)).by_name) for each in pair)
+    a, b = (dict((each if have_same_naming else with_transformers_names(each)).by_name) for each in pair)
     for own, other, checkpoint in ((a, b, a_checkpoint), (b, a, b_checkpoint)):
         _add_base_prefix(own, other)
         if checkpoint.config.get("tie_word_embeddings") and llama.HEAD in other and llama.EMBEDDING in own:
@@ -88,9 +88,9 @@ def _add_base_prefix(own: Tensors, other: Tensors) -> None:
                 own[f"{prefix}.{name}"] = own.pop(name)
 
 
-def _compare_tensors(name: str, a: JoinedTensor, b: JoinedTensor, progress: PartProgress) -> Job[TensorChange]:
+def _compare_tensors(name: str, a: JoinedTensor, b: JoinedTensor, progress: ShardProgress) -> Job[TensorChange]:
     """Compare two tensors of one shape, and measure ‖b − a‖ / ‖a‖ if they differ."""
-    are_numbers = has_numbers(a.dtype) and has_numbers(b.dtype)
+    are_numbers = is_decodable(a.dtype) and is_decodable(b.dtype)
     norm = distance = 0.0
     equal_blocks, is_same, is_measurable = [], True, are_numbers
     for index, (raw_a, raw_b) in enumerate(zip(raw_blocks(a), raw_blocks(b), strict=True)):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from weighbridge.engine.api.results.analysis import LayerPoint
-from weighbridge.engine.checkpoints.names import places
+from weighbridge.engine.checkpoints.names import layers_and_modules
 
 OUTLIER_RATIO = 5.0
 _MIN_LAYERS = 3
@@ -17,7 +17,7 @@ def by_layer(values: Mapping[str, float], combine: Callable[[Iterable[float]], f
     A point is an outlier if it exceeds `OUTLIER_RATIO` times the median of the same module across the layers.
     """
     names_by_place: dict[tuple[int | None, str], list[str]] = defaultdict(list)
-    for name, place in places({name: name.removesuffix(".weight") for name in values}).items():
+    for name, place in layers_and_modules({name: name.removesuffix(".weight") for name in values}).items():
         names_by_place[place].append(name)
     combined = {place: combine(values[name] for name in names) for place, names in names_by_place.items()}
     values_by_module: dict[str, list[float]] = defaultdict(list)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from weighbridge.engine.api.events import Job, Status, TensorsListed
 from weighbridge.engine.api.findings import worst_first
-from weighbridge.engine.api.results.checkpoints import Inspection, PartInfo, TensorInfo
+from weighbridge.engine.api.results.checkpoints import Inspection, ShardInfo, TensorInfo
 from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.convert.conversion import get_config_value
@@ -34,8 +34,8 @@ def list_checkpoint(checkpoint: Checkpoint, name: str, places: Places) -> Job[In
         hyperparameters=hyperparameters.from_checkpoint(checkpoint),
         adapter=None,
         parts=tuple(
-            PartInfo(shard.name, shard.size_bytes, len(shard.tensors), shard.fault.code if shard.fault else None)
-            for shard in checkpoint.parts
+            ShardInfo(shard.name, shard.size_bytes, len(shard.tensors), shard.fault.code if shard.fault else None)
+            for shard in checkpoint.shards
         ),
         tensor_count=len(tensors),
         parameters=sum(tensor.parameters for tensor in distinct),
@@ -48,7 +48,7 @@ def list_checkpoint(checkpoint: Checkpoint, name: str, places: Places) -> Job[In
 
 def _describe_tensors(checkpoint: Checkpoint, places: Places) -> Job[list[TensorInfo]]:
     yield Status("Listing tensors")
-    ties = {shard.name: shard.tied_tensors() for shard in checkpoint.parts}
+    ties = {shard.name: shard.tied_tensors() for shard in checkpoint.shards}
     described = [
         TensorInfo(
             tensor.name,

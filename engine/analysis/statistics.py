@@ -12,9 +12,9 @@ from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.api.events import Event, Job
 from weighbridge.engine.api.results.analysis import TensorStatistics
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
-from weighbridge.engine.checkpoints.values import BLOCK_ELEMENTS, number_blocks
-from weighbridge.engine.runtime.progress import PartProgress
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.checkpoints.values import BLOCK_ELEMENTS, value_blocks
+from weighbridge.engine.runtime.progress import ShardProgress
+from weighbridge.engine.util.units import abbreviated_list
 
 _BINS = 64
 _MAX_HEAT_MAP_SHAPE = (64, 96)
@@ -24,7 +24,7 @@ def describe_tensor(checkpoint: Checkpoint, name: str, file: str | None) -> Job[
     """Compute the statistics of the tensor called `name`. `file` chooses among several tensors of that name."""
     tensor = _find_tensor(checkpoint, name, file)
     require_all_pieces(checkpoint, [tensor])
-    progress = PartProgress("Measuring", [(tensor.file, 2 * tensor.size_bytes)])
+    progress = ShardProgress("Measuring", [(tensor.file, 2 * tensor.size_bytes)])
     yield progress.plan
     yield progress.start()
     result = yield from _statistics(tensor, lambda share: progress.advance(round(share * tensor.size_bytes)))
@@ -38,7 +38,7 @@ def _find_tensor(checkpoint: Checkpoint, name: str, file: str | None) -> JoinedT
     checkpoint.require_readable()
     names = list(checkpoint.by_name)
     similar = [each for each in names if name in each] or difflib.get_close_matches(name, names[:5000])
-    remedy = f"Did you mean {some_of(similar)}?" if similar else "`weighbridge inspect` lists the names."
+    remedy = f"Did you mean {abbreviated_list(similar)}?" if similar else "`weighbridge inspect` lists the names."
     raise BadRequest(f"There is no tensor named {name}.", file=checkpoint.path, tensor=name, remedy=remedy)
 
 
@@ -94,7 +94,7 @@ def _statistics(tensor: JoinedTensor, advance: Callable[[float], Event]) -> Job[
     `advance` makes a progress event from the fraction of the tensor that has just been read.
     """
     heat_map, low, high, count, zeros, mean = _HeatMap(tensor), math.inf, -math.inf, 0, 0, 0.0
-    for block in number_blocks(tensor):
+    for block in value_blocks(tensor):
         heat_map.add(block)
         if (values := finite_values(block)).size:
             low, high, count = min(low, float(values.min())), max(high, float(values.max())), count + values.size
@@ -103,7 +103,7 @@ def _statistics(tensor: JoinedTensor, advance: Callable[[float], Event]) -> Job[
         yield advance(block.size / tensor.elements)
 
     histogram, deviation = np.zeros(_BINS, np.int64), 0.0
-    for block in number_blocks(tensor) if count else ():
+    for block in value_blocks(tensor) if count else ():
         halves = finite_values(block) / 2  # So that no difference overflows.
         deviation = math.hypot(deviation, 2 * safe_norm((halves - mean / 2) / math.sqrt(count)))
         shares = (halves - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else np.full(halves.size, 0.5)

@@ -10,8 +10,8 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.analysis import LayerSurvey
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.values import has_numbers, number_blocks
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.checkpoints.values import is_decodable, value_blocks
+from weighbridge.engine.runtime.progress import ShardProgress
 from weighbridge.engine.util.units import plural
 
 from .layers import by_layer
@@ -20,19 +20,19 @@ from .statistics import finite_values, require_all_pieces, safe_norm
 
 def survey_layers(checkpoint: Checkpoint) -> Job[LayerSurvey]:
     """Measure every floating-point or quantised tensor, leaving out its NaN and Inf values."""
-    floats = [t for t in checkpoint.tensors if t.elements and has_numbers(t.dtype) and t.dtype.can_be_non_finite]
+    floats = [t for t in checkpoint.tensors if t.elements and is_decodable(t.dtype) and t.dtype.can_be_non_finite]
     require_all_pieces(checkpoint, floats)
     by_file: dict[str, list[JoinedTensor]] = {}
     for tensor in floats:
         by_file.setdefault(tensor.file, []).append(tensor)
-    progress = PartProgress("Measuring", [(file, sum(t.size_bytes for t in group)) for file, group in by_file.items()])
+    progress = ShardProgress("Measuring", [(file, sum(t.size_bytes for t in group)) for file, group in by_file.items()])
     yield progress.plan
     norms, largest = {}, {}
     for tensors in by_file.values():
         yield progress.start()
         for tensor in tensors:
             norm = magnitude = 0.0
-            for block in number_blocks(tensor):
+            for block in value_blocks(tensor):
                 values = finite_values(block)
                 norm = min(math.hypot(norm, safe_norm(values)), 1e308)
                 magnitude = max(magnitude, float(np.abs(values).max(initial=0)))
@@ -40,7 +40,7 @@ def survey_layers(checkpoint: Checkpoint) -> Job[LayerSurvey]:
             norms[tensor.name], largest[tensor.name] = norm, magnitude
         yield from progress.finish()
 
-    findings = [shard.fault.finding for shard in checkpoint.parts if shard.fault]
+    findings = [shard.fault.finding for shard in checkpoint.shards if shard.fault]
     if skipped := len(checkpoint.tensors) - len(floats):
         message = f"Integer, packed and empty tensors are not measured, which leaves out {plural(skipped, 'tensor')}."
         findings.append(Finding("note", Code.NOT_MEASURED, None, message, "Do nothing."))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from weighbridge.engine.util.tables import table
+from weighbridge.engine.util.tables import load_table
 
 Platform = Literal["linux", "windows", "macos"]
 Source = Literal["measured", "traced", "allowed"]
@@ -45,7 +45,7 @@ class Card:
 
 
 def names() -> list[str]:
-    return list(table("cards"))
+    return list(load_table("cards"))
 
 
 def parse_card(text: str) -> str:
@@ -62,7 +62,7 @@ def parse_card(text: str) -> str:
 
 def card_named(name: str | None, platform: Platform | None) -> Card:
     """Return a card of the table. Without a name, return a recent NVIDIA card whose memory is not known."""
-    row = table("cards")[parse_card(name)] if name else {}
+    row = load_table("cards")[parse_card(name)] if name else {}
     capability, is_linux = row.get("capability", 80), platform in (None, "linux")
     return Card(
         name=parse_card(name) if name else "NVIDIA GPU",

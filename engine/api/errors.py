@@ -54,13 +54,13 @@ class HtmlPage(WrongMagic):
     remedy = "Download the file itself, not the page that shows it. A gated model needs `hf auth login` first."
 
 
-class PartMissing(WeighbridgeError):
+class ShardMissing(WeighbridgeError):
     """A shard of the checkpoint is missing."""
 
     code = Code.PART_MISSING
 
 
-class PartTruncated(WeighbridgeError):
+class ShardTruncated(WeighbridgeError):
     """A shard ends before the data that its header lists."""
 
     code = Code.FILE_TRUNCATED
@@ -80,7 +80,7 @@ class BadJson(WeighbridgeError):
     remedy = "Correct the file, or download it again."
 
 
-class PartsDisagree(WeighbridgeError):
+class ShardsDisagree(WeighbridgeError):
     """The shards contradict each other, so they do not come from one checkpoint."""
 
     code = Code.PARTS_DISAGREE
@@ -107,7 +107,7 @@ class NotLlama(WeighbridgeError):
     remedy = "Open the file with the program that it was made for."
 
 
-class PastLimit(WeighbridgeError):
+class LimitExceeded(WeighbridgeError):
     """A size or a count in a file is above the limit that protects against damaged files."""
 
     code = Code.PAST_LIMIT
@@ -224,7 +224,7 @@ class InternalError(WeighbridgeError):
     remedy = "This is a bug in Weighbridge. Please report it, with this message."
 
 
-def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
+def raise_first_error(findings: Iterable[Finding]) -> list[Finding]:
     """Raise `Refused` for the first error among the findings, or else return them as a list."""
     found = list(findings)
     if error := next((finding for finding in found if finding.severity == "error"), None):
@@ -249,7 +249,7 @@ def from_os_error(error: OSError) -> WeighbridgeError:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reporting_read_errors(path: Path) -> Iterator[None]:
     """Raise `CannotOpen`, naming `path`, in place of any OSError in the block."""
     try:
         yield

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from .findings import Finding
 from .results.analysis import TensorChange
-from .results.checkpoints import CheckReport, Hyperparameters, PartInfo, TensorInfo
+from .results.checkpoints import CheckReport, Hyperparameters, ShardInfo, TensorInfo
 from .results.sweep import SweepPoint, SweepSetup
 from .results.training import Measurement, Plan
 
@@ -30,15 +30,15 @@ class HyperparametersRead:
 
 
 @dataclass(frozen=True, slots=True)
-class PartsPlanned:
+class ShardsPlanned:
     """The start of a pass over these shards. Each `size_bytes` is how many bytes the pass will count for it."""
 
     activity: Activity
-    parts: tuple[PartInfo, ...]
+    shards: tuple[ShardInfo, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class PartStarted:
+class ShardStarted:
     """The pass has reached shard number `index` of `count`, counted from 0."""
 
     index: int
@@ -51,12 +51,12 @@ class BytesDone:
     """The bytes done in one shard and in the whole pass. They are totals, so all but the latest can be dropped."""
 
     index: int
-    part_bytes: int
+    shard_bytes: int
     overall_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
-class PartFinished:
+class ShardFinished:
     """The pass has finished with a shard. `ok` is false if it found a fault there."""
 
     index: int
@@ -109,7 +109,7 @@ class VerdictReached:
 
 
 @dataclass(frozen=True, slots=True)
-class Planned:
+class PlanReady:
     """The plan of `fit`, sent before the `LengthTraced` events of its curve."""
 
     plan: Plan
@@ -125,14 +125,14 @@ class LengthTraced:
 
 
 @dataclass(frozen=True, slots=True)
-class StepBegun:
-    """A real training step is starting. `unfinished` is the measurement to report if memory runs out."""
+class StepStarted:
+    """A real training step is starting. `result_if_killed` is the measurement to report if memory runs out."""
 
-    unfinished: Measurement
+    result_if_killed: Measurement
 
 
 @dataclass(frozen=True, slots=True)
-class Counted:
+class StepsDone:
     """Progress that is counted in steps, not bytes: `step` of `steps` are done."""
 
     text: str
@@ -225,31 +225,31 @@ class WorkerLost:
     """The worker process has ended, and any loaded weights are gone.
 
     `finding` gives the cause, unless the worker was stopped on purpose or the running job's `Failed` gave it.
-    `to_cancel` is true if the worker was killed because a cancelled job did not stop in time.
+    `killed_to_cancel` is true if the worker was killed because a cancelled job did not stop in time.
     """
 
     finding: Finding | None
-    to_cancel: bool = False
+    killed_to_cancel: bool = False
 
 
 Ending = Done | Failed | Cancelled
 Event = (
     Status
     | HyperparametersRead
-    | PartsPlanned
-    | PartStarted
+    | ShardsPlanned
+    | ShardStarted
     | BytesDone
-    | PartFinished
+    | ShardFinished
     | TensorsListed
     | ValuesScanned
     | TensorsCompared
     | SweepPlanned
     | PointMeasured
     | VerdictReached
-    | Planned
+    | PlanReady
     | LengthTraced
-    | StepBegun
-    | Counted
+    | StepStarted
+    | StepsDone
     | Phase
     | Peak
     | MemorySample

@@ -87,7 +87,7 @@ class Checkpoint:
 
     path: Path
     format: str
-    parts: tuple[Shard, ...]
+    shards: tuple[Shard, ...]
     tensors: tuple[JoinedTensor, ...]
     findings: tuple[Finding, ...]
     kind: Kind = "model"
@@ -110,12 +110,12 @@ class Checkpoint:
     @property
     def paths(self) -> list[Path]:
         """Return the folder and every shard's path, none of which an output may overwrite."""
-        return [self.folder, *(shard.path for shard in self.parts)]
+        return [self.folder, *(shard.path for shard in self.shards)]
 
     @property
     def metadata(self) -> dict[str, Any]:
         """Return the metadata in the first shard's header."""
-        return self.parts[0].metadata if self.parts else {}
+        return self.shards[0].metadata if self.shards else {}
 
     def require_exportable(self) -> None:
         """Raise if the tensors are not the weights of a single model, as in a pipeline or a ZeRO checkpoint."""
@@ -130,5 +130,5 @@ class Checkpoint:
 
     def require_readable(self) -> None:
         """Raise the error of the first shard that could not be read, if there is one."""
-        if fault := next((shard.fault for shard in self.parts if shard.fault), None):
+        if fault := next((shard.fault for shard in self.shards if shard.fault), None):
             raise fault

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import BadJson, CannotOpen, LfsPointer, reading
+from weighbridge.engine.api.errors import BadJson, CannotOpen, LfsPointer, reporting_read_errors
 from weighbridge.engine.api.findings import Finding
 
 from . import limits
@@ -13,17 +13,17 @@ from . import limits
 LFS_POINTER_START = b"version https://git-lfs"
 
 
-def read_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
+def read_json_object(path: Path, findings: list[Finding]) -> dict[str, Any]:
     """Read the JSON object in `path`. If its encoding would stop transformers, add an error to `findings`."""
-    with reading(path):
+    with reporting_read_errors(path):
         if not path.is_file():
             raise CannotOpen(f"{path.name} is a broken link or not a file.", file=path, remedy="Download it again.")
-        limits.require_at_most(path, path.stat().st_size, limits.HEADER_BYTES, "bytes of JSON")
+        limits.require_at_most(path, path.stat().st_size, limits.MAX_HEADER_BYTES, "bytes of JSON")
         raw = path.read_bytes()
     if raw.startswith(LFS_POINTER_START):
         raise LfsPointer(f"{path.name} is a Git LFS placeholder.", file=path)
 
-    text, encoding = decode(raw)
+    text, encoding = decode_text(raw)
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -45,7 +45,7 @@ def _nesting_depth(value: object) -> int:
     return depth
 
 
-def decode(raw: bytes) -> tuple[str, str | None]:
+def decode_text(raw: bytes) -> tuple[str, str | None]:
     """Decode a text file's bytes. Return the text, and a phrase that names the encoding unless it is plain UTF-8."""
     encoding = json.detect_encoding(raw)
     try:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from weighbridge.engine.api.errors import PastLimit
+from weighbridge.engine.api.errors import LimitExceeded
 
-HEADER_BYTES = 100_000_000  # The safetensors library's own cap.
+MAX_HEADER_BYTES = 100_000_000  # The safetensors library's own cap.
 MAX_TENSORS = 1_000_000
 MAX_SHARDS = 10_000
 MAX_LAYERS = 1000
@@ -20,13 +20,13 @@ _COUNTS_IN_A_CONFIG = (
 )
 
 
-def limit_error(path: Path, maximum: int, unit: str) -> PastLimit:
+def limit_error(path: Path, maximum: int, unit: str) -> LimitExceeded:
     """Build the error for a file that declares more than `maximum` of `unit`, such as "tensors"."""
-    return PastLimit(f"{path.name} is past the limit of {maximum:,} {unit}.", file=path)
+    return LimitExceeded(f"{path.name} is past the limit of {maximum:,} {unit}.", file=path)
 
 
 def require_at_most(path: Path, amount: int, maximum: int, unit: str) -> None:
-    """Raise `PastLimit` if the `amount` that a file declares exceeds `maximum`."""
+    """Raise `LimitExceeded` if the `amount` that a file declares exceeds `maximum`."""
     if amount > maximum:
         raise limit_error(path, maximum, unit)
 
@@ -41,4 +41,4 @@ def require_buildable(config: dict[str, Any], file: str) -> None:
         for pattern, maximum, unit in _COUNTS_IN_A_CONFIG:
             if count > maximum and pattern.fullmatch(key):
                 message = f"{file} sets {key} to {count:,}, which is past the limit of {maximum:,} {unit}."
-                raise PastLimit(message, file=file, remedy=f"Correct {key}, or download the file again.")
+                raise LimitExceeded(message, file=file, remedy=f"Correct {key}, or download the file again.")

@@ -19,7 +19,7 @@ def natural_key(name: str) -> tuple[tuple[str, str], ...]:
     return tuple(map(_segment_key, name.split(".")))
 
 
-def places(paths: Mapping[str, str]) -> dict[str, tuple[int | None, str]]:
+def layers_and_modules(paths: Mapping[str, str]) -> dict[str, tuple[int | None, str]]:
     """Map each name to the layer number and the module in its dotted path. Outside the layers, the number is None.
 
     All the experts of a layer count as one module. An encoder's and a decoder's modules are kept apart.

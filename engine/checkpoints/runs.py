@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
+from .file_names import ADAPTER_CONFIG, ADAPTER_NAMES
 
 _STEP_FOLDER = re.compile(r"checkpoint-([0-9]{1,12})")
 

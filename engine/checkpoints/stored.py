@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from weighbridge.engine.api.errors import PartTruncated, WeighbridgeError, reading
+from weighbridge.engine.api.errors import ShardTruncated, WeighbridgeError, reporting_read_errors
 from weighbridge.engine.api.findings import Finding
 
 from . import limits
@@ -92,11 +92,11 @@ class ValueReader:
         self._file = file
 
     def fill(self, buffer: memoryview, offset_bytes: int) -> None:
-        """Fill all of `buffer` from `offset_bytes` on. Raises `PartTruncated` if the file ends first."""
+        """Fill all of `buffer` from `offset_bytes` on. Raises `ShardTruncated` if the file ends first."""
         self._file.seek(offset_bytes)
         while buffer.nbytes:
             if not (count := self._file.readinto(buffer)):
-                raise PartTruncated(
+                raise ShardTruncated(
                     f"{self._path.name} became shorter while it was being read.",
                     file=self._path,
                     remedy="Wait for whatever is writing it to finish, then open it again.",
@@ -107,17 +107,17 @@ class ValueReader:
 @contextmanager
 def open_value_reader(path: Path) -> Iterator[ValueReader]:
     """Open a file to read tensor values from it. An error of the operating system becomes `CannotOpen`."""
-    with reading(path), io.FileIO(path) as file:
+    with reporting_read_errors(path), io.FileIO(path) as file:
         yield ValueReader(path, file)
 
 
-def truncation_error(path: Path, missing_bytes: int, *, at_least: bool = False) -> PartTruncated:
+def truncation_error(path: Path, missing_bytes: int, *, at_least: bool = False) -> ShardTruncated:
     """Build the error for a file that is `missing_bytes` shorter than its header says."""
     amount = f"{'at least ' if at_least else ''}{missing_bytes:,} byte{'' if missing_bytes == 1 else 's'}"
-    return PartTruncated(f"{path.name} is cut short by {amount}.", file=path)
+    return ShardTruncated(f"{path.name} is cut short by {amount}.", file=path)
 
 
-def are_sizes(values: object) -> bool:
+def are_valid_sizes(values: object) -> bool:
     """Return whether `values` is a valid shape, or valid strides or offsets: a few non-negative 64-bit integers."""
     return (
         isinstance(values, list | tuple)

@@ -87,7 +87,7 @@ def _read_joined(tensor: JoinedTensor, readers: list[_PieceReader], start: int, 
     return rows.reshape(-1)[size_bytes(start - top * row) : size_bytes(stop - top * row)]
 
 
-def has_numbers(dtype: DType) -> bool:
+def is_decodable(dtype: DType) -> bool:
     """Return whether values of this dtype can be decoded to real numbers."""
     if dtype.block > 1:
         return dtype.dequantise is not None
@@ -96,7 +96,7 @@ def has_numbers(dtype: DType) -> bool:
 
 def require_decodable(tensor: JoinedTensor) -> None:
     """Raise `Unsupported` unless the tensor's values can be decoded to real numbers."""
-    if not has_numbers(tensor.dtype):
+    if not is_decodable(tensor.dtype):
         raise Unsupported(
             f"{tensor.name} has the dtype {tensor.dtype.name}, whose values Weighbridge cannot read as real numbers.",
             file=tensor.file,
@@ -124,12 +124,12 @@ def decode_values(raw: Bytes, dtype: DType) -> NDArray[Any]:
         return raw.view(numpy_type(dtype.name)).astype(result_type, copy=False)
 
 
-def number_blocks(tensor: JoinedTensor) -> Iterator[NDArray[Any]]:
+def value_blocks(tensor: JoinedTensor) -> Iterator[NDArray[Any]]:
     """Return an iterator over the tensor's values as floats, one flat block at a time."""
     require_decodable(tensor)
     return (decode_values(raw, tensor.dtype) for raw in raw_blocks(tensor))
 
 
-def numbers(tensor: JoinedTensor) -> NDArray[Any]:
+def read_values(tensor: JoinedTensor) -> NDArray[Any]:
     """Read the whole tensor into memory as floats, in its own shape."""
-    return np.concatenate([np.empty(0, np.float32), *number_blocks(tensor)]).reshape(tensor.shape)
+    return np.concatenate([np.empty(0, np.float32), *value_blocks(tensor)]).reshape(tensor.shape)

@@ -46,9 +46,9 @@ def _as_weighbridge_error(error: Exception) -> WeighbridgeError:
     if isinstance(error, OSError):
         return from_os_error(error)
     # Imported late, because it imports importlib.metadata, which is slow.
-    from weighbridge.engine.runtime.requirements import explain
+    from weighbridge.engine.runtime.requirements import as_missing_package
 
-    if missing_package := explain(error):
+    if missing_package := as_missing_package(error):
         return missing_package
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return InternalError(f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from weighbridge.engine.adapters.checks.report import with_diagnosis
+from weighbridge.engine.adapters.checks.report import add_adapter_diagnosis
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import Check
 from weighbridge.engine.api.results.checkpoints import CheckReport
@@ -22,5 +22,5 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
         checkpoint, source.name, compare_config=request.against_config, checksums=request.checksums
     )
     if checkpoint.kind == "adapter":
-        report = yield from with_diagnosis(report, checkpoint, request)
+        report = yield from add_adapter_diagnosis(report, checkpoint, request)
     return replace(report, findings=tuple(with_download_remedy(report.findings, Path(report.path))))

@@ -1,12 +1,12 @@
 """The job that plans a training run's memory from a model's config alone."""
 
-from weighbridge.engine.api.errors import BadRequest, refuse_errors
-from weighbridge.engine.api.events import Job, Planned, VerdictReached
+from weighbridge.engine.api.errors import BadRequest, raise_first_error
+from weighbridge.engine.api.events import Job, PlanReady, VerdictReached
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.api.results.training import Plan
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.sources.locate import locate
-from weighbridge.engine.sources.model_config import config_of
+from weighbridge.engine.sources.model_config import read_model_config
 from weighbridge.engine.training.plan import hardware, planning
 from weighbridge.engine.training.plan.planner import Planner
 from weighbridge.engine.training.run import Run
@@ -16,18 +16,18 @@ from .workspace import Workspace
 
 def fit(request: Fit, _: Workspace) -> Job[Plan]:
     source = yield from locate(request.path, "config")
-    config, checkpoint = yield from config_of(source)
+    config, checkpoint = yield from read_model_config(source)
     if checkpoint:
         if checkpoint.kind == "adapter":
             remedy = "Give its base model, and its LoRA rank."
             raise BadRequest(f"{source.name} is an adapter.", file=source.path, remedy=remedy)
-        refuse_errors(each for each in checkpoint.findings if each.file == MODEL_CONFIG and not config)
+        raise_first_error(each for each in checkpoint.findings if each.file == MODEL_CONFIG and not config)
     planner, run = Planner(config), Run.of(request, config, hardware.card_for(request))
     plan = yield from planner.in_background("Tracing", lambda: planning.verdict(planner, run, source.name))
     if not request.quick:
         yield VerdictReached(plan)
         plan = yield from planning.with_searches(planner, run, plan, source.address)
     if request.curve:
-        yield Planned(plan)
+        yield PlanReady(plan)
         yield from planning.curve(planner, run, plan)
     return plan

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weighbridge.engine.adapters.formats import recognition
+from weighbridge.engine.adapters.formats import summary
 from weighbridge.engine.analysis.listing import list_checkpoint
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import Inspect
@@ -17,8 +17,10 @@ def inspect(request: Inspect, _: Workspace) -> Job[Inspection]:
     source, opened = yield from open_source(request.path, "headers")
     checkpoint = with_detected_kind(opened)
     if checkpoint.kind == "adapter":
-        inspection = yield from list_checkpoint(checkpoint, source.name, recognition.places(checkpoint.by_name))
-        inspection = replace(inspection, adapter=recognition.summary(checkpoint))
+        inspection = yield from list_checkpoint(
+            checkpoint, source.name, summary.adapted_layers_and_modules(checkpoint.by_name)
+        )
+        inspection = replace(inspection, adapter=summary.summarise_settings(checkpoint))
     else:
         inspection = yield from list_checkpoint(checkpoint, source.name, {})
     return replace(inspection, path=request.path, on_hub=True) if source.remote else inspection

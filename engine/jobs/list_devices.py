@@ -10,4 +10,4 @@ from .workspace import Workspace
 
 def list_devices(_request: ListDevices, _: Workspace) -> Job[DeviceList]:
     yield None
-    return DeviceList(devices.usable())
+    return DeviceList(devices.list_usable())

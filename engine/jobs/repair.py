@@ -9,13 +9,13 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import has_error
 from weighbridge.engine.api.paths import local_path
 from weighbridge.engine.api.requests import Repair
-from weighbridge.engine.api.results.adapters import Repaired
+from weighbridge.engine.api.results.adapters import RepairReport
 from weighbridge.engine.writing.target import Target
 
 from .workspace import Workspace
 
 
-def repair(request: Repair, _: Workspace) -> Job[Repaired]:
+def repair(request: Repair, _: Workspace) -> Job[RepairReport]:
     """Fix the adapter's faults, and write the result only if a target is given and no error remains."""
     opened = yield from open_adapter(request.path)
     refuse_unrepairable(opened.adapter)
@@ -31,5 +31,5 @@ def repair(request: Repair, _: Workspace) -> Job[Repaired]:
 
     plan = yield from plan_repair(request, opened, base, initial)
     if not target or has_error(plan.findings):
-        return Repaired(None, plan.edits, plan.findings)
+        return RepairReport(None, plan.edits, plan.findings)
     return (yield from write_repaired(plan, target))

@@ -3,7 +3,7 @@
 from weighbridge.engine.adapters import formats
 from weighbridge.engine.adapters.spectrum import spectrum_of
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.requests import Decompose
+from weighbridge.engine.api.requests import ComputeSpectrum
 from weighbridge.engine.api.results.adapters import Spectrum
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.sources.locate import open_source
@@ -11,7 +11,7 @@ from weighbridge.engine.sources.locate import open_source
 from .workspace import Workspace
 
 
-def decompose(request: Decompose, _: Workspace) -> Job[Spectrum]:
+def decompose(request: ComputeSpectrum, _: Workspace) -> Job[Spectrum]:
     """Return the singular values and the effective rank of the requested module's update."""
     checkpoint = with_detected_kind((yield from open_source(request.path))[1])
     checkpoint.require_readable()

@@ -7,13 +7,13 @@ import torch
 
 from weighbridge.engine.api.errors import OutOfMemory
 from weighbridge.engine.api.events import Job, Peak, Phase
-from weighbridge.engine.api.results.machine import Resident
+from weighbridge.engine.api.results.machine import LoadedWeightsInfo
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
 from weighbridge.engine.checkpoints.checks.scan import require_full_length
 from weighbridge.engine.checkpoints.stored import Shard, StoredTensor, ValueReader, open_value_reader
 from weighbridge.engine.memory import devices
 from weighbridge.engine.memory.peaks import track_peak
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.runtime.progress import ShardProgress
 from weighbridge.engine.util.units import format_size
 
 _READ_BYTES = 1 << 23
@@ -24,28 +24,28 @@ _PieceRef = tuple[JoinedTensor, int]
 def unload_weights(weights: dict[str, torch.Tensor]) -> None:
     """Empty `weights`, and return their memory to the system."""
     weights.clear()
-    devices.release()
+    devices.release_unused_memory()
 
 
 def load_weights(
     checkpoint: Checkpoint, path: Path, device: torch.device, weights: dict[str, torch.Tensor]
-) -> Job[Resident]:
+) -> Job[LoadedWeightsInfo]:
     """Read every tensor into `weights` on the device, and report the time and the peak memory that this takes.
 
     `path` is named in an out-of-memory error. After a failure or a cancellation, `weights` is empty.
     """
     checkpoint.require_values()
 
-    shards, pieces_by_shard = checkpoint.parts, _group_pieces_by_shard(checkpoint)
+    shards, pieces_by_shard = checkpoint.shards, _group_pieces_by_shard(checkpoint)
     sizes = [_bytes_to_read(shard, pieces_by_shard[shard]) for shard in shards]
     if sum(sizes) > (free_bytes := devices.free_bytes(device)):
         raise _out_of_memory_error(path, device, sum(sizes), f"has {format_size(free_bytes)} free")
-    progress = PartProgress("Loading", [(shard.name, size) for shard, size in zip(shards, sizes, strict=True)])
+    progress = ShardProgress("Loading", [(shard.name, size) for shard, size in zip(shards, sizes, strict=True)])
     yield progress.plan
     start_seconds = time.perf_counter()
     loaded = False
     try:
-        with devices.unless_out_of_memory(), track_peak(device) as reading:
+        with devices.suppress_out_of_memory(), track_peak(device) as reading:
             for shard in shards:
                 yield progress.start()
                 yield from _load_shard(shard, pieces_by_shard[shard], device, weights, progress)
@@ -59,11 +59,11 @@ def load_weights(
     if not loaded:
         raise _out_of_memory_error(path, device, sum(sizes), "ran out of memory")
     yield Peak(str(device), time.perf_counter(), reading.resident_bytes, reading.peak_bytes)
-    return Resident(str(device), len(weights), sum(sizes))
+    return LoadedWeightsInfo(str(device), len(weights), sum(sizes))
 
 
 def _group_pieces_by_shard(checkpoint: Checkpoint) -> dict[Shard, list[_PieceRef]]:
-    pieces_by_shard: dict[Shard, list[_PieceRef]] = {shard: [] for shard in checkpoint.parts}
+    pieces_by_shard: dict[Shard, list[_PieceRef]] = {shard: [] for shard in checkpoint.shards}
     for tensor in checkpoint.tensors:
         for number, piece in enumerate(tensor.pieces):
             pieces_by_shard[piece.shard].append((tensor, number))
@@ -85,7 +85,7 @@ def _load_shard(
     pieces: list[_PieceRef],
     device: torch.device,
     weights: dict[str, torch.Tensor],
-    progress: PartProgress,
+    progress: ShardProgress,
 ) -> Job[None]:
     ties = shard.tied_tensors()
     host_buffer = None if device.type == "cpu" else torch.empty(_READ_BYTES, dtype=torch.uint8)

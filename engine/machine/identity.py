@@ -8,7 +8,7 @@ from functools import partial
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.results.machine import Device, Identity
+from weighbridge.engine.api.results.machine import Device, EngineInfo
 from weighbridge.engine.memory import nvidia
 from weighbridge.engine.memory.processor import processor_name
 from weighbridge.engine.runtime import requirements
@@ -17,12 +17,12 @@ from weighbridge.engine.runtime.progress import in_thread
 from . import unused_gpus
 
 
-def identify_engine(*, thorough: bool) -> Job[Identity]:
+def identify_engine(*, thorough: bool) -> Job[EngineInfo]:
     """Describe the engine, with a finding for missing or outdated packages and for a GPU that torch cannot use.
 
     Importing torch takes seconds, so without `thorough` it is imported only if the machine may have a GPU.
     """
-    versions = {name: requirements.version_of(name) for name in requirements.PACKAGES}
+    versions = {name: requirements.version_of(name) for name in requirements.MIN_VERSIONS}
     gpu_names = nvidia.gpu_names()
     findings = list(_package_findings(versions))
     if versions["torch"] and (thorough or gpu_names or platform.system() == "Darwin"):
@@ -32,7 +32,7 @@ def identify_engine(*, thorough: bool) -> Job[Identity]:
         best = Device("cpu", processor_name())
     device = f"{best.id} ({best.name})"
     python = platform.python_version()
-    return Identity(platform.node(), python, sys.executable, device, gpu_names, versions, tuple(findings))
+    return EngineInfo(platform.node(), python, sys.executable, device, gpu_names, versions, tuple(findings))
 
 
 def _ask_torch(gpu_names: Sequence[str]) -> tuple[Device, Finding | None]:
@@ -41,7 +41,7 @@ def _ask_torch(gpu_names: Sequence[str]) -> tuple[Device, Finding | None]:
 
     from weighbridge.engine.memory import devices
 
-    return devices.usable()[0], unused_gpus.diagnose(torch, gpu_names)
+    return devices.list_usable()[0], unused_gpus.diagnose(torch, gpu_names)
 
 
 def _package_findings(versions: dict[str, str | None]) -> Iterator[Finding]:
@@ -51,4 +51,4 @@ def _package_findings(versions: dict[str, str | None]) -> Iterator[Finding]:
     ):
         if names:
             message = f"The engine {problem} {', '.join(names)}, which some jobs need."
-            yield Finding("warning", code, None, message, requirements.install_command(names))
+            yield Finding("warning", code, None, message, requirements.install_remedy(names))

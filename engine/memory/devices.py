@@ -13,7 +13,7 @@ from . import spill, system
 from .processor import processor_name
 
 
-def usable() -> tuple[Device, ...]:
+def list_usable() -> tuple[Device, ...]:
     """Return the devices that torch can use: CUDA GPUs first, then an Apple GPU, then the CPU."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [Device(f"cuda:{index}", torch.cuda.get_device_name(index)) for index in range(count)]
@@ -24,7 +24,7 @@ def usable() -> tuple[Device, ...]:
 
 def choose(name: str) -> Device:
     """Return the device that a name such as "auto", "cuda" or "cuda:1" means. Raise `BadRequest` if there is none."""
-    devices, wanted = usable(), name.strip().lower()
+    devices, wanted = list_usable(), name.strip().lower()
     for device in devices:
         if wanted in ("auto", device.id, device.id.removesuffix(":0")):
             return device
@@ -52,7 +52,7 @@ def synchronize(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
-def release() -> None:
+def release_unused_memory() -> None:
     """Collect garbage, and return the allocators' cached but unused memory to the system."""
     system.release()
     if torch.cuda.is_initialized():
@@ -62,7 +62,7 @@ def release() -> None:
 
 
 @contextmanager
-def unless_out_of_memory() -> Iterator[None]:
+def suppress_out_of_memory() -> Iterator[None]:
     """Suppress an out-of-memory error in the block, so that execution continues after it.
 
     Only CUDA has an exception type for it. The CPU and MPS raise a `RuntimeError`, which is recognised by its message.

@@ -11,7 +11,7 @@ from weighbridge.engine.api.events import DeviceMemory, MemorySample
 from .nvidia import Nvml, with_allocator_counters
 
 
-class Monitor:
+class MemoryMonitor:
     """Reads the current memory use of every GPU and of the engine's process, without importing torch."""
 
     def __init__(self) -> None:

@@ -24,13 +24,13 @@ class PeakReading:
 
     resident_bytes: int
     mark: Callable[[], None]
-    stretches_bytes: list[int] = field(default_factory=list)
+    interval_peaks_bytes: list[int] = field(default_factory=list)
     reserved_bytes: int | None = None
 
     @property
     def peak_bytes(self) -> int:
         """Return the peak of the whole block, above `resident_bytes`."""
-        return max(self.stretches_bytes, default=0)
+        return max(self.interval_peaks_bytes, default=0)
 
 
 def track_peak(device: torch.device) -> AbstractContextManager[PeakReading]:
@@ -43,7 +43,7 @@ def track_peak(device: torch.device) -> AbstractContextManager[PeakReading]:
 @contextmanager
 def _cuda_peak(device: torch.device) -> Iterator[PeakReading]:
     def mark() -> None:
-        reading.stretches_bytes.append(torch.cuda.max_memory_allocated(device) - reading.resident_bytes)
+        reading.interval_peaks_bytes.append(torch.cuda.max_memory_allocated(device) - reading.resident_bytes)
         reading.reserved_bytes = max(reading.reserved_bytes or 0, torch.cuda.max_memory_reserved(device))
         torch.cuda.reset_peak_memory_stats(device)
 
@@ -72,7 +72,7 @@ def _cpu_peak() -> Iterator[PeakReading]:
         else:
             live_bytes += event.nbytes()
             peaks[-1] = max(peaks[-1], live_bytes)
-    reading.stretches_bytes = peaks
+    reading.interval_peaks_bytes = peaks
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
 
 
 @contextmanager
-def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
+def ask_helper(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
     """Send `arguments` to a helper process that runs `module`, and yield a function that waits for its answer.
 
     The module must call `answer_with`. The helper works while the `with` block runs, and is killed when it ends.
@@ -82,7 +82,7 @@ def asking(module: str, arguments: Sequence[Any], status: str) -> Iterator[Calla
             helper.wait()
 
 
-def gist(error: Exception) -> str:
+def short_message(error: Exception) -> str:
     """Return an exception's message on one line, cut to 300 characters, to quote inside a sentence."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
 
@@ -99,6 +99,6 @@ def answer_with(function: Callable[..., Answer]) -> None:
     try:
         answer = function(*arguments)
     except Exception as error:
-        answer = {"unknown": gist(error)}
+        answer = {"unknown": short_message(error)}
     print(json.dumps(answer), file=reply, flush=True)
     os._exit(0)

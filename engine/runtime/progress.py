@@ -6,55 +6,55 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import closing
 from typing import TypeVar
 
-from weighbridge.engine.api.events import Activity, BytesDone, Event, Job, PartFinished, PartsPlanned, PartStarted
-from weighbridge.engine.api.results.checkpoints import PartInfo
+from weighbridge.engine.api.events import Activity, BytesDone, Event, Job, ShardFinished, ShardsPlanned, ShardStarted
+from weighbridge.engine.api.results.checkpoints import ShardInfo
 
 _T = TypeVar("_T")
 _TICK_SECONDS = 0.05
 
 
-class PartProgress:
+class ShardProgress:
     """Creates the progress events for one pass over shards, which are given as (file, size) and taken in order."""
 
-    def __init__(self, activity: Activity, parts: Sequence[tuple[str, int]]) -> None:
-        self.plan = PartsPlanned(activity, tuple(PartInfo(file, size_bytes) for file, size_bytes in parts))
+    def __init__(self, activity: Activity, shards: Sequence[tuple[str, int]]) -> None:
+        self.plan = ShardsPlanned(activity, tuple(ShardInfo(file, size_bytes) for file, size_bytes in shards))
         self._index = -1
         self._finished_shards_bytes = 0
         self._current_shard_bytes = 0
 
-    def start(self) -> PartStarted:
+    def start(self) -> ShardStarted:
         """Move on to the next shard."""
         self._index += 1
         self._current_shard_bytes = 0
-        return PartStarted(self._index, len(self.plan.parts), self.plan.parts[self._index].file)
+        return ShardStarted(self._index, len(self.plan.shards), self.plan.shards[self._index].file)
 
     def advance(self, size_bytes: int) -> BytesDone:
         """Record that `size_bytes` more of the current shard are done."""
-        return self.reach(self._current_shard_bytes + size_bytes)
+        return self.advance_to(self._current_shard_bytes + size_bytes)
 
-    def reach(self, part_bytes: int) -> BytesDone:
-        """Record that the current shard is done up to `part_bytes`."""
-        self._current_shard_bytes = part_bytes
-        return BytesDone(self._index, part_bytes, self._finished_shards_bytes + part_bytes)
+    def advance_to(self, shard_bytes: int) -> BytesDone:
+        """Record that the current shard is done up to `shard_bytes`."""
+        self._current_shard_bytes = shard_bytes
+        return BytesDone(self._index, shard_bytes, self._finished_shards_bytes + shard_bytes)
 
     def finish(self, *, ok: bool = True) -> Job[None]:
         """Yield the events that end the current shard."""
-        size_bytes = self.plan.parts[self._index].size_bytes
-        yield self.reach(size_bytes)
+        size_bytes = self.plan.shards[self._index].size_bytes
+        yield self.advance_to(size_bytes)
         self._finished_shards_bytes += size_bytes
-        yield PartFinished(self._index, ok)
+        yield ShardFinished(self._index, ok)
 
 
-class Stop(threading.Event):
+class StopFlag(threading.Event):
     """A flag with which `in_thread` asks a blocking call to stop. The call should check it as often as it can."""
 
-    def heed(self) -> None:
+    def raise_if_cancelled(self) -> None:
         """Raise `CancelledError` if the flag is set."""
         if self.is_set():
             raise CancelledError
 
 
-def quietly(job: Job[_T], status: Event) -> Job[_T]:
+def with_single_status(job: Job[_T], status: Event) -> Job[_T]:
     """Run a piece of a longer job and return its result, reporting `status` in place of the piece's own events."""
     with closing(job):
         try:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 from weighbridge.engine.writing.shards import write_json
 
 from .model import LAYERS, PROJECTION_SHAPES, Tensors, random_weights

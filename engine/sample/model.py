@@ -13,7 +13,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.checkpoints.convert.vocabulary import Vocabulary
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.writing.shards import shard_names, write_json
 from weighbridge.engine.writing.tokenizer import write_tokenizer
 
@@ -60,7 +60,7 @@ def _make_vocabulary() -> Vocabulary:
     first = "Ġ" + ascii_lowercase  # A byte-level vocabulary writes a space as Ġ.
     runs = chain(product(first, ascii_lowercase), product(first, ascii_lowercase, ascii_lowercase))
     tokens = chain(("<unk>", "<s>", "</s>"), sorted(ByteLevel.alphabet()), map("".join, runs))
-    return Vocabulary(list(islice(tokens, _VOCAB_SIZE)), splitter="gpt-2")
+    return Vocabulary(list(islice(tokens, _VOCAB_SIZE)), pre_tokenizer="gpt-2")
 
 
 def random_weights(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:

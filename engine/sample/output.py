@@ -9,7 +9,7 @@ import numpy as np
 
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.results.checkpoints import SamplePaths
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, MODEL_CONFIG
 from weighbridge.engine.writing.staging import staged
 from weighbridge.engine.writing.target import Target, writing
 
@@ -30,9 +30,9 @@ class _SampleTarget(Target):
         """Recognise a sample by its config, so that one whose weights were damaged on purpose can be restored."""
         file, fields = (MODEL_CONFIG, MODEL_FIELDS) if self.kind == "model" else (ADAPTER_CONFIG, ADAPTER_FIELDS)
         if file not in names:
-            return all((self.real / name).is_file() and not (self.real / name).stat().st_size for name in names)
+            return all((self.resolved / name).is_file() and not (self.resolved / name).stat().st_size for name in names)
         try:
-            config = json.loads((self.real / file).read_bytes())
+            config = json.loads((self.resolved / file).read_bytes())
         except (ValueError, RecursionError):
             return False
         return isinstance(config, dict) and config.keys() - {BASE_FIELD} == fields.keys() and config | fields == config
@@ -55,5 +55,5 @@ def write_sample_folders(folder: Path, *, force: bool) -> Job[SamplePaths]:
             yield from write_model(staging[0], random)
             write_adapters(staging[1], staging[2], model, random)
         for target, written in zip(targets, staging, strict=True):  # Check all three before any is replaced.
-            target.check_against(written)
+            target.check_replaceable_by(written)
     return SamplePaths(str(model), str(healthy), str(diverged), text=str(model / TEXT_FILE))

@@ -8,14 +8,14 @@ import torch
 
 from weighbridge.engine.adapters.adapter import Adapter
 from weighbridge.engine.api.errors import BadRequest, OutOfMemory
-from weighbridge.engine.api.events import Counted, Event, Job, Status
+from weighbridge.engine.api.events import Event, Job, Status, StepsDone
 from weighbridge.engine.api.requests import Score
-from weighbridge.engine.api.results.scoring import Marks
+from weighbridge.engine.api.results.scoring import ModelScores
 from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.memory import devices
-from weighbridge.engine.runtime.helper_processes import gist
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.helper_processes import short_message
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.training.step.loading import load_model
 
 from .model_loss import score_model
@@ -30,30 +30,30 @@ class _Progress:
 
     def __init__(self, total_sequences: int) -> None:
         self.latest: Event = Status("Loading the model")
-        self.stop = Stop()
+        self.stop = StopFlag()
         self._label, self._done, self._total = "", 0, total_sequences
 
     def start_scoring(self, label: str) -> None:
         self._label = label
-        self.latest = Counted(label, self._done, self._total)
+        self.latest = StepsDone(label, self._done, self._total)
 
     def finish_sequence(self) -> None:
-        self.stop.heed()
+        self.stop.raise_if_cancelled()
         self._done += 1
-        self.latest = Counted(self._label, self._done, self._total)
+        self.latest = StepsDone(self._label, self._done, self._total)
 
 
 def evaluate(
     request: Score, checkpoint: Checkpoint, adapter: Adapter | None, text: TokenisedText
-) -> Job[tuple[Marks, Marks | None]]:
+) -> Job[tuple[ModelScores, ModelScores | None]]:
     """Score the base model and then the adapter, if there is one, on a thread. Free the model's memory afterwards."""
     progress = _Progress(len(text.sequences) * (2 if adapter else 1))
 
-    def score_both() -> tuple[Marks, Marks | None]:
+    def score_both() -> tuple[ModelScores, ModelScores | None]:
         device = torch.device(devices.choose(request.device).id)
         stored_dtype = hyperparameters.from_config(checkpoint.config).dtype
         dtype = getattr(torch, request.dtype or (stored_dtype if device.type != "cpu" else None) or "float32")
-        with devices.unless_out_of_memory():
+        with devices.suppress_out_of_memory():
             model = load_model(checkpoint.folder, checkpoint.config, dtype, device)
             _match_vocabulary(model, adapter, text)
             progress.start_scoring("Scoring the base model")  # First, since loading an adapter modifies the model.
@@ -71,7 +71,7 @@ def evaluate(
         return (yield from in_thread(score_both, lambda: progress.latest, progress.stop))
     finally:
         gc.collect()
-        devices.release()
+        devices.release_unused_memory()
 
 
 def _match_vocabulary(model: Any, adapter: Adapter | None, text: TokenisedText) -> None:
@@ -100,4 +100,6 @@ def _load_adapter(model: Any, adapter: Adapter) -> Any:
             return peft.PeftModel.from_pretrained(model, str(adapter.file.parent), config=config).get_base_model()
     except (ValueError, KeyError, RuntimeError, TypeError, OSError) as error:
         remedy = "Run `weighbridge check` on the adapter, with --base."
-        raise BadRequest(f"PEFT cannot load the adapter: {gist(error)}.", file=adapter.file, remedy=remedy) from error
+        raise BadRequest(
+            f"PEFT cannot load the adapter: {short_message(error)}.", file=adapter.file, remedy=remedy
+        ) from error

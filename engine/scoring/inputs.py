@@ -49,7 +49,7 @@ def tokenise_text_file(
     def load_and_tokenise() -> TokenisedText:
         tokenizer = load_tokenizer(checkpoint.folder, adapter.file.parent if adapter else None)
         length = min(request.tokens, hyperparameters.context_tokens(checkpoint.config) or request.tokens)
-        return tokenise(tokenizer, examples, length, request.most_tokens, request.prompt)
+        return tokenise(tokenizer, examples, length, request.max_tokens, request.prompt)
 
     text = yield from in_thread(load_and_tokenise, lambda: Status("Tokenising the text"))
     if not text.sequences:
@@ -57,5 +57,5 @@ def tokenise_text_file(
         raise BadRequest(message, file=path, remedy="Give more text.")
     if not text.is_truncated:
         return text, []
-    message = f"Only the first {request.most_tokens:,} tokens of the text were scored."
+    message = f"Only the first {request.max_tokens:,} tokens of the text were scored."
     return text, [Finding("note", Code.TEXT_CUT, path.name, message, "To score more, raise --most-tokens.")]

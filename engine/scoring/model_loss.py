@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from weighbridge.engine.api.results.scoring import Marks
+from weighbridge.engine.api.results.scoring import ModelScores
 from weighbridge.engine.kernels import patch, unpatch
 from weighbridge.engine.training.step.stages import first_tensor
 
@@ -23,7 +23,9 @@ class _NonFiniteOutput(Exception):
     """Stops a forward pass at the first module whose output holds NaN or Inf. Its argument is the module's name."""
 
 
-def score_model(model: Any, text: TokenisedText, label_smoothing: float, after_sequence: Callable[[], None]) -> Marks:
+def score_model(
+    model: Any, text: TokenisedText, label_smoothing: float, after_sequence: Callable[[], None]
+) -> ModelScores:
     """Return the model's mean loss per token, its perplexity and a sample. `after_sequence` may raise to cancel."""
     model.eval().requires_grad_(False)
     for config in (model.config, model.config.get_text_config()):
@@ -33,10 +35,12 @@ def score_model(model: Any, text: TokenisedText, label_smoothing: float, after_s
         for smoothing in total_by_smoothing:
             total_by_smoothing[smoothing] += _mean_loss(model, ids, smoothing) * (len(ids) - 1)
         if not math.isfinite(sum(total_by_smoothing.values())):
-            return Marks(None, None, None, "", _first_non_finite_module(model, ids))
+            return ModelScores(None, None, None, "", _first_non_finite_module(model, ids))
         after_sequence()
     loss, nll = (total_by_smoothing[smoothing] / text.predicted_tokens for smoothing in (label_smoothing, 0.0))
-    return Marks(loss, nll, math.exp(min(nll, _MAX_EXPONENT)), _generate_sample(model, text.tokenizer, text.prompt))
+    return ModelScores(
+        loss, nll, math.exp(min(nll, _MAX_EXPONENT)), _generate_sample(model, text.tokenizer, text.prompt)
+    )
 
 
 def _mean_loss(model: Any, ids: TokenIds, label_smoothing: float) -> float:

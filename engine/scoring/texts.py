@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import BadJson, BadRequest, reading
+from weighbridge.engine.api.errors import BadJson, BadRequest, reporting_read_errors
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.util.units import plural
@@ -32,9 +32,9 @@ def read_examples(path: Path, encoding: str | None = None) -> tuple[Iterator[Exa
     if path.suffix.lower() in (".csv", ".tsv"):
         message = f"{path.name} is a table, and only plain text, JSON and JSONL files can be scored."
         raise BadRequest(message, file=path, remedy=f"Export it as JSONL. {_RECORD_REMEDY}")
-    with reading(path):
-        if (size_bytes := path.stat().st_size) > limits.HEADER_BYTES:
-            message = f"{path.name} has {size_bytes:,} bytes, which is over the limit of {limits.HEADER_BYTES:,}."
+    with reporting_read_errors(path):
+        if (size_bytes := path.stat().st_size) > limits.MAX_HEADER_BYTES:
+            message = f"{path.name} has {size_bytes:,} bytes, which is over the limit of {limits.MAX_HEADER_BYTES:,}."
             raise BadRequest(message, file=path, remedy="Give a sample of the file: a few hundred lines are enough.")
         if not path.is_file():
             raise BadRequest(f"{path} is not a file.", file=path, remedy="Give a text file or a JSONL file.")

@@ -8,7 +8,7 @@ import transformers
 
 from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.errors import BadRequest
-from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.helper_processes import short_message
 
 from .texts import Conversation, Example
 
@@ -42,7 +42,7 @@ def load_tokenizer(base_folder: Path, adapter_folder: Path | None) -> Any:
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        message = f"The tokenizer in {folder.name} cannot be loaded: {gist(error)}."
+        message = f"The tokenizer in {folder.name} cannot be loaded: {short_message(error)}."
         raise BadRequest(message, file=folder, remedy=remedy) from error
     tokenizer.chat_template = (
         preferred.chat_template or tokenizer.chat_template or TokenizerFiles(base_folder).chat_template
@@ -95,7 +95,7 @@ def _apply_chat_template(tokenizer: Any, turns: Conversation, *, add_generation_
             turns, add_generation_prompt=add_generation_prompt, return_dict=False
         )
     except Exception as error:
-        message = f"The model's chat template rejects a conversation in the text file: {gist(error)}."
+        message = f"The model's chat template rejects a conversation in the text file: {short_message(error)}."
         remedy = "Give each message a role and a content, with the roles in the order that the template expects."
         raise BadRequest(message, remedy=remedy) from error
     return ids

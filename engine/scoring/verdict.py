@@ -4,13 +4,13 @@ import math
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.results.scoring import Marks
+from weighbridge.engine.api.results.scoring import ModelScores
 
 _MAX_PERPLEXITY_RATIO = 10
 _MIN_RELATIVE_LOSS_CHANGE = 1e-5
 
 
-def compare_scores(base: Marks, adapted: Marks | None) -> tuple[str, list[Finding]]:
+def compare_scores(base: ModelScores, adapted: ModelScores | None) -> tuple[str, list[Finding]]:
     """Return the verdict, with a finding if an output is not finite, or if the adapter does nothing or much harm."""
     for scores, subject, remedy in (
         (base, "The base model's output", "Check the base model, or score it in bfloat16 or float32."),

@@ -14,8 +14,8 @@ from weighbridge.engine.api.errors import OutOfMemory
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.results.selftest import Figure, SelftestCheck
 from weighbridge.engine.memory import devices
-from weighbridge.engine.runtime.helper_processes import gist
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.helper_processes import short_message
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 
 _T = TypeVar("_T")
 
@@ -43,7 +43,7 @@ def run(check: Check) -> Job[SelftestCheck]:
     except CannotRun as error:
         outcome, reason = "skipped", str(error)
     except Exception as error:
-        outcome, reason = "failed", f"the check raised {type(error).__name__}: {gist(error)}"
+        outcome, reason = "failed", f"the check raised {type(error).__name__}: {short_message(error)}"
     else:
         failing = ", ".join(figure.name for figure in figures if figure.fails)
         outcome, reason = ("failed", f"out of the allowed range: {failing}") if failing else ("passed", "")
@@ -53,9 +53,9 @@ def run(check: Check) -> Job[SelftestCheck]:
 def _measure(check: Check) -> Job[Sequence[Figure]]:
     if missing := [name for name in check.packages if not find_spec(name)]:
         raise CannotRun(f"the engine does not have {', '.join(missing)}")
-    devices.release()
+    devices.release_unused_memory()
     try:
-        with devices.unless_out_of_memory():
+        with devices.suppress_out_of_memory():
             return (yield from check.measure())
     except OutOfMemory:
         pass
@@ -69,7 +69,7 @@ def too_little_memory() -> CannotRun:
 
 def as_job(call: Callable[..., _T], *arguments: object) -> Callable[[], Job[_T]]:
     """Turn a blocking call into a job. Cancel waits for the call to end, so that it cannot disturb a later job."""
-    return lambda: in_thread(partial(call, *arguments), lambda: None, Stop())
+    return lambda: in_thread(partial(call, *arguments), lambda: None, StopFlag())
 
 
 def size_figure(name: str, size_bytes: int, reference_name: str, reference_bytes: int, tolerance: float) -> Figure:

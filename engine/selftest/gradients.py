@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from weighbridge.engine.api.requests import Step
 from weighbridge.engine.api.results.selftest import Figure
 from weighbridge.engine.kernels import linear_cross_entropy, patch, tile_mlp
 from weighbridge.engine.kernels.ops import backends, torch_ops
 from weighbridge.engine.sweep.mlp import PlainMlp
+from weighbridge.engine.training.run import Run
 
 from .checks import CannotRun, Check, as_job, finite_or_none, has_bfloat16
-from .models import METHODS, llama_config, packages_for, random_model
+from .models import METHODS, llama_config, random_model, required_packages
 
 # No size is a multiple of a chunk or of a Triton block, so every kernel has to handle a remainder.
 _TOKENS, _CHUNK_TOKENS, _HIDDEN, _INTERMEDIATE, _CLASSES = 150, 64, 48, 200, 20011
@@ -34,8 +34,8 @@ def checks(device: torch.device) -> Iterator[Check]:
     for name, make_pass in (("MLP", _mlp_pass), ("Loss", _loss_pass)):
         yield Check(f"{name} gradients", as_job(_compare_with_float64, make_pass, device))
     for method, settings in METHODS.items():
-        step = Step("", _TOKENS, dtype="float32", device=str(device), **settings)
-        yield Check(f"patch gradients, {method}", as_job(_compare_with_unpatched, step), packages_for(step))
+        step = Run("", _TOKENS, dtype="float32", device=str(device), **settings)
+        yield Check(f"patch gradients, {method}", as_job(_compare_with_unpatched, step), required_packages(step))
 
 
 def _check_triton(device: torch.device) -> list[Figure]:
@@ -105,7 +105,7 @@ def _loss_pass(stored_dtype: torch.dtype) -> _Pass:
     return run_pass
 
 
-def _compare_with_unpatched(step: Step) -> list[Figure]:
+def _compare_with_unpatched(step: Run) -> list[Figure]:
     """Compare a small Llama's loss and gradients before and after `patch`."""
     config = llama_config(hidden=128, intermediate=320, layers=2, vocabulary=1000)
     model = random_model(config, step).train()

@@ -7,7 +7,7 @@ import torch
 from weighbridge.engine.api.events import DeviceMemory
 from weighbridge.engine.api.results.selftest import Figure
 from weighbridge.engine.memory import devices
-from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.memory.monitor import MemoryMonitor
 from weighbridge.engine.memory.peaks import track_peak
 
 from .checks import CannotRun, Check, as_job, reserved_figures, size_figure
@@ -39,27 +39,27 @@ def _check_peak(device: torch.device) -> list[Figure]:
     return [peak, *reserved_figures(reading.reserved_bytes)]
 
 
-def _read_before_and_after(monitor: Monitor, device: torch.device) -> tuple[DeviceMemory, DeviceMemory]:
+def _read_before_and_after(monitor: MemoryMonitor, device: torch.device) -> tuple[DeviceMemory, DeviceMemory]:
     """Return the live readings from before a block is allocated and from while it is held."""
 
     def read() -> DeviceMemory:
         return {each.device: each for each in monitor.sample().devices}[str(device)]
 
     _allocate_block(device)  # The first use of a device allocates more than the block.
-    devices.release()
+    devices.release_unused_memory()
     before, _held = read(), _allocate_block(device)
     return before, read()
 
 
 def _check_allocator_reading(device: torch.device) -> list[Figure]:
-    before, after = _read_before_and_after(Monitor(), device)
+    before, after = _read_before_and_after(MemoryMonitor(), device)
     rise_bytes = (after.allocated_bytes or 0) - (before.allocated_bytes or 0)
     return [size_figure("rise", rise_bytes, "block", _BLOCK_BYTES, _ALLOCATOR_TOLERANCE)]
 
 
 def _check_system_reading(device: torch.device) -> list[Figure]:
     """Check the driver's or the system's figure. Other programs change it too, so a mismatch is retried."""
-    monitor = Monitor()
+    monitor = MemoryMonitor()
     for _ in range(_ATTEMPTS):
         before, after = _read_before_and_after(monitor, device)
         if before.used_bytes is None or after.used_bytes is None:

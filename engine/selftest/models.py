@@ -16,7 +16,7 @@ METHODS: dict[str, dict[str, Any]] = {
 _HEAD_WIDTH, _QUERIES_PER_KEY = 64, 2
 
 
-def packages_for(step: Step) -> tuple[str, ...]:
+def required_packages(step: Step) -> tuple[str, ...]:
     """Return the packages, besides torch, that are needed to build the model for this step."""
     return ("transformers", *(["peft"] if step.lora_rank else []), *(["bitsandbytes"] if step.four_bit else []))
 

@@ -11,11 +11,11 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import Measure
 from weighbridge.engine.api.results.selftest import Figure
 from weighbridge.engine.memory import devices
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.training.run import Run
 
 from .checks import Check, reserved_figures, size_figure, too_little_memory, training_dtype
-from .models import METHODS, llama_config, packages_for, random_model
+from .models import METHODS, llama_config, random_model, required_packages
 
 _TOLERANCE = 0.05
 _CASES = (("full", False), ("LoRA", False), ("LoRA", True), ("QLoRA", True))
@@ -32,10 +32,10 @@ def checks(device: torch.device) -> Iterator[Check]:
     for method, tiled in _CASES:
         step = Measure("", tokens, dtype=dtype, checkpointing=tiled, device=str(device), tiled=tiled, **METHODS[method])
         name = f"Prediction, {method}, {'tiled' if tiled else 'stock'}"
-        yield Check(name, partial(compare, config, step), packages_for(step))
+        yield Check(name, partial(compare_with_real_step, config, step), required_packages(step))
 
 
-def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
+def compare_with_real_step(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
     """Predict a step's memory, run the step on a model of this config with random weights, and compare the two."""
     # Imported here because these modules need transformers, which the engine may not have.
     from weighbridge.engine.training.measure import real_step
@@ -46,14 +46,14 @@ def compare(config: dict[str, Any], step: Measure) -> Job[list[Figure]]:
     card = own_card(step.device)
     run = Run.of(step, config, card and replace(card, workspace_bytes=0))  # The measurement leaves those out too.
     predicted = yield from planner.in_background("Tracing", lambda: planner.footprint(run))
-    devices.release()
+    devices.release_unused_memory()
     if predicted.total_bytes > devices.free_bytes(device):
         raise too_little_memory()
-    stop = Stop()
+    stop = StopFlag()
 
     def measure_step() -> tuple[int, real_step.MeasuredStep]:
         unrelated_bytes, model = _unrelated_bytes(device), random_model(config, run)
-        return unrelated_bytes, real_step.measure_step(model, run, lambda *_: stop.heed())
+        return unrelated_bytes, real_step.measure_step(model, run, lambda *_: stop.raise_if_cancelled())
 
     unrelated_bytes, measured = yield from in_thread(measure_step, lambda: None, stop)
     total_bytes = measured.total_bytes - unrelated_bytes

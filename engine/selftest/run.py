@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import torch
 
-from weighbridge.engine.api.events import Counted, Job
+from weighbridge.engine.api.events import Job, StepsDone
 from weighbridge.engine.api.results.machine import Device
 from weighbridge.engine.api.results.selftest import SelftestReport
 from weighbridge.engine.memory import devices
-from weighbridge.engine.runtime.progress import quietly
+from weighbridge.engine.runtime.progress import with_single_status
 
 from . import checks, gradients, memory_readings, performance, predictions
 from .report import make_report
@@ -25,8 +25,10 @@ def run_selftest(device: Device) -> Job[SelftestReport]:
     results = []
     try:
         for number, check in enumerate(planned):
-            results.append((yield from quietly(checks.run(check), Counted(check.name, number, len(planned)))))
+            results.append(
+                (yield from with_single_status(checks.run(check), StepsDone(check.name, number, len(planned))))
+            )
     finally:
         with suppress(RuntimeError):  # After a CUDA fault every CUDA call fails, but the report is still needed.
-            devices.release()
+            devices.release_unused_memory()
     return make_report(device, results)

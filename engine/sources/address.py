@@ -22,7 +22,7 @@ _HUB_ADDRESSES = (
 _PLAIN_ADDRESS = re.compile(rf"(?P<id>{_NAME}(/{_NAME})?)(@{_REVISION})?")
 
 
-Want = Literal["config", "headers", "outline", "weights", "everything"]
+DownloadScope = Literal["config", "headers", "outline", "weights", "everything"]
 """How much of a Hub model to download. "outline" adds the tokenizer and the other small files to the headers, and
 "everything" adds them to the weights."""
 

@@ -10,7 +10,7 @@ from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.machine import CachedModel
 from weighbridge.engine.checkpoints.formats.registry import weight_suffixes
-from weighbridge.engine.sources import hub_cache
+from weighbridge.engine.util import hub_cache
 
 
 def cached_models() -> list[CachedModel]:

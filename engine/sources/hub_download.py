@@ -14,22 +14,22 @@ from tqdm import tqdm
 
 from weighbridge.engine.api.errors import CannotOpen, DownloadFailed, Unsupported, WeighbridgeError
 from weighbridge.engine.api.events import Job, Status
-from weighbridge.engine.checkpoints.formats.registry import weight_suffixes
-from weighbridge.engine.checkpoints.json_files import read_object
-from weighbridge.engine.checkpoints.layouts.folder import Folder
-from weighbridge.engine.checkpoints.layouts.grouping import default_group, stands_for_its_folder, weight_map
-from weighbridge.engine.checkpoints.layouts.registry import find_groups
-from weighbridge.engine.checkpoints.weight_sets import (
+from weighbridge.engine.checkpoints.file_names import (
     ADAPTER_CONFIG,
-    COMPANIONS,
+    COMPANION_FILES,
     META_PARAMS,
     MODEL_CONFIG,
     VOCABULARY_FILES,
 )
-from weighbridge.engine.runtime.progress import PartProgress, Stop
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.checkpoints.formats.registry import weight_suffixes
+from weighbridge.engine.checkpoints.json_files import read_json_object
+from weighbridge.engine.checkpoints.layouts.folder import Folder
+from weighbridge.engine.checkpoints.layouts.grouping import default_group, stands_for_its_folder, weight_map
+from weighbridge.engine.checkpoints.layouts.registry import find_groups
+from weighbridge.engine.runtime.progress import ShardProgress, StopFlag
+from weighbridge.engine.util.units import abbreviated_list
 
-from .address import Address, Want
+from .address import Address, DownloadScope
 from .hub_folder import HubFolder
 from .hub_requests import HubBusy, with_retries
 
@@ -42,7 +42,7 @@ class _Plan(NamedTuple):
     files: list[hf.DryRunFileInfo]
 
 
-def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
+def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | None]]:
     """Download what `want` asks for. Return its path in the cache and, if the weights were left out, a `HubFolder`.
 
     If the Hub cannot be reached, a cached copy is used, provided that it has all that the job needs.
@@ -63,7 +63,7 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
         if want not in ("weights", "everything") and not _is_config_or_companion(Path(file.filename).name)
     ]
     wanted = [file for file in absent if file not in remote]
-    progress = PartProgress("Downloading", [(file.filename, file.file_size or 0) for file in wanted])
+    progress = ShardProgress("Downloading", [(file.filename, file.file_size or 0) for file in wanted])
     if wanted:
         yield progress.plan
     for file in wanted:
@@ -83,10 +83,10 @@ def download(address: Address, want: Want) -> Job[tuple[Path, Folder | None]]:
 
 
 def _is_config_or_companion(name: str) -> bool:
-    return name.endswith(".json") or any(fnmatch(name, pattern) for pattern in COMPANIONS)
+    return name.endswith(".json") or any(fnmatch(name, pattern) for pattern in COMPANION_FILES)
 
 
-def _plan_download(address: Address, want: Want) -> _Plan:
+def _plan_download(address: Address, want: DownloadScope) -> _Plan:
     """Ask the Hub which files the checkpoint has, and which of those the cache lacks. Only an index is downloaded."""
     repo_id, revision, subpath = address.repo_id, address.revision, PurePosixPath(address.subpath)
     paths = [
@@ -99,7 +99,7 @@ def _plan_download(address: Address, want: Want) -> _Plan:
     if not (want == "config" and wanted):
         if not (groups := find_groups(names)):
             folders = sorted({str(path.parent) for path in paths if path.name.endswith(weight_suffixes())})
-            remedy = f"Give the link to one of its folders: {some_of(folders, 6)}." if folders else None
+            remedy = f"Give the link to one of its folders: {abbreviated_list(folders, 6)}." if folders else None
             raise Unsupported(
                 f"{repo_id} has no weights in the folder that the address points to.", file=repo_id, remedy=remedy
             )
@@ -108,21 +108,23 @@ def _plan_download(address: Address, want: Want) -> _Plan:
         ) or default_group(groups)
         weights = set(chosen.files)
         if chosen.index:
-            index = read_object(Path(hf.hf_hub_download(repo_id, str(folder / chosen.index), revision=revision)), [])
+            index = read_json_object(
+                Path(hf.hf_hub_download(repo_id, str(folder / chosen.index), revision=revision)), []
+            )
             weights = set(weight_map(chosen.index, index).values())
         weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
         wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the shards that are absent.
     # Offline, nothing could tell an adapter that has no tokenizer from one whose tokenizer was left on the Hub.
     if want in ("outline", "everything") or (want == "weights" and ADAPTER_CONFIG in names):
-        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANIONS)]
+        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANION_FILES)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]
     planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)
     return _Plan(names, entry, sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename)))
 
 
-def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress) -> Job[None]:
+def _fetch(repo_id: str, revision: str | None, name: str, progress: ShardProgress) -> Job[None]:
     """Download one file into the cache, with progress events. Cancelling the job stops the transfer."""
-    stop = Stop()
+    stop = StopFlag()
     bars: list[Any] = []
 
     class ProgressHook(tqdm):  # type: ignore[type-arg]
@@ -133,12 +135,14 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress
             bars.append(self)
 
         def update(self, n: float | None = 1) -> None:
-            stop.heed()
+            stop.raise_if_cancelled()
             self.n += n or 0
 
     fetch = partial(hf.hf_hub_download, repo_id, name, revision=revision, tqdm_class=ProgressHook)
     try:
-        yield from with_retries(fetch, lambda: progress.reach(max((int(bar.n) for bar in bars), default=0)), name, stop)
+        yield from with_retries(
+            fetch, lambda: progress.advance_to(max((int(bar.n) for bar in bars), default=0)), name, stop
+        )
     except HubBusy:
         raise
     except Exception as error:
@@ -147,7 +151,7 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: PartProgress
         ) from error
 
 
-def _cached_copy(address: Address, want: Want, hub_error: Exception) -> Path:
+def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) -> Path:
     """Return what the cache holds, if that is all that the job needs. Otherwise raise why the Hub did not answer."""
     cached, failure = _cached_path(address), _explain_hub_error(address.repo_id, hub_error)
     if not (cached and (want == "config" or cached.is_file() or _is_complete(cached))):

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import huggingface_hub as hf
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from weighbridge.engine.api.errors import DownloadFailed, PartMissing
+from weighbridge.engine.api.errors import DownloadFailed, ShardMissing
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.layouts.folder import Folder
@@ -75,8 +75,8 @@ class HubFolder(Folder):
             with super().open(name) as file:
                 yield file
 
-    def missing_file_error(self, name: str) -> PartMissing:
-        return PartMissing(f"{name} is not in the repository.", file=name, remedy="Ask its owner to upload it.")
+    def missing_file_error(self, name: str) -> ShardMissing:
+        return ShardMissing(f"{name} is not in the repository.", file=name, remedy="Ask its owner to upload it.")
 
     def read_shard(self, name: str) -> Job[tuple[Shard, tuple[Finding, ...]]]:
         def read() -> tuple[Shard, tuple[Finding, ...]]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from weighbridge.engine.api.errors import DownloadFailed
 from weighbridge.engine.api.events import Event, Job, Status
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 
 _T = TypeVar("_T")
 RETRY_WAITS_SECONDS: tuple[float, ...] = (1, 2, 4)
@@ -18,7 +18,7 @@ class HubBusy(DownloadFailed):
     """The Hub can be reached, but is limiting requests or is down for the moment."""
 
 
-def with_retries(call: Callable[[], _T], tick: Callable[[], Event], name: str, stop: Stop | None = None) -> Job[_T]:
+def with_retries(call: Callable[[], _T], tick: Callable[[], Event], name: str, stop: StopFlag | None = None) -> Job[_T]:
     """Run the blocking request `call` in a thread, yielding `tick()` meanwhile, and retry it if the Hub is busy.
 
     Raises `HubBusy`, with `name` as the subject of the request, if the last try fails too.

@@ -4,16 +4,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from weighbridge.engine.api.errors import reading
+from weighbridge.engine.api.errors import reporting_read_errors
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.paths import local_path
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
-from weighbridge.engine.sources import hub_cache
+from weighbridge.engine.util import hub_cache
 
-from .address import Want
-from .address import parse_hub_address
+from .address import DownloadScope, parse_hub_address
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,22 +29,22 @@ class Source:
         return self.name if "/" in self.name else str(self.path if self.path.is_dir() else self.path.parent)
 
 
-def open_source(text: str, want: Want = "weights") -> Job[tuple[Source, Checkpoint]]:
+def open_source(text: str, want: DownloadScope = "weights") -> Job[tuple[Source, Checkpoint]]:
     """Locate a checkpoint, downloading it if need be, and read its headers."""
     source = yield from locate(text, want)
     return source, (yield from open_checkpoint(source.path, source.remote))
 
 
-def locate(text: str, want: Want = "weights") -> Job[Source]:
+def locate(text: str, want: DownloadScope = "weights") -> Job[Source]:
     """Find the local path for `text`. If it is a Hub address, first download the files that `want` asks for."""
     path = local_path(text)
     if os.path.lexists(path):
-        with reading(path):
+        with reporting_read_errors(path):
             path.is_dir()  # Raises if the path is a link into a folder that we may not read.
         return Source(_display_name(path), path)
 
     if not (address := parse_hub_address(text.strip().strip("\"'").rstrip("/"))):
-        with reading(path):
+        with reporting_read_errors(path):
             path.stat()  # Raises, with the system's reason why the path cannot be found.
         return Source(_display_name(path), path)
     from . import hub_download  # Importing the Hub's client takes longer than checking a small model.

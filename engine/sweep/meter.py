@@ -33,7 +33,7 @@ class PointMeter:
         # The point counts as out of memory unless the measurement below completes.
         self.point = SweepPoint(point.chunk_tokens, point.predicted_bytes, out_of_memory=True)
         if not point.out_of_memory and self._is_safe_to_try():
-            with devices.unless_out_of_memory():
+            with devices.suppress_out_of_memory():
                 forward = self._workload.forward(point.chunk_tokens)
                 if point.peak_bytes is None:
                     peak = yield from self._measure_peak(forward)
@@ -44,7 +44,7 @@ class PointMeter:
                     point, seconds=statistics.median(timings), seconds_min=min(timings), seconds_max=max(timings)
                 )
         if self.point.out_of_memory:
-            devices.release()
+            devices.release_unused_memory()
         return self.point
 
     def _is_safe_to_try(self) -> bool:
@@ -58,7 +58,7 @@ class PointMeter:
         )
 
     def _measure_peak(self, forward: Callable[[], torch.Tensor]) -> Job[Peak]:
-        devices.release()
+        devices.release_unused_memory()
         if self._device.type == "cuda":  # The first matmul allocates cuBLAS's workspace, which must not be counted.
             yield from self._run_pass(forward, report_phases=False)
         with track_peak(self._device) as reading:

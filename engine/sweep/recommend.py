@@ -7,7 +7,7 @@ from weighbridge.engine.api.results.checkpoints import Hyperparameters
 from weighbridge.engine.api.results.sweep import Kernel, Recommendation, SweepPoint
 from weighbridge.engine.util.units import format_size
 
-IMPORT_LINE = "from weighbridge.engine.kernels import patch"
+PATCH_IMPORT_LINE = "from weighbridge.engine.kernels import patch"
 _SPEED_MARGIN = 1.05  # Times within this ratio of each other count as equally fast.
 
 
@@ -65,7 +65,7 @@ def _is_clearly_as_fast(point: SweepPoint, other: SweepPoint) -> bool:
     return (point.seconds_max or math.inf) <= _SPEED_MARGIN * (other.seconds_min or 0)
 
 
-def why_none(baseline: SweepPoint, budget_bytes: int | None) -> str:
+def explain_no_recommendation(baseline: SweepPoint, budget_bytes: int | None) -> str:
     """Explain to the user why `recommend` found no chunk size."""
     if baseline.peak_bytes and baseline.peak_bytes <= (budget_bytes or math.inf):
         return "Tiling saves no memory with so few tokens. Sweep a longer sequence."
@@ -73,7 +73,7 @@ def why_none(baseline: SweepPoint, budget_bytes: int | None) -> str:
     return f"No chunk size fits in {room}. Use fewer tokens, or allow more memory."
 
 
-def caveat(kernel: Kernel, model: Hyperparameters) -> str | None:
+def layer_mismatch_note(kernel: Kernel, model: Hyperparameters) -> str | None:
     """Return a sentence on how the swept layer differs from the model's own layer, or None if it does not."""
     if kernel == "mlp" and model.gated is False:
         return "This model's MLP has no gate. The sweep measures a gated MLP of the same sizes."

@@ -19,7 +19,7 @@ from weighbridge.engine.util.units import format_size
 from .loss import LossWorkload
 from .meter import PointMeter
 from .mlp import MlpWorkload
-from .recommend import caveat, recommend
+from .recommend import layer_mismatch_note, recommend
 from .setup import apply_overrides, chunk_sizes, make_setup
 from .workload import Workload
 
@@ -37,7 +37,7 @@ def run_sweep(request: Sweep, model: Hyperparameters = DEFAULT_SHAPES) -> Job[Sw
         baseline, *tiled = yield from _measure(workload, chunks, request.repeats)
     finally:
         del workload
-        devices.release()
+        devices.release_unused_memory()
     recommendation = recommend(request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens)
     findings = tuple(_findings(setup, model, [baseline, *tiled]))
     return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, recommendation, findings)
@@ -56,7 +56,7 @@ def _measure(workload: Workload, chunks: list[int], rounds: int) -> Job[list[Swe
 
 def _allocate(workload: Workload) -> None:
     if workload.resident_bytes < devices.free_bytes(workload.device):
-        with devices.unless_out_of_memory():
+        with devices.suppress_out_of_memory():
             workload.allocate()
             return
     raise OutOfMemory(
@@ -71,5 +71,5 @@ def _findings(setup: SweepSetup, model: Hyperparameters, points: Sequence[SweepP
     reserved_bytes = max(point.reserved_bytes or 0 for point in points)
     if spilled_bytes := devices.spilled_bytes(torch.device(setup.device.id), reserved_bytes):
         yield spill.warning(spilled_bytes)
-    if difference := caveat(setup.kernel, model):
+    if difference := layer_mismatch_note(setup.kernel, model):
         yield Finding("note", Code.ASSUMED_SHAPES, None, difference, "Treat the figures as approximate for this model.")

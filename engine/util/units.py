@@ -120,7 +120,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def some_of(names: Sequence[str], most: int = 3) -> str:
+def abbreviated_list(names: Sequence[str], most: int = 3) -> str:
     """List the first few names and count the others, such as `a, b, c and 4 more`."""
     omitted_count = len(names) - most
     return ", ".join(names[:most]) + (f" and {omitted_count:,} more" if omitted_count > 0 else "")

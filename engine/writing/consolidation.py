@@ -4,49 +4,50 @@ from dataclasses import replace
 from pathlib import Path
 
 from weighbridge.engine.api.codes import Code, Trait
-from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.errors import BadRequest, raise_first_error
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding, worst_first
 from weighbridge.engine.api.requests import Consolidate
-from weighbridge.engine.api.results.checkpoints import Written
+from weighbridge.engine.api.results.checkpoints import WrittenCheckpoint
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, repeated_names
 from weighbridge.engine.checkpoints.checks import against_config, against_llama
 from weighbridge.engine.checkpoints.checks.copies import compare_copies
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
-from weighbridge.engine.checkpoints.convert.conversion import get_config_value, in_dtype, to_transformers
+from weighbridge.engine.checkpoints.convert.conversion import get_config_value, output_config, to_transformers
 from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.values import require_decodable
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
 from weighbridge.engine.runtime.progress import in_thread
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 from .companions import copy_companions
-from .shards import Outgoing, copied, split_into_shards, write_json, write_shards
+from .shards import OutputTensor, split_into_shards, to_output_tensor, write_json, write_shards
 from .staging import staged
 from .target import MODEL_WEIGHTS, Target
 
 
-def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> Job[Written]:
+def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> Job[WrittenCheckpoint]:
     """Write `source` to the folder `path`, with its config and tokenizer. Nothing is written if it is broken."""
     target = Target(path, "model", source.paths, request.force)
     target.check()
     yield from _refuse_broken(source)
     model = replace(to_transformers(source, request.overrides), indexed_names=frozenset())
-    refuse_errors(against_llama.findings(replace(source, config=model.config)))
+    raise_first_error(against_llama.findings(replace(source, config=model.config)))
     tensors, findings = _tensors_to_write(model, request.dtype)
 
-    config = in_dtype(model.config, None if against_config.is_quantised(model.config) else request.dtype)
+    config = output_config(model.config, None if against_config.is_quantised(model.config) else request.dtype)
     with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
         if request.against_config and against_config.applies(model):
             with against_config.comparing(model) as comparison:
-                findings += refuse_errors((yield from comparison()))
+                findings += raise_first_error((yield from comparison()))
         elif lost := sorted(source.indexed_names - source.by_name.keys()):
             raise BadRequest(
-                f"The index lists tensors that no shard holds: {some_of(lost)}.", remedy="Download the model again."
+                f"The index lists tensors that no shard holds: {abbreviated_list(lost)}.",
+                remedy="Download the model again.",
             )
         if source.naming == "transformers":
             copy_companions(source.folder, folder)
@@ -67,11 +68,11 @@ def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> 
                     "Copy the model's config.json into the output.",
                 )
             )
-        target.check_against(folder, [MODEL_WEIGHTS])
+        target.check_replaceable_by(folder, [MODEL_WEIGHTS])
         shards = yield from write_shards(folder, split_into_shards(tensors, request.shard_bytes))
         findings += yield from _non_finite_warnings(folder)
     assumed = {key: get_config_value(config, key) for key in model.assumed}
-    return Written(str(path), shards, len(tensors), assumed, worst_first(findings))
+    return WrittenCheckpoint(str(path), shards, len(tensors), assumed, worst_first(findings))
 
 
 def _refuse_broken(source: Checkpoint) -> Job[None]:
@@ -83,18 +84,18 @@ def _refuse_broken(source: Checkpoint) -> Job[None]:
     source.require_exportable()
     source.require_readable()
     has_config = bool(source.config)
-    refuse_errors(
+    raise_first_error(
         each
         for each in source.findings
         if not each.has(Trait.FIXED_BY_CONSOLIDATE) or (each.file == MODEL_CONFIG and not has_config)
     )
-    refuse_errors((yield from compare_copies(source)))
+    raise_first_error((yield from compare_copies(source)))
     if repeated := repeated_names(source.tensors):
-        message = f"Several of these files hold {some_of(repeated)}, so they are not the shards of one model."
+        message = f"Several of these files hold {abbreviated_list(repeated)}, so they are not the shards of one model."
         raise BadRequest(message, file=source.path, remedy="Give the path of just one of the files.")
 
 
-def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoing], list[Finding]]:
+def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[OutputTensor], list[Finding]]:
     """Return the output's tensors in order, without a tied head, and a warning if `dtype` cannot be applied."""
     findings = []
     if dtype and against_config.is_quantised(model.config):
@@ -104,7 +105,7 @@ def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoi
         )
         dtype = None
     ties = (
-        {name for shard in model.parts for name in shard.tied_tensors()}
+        {name for shard in model.shards for name in shard.tied_tensors()}
         if model.config.get("tie_word_embeddings")
         else ()
     )
@@ -112,7 +113,9 @@ def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[Outgoi
     for tensor in kept:
         if tensor.dtype.block > 1:
             require_decodable(tensor)
-    return [copied(tensor, dtype) for tensor in sorted(kept, key=lambda tensor: natural_key(tensor.name))], findings
+    return [
+        to_output_tensor(tensor, dtype) for tensor in sorted(kept, key=lambda tensor: natural_key(tensor.name))
+    ], findings
 
 
 def _write_tokenizer(source: Checkpoint, folder: Path, config: dict[str, object]) -> list[Finding]:
@@ -134,9 +137,9 @@ def _write_tokenizer(source: Checkpoint, folder: Path, config: dict[str, object]
         ]
     config.setdefault("bos_token_id", vocabulary.bos)
     config.setdefault("eos_token_id", vocabulary.eos)
-    if vocabulary.splitter in KNOWN_PRE_TOKENIZERS:
+    if vocabulary.pre_tokenizer in KNOWN_PRE_TOKENIZERS:
         return []
-    message = f"The pre-tokenizer {vocabulary.splitter} is not supported, so GPT-2's was written in its place."
+    message = f"The pre-tokenizer {vocabulary.pre_tokenizer} is not supported, so GPT-2's was written in its place."
     return [Finding("warning", Code.TOKENIZER_ASSUMED, "tokenizer.json", message, remedy)]
 
 

@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 
 from weighbridge.engine.api.errors import Overflow, Unsupported, VerifyFailed
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.results.checkpoints import PartInfo
+from weighbridge.engine.api.results.checkpoints import ShardInfo
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor, unsplit_tensors
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
 from weighbridge.engine.checkpoints.formats.safetensors import DTYPES_BY_CODE
 from weighbridge.engine.checkpoints.layouts.folder import Folder
-from weighbridge.engine.checkpoints.values import number_blocks, numpy_type, raw_blocks
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.checkpoints.values import numpy_type, raw_blocks, value_blocks
+from weighbridge.engine.runtime.progress import ShardProgress
 
 _CODE_BY_DTYPE = {dtype.name: code for code, dtype in DTYPES_BY_CODE.items()}
 _CASTABLE = ("float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True, slots=True)
-class Outgoing:
+class OutputTensor:
     """A tensor that is to be written. Calling `blocks` yields its values in row-major order, already in `dtype`."""
 
     name: str
@@ -49,7 +49,7 @@ def cast(values: NDArray[Any], dtype: DType, name: str) -> NDArray[Any]:
         raise Overflow(f"{name} holds {largest:.4g}, which is too large for {dtype.name}.", tensor=name) from error
 
 
-def copied(tensor: JoinedTensor, dtype_name: str | None = None) -> Outgoing:
+def to_output_tensor(tensor: JoinedTensor, dtype_name: str | None = None) -> OutputTensor:
     """Prepare a stored tensor for writing. Floats of 16 bits or more are cast to `dtype_name`, if one is given.
 
     A quantised tensor is dequantised, to float16 by default. Any other tensor is copied byte for byte.
@@ -57,23 +57,23 @@ def copied(tensor: JoinedTensor, dtype_name: str | None = None) -> Outgoing:
     dtype = tensor.dtype
     if dtype.block > 1 or (dtype.name in _CASTABLE and dtype_name not in (None, dtype.name)):
         dtype = BY_NAME[dtype_name or "float16"]
-        return Outgoing(
+        return OutputTensor(
             tensor.name,
             dtype,
             tensor.shape,
-            lambda: (cast(block, dtype, tensor.name) for block in number_blocks(tensor)),
+            lambda: (cast(block, dtype, tensor.name) for block in value_blocks(tensor)),
         )
     if dtype.name not in _CODE_BY_DTYPE:
         message = f"{tensor.name} has the dtype {dtype.name}, which safetensors cannot hold."
         raise Unsupported(
             message, file=tensor.file, tensor=tensor.name, remedy="Use a copy of the model in another dtype."
         )
-    return Outgoing(tensor.name, dtype, tensor.shape, partial(raw_blocks, tensor))
+    return OutputTensor(tensor.name, dtype, tensor.shape, partial(raw_blocks, tensor))
 
 
-def split_into_shards(tensors: Sequence[Outgoing], shard_bytes: int) -> dict[str, list[Outgoing]]:
+def split_into_shards(tensors: Sequence[OutputTensor], shard_bytes: int) -> dict[str, list[OutputTensor]]:
     """Assign the tensors, in order, to files of at most `shard_bytes`. A larger tensor gets a file to itself."""
-    shards: list[list[Outgoing]] = [[]]
+    shards: list[list[OutputTensor]] = [[]]
     used_bytes = 0
     for tensor in tensors:
         if shards[-1] and used_bytes + tensor.size_bytes > shard_bytes:
@@ -95,14 +95,14 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def write_shards(
-    folder: Path, shards: Mapping[str, Sequence[Outgoing]], metadata: Mapping[str, str] | None = None
-) -> Job[tuple[PartInfo, ...]]:
+    folder: Path, shards: Mapping[str, Sequence[OutputTensor]], metadata: Mapping[str, str] | None = None
+) -> Job[tuple[ShardInfo, ...]]:
     """Write each file's tensors into `folder`, with an index if there are several files.
 
     Raises `VerifyFailed` unless every tensor reads back as it was written.
     """
     sizes = [(file, sum(tensor.size_bytes for tensor in tensors)) for file, tensors in shards.items()]
-    progress = PartProgress("Writing", sizes)
+    progress = ShardProgress("Writing", sizes)
     checksums: dict[str, int] = {}
     yield progress.plan
     for file, tensors in shards.items():
@@ -114,7 +114,7 @@ def write_shards(
         index = {"metadata": {"total_size": sum(size for _, size in sizes)}, "weight_map": weight_map}
         write_json(folder / "model.safetensors.index.json", index)
 
-    progress, written, summaries = PartProgress("Verifying", sizes), Folder(folder), []
+    progress, written, summaries = ShardProgress("Verifying", sizes), Folder(folder), []
     yield progress.plan
     for file, tensors in shards.items():
         yield progress.start()
@@ -122,13 +122,13 @@ def write_shards(
         found = {tensor.name: tensor for tensor in unsplit_tensors([shard])}
         for tensor in tensors:
             yield from _verify(tensor, found.get(tensor.name), checksums[tensor.name], progress)
-        summaries.append(PartInfo(file, shard.size_bytes, len(tensors)))
+        summaries.append(ShardInfo(file, shard.size_bytes, len(tensors)))
         yield from progress.finish()
     return tuple(summaries)
 
 
 def _write(
-    path: Path, tensors: Sequence[Outgoing], metadata: Mapping[str, str], progress: PartProgress
+    path: Path, tensors: Sequence[OutputTensor], metadata: Mapping[str, str], progress: ShardProgress
 ) -> Job[dict[str, int]]:
     """Write one safetensors file, and return the CRC-32 of each tensor."""
     tensors = sorted(tensors, key=lambda tensor: -tensor.dtype.bits)  # The widest first, so that each is aligned.
@@ -155,7 +155,7 @@ def _write(
     return checksums
 
 
-def _verify(expected: Outgoing, found: JoinedTensor | None, checksum: int, progress: PartProgress) -> Job[None]:
+def _verify(expected: OutputTensor, found: JoinedTensor | None, checksum: int, progress: ShardProgress) -> Job[None]:
     read_back = 0
     for block in raw_blocks(found) if found else ():
         read_back = zlib.crc32(block.data, read_back)

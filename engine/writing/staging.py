@@ -29,7 +29,7 @@ def staged(target: Target, size_bytes: int) -> Iterator[Path]:
     is kept, so it may be a mount point, and its permissions do not change.
     """
     with writing(target.path):
-        real = target.real
+        real = target.resolved
         nearest = next(folder for folder in (real, *real.parents) if folder.exists())
         if (free_bytes := shutil.disk_usage(nearest).free) < size_bytes + _SPARE_BYTES:
             message = f"The output needs {format_size(size_bytes)}, but {nearest} has {format_size(free_bytes)} free."
@@ -43,7 +43,7 @@ def staged(target: Target, size_bytes: int) -> Iterator[Path]:
                     staging = staging.rename(beside)
             (new := staging / "new").mkdir()
             yield new
-            target.check_against(new)
+            target.check_replaceable_by(new)
             real.parent.mkdir(parents=True, exist_ok=True)
             cleaner.move_all(_plan_moves(new, real, staging / "old"))
 

@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from weighbridge.engine.api.errors import CannotWrite, TargetExists, TargetIsInput, WeighbridgeError
 from weighbridge.engine.api.results.checkpoints import Kind
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 STAGING_PREFIX = ".weighbridge-"
 MODEL_WEIGHTS = "model.safetensors"
@@ -35,7 +34,7 @@ class Target:
     force: bool
 
     @property
-    def real(self) -> Path:
+    def resolved(self) -> Path:
         """Return the path with its symbolic links resolved."""
         return Path(os.path.realpath(self.path))
 
@@ -50,19 +49,21 @@ class Target:
             self._refuse_inputs()
             if not os.path.lexists(self.path):
                 return
-            names = [entry.name for entry in list_entries(self.real)] if self.real.is_dir() else [self.path.name]
+            names = (
+                [entry.name for entry in list_entries(self.resolved)] if self.resolved.is_dir() else [self.path.name]
+            )
             if not names:
                 return
-            if not (self.real.is_dir() and self.holds_same_kind(names)):
+            if not (self.resolved.is_dir() and self.holds_same_kind(names)):
                 message = (
                     f"{self.path} exists, and is not an earlier {self.description} that Weighbridge wrote: "
-                    f"replacing it would delete {some_of(names)}."
+                    f"replacing it would delete {abbreviated_list(names)}."
                 )
                 raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER_REMEDY)
         if not self.force:
             raise TargetExists(f"{self.path} already exists.", file=self.path)
 
-    def check_against(self, staged: Path, unwritten: Collection[str] = ()) -> None:
+    def check_replaceable_by(self, staged: Path, unwritten: Collection[str] = ()) -> None:
         """Do what `check` does, and also raise if the folder has an entry that the output in `staged` does not replace.
 
         `unwritten` names the weights files that are still to be written, relative to `staged`, so that a job can find
@@ -71,9 +72,9 @@ class Target:
         self.check()
         with writing(self.path):
             pending = [staged / name for name in unwritten]
-            lost = list(_entries_not_replaced(self.real, staged, pending)) if self.real.is_dir() else []
+            lost = list(_entries_not_replaced(self.resolved, staged, pending)) if self.resolved.is_dir() else []
         if lost:
-            names = some_of([entry.relative_to(self.real).as_posix() for entry in lost], 10)
+            names = abbreviated_list([entry.relative_to(self.resolved).as_posix() for entry in lost], 10)
             message = f"Replacing {self.path} would delete {names}, which the new output does not replace."
             raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER_REMEDY)
 
@@ -87,13 +88,13 @@ class Target:
         if not any(name.endswith(".safetensors") for name in names):
             return False
         has_model_names = ADAPTER_CONFIG not in names and any(map(is_model_weights, names))
-        if _opens_as_adapter(self.real):
+        if _opens_as_adapter(self.resolved):
             return self.kind == "adapter"
         return self.kind == "model" and has_model_names
 
     def _refuse_inputs(self) -> None:
         """Refuse a folder that is, or holds, an input or what an input links to."""
-        real = self.real
+        real = self.resolved
         for path in _with_linked_files(self.inputs):
             places = (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name))
             is_hard_link = real.is_file() and path.exists() and real.samefile(path)

@@ -20,7 +20,7 @@ def write_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
     """Write tokenizer.json and tokenizer_config.json into `folder`."""
     tokens = vocabulary.tokens
     ids = {token: number for number, token in reversed(list(enumerate(tokens)))}
-    tokenizer = (_byte_level_tokenizer if vocabulary.splitter else _sentencepiece_tokenizer)(
+    tokenizer = (_byte_level_tokenizer if vocabulary.pre_tokenizer else _sentencepiece_tokenizer)(
         vocabulary, ids, _merges(vocabulary, ids)
     )
     tokenizer.add_special_tokens([AddedToken(tokens[n], normalized=False, special=True) for n in vocabulary.special])
@@ -61,14 +61,14 @@ def _merges(vocabulary: Vocabulary, ids: dict[str, int]) -> list[tuple[str, str]
 
 
 def _byte_level_tokenizer(vocabulary: Vocabulary, ids: dict[str, int], merges: list[tuple[str, str]]) -> Tokenizer:
-    is_llama_3 = vocabulary.splitter in _LLAMA_3_PRE_TOKENIZERS
+    is_llama_3 = vocabulary.pre_tokenizer in _LLAMA_3_PRE_TOKENIZERS
     tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=is_llama_3))
     steps: list[pre_tokenizers.PreTokenizer] = [
         pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not is_llama_3)
     ]
     if is_llama_3:
         steps.insert(0, pre_tokenizers.Split(Regex(_LLAMA_3_SPLIT_PATTERN), "isolated"))
-    elif vocabulary.splitter in ("smollm", "starcoder"):
+    elif vocabulary.pre_tokenizer in ("smollm", "starcoder"):
         steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence(steps), decoders.ByteLevel()
     return tokenizer

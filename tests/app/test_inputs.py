@@ -8,7 +8,7 @@ import typer
 from support.files import shard
 from weighbridge.app.cli.outputs import Outputs
 from weighbridge.app.client.supervisor import Supervisor
-from weighbridge.app.storage.atomic_write import write_whole
+from weighbridge.app.storage.atomic_write import write_atomically
 from weighbridge.engine.api.requests import Check
 
 
@@ -52,5 +52,5 @@ def test_a_report_that_appears_during_the_job_is_kept(tmp_path):
 
 def test_a_replaced_file_keeps_its_permissions(tmp_path):
     (path := tmp_path / "report.md").touch(0o600)
-    write_whole(path, b"new")
+    write_atomically(path, b"new")
     assert (stat.S_IMODE(path.stat().st_mode), path.read_bytes()) == (0o600, b"new")

@@ -71,4 +71,4 @@ def test_log_and_settings_folders_that_cannot_be_made_leave_the_defaults(tmp_pat
     log.stop()
     with pytest.raises(CannotWrite, match="Not a directory"):
         settings.save(engine="ssh://box")
-    assert (settings.engine(), settings.damage()) == ("builtin", None)
+    assert (settings.engine(), settings.damage_warning()) == ("builtin", None)

@@ -61,7 +61,9 @@ def large(_, options):
     for (tokens, checkpointing), method, tiled in itertools.product(lengths, models.METHODS, (False, True)):
         settings = models.METHODS[method] | {"checkpointing": checkpointing, "tiled": tiled}
         step = Measure("", tokens, dtype=checks.training_dtype(device), device=options.device, **settings)
-        check = checks.Check(method, partial(predictions.compare, config, step), models.packages_for(step))
+        check = checks.Check(
+            method, partial(predictions.compare_with_real_step, config, step), models.required_packages(step)
+        )
         result = returned(checks.run(check))
         cells = [
             f"{figure.value / 2**20:,.0f}"

@@ -42,7 +42,7 @@ class Row:
 def first_pass(work, name, exact, device):
     """Run an entrant once, and return a row with its peak memory and the worst relative error of any gradient."""
     if device.type == "cuda":  # Compilation and autotuning take memory of their own.
-        devices.release()  # So that the reserved peak is this entrant's own.
+        devices.release_unused_memory()  # So that the reserved peak is this entrant's own.
         time_entrant(work, name, device)
     with track_peak(device) as reading:
         work.entrants[name]()

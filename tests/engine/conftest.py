@@ -8,7 +8,7 @@ from weighbridge.engine.kernels.common.precision import cpu_prefers_float32
 
 
 @pytest.fixture(params=["native", "float32", "onednn"])
-def any_product(request, monkeypatch):
+def each_matmul_route(request, monkeypatch):
     """Run the test with each way of multiplying on a CPU, whichever this processor would choose."""
     monkeypatch.setattr(precision, "cpu_prefers_float32", lambda _: request.param != "native")
     monkeypatch.setattr(precision, "cpu_prefers_onednn", lambda: request.param == "onednn")
@@ -16,9 +16,9 @@ def any_product(request, monkeypatch):
 
 
 @pytest.fixture
-def any_usable_product(any_product):
-    """Like `any_product`, but skip emulated 16-bit matmuls, which take extra memory and are never chosen."""
-    if any_product == "native" and cpu_prefers_float32(torch.bfloat16):
+def each_usable_matmul_route(each_matmul_route):
+    """Like `each_matmul_route`, but skip emulated 16-bit matmuls, which take extra memory and are never chosen."""
+    if each_matmul_route == "native" and cpu_prefers_float32(torch.bfloat16):
         pytest.skip("needs a processor with bfloat16 instructions")
 
 

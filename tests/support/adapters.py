@@ -34,7 +34,7 @@ def run_helpers_in_this_process(monkeypatch):
 
     The tests of the command line and of output folders use the real processes.
     """
-    monkeypatch.setattr(helper_processes, "asking", _ask_in_this_process)
+    monkeypatch.setattr(helper_processes, "ask_helper", _ask_in_this_process)
     monkeypatch.setattr(helper_processes, "spawn", _InProcessCleanup)
 
 
@@ -157,7 +157,7 @@ class SavedAdapter:
         (self.path / CONFIG).write_text(json.dumps(config | fields))
 
 
-class Workshop:
+class AdapterFactory:
     """Makes tiny base models, each only once, and adapters for them, in temporary folders."""
 
     def __init__(self, folders):

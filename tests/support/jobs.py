@@ -8,7 +8,7 @@ from weighbridge.engine import jobs
 from weighbridge.engine.api.events import Done, Failed, TensorsListed
 from weighbridge.engine.api.requests import Check, Inspect
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
-from weighbridge.engine.checkpoints.values import numbers
+from weighbridge.engine.checkpoints.values import read_values
 from weighbridge.engine.jobs.workspace import Workspace
 
 COMMAND = (sys.executable, "-m", "weighbridge.app")
@@ -49,7 +49,7 @@ def returned(job):
 
 
 def values_of(path):
-    return {tensor.name: numbers(tensor) for tensor in opened(path).tensors}
+    return {tensor.name: read_values(tensor) for tensor in opened(path).tensors}
 
 
 def faults(path):

@@ -11,20 +11,20 @@ from weighbridge.app.cli.runner import exit_with_result, run_or_exit
 from weighbridge.app.cli.terminal import print_findings, print_line, sparkline
 from weighbridge.app.present import text
 from weighbridge.engine.api.findings import has_error
-from weighbridge.engine.api.requests import Decompose, Merge, Repair
-from weighbridge.engine.api.results.adapters import Repaired, Spectrum
+from weighbridge.engine.api.requests import ComputeSpectrum, Merge, Repair
+from weighbridge.engine.api.results.adapters import RepairReport, Spectrum
 
 from .checkpoint_tables import print_written
 
 
-def spectrum(request: Decompose, as_json: Json = False) -> None:
+def spectrum(request: ComputeSpectrum, as_json: Json = False) -> None:
     """Show the singular values and the effective rank of one module's update."""
     exit_with_result(run_or_exit(request, as_json=as_json), _print_spectrum, as_json=as_json)
 
 
 def _print_spectrum(console: Console, result: Spectrum) -> None:
     print_line(console, result.module, "bold")
-    print_line(console, f"  {text.spectrum(result)}")
+    print_line(console, f"  {text.spectrum_summary(result)}")
     values = result.singular_values
     print_line(console, f"  {values[0]:.3g} {sparkline(values)} {values[-1]:.3g}")
 
@@ -39,7 +39,7 @@ def repair(
     exit_with_result(repaired, _print_repair, as_json=as_json)
 
 
-def _print_repair(console: Console, result: Repaired) -> None:
+def _print_repair(console: Console, result: RepairReport) -> None:
     for change in result.changes:
         kind, style = ("lossy ", "bold yellow") if change.lossy else ("change", "bold")
         print_line(console, f"{kind}  {change.code}", style)
@@ -47,7 +47,7 @@ def _print_repair(console: Console, result: Repaired) -> None:
     print_findings(console, result.findings)
     if result.changes or result.findings:
         print_line(console)
-    print_line(console, text.repaired(result), "bold red" if has_error(result.findings) else "green")
+    print_line(console, text.repair_summary(result), "bold red" if has_error(result.findings) else "green")
     if not (result.path or has_error(result.findings)):
         print_line(console, "This was a preview: nothing was written.", "italic")
 

@@ -46,7 +46,7 @@ def _findings(result: CheckReport | Finding) -> tuple[Finding, ...]:
 
 
 def _section(path: str, result: CheckReport | Finding) -> Section:
-    return Section(path, [result]) if isinstance(result, Finding) else sections.checked(result)
+    return Section(path, [result]) if isinstance(result, Finding) else sections.check_report(result)
 
 
 def _print_many_as_json(outcomes: list[_Outcome], write_failures: list[Finding]) -> None:

@@ -8,8 +8,8 @@ from rich.console import Console
 from weighbridge.app.cli.terminal import print_by_layer, print_findings, print_line, print_table, sparkline
 from weighbridge.app.present import text
 from weighbridge.engine.api.results.analysis import Difference, LayerSurvey, TensorChange, TensorStatistics
-from weighbridge.engine.api.results.checkpoints import Inspection, SamplePaths, TensorInfo, Written
-from weighbridge.engine.api.results.machine import Resident
+from weighbridge.engine.api.results.checkpoints import Inspection, SamplePaths, TensorInfo, WrittenCheckpoint
+from weighbridge.engine.api.results.machine import LoadedWeightsInfo
 from weighbridge.engine.util.units import format_shape, format_size, plural
 
 
@@ -38,7 +38,7 @@ def _tensor_row(tensor: TensorInfo) -> tuple[str, ...]:
 
 def print_statistics(console: Console, result: TensorStatistics) -> None:
     print_line(console, f"{result.name}  {result.dtype} {format_shape(result.shape)}", "bold")
-    for label, value in text.figures(result):
+    for label, value in text.statistics_rows(result):
         print_line(console, f"  {label:<14}{value}")
     if result.min is not None:
         histogram = sparkline([math.log1p(count) for count in result.histogram])
@@ -60,19 +60,19 @@ def print_difference(console: Console, result: Difference, changes: Sequence[Ten
     if any(point.value for point in result.by_layer):
         print_by_layer(console, "Relative change", result.by_layer)
     print_line(console)
-    print_line(console, text.difference(result), "bold")
+    print_line(console, text.difference_summary(result), "bold")
 
 
-def print_written(console: Console, result: Written) -> None:
+def print_written(console: Console, result: WrittenCheckpoint) -> None:
     print_findings(console, result.findings)
     if result.assumed:
         values = text.assumed_values(result.assumed)
         print_line(console, f"No file gives these config values, so they were assumed: {values}.", "yellow")
         print_line(console, "If one is wrong, run the command again with --set KEY=VALUE --force.", "italic")
-    print_line(console, text.written(result), "green")
+    print_line(console, text.written_summary(result), "green")
 
 
-def print_loaded(console: Console, result: Resident) -> None:
+def print_loaded(console: Console, result: LoadedWeightsInfo) -> None:
     tensors = plural(result.tensor_count, "tensor")
     print_line(console, f"Loaded {tensors}, {format_size(result.size_bytes)}, onto {result.device}.", "green")
 

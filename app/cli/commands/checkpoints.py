@@ -11,13 +11,15 @@ from weighbridge.app.cli.runner import exit_with_result, run_or_exit
 from weighbridge.app.present import sections
 from weighbridge.engine.api.events import Event, TensorsCompared, TensorsListed
 from weighbridge.engine.api.options import options_of
-from weighbridge.engine.api.requests import Consolidate, Describe, Diff, Inspect, Load, Survey, WriteSample
+from weighbridge.engine.api.requests import Consolidate, DescribeTensor, Diff, Inspect, Load, SurveyLayers, WriteSample
 from weighbridge.engine.api.results.analysis import TensorChange
 from weighbridge.engine.api.results.checkpoints import TensorInfo
 
 from . import checkpoint_tables as tables
 
-_OptionalTensor = Annotated[str | None, typer.Argument(metavar="[TENSOR]", help=options_of(Describe)["tensor"].help)]
+_OptionalTensor = Annotated[
+    str | None, typer.Argument(metavar="[TENSOR]", help=options_of(DescribeTensor)["tensor"].help)
+]
 
 
 def sample(request: WriteSample, as_json: Json = False) -> None:
@@ -42,11 +44,11 @@ def load(request: Load, as_json: Json = False) -> None:
     exit_with_result(run_or_exit(request, as_json=as_json), tables.print_loaded, as_json=as_json)
 
 
-def stats(request: Survey, tensor: _OptionalTensor = None, as_json: Json = False) -> None:
+def stats(request: SurveyLayers, tensor: _OptionalTensor = None, as_json: Json = False) -> None:
     """Show one tensor's statistics and histogram, or the whole model's norms and largest values by layer."""
     if tensor is None:
         exit_with_result(run_or_exit(request, as_json=as_json), tables.print_survey, as_json=as_json)
-    statistics = run_or_exit(Describe(request.path, tensor), as_json=as_json)
+    statistics = run_or_exit(DescribeTensor(request.path, tensor), as_json=as_json)
     exit_with_result(statistics, tables.print_statistics, as_json=as_json)
 
 

@@ -9,7 +9,7 @@ from weighbridge.app.cli.runner import exit_with_result, run_or_exit
 from weighbridge.app.cli.terminal import print_findings, print_line
 from weighbridge.app.storage import settings
 from weighbridge.engine.api.requests import Identify
-from weighbridge.engine.api.results.machine import Identity
+from weighbridge.engine.api.results.machine import EngineInfo
 
 
 def doctor(as_json: Json = False) -> None:
@@ -18,7 +18,7 @@ def doctor(as_json: Json = False) -> None:
     exit_with_result(identity, partial(_print_identity, engine=engine), as_json=as_json, engine=engine)
 
 
-def _print_identity(console: Console, identity: Identity, engine: str) -> None:
+def _print_identity(console: Console, identity: EngineInfo, engine: str) -> None:
     facts = {
         "Engine": engine,
         "Host": identity.host,

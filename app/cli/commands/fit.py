@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from weighbridge.app.cli.options import Json, typer_parser
+from weighbridge.app.cli.options import Json
 from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report, Save
 from weighbridge.app.cli.runner import exit_with_result, run_job, run_or_exit
 from weighbridge.app.cli.terminal import print_code, print_findings, print_line, print_table
-from weighbridge.app.present import cards, fit_text, sections
+from weighbridge.app.present import fit_text, sections
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.state.measure import MeasureRecord
 from weighbridge.app.storage import settings
@@ -41,9 +41,9 @@ def fit(
 
     record = _measure(measure_request)
     plan = replace(plan, findings=(*record.failures, *plan.findings))
-    results = record.results(command_line(replace(measure_request, insist=False), settings.engine()) or "")
+    results = record.results(command_line(replace(measure_request, run_anyway=False), settings.engine()) or "")
     write_failures = outputs.write(
-        lambda: [sections.plan(plan), *([sections.run(results)] if results.measured else [])], results
+        lambda: [sections.plan(plan), *([sections.saved_results(results)] if results.measured else [])], results
     )
     exit_with_result(
         plan,
@@ -60,7 +60,9 @@ def _measure(request: Measure) -> MeasureRecord:
     while record.next_request:
         record.finish_step(run_job(record.next_request, record.add_event))
         if record.skipped:
-            record.answer(run_anyway=sys.stdin.isatty() and typer.confirm(fit_text.question(record.skipped), err=True))
+            record.answer(
+                run_anyway=sys.stdin.isatty() and typer.confirm(fit_text.run_anyway_question(record.skipped), err=True)
+            )
     return record
 
 
@@ -72,7 +74,9 @@ def _print_plan(console: Console, plan: Plan, measurements: tuple[Measurement, .
     print_line(console)
     print_line(console, plan.evidence, "italic")
     if measurements:
-        table = fit_text.measured_table(f"Measured on {measurements[0].device.id}", fit_text.by_name(measurements))
+        table = fit_text.measured_table(
+            f"Measured on {measurements[0].device.id}", fit_text.by_variant_name(measurements)
+        )
         print_table(console, *table, right_aligned=(1, 2))
         for measurement in measurements:
             if measurement.outcome == "skipped":

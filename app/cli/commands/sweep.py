@@ -10,7 +10,7 @@ from weighbridge.app.present import sections, sweep_text
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.state.sweep import SweepRecord
 from weighbridge.app.storage import settings
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.engine.api.findings import Finding, has_error
 from weighbridge.engine.api.requests import Sweep
 from weighbridge.engine.api.results.sweep import SweepReport
@@ -24,8 +24,8 @@ def sweep(
     result = run_job(request, record.add_event)
     if isinstance(result, Finding):
         result = record.partial_report(result) or exit_with_failure(result, as_json=as_json)
-    saved = SavedRun(command_line(request, settings.engine()) or "", sweep=result)
-    write_failures = outputs.write(lambda: [sections.run(saved)], saved)
+    saved = SavedResults(command_line(request, settings.engine()) or "", sweep=result)
+    write_failures = outputs.write(lambda: [sections.saved_results(saved)], saved)
     exit_with_result(result, _print_report, as_json=as_json, write_failures=write_failures)
 
 
@@ -40,4 +40,4 @@ def _print_report(console: Console, report: SweepReport) -> None:
     print_line(console, advice, "bold" if report.recommended else "bold yellow")
     print_line(console, reason)
     if report.recommended:
-        print_code(console, sweep_text.python(report.recommended))
+        print_code(console, sweep_text.python_snippet(report.recommended))

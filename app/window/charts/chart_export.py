@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QLabel, QMenu, QWidget
 
 from weighbridge.app.present.as_csv import as_csv
 from weighbridge.app.present.blocks import Table
-from weighbridge.app.present.text import escaped
+from weighbridge.app.present.text import escape_html
 from weighbridge.app.window import theme
 from weighbridge.app.window.widgets.save_dialog import save_as
 
@@ -87,7 +87,11 @@ def svg_of(chart: Exportable) -> bytes:
 class _Picture:
     def __init__(self, chart: Exportable) -> None:
         self._chart, inner = chart, chart.picture_size()
-        lines = (f"<b>{escaped(chart.widget.accessibleName())}</b>", escaped(chart.caption), chart.legend.text())
+        lines = (
+            f"<b>{escape_html(chart.widget.accessibleName())}</b>",
+            escape_html(chart.caption),
+            chart.legend.text(),
+        )
         self._heading = QTextDocument(defaultFont=chart.widget.font(), documentMargin=0, textWidth=inner.width())
         self._heading.setHtml(f"<p style='color:{theme.colours().text}'>{'<br>'.join(filter(None, lines))}</p>")
         self._top = round(self._heading.size().height()) + 4

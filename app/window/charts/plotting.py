@@ -10,7 +10,7 @@ from PySide6.QtGui import QHelpEvent, QImage, QPainter
 from PySide6.QtWidgets import QLabel, QToolTip
 
 from weighbridge.app.present.blocks import Table
-from weighbridge.app.present.text import escaped
+from weighbridge.app.present.text import escape_html
 from weighbridge.app.window import theme
 from weighbridge.app.window.widgets.basic import Card, column, label, tooltip
 
@@ -33,7 +33,7 @@ class Legend(QLabel):
         super().__init__(textFormat=Qt.TextFormat.RichText)
 
     def show_keys(self, *keys: Key) -> None:
-        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escaped(name)}" for colour, symbol, name in keys)
+        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escape_html(name)}" for colour, symbol, name in keys)
         self.setText(" &nbsp; ".join(entries))
 
 

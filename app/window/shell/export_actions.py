@@ -7,7 +7,7 @@ from weighbridge.app.present import sections
 from weighbridge.app.present.as_html import as_html
 from weighbridge.app.present.as_markdown import as_markdown
 from weighbridge.app.present.blocks import CodeBlock, Picture, Section
-from weighbridge.app.storage import saved_runs
+from weighbridge.app.storage import saved_results
 from weighbridge.app.window.charts.chart_export import charts_in, png_of
 from weighbridge.app.window.widgets.basic import copy
 from weighbridge.app.window.widgets.path_fields import choose_local_files
@@ -50,20 +50,20 @@ class Sharing:
         save_as(self._window, "Export a report", "weighbridge-report", ".html", self.report().encode())
 
     def choose_runs(self) -> None:
-        kinds = f"Saved runs (*{saved_runs.SUFFIX});;All files (*)"
+        kinds = f"Saved runs (*{saved_results.SUFFIX});;All files (*)"
         choose_local_files(self._window, "Open saved runs", self.open_run, kinds)
 
     def open_run(self, typed: str) -> None:
         window = self._window
         try:
             path = local_path(typed)
-            run = saved_runs.read(path)
+            run = saved_results.read(path)
         except (OSError, WeighbridgeError) as error:
             window.notice.tell((from_os_error(error) if isinstance(error, OSError) else error).finding)
             return
-        inputs.remember(file=str(path))
+        inputs.remember_file(file=str(path))
         panel = window.kernels if run.sweep else window.fit
-        panel.show_saved(saved_runs.name_of(path), run)
+        panel.show_saved(saved_results.name_of(path), run)
         window.tabs.setCurrentWidget(panel)
 
 

@@ -16,7 +16,7 @@ class _Forwarder(logging.Handler):
     def __init__(self, pane: "LogPane") -> None:
         super().__init__()
         self._pane = pane
-        self.setFormatter(log.Lines("%H:%M:%S"))
+        self.setFormatter(log.LineFormatter("%H:%M:%S"))
 
     def emit(self, record: logging.LogRecord) -> None:
         """From any thread."""

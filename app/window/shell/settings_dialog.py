@@ -79,7 +79,7 @@ class SettingsDialog(QDialog):
         return part
 
     def _search(self) -> None:
-        found = environments.with_torch()
+        found = environments.find_with_torch()
         with suppress(RuntimeError):  # The dialog has closed.
             self._found.emit(found)
 

@@ -8,7 +8,7 @@ from weighbridge.app.window.widgets.basic import ElidedLabel, button, tooltip
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Identify
-from weighbridge.engine.api.results.machine import Identity
+from weighbridge.engine.api.results.machine import EngineInfo
 
 from .settings_dialog import SettingsDialog
 
@@ -20,7 +20,7 @@ class EngineBar(QStatusBar):
         super().__init__(sizeGripEnabled=False)
         self._engine = engine
         self._job: JobHandle | None = None
-        self.identity: Identity | None = None
+        self.identity: EngineInfo | None = None
         self.dialog: SettingsDialog | None = None
         self.words = ElidedLabel("muted")
         self.reconnect_button = button("Reconnect", self.ask, "primary")
@@ -53,7 +53,7 @@ class EngineBar(QStatusBar):
     def _say(self, *words: str) -> None:
         self.words.setText(" · ".join((f"Engine: {self._engine.choice.label}", *words)))
 
-    def _show(self, identity: Identity) -> None:
+    def _show(self, identity: EngineInfo) -> None:
         self.identity, torch = identity, identity.packages["torch"]
         unused = [f"{SYMBOLS['warning']} {each.message}" for each in identity.findings if each.code is Code.GPU_UNUSED]
         self._say(identity.device, f"torch {torch}" if torch else "no torch", *unused)

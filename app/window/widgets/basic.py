@@ -22,7 +22,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from weighbridge.app.present.text import escaped, printable
+from weighbridge.app.present.text import escape_html, printable
 
 _Box = TypeVar("_Box", bound=QBoxLayout)
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
@@ -31,7 +31,7 @@ Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 
 def tooltip(text: str) -> str:
     """Qt guesses whether a tooltip is HTML, so make it so."""
-    return f"<p style='white-space:pre'>{escaped(text)}</p>"
+    return f"<p style='white-space:pre'>{escape_html(text)}</p>"
 
 
 def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:

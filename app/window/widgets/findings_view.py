@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize, QUrl, Signal
 from PySide6.QtWidgets import QSizePolicy
 
 from weighbridge.app.present import text
-from weighbridge.app.present.text import escaped
+from weighbridge.app.present.text import escape_html
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.adapters import Edit
 from weighbridge.engine.api.results.checkpoints import NonFinite
@@ -46,13 +46,13 @@ class FindingsView(RichText):
         blocks = [heading(*verdict)] if verdict else []
         blocks += html
         blocks += (
-            f"{heading('warning', 'Lossy') if c.lossy else heading('ok', 'Change')}&nbsp;&nbsp;{escaped(c.description)}"
+            f"{heading('warning', 'Lossy') if c.lossy else heading('ok', 'Change')}&nbsp;&nbsp;{escape_html(c.description)}"
             for c in changes
         )
-        blocks += map(_group, text.grouped(findings))
+        blocks += map(_group, text.group_findings(findings))
         blocks += (
-            f"<a href='#{number}' style='text-decoration:none'>{escaped(each.tensor[:_MOST_CHARACTERS])}</a>"
-            f"<br>{text.bad_values(each)}"
+            f"<a href='#{number}' style='text-decoration:none'>{escape_html(each.tensor[:_MOST_CHARACTERS])}</a>"
+            f"<br>{text.non_finite_summary(each)}"
             for number, each in enumerate(self._linked)
         )
         if len(bad) > _MOST_SHOWN:
@@ -73,12 +73,12 @@ class FindingsView(RichText):
 
 def _group(group: list[Finding]) -> str:
     first = group[0]
-    where = " · ".join(filter(None, (first.code, text.where(group))))
-    lines = [escaped(finding.message[:_MOST_CHARACTERS]) for finding in group[:_MOST_FILES]]
+    where = " · ".join(filter(None, (first.code, text.group_location(group))))
+    lines = [escape_html(finding.message[:_MOST_CHARACTERS]) for finding in group[:_MOST_FILES]]
     if len(group) > _MOST_FILES:
         lines.append(f"And {len(group) - _MOST_FILES:,} more: <code>weighbridge check</code> lists them all.")
     return (
         f"{heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
-        f"<span class='muted'>{escaped(where)}</span><br>"
-        f"{'<br>'.join(lines)}<br>→ {escaped(first.remedy)}"
+        f"<span class='muted'>{escape_html(where)}</span><br>"
+        f"{'<br>'.join(lines)}<br>→ {escape_html(first.remedy)}"
     )

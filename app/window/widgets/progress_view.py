@@ -13,15 +13,15 @@ from weighbridge.app.window import theme
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.engine.api.events import (
     BytesDone,
-    Counted,
-    PartFinished,
-    PartsPlanned,
-    PartStarted,
     PointMeasured,
+    ShardFinished,
+    ShardsPlanned,
+    ShardStarted,
     Status,
+    StepsDone,
 )
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.results.checkpoints import PartInfo
+from weighbridge.engine.api.results.checkpoints import ShardInfo
 from weighbridge.engine.util.units import format_size, plural
 
 from .basic import ElidedLabel, button, column, row
@@ -50,24 +50,24 @@ class PartBars(QListWidget):
         self.setAccessibleName("Parts")
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setItemDelegate(_BarDelegate(self))
-        self.parts: tuple[PartInfo, ...] = ()
+        self.parts: tuple[ShardInfo, ...] = ()
         self.fractions: list[float] = []
         self.outcomes: dict[int, bool] = {}
 
-    def plan(self, parts: tuple[PartInfo, ...]) -> None:
+    def plan(self, parts: tuple[ShardInfo, ...]) -> None:
         self.parts, self.fractions, self.outcomes = parts, [0.0] * len(parts), {}
         self.clear()
         self.addItems([printable(part.file) for part in parts])
 
     def advance(self, event: BytesDone) -> None:
-        self.fractions[event.index] = min(1, event.part_bytes / max(self.parts[event.index].size_bytes, 1))
+        self.fractions[event.index] = min(1, event.shard_bytes / max(self.parts[event.index].size_bytes, 1))
         self.viewport().update()
 
-    def finish(self, event: PartFinished) -> None:
+    def finish(self, event: ShardFinished) -> None:
         self.fractions[event.index], self.outcomes[event.index] = 1, event.ok
         self.viewport().update()
 
-    def mark_broken(self, broken: Iterable[PartInfo]) -> None:
+    def mark_broken(self, broken: Iterable[ShardInfo]) -> None:
         """Give these a cross, whatever the last pass made of them. One that it left out is added to the list."""
         rows = {part.file: index for index, part in enumerate(self.parts)}
         for part in broken:
@@ -76,7 +76,7 @@ class PartBars(QListWidget):
                 self.parts += (part,)
                 self.fractions.append(0)
                 self.addItem(printable(part.file))
-            self.finish(PartFinished(rows[part.file], ok=False))
+            self.finish(ShardFinished(rows[part.file], ok=False))
 
 
 class _BarDelegate(QStyledItemDelegate):
@@ -126,7 +126,7 @@ class ProgressView(QWidget):
         top = column(row((self.heading, 1), self.cancel_button), self.detail, spacing=1)
         self.setLayout(column(top, self.bar, (self.part_bars, 1), spacing=5))
         self.part_bars.setVisible(parts)
-        self._plan: PartsPlanned | None = None
+        self._plan: ShardsPlanned | None = None
         self._total_bytes, self._purpose = 0, ""
         self._started = 0.0
         self._history: deque[tuple[float, int]] = deque()
@@ -155,7 +155,7 @@ class ProgressView(QWidget):
         job.failed.connect(self._on_failed)
         job.cancelled.connect(lambda: self._say("Cancelled", ""))
 
-    def idle(self, heading: str, parts: tuple[PartInfo, ...] = ()) -> None:
+    def idle(self, heading: str, parts: tuple[ShardInfo, ...] = ()) -> None:
         self.abandon()
         self._say(heading, "")
         self._show_fraction(0)
@@ -186,20 +186,20 @@ class ProgressView(QWidget):
             self.cancel_button.setEnabled(False)
 
     def _on_status(self, event: Status) -> None:
-        if self._plan and len(self.part_bars.outcomes) == len(self._plan.parts):  # That pass is over, but not the job.
+        if self._plan and len(self.part_bars.outcomes) == len(self._plan.shards):  # That pass is over, but not the job.
             self.heading.setText(self._purpose)
             self.bar.setRange(0, 0)
         self.detail.setText(event.text)
 
-    def _on_plan(self, plan: PartsPlanned) -> None:
-        self._plan, self._total_bytes = plan, sum(part.size_bytes for part in plan.parts)
+    def _on_plan(self, plan: ShardsPlanned) -> None:
+        self._plan, self._total_bytes = plan, sum(part.size_bytes for part in plan.shards)
         self._started = time.monotonic()
         self._history = deque([(self._started, 0)])
         self._show_fraction(0)
-        self.part_bars.plan(plan.parts)
+        self.part_bars.plan(plan.shards)
         self.planned.emit()
 
-    def _on_part(self, event: PartStarted) -> None:
+    def _on_part(self, event: ShardStarted) -> None:
         if self._plan:
             self._say(f"{self._plan.activity}: part {event.index + 1} of {event.count}", self.detail.text())
 
@@ -220,7 +220,7 @@ class ProgressView(QWidget):
         self._plan = None
         self._show_fraction(event.step / event.steps)
 
-    def _on_count(self, event: Counted) -> None:
+    def _on_count(self, event: StepsDone) -> None:
         self._plan = None
         self.detail.setText(event.text)
         self._show_fraction(event.step / event.steps)
@@ -239,7 +239,7 @@ class ProgressView(QWidget):
         self._show_fraction(1)
         elapsed = _duration(time.monotonic() - self._started)
         if self._plan:
-            heading = f"{_FINISHED[self._plan.activity]} {plural(len(self._plan.parts), 'part')}"
+            heading = f"{_FINISHED[self._plan.activity]} {plural(len(self._plan.shards), 'part')}"
             self._say(heading, f"{format_size(self._total_bytes)} in {elapsed}")
         else:
             self._say("Done", f"in {elapsed}")

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, 
 from weighbridge.app.present.text import printable
 from weighbridge.app.window.engine_client import Engine, JobHandle
 from weighbridge.engine.api.requests import ListFolder
-from weighbridge.engine.api.results.machine import Listing
+from weighbridge.engine.api.results.machine import FolderListing
 
 from .basic import ElidedLabel, button, column, row
 
@@ -20,7 +20,7 @@ class RemotePicker(QDialog):
         self._engine, self._take, self._files = engine, take, files
         self._job: JobHandle | None = None
         self._rows: list[tuple[str, bool]] = []
-        self.listing: Listing | None = None
+        self.listing: FolderListing | None = None
         self.setWindowTitle(f"{title}, on {engine.choice.host}")
         self.address, self.entries, self.status = QLineEdit(), QListWidget(), ElidedLabel("muted")
         self.address.setAccessibleName("Folder")
@@ -55,12 +55,12 @@ class RemotePicker(QDialog):
         self._job.done.connect(self._show)
         self._job.failed.connect(lambda finding: self.status.setText(finding.message))
 
-    def _show(self, listing: Listing) -> None:
+    def _show(self, listing: FolderListing) -> None:
         self.listing, self._engine.last_folder = listing, listing.path
         self._rows = [*((name, True) for name in listing.folders), *((name, False) for name in listing.files)]
         typed = self.address.text().strip().rpartition("/")[2]
         self.address.setText(listing.path)
-        self.status.setText("" if listing.is_whole else "There is more than is shown: type the path.")
+        self.status.setText("" if listing.is_complete else "There is more than is shown: type the path.")
         icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
         drawn = {is_folder: self.style().standardIcon(icon) for is_folder, icon in icons.items()}
         self.entries.clear()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtWidgets import QTextBrowser
 
 from weighbridge.app.present.blocks import Table
-from weighbridge.app.present.text import SYMBOLS, escaped
+from weighbridge.app.present.text import SYMBOLS, escape_html
 from weighbridge.app.window import theme
 
 
@@ -25,18 +25,18 @@ class RichText(QTextBrowser):
         self.setHtml(html)
 
     def say(self, words: str) -> None:
-        self.show_html(f"<p>{escaped(words)}</p>")
+        self.show_html(f"<p>{escape_html(words)}</p>")
 
 
 def heading(severity: str, words: str) -> str:
-    return f"<b class='{severity}'>{SYMBOLS[severity]}&nbsp;{escaped(words)}</b>"
+    return f"<b class='{severity}'>{SYMBOLS[severity]}&nbsp;{escape_html(words)}</b>"
 
 
 def as_table(table: Table) -> str:
     """Words at the left, and figures at the right."""
 
     def line(cells: Sequence[str], kind: str = "") -> str:
-        first, *rest = (escaped(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
+        first, *rest = (escape_html(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
         figures = "".join(f"<td align='right' class='{kind}' style='padding-left:26px'>{cell}</td>" for cell in rest)
         return f"<tr><td class='{kind}'>{first}</td>{figures}</tr>"
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from weighbridge.app.client import inputs
 from weighbridge.app.present.text import printable
-from weighbridge.app.storage.atomic_write import with_suffix, write_whole
+from weighbridge.app.storage.atomic_write import with_suffix, write_atomically
 from weighbridge.app.storage.log import LOGGER
 from weighbridge.engine.api.errors import WeighbridgeError
 
@@ -33,7 +33,7 @@ def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes)
 
     def write(path: Path) -> None:
         try:
-            write_whole(path, content)
+            write_atomically(path, content)
             LOGGER.info("Wrote %s", path)
         except WeighbridgeError as error:
             refuse(error)

@@ -12,8 +12,8 @@ from weighbridge.engine.adapters.arrays import Floats, LazyArray
 from weighbridge.engine.api.errors import BadHeader
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
 from weighbridge.engine.checkpoints.dtypes import BY_NAME
-from weighbridge.engine.checkpoints.stored import are_sizes
-from weighbridge.engine.checkpoints.values import block_elements, numbers, raw_blocks
+from weighbridge.engine.checkpoints.stored import are_valid_sizes
+from weighbridge.engine.checkpoints.values import block_elements, raw_blocks, read_values
 from weighbridge.engine.util.integers import ceil_div
 from weighbridge.engine.util.units import parse_dtype
 
@@ -44,7 +44,11 @@ def _dequantise(name: str, tensors: Mapping[str, JoinedTensor], state_name: str)
         shape, blocksize, dtype = tuple(state["shape"]), int(state["blocksize"]), BY_NAME[parse_dtype(state["dtype"])]
         absmax, quant_map = tensors[f"{name}.absmax"], tensors[f"{name}.quant_map"]
         sizes = (packed.size_bytes, absmax.elements, quant_map.elements)
-        if not are_sizes(shape) or sizes != (ceil_div(math.prod(shape), 2), ceil_div(math.prod(shape), blocksize), 16):
+        if not are_valid_sizes(shape) or sizes != (
+            ceil_div(math.prod(shape), 2),
+            ceil_div(math.prod(shape), blocksize),
+            16,
+        ):
             raise ValueError(name)
         nested = [tensors[f"{name}.nested_{each}"] for each in ("quant_map", "absmax") if "nested_offset" in state]
     except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
@@ -53,13 +57,13 @@ def _dequantise(name: str, tensors: Mapping[str, JoinedTensor], state_name: str)
 
     def blocks() -> Iterator[Floats]:
         if nested:  # With double quantisation, the scales are themselves quantised to 8 bits.
-            nested_map, nested_absmax = map(numbers, nested)
+            nested_map, nested_absmax = map(read_values, nested)
             outer_scales = nested_absmax.repeat(state["nested_blocksize"])[: absmax.elements]
             scales = nested_map[_read_bytes(absmax)] * outer_scales + np.float32(state["nested_offset"])
         else:
-            scales = numbers(absmax)
+            scales = read_values(absmax)
         # Each byte holds two values, and its high four bits come first.
-        values_by_byte = numbers(quant_map)[np.stack(np.divmod(np.arange(256), 16), axis=1)]
+        values_by_byte = read_values(quant_map)[np.stack(np.divmod(np.arange(256), 16), axis=1)]
         raw, step, elements = _read_bytes(packed), block_elements(shape), math.prod(shape)
         for start in range(0, elements, step):
             stop = min(start + step, elements)

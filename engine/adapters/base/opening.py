@@ -13,11 +13,11 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.checkpoints.checks import against_config
-from weighbridge.engine.checkpoints.convert.conversion import renamed
+from weighbridge.engine.checkpoints.convert.conversion import with_transformers_names
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.values import has_numbers
+from weighbridge.engine.checkpoints.values import is_decodable
 from weighbridge.engine.runtime import helper_processes
-from weighbridge.engine.sources.address import Want
+from weighbridge.engine.sources.address import DownloadScope
 from weighbridge.engine.sources.locate import open_source
 
 from . import four_bit
@@ -37,7 +37,7 @@ _UNUSUAL_WEIGHT = re.compile(r"expert|c_attn|language_model")
 _EMBEDDING = re.compile(r"(embed_tokens|embeddings?|embd|wte|wpe|shared)\.weight$")
 
 
-def open_base(address: str, adapter: Adapter, want: Want) -> Job[BaseModel]:
+def open_base(address: str, adapter: Adapter, want: DownloadScope) -> Job[BaseModel]:
     """Open the base model at a path or Hub address. `want` says how much of a Hub model to download."""
     source, checkpoint = yield from open_source(address, want)
     if with_detected_kind(checkpoint).kind == "adapter":
@@ -45,7 +45,7 @@ def open_base(address: str, adapter: Adapter, want: Want) -> Job[BaseModel]:
         raise BadRequest(message, file=source.path, remedy="Give the model that the adapter was trained on.")
     checkpoint.require_readable()
     is_transformers_model = against_config.applies(checkpoint)
-    stored = (checkpoint if adapter.format == "gguf" else renamed(checkpoint)).by_name
+    stored = (checkpoint if adapter.format == "gguf" else with_transformers_names(checkpoint)).by_name
     is_four_bit = not source.remote and any(".quant_state.bitsandbytes" in name for name in stored)
     if is_four_bit:
         arrays = four_bit.dequantised(stored)
@@ -89,7 +89,7 @@ def _weights_from_files(arrays: dict[str, LazyArray], adapter: Adapter) -> dict[
         return "conv1d" if adapter.settings.get("fan_in_fan_out") else "linear"
 
     return {
-        name: BaseWeight(name, array.shape, kind(array), name, (array,) if has_numbers(array.dtype) else ())
+        name: BaseWeight(name, array.shape, kind(array), name, (array,) if is_decodable(array.dtype) else ())
         for name, array in arrays.items()
     }
 
@@ -155,10 +155,10 @@ def _ask_for_structure(base: BaseModel, adapter: Adapter) -> Job[dict[str, Any]]
     """Run `model_structure` in a helper process. The answer has no "weights" if transformers cannot build the model."""
     auto_mapping = adapter.config.get("auto_mapping")
     trained_class = auto_mapping.get("base_model_class") if isinstance(auto_mapping, dict) else None
-    config, task = against_config.untuned(base.checkpoint.config), adapter.config.get("task_type")
+    config, task = against_config.buildable_config(base.checkpoint.config), adapter.config.get("task_type")
     arguments = (config, list(base.arrays), list(adapter.weight_names()), str(task), str(trained_class))
     status = "Matching the adapter's modules to the base model"
-    with helper_processes.asking("adapters.base.model_structure", arguments, status) as wait:
+    with helper_processes.ask_helper("adapters.base.model_structure", arguments, status) as wait:
         return (yield from wait())
 
 

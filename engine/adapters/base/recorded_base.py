@@ -4,8 +4,8 @@ import os
 from pathlib import Path, PurePosixPath
 
 from weighbridge.engine.adapters.adapter import Adapter
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
-from weighbridge.engine.sources.hub_cache import main_snapshot
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.util.hub_cache import main_snapshot
 
 from .base_model import BaseModel
 

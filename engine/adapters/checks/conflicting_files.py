@@ -8,17 +8,17 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
+from weighbridge.engine.checkpoints.file_names import ADAPTER_NAMES
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.values import raw_blocks
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_NAMES
-from weighbridge.engine.util.units import plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, plural
 
 from .context import REPAIR
 
 
 def compare_weight_files(checkpoint: Checkpoint) -> Job[Checkpoint]:
     """Return the checkpoint with a warning added if its folder has both weights files and their tensors differ."""
-    shard = checkpoint.parts[0]
+    shard = checkpoint.shards[0]
     other_paths = [shard.path.with_name(name) for name in ADAPTER_NAMES if name != shard.name]
     if len(other_paths) != 1 or shard.fault or not other_paths[0].is_file():
         return checkpoint
@@ -32,7 +32,8 @@ def compare_weight_files(checkpoint: Checkpoint) -> Job[Checkpoint]:
     findings = [each for each in checkpoint.findings if (each.code, each.file) != (Code.OTHER_WEIGHTS, other_file)]
     if differing:
         message = (
-            f"{' and '.join(ADAPTER_NAMES)} differ in {plural(len(differing), 'tensor')}: {some_of(differing, 1)}. "
+            f"{' and '.join(ADAPTER_NAMES)} differ in {plural(len(differing), 'tensor')}: "
+            f"{abbreviated_list(differing, 1)}. "
             f"PEFT loads {ADAPTER_NAMES[0]} and silently ignores the other file."
         )
         remedy = f"Delete the stale file, or run {REPAIR} on the file that you want to keep."

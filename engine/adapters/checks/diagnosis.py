@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from weighbridge.engine.adapters.base.recorded_base import find_recorded_base
-from weighbridge.engine.adapters.formats.recognition import places
+from weighbridge.engine.adapters.formats.summary import adapted_layers_and_modules
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding, errors_in, has_error, worst_first
 from weighbridge.engine.api.results.adapters import Diagnosis, ModuleSize
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 from weighbridge.engine.util.units import plural
 
 from . import rules, runtimes
@@ -94,7 +94,7 @@ def _verdict(context: AdapterContext, applied_paths: set[str], errors: list[Find
 
 def _module_sizes(context: AdapterContext) -> tuple[ModuleSize, ...]:
     measured = {each.arrays[0].name: each for each in context.adapter.modules if each.path in context.update_stats}
-    layer_and_module = places(context.adapter.tensors)
+    layer_and_module = adapted_layers_and_modules(context.adapter.tensors)
     return tuple(
         ModuleSize(
             module.path,

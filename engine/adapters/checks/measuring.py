@@ -6,8 +6,8 @@ from weighbridge.engine.adapters.adapter import LoraModule
 from weighbridge.engine.adapters.base.base_model import BaseWeight
 from weighbridge.engine.adapters.base.update_stats import MergeStats, compare_with_weight, rounding_error, update_stats
 from weighbridge.engine.api.events import Job, Status
-from weighbridge.engine.checkpoints.values import has_numbers
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.checkpoints.values import is_decodable
+from weighbridge.engine.runtime.progress import ShardProgress
 
 from .context import AdapterContext
 
@@ -16,7 +16,7 @@ def measure_updates(context: AdapterContext) -> Job[AdapterContext]:
     """Return the context with `update_stats` computed, and with any earlier `merge_stats` cleared."""
     stats_by_path = {}
     for module in context.adapter.valid_modules:
-        if all(has_numbers(factor.dtype) and "complex" not in factor.dtype.name for factor in module.factors):
+        if all(is_decodable(factor.dtype) and "complex" not in factor.dtype.name for factor in module.factors):
             if stats := update_stats(module):
                 stats_by_path[module.path] = stats
             yield Status("Measuring the LoRA updates") if len(stats_by_path) % 32 == 1 else None
@@ -28,7 +28,7 @@ def compare_with_base(context: AdapterContext) -> Job[AdapterContext]:
     if not (context.base and (comparable := _comparable_modules(context))):
         return context
     total_bytes = sum(each.dtype.size_bytes(each.elements) for _, weight in comparable for each in weight.sources)
-    progress = PartProgress("Measuring", [(context.base.source.name, total_bytes)])
+    progress = ShardProgress("Measuring", [(context.base.source.name, total_bytes)])
     yield from (progress.plan, progress.start())
     merge_stats = {}
     for module, weight in comparable:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from weighbridge.engine.adapters import formats
 from weighbridge.engine.adapters.adapter import Adapter
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.errors import BadRequest, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.checkpoints import NonFinite
@@ -30,7 +30,7 @@ class OpenedAdapter(NamedTuple):
 
 def is_single_adapter(checkpoint: Checkpoint) -> bool:
     """Return whether the files are intact and hold exactly one adapter. Repeated tensor names mean several."""
-    is_intact = not any(shard.fault for shard in checkpoint.parts)
+    is_intact = not any(shard.fault for shard in checkpoint.shards)
     return is_intact and len(checkpoint.by_name) == len(checkpoint.tensors) > 0
 
 
@@ -39,7 +39,7 @@ def open_adapter(address: str) -> Job[OpenedAdapter]:
     source = yield from locate(address, "everything")
     checkpoint = with_detected_kind((yield from open_checkpoint(source.path)))
     checkpoint.require_readable()
-    refuse_errors(each for each in checkpoint.findings if each.code is Code.NO_TENSORS)
+    raise_first_error(each for each in checkpoint.findings if each.code is Code.NO_TENSORS)
     if checkpoint.kind != "adapter":
         remedy = "Give the adapter's folder or weights file here. Its base model is a separate argument."
         raise BadRequest(f"{source.name} is a model, not an adapter.", file=source.path, remedy=remedy)
@@ -48,6 +48,6 @@ def open_adapter(address: str) -> Job[OpenedAdapter]:
         raise BadRequest(f"{source.name} holds several adapters.", file=source.path, remedy=remedy)
     checkpoint = yield from compare_weight_files(checkpoint)
     scanned = yield from scan(checkpoint)
-    refuse_errors(scanned.findings)
+    raise_first_error(scanned.findings)
     findings = (*checkpoint.findings, *value_findings(scanned.non_finite, "adapter", len(checkpoint.tensors)))
     return OpenedAdapter(formats.read(checkpoint), checkpoint, findings, scanned.non_finite)

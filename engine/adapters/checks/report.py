@@ -22,7 +22,7 @@ from .measuring import compare_with_base, measure_updates
 from .opening import is_single_adapter
 
 
-def with_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: Check) -> Job[CheckReport]:
+def add_adapter_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: Check) -> Job[CheckReport]:
     """Run the adapter checks, and add their findings and verdict to the report on the adapter's files."""
     findings = [each for each in report.findings if each not in checkpoint.findings]
     findings += (yield from compare_weight_files(checkpoint)).findings

@@ -6,7 +6,7 @@
 from collections import defaultdict
 
 from weighbridge.engine.adapters.adapter import LoraModule
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 from .context import AdapterContext, layer_index, layer_template, with_layer_index
 from .rules.vocabulary import resized_weights
@@ -77,7 +77,7 @@ def used_features(context: AdapterContext) -> dict[str, str]:
         ("bias", "trained biases", settings.get("bias", "none") != "none" or settings.get("lora_bias")),
         ("saved-classifier", "a trained classifier head", saved_heads),
         ("saved-norm", "fully trained norm layers", saved_norms),
-        ("saved-module", f"modules_to_save ({some_of(saved_others)})", saved_others),
+        ("saved-module", f"modules_to_save ({abbreviated_list(saved_others)})", saved_others),
         ("embedding", "LoRA on the embedding", any(module.is_embedding for module in modules)),
         ("head", "LoRA on lm_head", head),
         ("tied-head", "LoRA on an lm_head that is tied to the embedding", head_weight and head_weight.is_tied_copy),

@@ -7,7 +7,7 @@ from typing import Any
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.adapters import Outcome, RuntimeVerdict
-from weighbridge.engine.util.tables import table
+from weighbridge.engine.util.tables import load_table
 
 from .context import REPAIR, AdapterContext
 from .runtime_features import REMOVABLE_BY_REPAIR, used_features
@@ -22,7 +22,7 @@ _OUTCOME_BY_TABLE_KEY: dict[str, Outcome] = {
 
 def obstacles(context: AdapterContext, runtime: str, features: dict[str, str]) -> dict[Outcome, dict[str, str]]:
     """Group the `features` that a runtime does not support out of the box by their outcome, the worst first."""
-    support, rank = table("runtimes")[runtime], _max_rank(context)
+    support, rank = load_table("runtimes")[runtime], _max_rank(context)
     by_outcome = {
         outcome: {key: features[key] for key in support.get(table_key, ()) if key in features}
         for table_key, outcome in _OUTCOME_BY_TABLE_KEY.items()
@@ -50,7 +50,7 @@ def _serve_command(context: AdapterContext, support: dict[str, Any], features: I
 def verdicts(context: AdapterContext, *, has_errors: bool) -> tuple[RuntimeVerdict, ...]:
     """Return every runtime's verdict. An adapter that has errors is "faulty" wherever it would otherwise load."""
     features, results = used_features(context), []
-    for runtime, support in table("runtimes").items():
+    for runtime, support in load_table("runtimes").items():
         by_outcome = obstacles(context, runtime, features)
         outcome: Outcome = next(iter(by_outcome), "loads")
         reasons = tuple(by_outcome.get(outcome, {}).values())
@@ -63,7 +63,7 @@ def verdicts(context: AdapterContext, *, has_errors: bool) -> tuple[RuntimeVerdi
 
 def findings(context: AdapterContext, runtime: str) -> Iterator[Finding]:
     """Yield a finding for each way in which one runtime fails to support the adapter's features."""
-    support, file = table("runtimes")[runtime], context.adapter.file.name
+    support, file = load_table("runtimes")[runtime], context.adapter.file.name
     server = f"{support['name']} {support['version']}"
     for outcome, features in obstacles(context, runtime, used_features(context)).items():
         features.pop("altered-base", None)  # `config.base_altering_init` reports this one.

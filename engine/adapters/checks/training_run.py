@@ -10,11 +10,11 @@ from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.results.adapters import RunStep
+from weighbridge.engine.api.results.adapters import RunCheckpoint
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
-from weighbridge.engine.runtime.progress import quietly
+from weighbridge.engine.runtime.progress import with_single_status
 
 from . import rules
 from .context import AdapterContext
@@ -25,23 +25,23 @@ _MAX_EXCESS_GROWTH = 10
 """During warm-up, the update's norm grows with the square of the step. Growth of this many times more is divergence."""
 
 
-def check_run(checkpoints: Sequence[tuple[int, Path]]) -> Job[tuple[RunStep, ...]]:
+def check_run(checkpoints: Sequence[tuple[int, Path]]) -> Job[tuple[RunCheckpoint, ...]]:
     """Check each (step, folder) of a run in order, and return its update's norm and the code of its first error."""
-    steps: list[RunStep] = []
+    steps: list[RunCheckpoint] = []
     for number, (step, path) in enumerate(checkpoints, 1):
         status = Status(f"Checking the checkpoint of step {step:,} ({number} of {len(checkpoints)})")
-        norm, fault = yield from quietly(_norm_and_first_error(path), status)
+        norm, fault = yield from with_single_status(_norm_and_first_error(path), status)
         if not fault and norm and _has_jumped(step, norm, last_healthy(steps)):
             fault = Code.UPDATE_LEAPT
-        steps.append(RunStep(step, str(path), norm, fault))
+        steps.append(RunCheckpoint(step, str(path), norm, fault))
     return tuple(steps)
 
 
-def last_healthy(steps: Sequence[RunStep]) -> RunStep | None:
+def last_healthy(steps: Sequence[RunCheckpoint]) -> RunCheckpoint | None:
     return next((step for step in reversed(steps) if not step.fault), None)
 
 
-def _has_jumped(step: int, norm: float, previous: RunStep | None) -> bool:
+def _has_jumped(step: int, norm: float, previous: RunCheckpoint | None) -> bool:
     if not (previous and previous.norm):
         return False
     return norm > _MAX_EXCESS_GROWTH * previous.norm * (step / max(previous.step, 1)) ** 2
@@ -63,7 +63,7 @@ def _norm_and_first_error(path: Path) -> Job[tuple[float | None, Code | None]]:
     return norm, next((each.code for each in findings if each.severity == "error"), None)
 
 
-def with_checkpoint_advice(findings: Sequence[Finding], steps: Sequence[RunStep], run_name: str) -> list[Finding]:
+def with_checkpoint_advice(findings: Sequence[Finding], steps: Sequence[RunCheckpoint], run_name: str) -> list[Finding]:
     """Name the last healthy checkpoint in the remedy for NaN or Inf, or else warn if any checkpoint has an error."""
     if healthy := last_healthy(steps):
         advice = f"Use checkpoint-{healthy.step}, the last healthy checkpoint."

@@ -31,7 +31,7 @@ def read(checkpoint: Checkpoint) -> Adapter:
     """Detect the format of an adapter's checkpoint, and group its tensors into modules."""
     reader = next(each for each in FORMATS.values() if each.matches(checkpoint))
     tensors = {tensor.name: LazyArray.from_stored(tensor) for tensor in checkpoint.tensors}
-    return reader.read(Adapter(reader.NAME, checkpoint.parts[0].path, tensors, checkpoint.config, checkpoint.metadata))
+    return reader.read(Adapter(reader.NAME, checkpoint.shards[0].path, tensors, checkpoint.config, checkpoint.metadata))
 
 
 def edited(adapter: Adapter, arrays: Iterable[LazyArray] | None = None, /, **fields: Any) -> Adapter:

@@ -27,7 +27,7 @@ def matches(checkpoint: Checkpoint) -> bool:
     names = checkpoint.by_name
     if not names or "peft_type" in checkpoint.config or any(".lora_down." in name for name in names):
         return False
-    has_usual_file_name = checkpoint.parts[0].name.startswith("pytorch_lora_weights")
+    has_usual_file_name = checkpoint.shards[0].name.startswith("pytorch_lora_weights")
     return has_usual_file_name or all(name.partition(".")[0] in _COMPONENTS for name in names)
 
 

@@ -86,10 +86,10 @@ def build_merged_model(context: AdapterContext, *, only_vocabulary: bool = False
 
 def _in_base_shards(arrays: dict[str, LazyArray], base: BaseModel) -> list[list[LazyArray]]:
     """Put each tensor in the shard that held it in the base model, and new tensors in the last shard."""
-    shards: dict[str, list[LazyArray]] = {shard.name: [] for shard in base.checkpoint.parts}
+    shards: dict[str, list[LazyArray]] = {shard.name: [] for shard in base.checkpoint.shards}
     for name, array in arrays.items():
         stored = base.checkpoint.by_name.get(name)
-        shards[stored.file if stored else base.checkpoint.parts[-1].name].append(array)
+        shards[stored.file if stored else base.checkpoint.shards[-1].name].append(array)
     return [shard for shard in shards.values() if shard]
 
 

@@ -12,11 +12,11 @@ from weighbridge.engine.adapters.arrays import LazyArray
 from weighbridge.engine.adapters.checks.context import AdapterContext
 from weighbridge.engine.api.errors import MergeOverflow, Overflow
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.results.checkpoints import PartInfo
+from weighbridge.engine.api.results.checkpoints import ShardInfo
 from weighbridge.engine.checkpoints.checks.scan import is_finite
-from weighbridge.engine.checkpoints.convert.conversion import in_dtype
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
-from weighbridge.engine.writing.shards import Outgoing, shard_names, write_json, write_shards
+from weighbridge.engine.checkpoints.convert.conversion import output_config
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.writing.shards import OutputTensor, shard_names, write_json, write_shards
 from weighbridge.engine.writing.staging import staged
 from weighbridge.engine.writing.target import MODEL_WEIGHTS, Target
 
@@ -24,23 +24,23 @@ from .merged_model import MergedModel
 from .tokenizer_files import write_tokenizer_files
 
 
-def write_merged(context: AdapterContext, merged: MergedModel, target: Target) -> Job[tuple[PartInfo, ...]]:
+def write_merged(context: AdapterContext, merged: MergedModel, target: Target) -> Job[tuple[ShardInfo, ...]]:
     """Write the whole merged model to `target` in the context's dtype, and return its shards' names and sizes."""
     with staged(target, merged.size_bytes(context.dtype)) as folder:
         write_config_and_tokenizer(context, merged, folder)
-        target.check_against(folder, [MODEL_WEIGHTS])
+        target.check_replaceable_by(folder, [MODEL_WEIGHTS])
         return (yield from write_weights(merged, folder, context.dtype))
 
 
 def write_config_and_tokenizer(context: AdapterContext, merged: MergedModel, folder: Path) -> None:
     assert context.base
-    config = in_dtype(merged.config, context.dtype)
+    config = output_config(merged.config, context.dtype)
     write_tokenizer_files(context.adapter.file.parent, context.base.checkpoint.folder, folder, config)
     if context.base.checkpoint.config:
         write_json(folder / MODEL_CONFIG, config)
 
 
-def write_weights(merged: MergedModel, folder: Path, dtype: str | None) -> Job[tuple[PartInfo, ...]]:
+def write_weights(merged: MergedModel, folder: Path, dtype: str | None) -> Job[tuple[ShardInfo, ...]]:
     """Compute and write the merged shards. Raise `MergeOverflow` if a changed tensor is not finite in its dtype."""
     shards = [
         [
@@ -52,7 +52,7 @@ def write_weights(merged: MergedModel, folder: Path, dtype: str | None) -> Job[t
     return (yield from write_shards(folder, dict(zip(shard_names(len(shards)), shards, strict=True))))
 
 
-def _finite_or_raise(array: LazyArray, dtype: str | None) -> Outgoing:
+def _finite_or_raise(array: LazyArray, dtype: str | None) -> OutputTensor:
     unchecked = array.for_writing(dtype)
 
     def checked_blocks() -> Iterator[NDArray[Any]]:

@@ -9,18 +9,18 @@ from weighbridge.engine.adapters.checks.diagnosis import as_errors, diagnose
 from weighbridge.engine.adapters.checks.measuring import measure_updates, sample_rounding_errors
 from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_resized_weights
 from weighbridge.engine.api.codes import Code, Trait
-from weighbridge.engine.api.errors import Unsupported, refuse_errors
+from weighbridge.engine.api.errors import Unsupported, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checks import against_config
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 
 
 def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -> Job[list[Finding]]:
     """Raise if the adapter cannot be merged into its base. Return the warnings and notes that apply to the result."""
     assert context.base
     context.base.checkpoint.require_exportable()
-    refuse_errors(each for each in context.base.checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
+    raise_first_error(each for each in context.base.checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
     _refuse_unsupported_adapter(context.adapter)
     _refuse_unsupported_base(context.base)
     is_dequantised = "quantization_config" in context.base.checkpoint.config
@@ -30,7 +30,7 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     findings = [each for each in diagnose(context, file_findings)[0] if not each.has(Trait.FIXED_BY_MERGE)]
     if has_all_resized_weights(context):
         findings = [each for each in findings if not each.has(Trait.RESIZED_VOCABULARY)]
-    findings = refuse_errors(as_errors(findings, Trait.BLOCKS_MERGE))
+    findings = raise_first_error(as_errors(findings, Trait.BLOCKS_MERGE))
     if is_dequantised:
         message = "The 4-bit base model was dequantised, so the merge used the same weights as QLoRA training did."
         remedy = "To serve the merged model in 4 bits, quantise it again."

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from weighbridge.engine.adapters.tokenizers import CHAT_TEMPLATE_FILE, TokenizerFiles
-from weighbridge.engine.checkpoints.weight_sets import COMPANIONS, TOKENIZER_FILES
+from weighbridge.engine.checkpoints.file_names import COMPANION_FILES, TOKENIZER_FILES
 from weighbridge.engine.writing.companions import copy_companions
 from weighbridge.engine.writing.shards import write_json
 
@@ -15,7 +15,7 @@ def write_tokenizer_files(adapter_folder: Path, base_folder: Path, folder: Path,
     """Copy the tokenizer and the other auxiliary files into `folder`. If the EOS token changes, update `config` too."""
     adapter, base = TokenizerFiles(adapter_folder), TokenizerFiles(base_folder)
     # The files of two tokenizers must not mix: the base's tokenizer.json would override the adapter's vocab.json.
-    from_base = tuple(each for each in COMPANIONS if not (adapter.has_vocabulary and each in TOKENIZER_FILES))
+    from_base = tuple(each for each in COMPANION_FILES if not (adapter.has_vocabulary and each in TOKENIZER_FILES))
     copy_companions(base_folder, folder, from_base)
     copy_companions(adapter_folder, folder, (*TOKENIZER_FILES, _GENERATION_CONFIG))
     written = TokenizerFiles(folder)

@@ -14,8 +14,8 @@ from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.errors import VerifyFailed
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import errors_in
-from weighbridge.engine.api.results.adapters import Repaired
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, COMPANIONS
+from weighbridge.engine.api.results.adapters import RepairReport
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, COMPANION_FILES
 from weighbridge.engine.writing.companions import copy_companions
 from weighbridge.engine.writing.shards import write_json, write_shards
 from weighbridge.engine.writing.staging import staged
@@ -24,21 +24,21 @@ from weighbridge.engine.writing.target import MODEL_WEIGHTS, Target
 from .plan import RESIZED_BASE_FOLDER, RepairPlan
 
 
-def write_repaired(plan: RepairPlan, target: Target) -> Job[Repaired]:
+def write_repaired(plan: RepairPlan, target: Target) -> Job[RepairReport]:
     """Write the repaired adapter to `target`, with the resized base model in a subfolder if the plan has one."""
     context, adapter, config = plan.context, plan.context.adapter, plan.context.adapter.config
     tensors = [array.for_writing() for array in adapter.tensors.values()]
     resized_base = (yield from build_merged_model(context, only_vocabulary=True)) if plan.resizes_base else None
     size_bytes = sum(each.size_bytes for each in tensors) + (resized_base.size_bytes(None) if resized_base else 0)
     with staged(target, size_bytes) as folder:
-        copy_companions(adapter.file.parent, folder, (*COMPANIONS, "README.md") if config else ())
+        copy_companions(adapter.file.parent, folder, (*COMPANION_FILES, "README.md") if config else ())
         if resized_base:
             (folder / RESIZED_BASE_FOLDER).mkdir()
             write_config_and_tokenizer(context, resized_base, folder / RESIZED_BASE_FOLDER)
             config = config | {"base_model_name_or_path": str(target.path / RESIZED_BASE_FOLDER)}
         if config:
             write_json(folder / ADAPTER_CONFIG, config)
-        target.check_against(folder, [adapter.file.name, f"{RESIZED_BASE_FOLDER}/{MODEL_WEIGHTS}"])
+        target.check_replaceable_by(folder, [adapter.file.name, f"{RESIZED_BASE_FOLDER}/{MODEL_WEIGHTS}"])
         yield from write_shards(folder, {adapter.file.name: tensors}, metadata=adapter.metadata)
         if resized_base:
             yield from write_weights(resized_base, folder / RESIZED_BASE_FOLDER, None)
@@ -50,7 +50,7 @@ def write_repaired(plan: RepairPlan, target: Target) -> Job[Repaired]:
         replace(each, remedy=each.remedy.replace(old_path, new_path)) if each.has(Trait.REMEDY_IS_A_COMMAND) else each
         for each in plan.findings
     )
-    return Repaired(new_path, plan.edits, findings)
+    return RepairReport(new_path, plan.edits, findings)
 
 
 def _verify(folder: Path, base: BaseModel | None) -> Job[None]:

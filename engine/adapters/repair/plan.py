@@ -12,12 +12,12 @@ from weighbridge.engine.adapters.checks.opening import OpenedAdapter
 from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_resized_weights
 from weighbridge.engine.adapters.checks.runtime_features import REMOVABLE_BY_REPAIR, used_features
 from weighbridge.engine.api.codes import Code, Trait
-from weighbridge.engine.api.errors import BadRequest, Unsupported, refuse_errors
+from weighbridge.engine.api.errors import BadRequest, Unsupported, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding, has_error
 from weighbridge.engine.api.requests import Repair
 from weighbridge.engine.api.results.adapters import Edit
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES
 from weighbridge.engine.util.units import plural
 
 from . import rewrites
@@ -117,7 +117,7 @@ def _can_rewrite_factors(context: AdapterContext) -> bool:
 
 
 def _subtract_initial(context: AdapterContext, initial: OpenedAdapter, edits: list[Edit]) -> AdapterContext:
-    refuse_errors(initial.findings)
+    raise_first_error(initial.findings)
     if context.adapter.settings.base_altering_init in (None, "loftq"):
         message = "--initial undoes an initialisation such as PiSSA or OLoRA, but this adapter's config names none."
         raise BadRequest(message, file=ADAPTER_CONFIG, remedy="Leave out --initial.")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from weighbridge.engine.api.options import ALPHA, DTYPE, Option
-from weighbridge.engine.api.results.adapters import Repaired, Runtime, Spectrum
-from weighbridge.engine.api.results.checkpoints import Written
+from weighbridge.engine.api.results.adapters import RepairReport, Runtime, Spectrum
+from weighbridge.engine.api.results.checkpoints import WrittenCheckpoint
 
 from .base import JobSpec, OutputFolder, ReplaceOutput, Request, checkpoint_argument
 
@@ -16,7 +16,7 @@ ServingRuntime = Annotated[Runtime | None, Option("The serving runtime that will
 
 
 @dataclass(frozen=True)
-class Decompose(Request[Spectrum]):
+class ComputeSpectrum(Request[Spectrum]):
     """Compute the singular values of one module's update."""
 
     job = JobSpec("spectrum:decompose", "finding a module's singular values", command="spectrum")
@@ -28,7 +28,7 @@ class Decompose(Request[Spectrum]):
 
 
 @dataclass(frozen=True)
-class Repair(Request[Repaired]):
+class Repair(Request[RepairReport]):
     """Write a copy of an adapter with its faults fixed, or without a `target` only list the changes."""
 
     job = JobSpec("repair:repair", "repairing an adapter", command="repair")
@@ -58,7 +58,7 @@ class Repair(Request[Repaired]):
 
 
 @dataclass(frozen=True)
-class Merge(Request[Written]):
+class Merge(Request[WrittenCheckpoint]):
     """Write the base model with an adapter merged into its weights."""
 
     job = JobSpec("merge:merge", "merging an adapter", command="merge")

@@ -10,7 +10,7 @@ from .base import CheckpointPath, JobSpec, Request, checkpoint_argument
 
 
 @dataclass(frozen=True)
-class Describe(Request[TensorStatistics]):
+class DescribeTensor(Request[TensorStatistics]):
     """Compute one tensor's statistics. `file` picks the shard, if two shards have a tensor of that name."""
 
     job = JobSpec("look_inside:describe", "measuring a tensor", command="stats")
@@ -21,7 +21,7 @@ class Describe(Request[TensorStatistics]):
 
 
 @dataclass(frozen=True)
-class Survey(Request[LayerSurvey]):
+class SurveyLayers(Request[LayerSurvey]):
     """Compute the norm and the largest value of every module, layer by layer."""
 
     job = JobSpec("look_inside:survey", "measuring the layers", command="stats")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from weighbridge.engine.api.options import DTYPE, SIZE, Option
-from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, SamplePaths, Written
-from weighbridge.engine.api.results.machine import Resident
+from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, SamplePaths, WrittenCheckpoint
+from weighbridge.engine.api.results.machine import LoadedWeightsInfo
 
 from .adapters import BaseModel, ServingRuntime
 from .base import (
@@ -50,7 +50,7 @@ class Check(Request[CheckReport]):
 
 
 @dataclass(frozen=True)
-class Consolidate(Request[Written]):
+class Consolidate(Request[WrittenCheckpoint]):
     """Write a checkpoint of any layout as a safetensors folder that transformers loads."""
 
     job = JobSpec("consolidate:consolidate", "consolidating a checkpoint", command="consolidate")
@@ -73,7 +73,7 @@ class Consolidate(Request[Written]):
 
 
 @dataclass(frozen=True)
-class Load(Request[Resident]):
+class Load(Request[LoadedWeightsInfo]):
     """Read a checkpoint's weights onto a device, where they stay until `Unload` or the next `Load`."""
 
     job = JobSpec("load:load", "loading the weights", command="load")
@@ -83,7 +83,7 @@ class Load(Request[Resident]):
 
 
 @dataclass(frozen=True)
-class Unload(Request[Resident]):
+class Unload(Request[LoadedWeightsInfo]):
     """Free the weights that `Load` read."""
 
     job = JobSpec("load:unload", "unloading the weights")

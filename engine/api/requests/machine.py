@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from weighbridge.engine.api.results.machine import DeviceList, HubCache, Identity, Listing
+from weighbridge.engine.api.results.machine import DeviceList, EngineInfo, FolderListing, HubCache
 from weighbridge.engine.api.results.selftest import SelftestReport
 
 from .base import DeviceName, JobSpec, Request
@@ -25,7 +25,7 @@ class ListDevices(Request[DeviceList]):
 
 
 @dataclass(frozen=True)
-class Identify(Request[Identity]):
+class Identify(Request[EngineInfo]):
     """Describe the engine's Python, device and packages. On a machine with no GPU, only `thorough` imports torch."""
 
     job = JobSpec("machine:identify", "identifying the engine")
@@ -34,7 +34,7 @@ class Identify(Request[Identity]):
 
 
 @dataclass(frozen=True)
-class ListFolder(Request[Listing]):
+class ListFolder(Request[FolderListing]):
     """List a folder on the engine's machine, for the file dialogs of a remote engine."""
 
     job = JobSpec("machine:list_folder", "listing a folder")

@@ -23,7 +23,7 @@ class Score(Request[Scores]):
         str | None, Option("Also score the model with this adapter.", metavar="ADAPTER", reads="checkpoint")
     ] = None
     tokens: Annotated[int, Option("The maximum sequence length.", syntax=COUNT, minimum=2)] = 1024
-    most_tokens: Annotated[
+    max_tokens: Annotated[
         int,
         Option(
             "The maximum number of tokens to score, from the start of the text.",

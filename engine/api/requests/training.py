@@ -134,4 +134,4 @@ class Measure(Step, Request[Measurement]):
     job = JobSpec("measure:measure", "measuring a training step", command="fit --measure")
 
     tiled: bool = False
-    insist: Annotated[bool, Option("Measure a step even if it is predicted not to fit.", flags=("--yes",))] = False
+    run_anyway: Annotated[bool, Option("Measure a step even if it is predicted not to fit.", flags=("--yes",))] = False

@@ -48,7 +48,7 @@ class RuntimeVerdict:
 
 
 @dataclass(frozen=True, slots=True)
-class RunStep:
+class RunCheckpoint:
     """One checkpoint of a training run.
 
     `norm` is the norm of all its updates together. `fault` is the code of its error, or None if it is healthy.
@@ -77,7 +77,7 @@ class Diagnosis:
     offered_base: str | None = None
     modules: tuple[ModuleSize, ...] = ()
     runtimes: tuple[RuntimeVerdict, ...] = ()
-    steps: tuple[RunStep, ...] = ()
+    steps: tuple[RunCheckpoint, ...] = ()
     last_sound: str | None = None
 
 
@@ -101,7 +101,7 @@ class Edit:
 
 
 @dataclass(frozen=True, slots=True)
-class Repaired:
+class RepairReport:
     """The `changes` that a repair makes, and the `findings` that remain after them.
 
     `path` is the repaired adapter. It is None if nothing was written: in a preview, or because an error remains.

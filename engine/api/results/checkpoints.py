@@ -32,7 +32,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class PartInfo:
+class ShardInfo:
     """One shard. `fault` is the code of the finding that prevents it from being read, if there is one."""
 
     file: str
@@ -80,7 +80,7 @@ class Inspection:
     format: str
     hyperparameters: Hyperparameters
     adapter: AdapterSettings | None
-    parts: tuple[PartInfo, ...]
+    parts: tuple[ShardInfo, ...]
     tensor_count: int
     parameters: int
     bytes_by_dtype: dict[str, int]
@@ -117,11 +117,11 @@ class CheckReport:
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class WrittenCheckpoint:
     """A checkpoint that a job has written and verified. `assumed` holds the config values that no input gave."""
 
     path: str
-    parts: tuple[PartInfo, ...]
+    parts: tuple[ShardInfo, ...]
     tensor_count: int
     assumed: dict[str, int | float]
     findings: tuple[Finding, ...]

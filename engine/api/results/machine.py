@@ -6,7 +6,7 @@ from weighbridge.engine.api.findings import Finding
 
 
 @dataclass(frozen=True, slots=True)
-class Resident:
+class LoadedWeightsInfo:
     """The weights that are loaded in the worker. After `Unload` there are none."""
 
     device: str | None = None
@@ -30,7 +30,7 @@ class DeviceList:
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class EngineInfo:
     """A description of the engine.
 
     `gpus` are the GPUs that NVIDIA's driver lists, whether or not torch uses them. `packages` maps a name to its
@@ -47,14 +47,14 @@ class Identity:
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
-    """The contents of a folder on the engine's machine. `is_whole` is false if the listing was cut short."""
+class FolderListing:
+    """The contents of a folder on the engine's machine. `is_complete` is false if the listing was cut short."""
 
     path: str
     parent: str
     folders: tuple[str, ...]
     files: tuple[str, ...]
-    is_whole: bool
+    is_complete: bool
 
 
 @dataclass(frozen=True, slots=True)

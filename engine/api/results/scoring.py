@@ -6,7 +6,7 @@ from weighbridge.engine.api.findings import Finding
 
 
 @dataclass(frozen=True, slots=True)
-class Marks:
+class ModelScores:
     """One model's scores on the text, and the sample that it generated.
 
     If the model's output holds NaN or Inf, the scores are None and `non_finite_in` names the first module that produced
@@ -27,7 +27,7 @@ class Scores:
     name: str
     tokens: int
     prompt: str
-    base: Marks
-    adapter: Marks | None
+    base: ModelScores
+    adapter: ModelScores | None
     verdict: str
     findings: tuple[Finding, ...]

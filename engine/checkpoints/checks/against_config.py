@@ -10,10 +10,10 @@ from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding, Severity
 from weighbridge.engine.checkpoints import limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
 from weighbridge.engine.runtime import helper_processes
-from weighbridge.engine.util.units import format_shape, plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 _IN_A_LAYER = re.compile(r"\.[0-9]+\.")
 _NUMBERS = re.compile(r"[0-9]+")
@@ -67,10 +67,10 @@ def _shapes_to_compare(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...
     }, packed
 
 
-def untuned(config: dict[str, Any]) -> dict[str, Any]:
+def buildable_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return a config that transformers can build safely: without quantisation, custom code or kernel choices.
 
-    Raises `PastLimit` if it has too many layers or experts.
+    Raises `LimitExceeded` if it has too many layers or experts.
     """
     limits.require_buildable(config, MODEL_CONFIG)
     return {key: value for key, value in config.items() if key not in _LOADING_OPTIONS}
@@ -78,13 +78,13 @@ def untuned(config: dict[str, Any]) -> dict[str, Any]:
 
 def trial_load_arguments(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
     """Return the config and the shapes to pass to `trial_load`."""
-    return untuned(checkpoint.config), _shapes_to_compare(checkpoint)[0]
+    return buildable_config(checkpoint.config), _shapes_to_compare(checkpoint)[0]
 
 
 @contextmanager
 def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
     """Start the comparison in a helper process, and yield a function whose job waits for its findings."""
-    with helper_processes.asking(
+    with helper_processes.ask_helper(
         "checkpoints.checks.trial_load", trial_load_arguments(checkpoint), "Comparing with the config"
     ) as answer:
 
@@ -98,7 +98,7 @@ def findings_from_trial_load(checkpoint: Checkpoint, answer: dict[str, Any]) -> 
     """Turn the result of `trial_load` into findings."""
     # Tensors that are missing because of an unreadable shard or a stale index have been reported already.
     is_complete = (
-        not any(shard.fault for shard in checkpoint.parts) and checkpoint.indexed_names <= checkpoint.by_name.keys()
+        not any(shard.fault for shard in checkpoint.shards) and checkpoint.indexed_names <= checkpoint.by_name.keys()
     )
     quantised = is_quantised(checkpoint.config)
     if "bad_config" in answer:
@@ -146,7 +146,7 @@ def _missing_findings(names: list[str]) -> Iterator[Finding]:
         yield _finding("error", Code.OUTPUT_LAYER_MISSING, message, names, remedy)
     elif names:
         severity: Severity = "warning" if all("pooler." in name for name in names) else "error"
-        message = f"{plural(len(names), 'missing tensor')} would load as random values: {some_of(names)}."
+        message = f"{plural(len(names), 'missing tensor')} would load as random values: {abbreviated_list(names)}."
         yield _finding(severity, Code.TENSORS_MISSING, message, names)
 
 
@@ -177,7 +177,7 @@ def _unused_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Findi
     in_layers = [name for name in names if _IN_A_LAYER.search(name) and not name.endswith(("masked_bias", "inv_freq"))]
     message = (
         f"The model in the config does not use {plural(len(names), 'tensor')}, "
-        f"which transformers drops: {some_of(names)}."
+        f"which transformers drops: {abbreviated_list(names)}."
     )
     if in_layers and not has_draft_layers:
         are_whole_layers = any(_NUMBERS.sub("", name) in used for name in in_layers)

@@ -8,7 +8,7 @@ from weighbridge.engine.checkpoints import limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.hyperparameters import positive_number
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.util.units import format_shape, plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 _GGUF_KEYS = {
     "hidden_size": "embedding_length",
@@ -46,12 +46,12 @@ def _implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
 
 def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
     """Yield findings for missing and misshapen tensors. Other layouts, and broken checkpoints, yield none."""
-    is_complete = checkpoint.tensors and not any(shard.fault for shard in checkpoint.parts)
+    is_complete = checkpoint.tensors and not any(shard.fault for shard in checkpoint.shards)
     if checkpoint.kind != "model" or checkpoint.naming not in ("meta", "gguf") or not is_complete:
         return
     if any(each.has(Trait.INCONSISTENT_SHAPES) for each in checkpoint.findings):
         return
-    file, config = checkpoint.parts[0].name, checkpoint.config
+    file, config = checkpoint.shards[0].name, checkpoint.config
     stored = {llama.transformers_name(tensor.name, checkpoint.naming): tensor for tensor in checkpoint.tensors}
     has_only_llama_tensors = all(
         llama.transformers_name(name, checkpoint.naming) or "rope" in name for name in checkpoint.by_name
@@ -78,7 +78,10 @@ def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
     if missing := sorted(implied.keys() - stored.keys(), key=natural_key):
         names = [llama.native_name(name, checkpoint.naming) for name in missing]
         code = Code.OUTPUT_LAYER_MISSING if missing == [llama.HEAD] else Code.TENSORS_MISSING
-        message = f"The checkpoint lacks {plural(len(names), 'tensor')} that a Llama of its size has: {some_of(names)}."
+        message = (
+            f"The checkpoint lacks {plural(len(names), 'tensor')} that a Llama of its size has: "
+            f"{abbreviated_list(names)}."
+        )
         yield Finding("error", code, file, message, _REMEDY, names[0])
     # A size is zero if it had to be inferred from a tensor that is missing, and such shapes are skipped.
     if wrong := [

@@ -11,11 +11,11 @@ from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.checkpoints.json_files import decode
+from weighbridge.engine.checkpoints.file_names import META_PARAMS
+from weighbridge.engine.checkpoints.json_files import decode_text
 from weighbridge.engine.checkpoints.stored import open_value_reader
-from weighbridge.engine.checkpoints.weight_sets import META_PARAMS
-from weighbridge.engine.runtime.progress import PartProgress
-from weighbridge.engine.sources import hub_cache
+from weighbridge.engine.runtime.progress import ShardProgress
+from weighbridge.engine.util import hub_cache
 from weighbridge.engine.util.units import plural
 
 _CHECKSUM_LISTS = ("checklist.chk", "SHA256SUMS")
@@ -36,7 +36,7 @@ def _read_lines(path: Path) -> list[str]:
     """Return the lines of a small text file, or no lines if it is absent, unreadable or large."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size < _READ_BYTES:
-            return decode(path.read_bytes())[0].splitlines()
+            return decode_text(path.read_bytes())[0].splitlines()
     return []
 
 
@@ -59,16 +59,16 @@ def _find_checksum(path: Path) -> _Checksum | None:
 
 def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
     """Hash every file that has a known checksum. Return an error for each mismatch, and a warning if any lack one."""
-    files = {shard.name: shard.path for shard in checkpoint.parts if not shard.fault}
+    files = {shard.name: shard.path for shard in checkpoint.shards if not shard.fault}
     shard_names = list(files)
     files |= {name: path for name in (META_PARAMS, "tokenizer.model") if (path := checkpoint.folder / name).is_file()}
     checksums = {name: found for name, path in files.items() if (found := _find_checksum(path))}
-    sizes = {shard.name: shard.size_bytes for shard in checkpoint.parts}
-    progress = PartProgress("Verifying", [(name, sizes.get(name) or files[name].stat().st_size) for name in checksums])
+    sizes = {shard.name: shard.size_bytes for shard in checkpoint.shards}
+    progress = ShardProgress("Verifying", [(name, sizes.get(name) or files[name].stat().st_size) for name in checksums])
     if checksums:
         yield progress.plan
     findings: list[Finding] = []
-    for planned in progress.plan.parts:
+    for planned in progress.plan.shards:
         yield progress.start()
         name, (digest, source), earlier_count = planned.file, checksums[planned.file], len(findings)
         try:
@@ -95,7 +95,7 @@ def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
     return findings
 
 
-def _hash_file(path: Path, size_bytes: int, algorithm: str, progress: PartProgress) -> Job[str]:
+def _hash_file(path: Path, size_bytes: int, algorithm: str, progress: ShardProgress) -> Job[str]:
     # The Hub identifies a small file by its git blob id, which is the SHA-1 of a short prefix and the content.
     hasher = hashlib.new(algorithm, b"blob %d\0" % size_bytes if algorithm == "sha1" else b"", usedforsecurity=False)
     buffer = memoryview(bytearray(_READ_BYTES))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import PartsDisagree, WeighbridgeError
+from weighbridge.engine.api.errors import ShardsDisagree, WeighbridgeError
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor, Piece
-from weighbridge.engine.checkpoints.values import decode_values, has_numbers, raw_blocks
+from weighbridge.engine.checkpoints.values import decode_values, is_decodable, raw_blocks
 from weighbridge.engine.util.units import plural
 
 _MAX_DRIFT = 0.05  # Relative to the norm. Meta's ranks were updated separately, and differ by a few rounding errors.
@@ -36,7 +36,7 @@ def _relative_difference(kept: Piece, other: Piece) -> Job[float]:
     for a, b in zip(*(raw_blocks(JoinedTensor.from_pieces([piece])) for piece in (kept, other)), strict=True):
         yield None
         if not np.array_equal(a, b):
-            if not has_numbers(dtype):
+            if not is_decodable(dtype):
                 return np.inf
             x, y = decode_values(a, dtype), decode_values(b, dtype)
             with np.errstate(all="ignore"):
@@ -66,7 +66,7 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
     if are_duplicates:
         choice = f"The index names {kept.shard.name}, but " if checkpoint.indexed_names else "With an index, "
         message = f"{summary}. {choice}transformers silently takes the later file."
-        yield Finding("error", Code.DUPLICATE_TENSOR, file, message, PartsDisagree.remedy, name)
+        yield Finding("error", Code.DUPLICATE_TENSOR, file, message, ShardsDisagree.remedy, name)
     elif (
         checkpoint.copy_kind == "drifting_replica"
         and all(each[1].stored.name.endswith("norm.weight") for each in differing)
@@ -75,7 +75,7 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
         message = f"{summary}. They differ by {distance:.1e} of their size at most, as in some of Meta's own releases."
         yield Finding("note", Code.COPIES_DIFFER, file, message, "Do nothing. The first shard's values are used.", name)
     else:
-        yield PartsDisagree(
+        yield ShardsDisagree(
             f"{summary}. Every shard should hold the same copy, so the shards are from different models.",
             file=file,
             tensor=name,

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weighbridge.engine.api.errors import WeighbridgeError
-from weighbridge.engine.api.events import Job, PartFinished
+from weighbridge.engine.api.events import Job, ShardFinished
 from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.results.checkpoints import NonFinite
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
 from weighbridge.engine.checkpoints.stored import Shard, StoredTensor, ValueReader, open_value_reader
 from weighbridge.engine.checkpoints.values import read_strided
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.runtime.progress import ShardProgress
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
 _TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
@@ -55,12 +55,12 @@ class _BadValues(NamedTuple):
 
 def scan(checkpoint: Checkpoint) -> Job[Scan]:
     """Scan every shard for NaN and Inf. If a quantised block's scale is not finite, all its values count as bad."""
-    shards, names = checkpoint.parts, checkpoint.by_name
+    shards, names = checkpoint.shards, checkpoint.by_name
     tensors_by_shard = [
         [scannable for tensor in shard.tensors if (scannable := _tensor_to_scan(tensor, names))] for shard in shards
     ]
     sizes = [sum(tensor.size_bytes for tensor in tensors) for tensors in tensors_by_shard]
-    progress = PartProgress("Scanning", [(shard.name, size) for shard, size in zip(shards, sizes, strict=True)])
+    progress = ShardProgress("Scanning", [(shard.name, size) for shard, size in zip(shards, sizes, strict=True)])
     yield progress.plan
 
     non_finite: list[NonFinite] = []
@@ -88,7 +88,7 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
             require_full_length(shard)
         except WeighbridgeError as error:
             findings.setdefault(shard.name, replace(error.finding, file=shard.name))
-            yield PartFinished(index, ok=False)
+            yield ShardFinished(index, ok=False)
     return Scan(scanned_bytes, _combine_pieces(non_finite, names), tuple(findings.values()))
 
 
@@ -111,7 +111,7 @@ def _tensor_to_scan(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> Sto
 
 
 def _scan_shard(
-    pool: ThreadPoolExecutor, path: Path, tensors: list[StoredTensor], progress: PartProgress
+    pool: ThreadPoolExecutor, path: Path, tensors: list[StoredTensor], progress: ShardProgress
 ) -> Job[list[_BadValues]]:
     # Only a few tasks are in flight, so that a paused scan leaves the machine to the job that paused it.
     tasks = _split_into_tasks(tensors)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from weighbridge.engine.runtime.helper_processes import answer_with, gist
+from weighbridge.engine.runtime.helper_processes import answer_with, short_message
 
 
 def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
     except (MemoryError, OSError, ImportError):  # Not the config's fault.
         raise
     except Exception as error:
-        return {"bad_config": gist(error)}
+        return {"bad_config": short_message(error)}
     try:
         _, loading_info = model_class.from_pretrained(
             None,
@@ -40,7 +40,7 @@ def trial_load(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str
             ignore_mismatched_sizes=True,
         )
     except Exception as error:
-        return {"unconvertible": True} if "CONVERSION" in str(error) else {"unknown": gist(error)}
+        return {"unconvertible": True} if "CONVERSION" in str(error) else {"unknown": short_message(error)}
     return {
         "class": name,
         "missing": list(loading_info["missing_keys"]),

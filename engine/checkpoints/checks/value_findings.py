@@ -6,7 +6,7 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.checkpoints import Kind, NonFinite
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
-from weighbridge.engine.util.units import format_shape, plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 _CAUSE: dict[Kind, str] = {
     "model": "The file was damaged in transfer, or the training or conversion that wrote it overflowed.",
@@ -37,7 +37,7 @@ def value_findings(non_finite: Sequence[NonFinite], kind: Kind, tensor_count: in
             continue
         first, count, position = affected[0]
         files = list(dict.fromkeys(bad.file for bad, _, _ in affected))
-        where = f", in {some_of(files)}" if len(files) > 1 else ""
+        where = f", in {abbreviated_list(files)}" if len(files) > 1 else ""
         verb = f"holds {label}:" if len(affected) == 1 else f"hold {label}{where}; the first is"
         message = (
             f"{len(affected):,} of {plural(tensor_count, 'tensor')} {verb} {first.tensor} "
@@ -49,7 +49,7 @@ def value_findings(non_finite: Sequence[NonFinite], kind: Kind, tensor_count: in
 def unchecked_types(tensors: Sequence[JoinedTensor]) -> Iterator[Finding]:
     """Yield a note if some tensors have a quantised type that the scan cannot check."""
     if unchecked := [t for t in tensors if t.dtype.block > 1 and not t.dtype.scale_offsets]:
-        types = some_of(sorted({tensor.dtype.name for tensor in unchecked}))
+        types = abbreviated_list(sorted({tensor.dtype.name for tensor in unchecked}))
         message = f"The values of {plural(len(unchecked), 'tensor')} were not checked: Weighbridge cannot scan {types}."
         remedy = "Run llama.cpp with --check-tensors, or update Weighbridge."
         yield Finding("note", Code.TYPE_UNCHECKED, unchecked[0].file, message, remedy, unchecked[0].name)

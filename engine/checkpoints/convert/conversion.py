@@ -12,15 +12,15 @@ import numpy as np
 from weighbridge.engine.api.errors import BadRequest, Unsupported
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
-from weighbridge.engine.checkpoints.values import numbers
-from weighbridge.engine.util.units import parse_count, some_of
+from weighbridge.engine.checkpoints.values import read_values
+from weighbridge.engine.util.units import abbreviated_list, parse_count
 
 _ROPE_FACTORS = "rope_freqs.weight"
 _OPTIONAL_KEYS = ("rope_scaling", "sliding_window")
 _HEAD_COUNT_KEYS = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
 
 
-def renamed(checkpoint: Checkpoint) -> Checkpoint:
+def with_transformers_names(checkpoint: Checkpoint) -> Checkpoint:
     """Return a Meta, ggml or GGUF checkpoint with transformers' tensor names and order of rotary rows.
 
     Tensors that a Llama does not have keep their names, except for the derived `rope.freqs`, which is dropped.
@@ -61,7 +61,7 @@ def to_transformers(checkpoint: Checkpoint, overrides: Sequence[str]) -> Checkpo
     ):
         implied = llama.infer_config(checkpoint.tensors, checkpoint.naming, heads)
         config |= {key: implied[key] for key in ("head_dim", "num_key_value_heads") if key not in changed}
-    return renamed(
+    return with_transformers_names(
         replace(checkpoint, config=config, assumed=tuple(key for key in checkpoint.assumed if key not in changed))
     )
 
@@ -72,7 +72,7 @@ def _is_positive_int(value: object) -> bool:
 
 def _require_llama(checkpoint: Checkpoint) -> Checkpoint:
     """Raise unless this is a standard Llama. Return it with any tensor of RoPE factors moved into the config."""
-    file, architecture = checkpoint.parts[0].name, checkpoint.config.get("model_type")
+    file, architecture = checkpoint.shards[0].name, checkpoint.config.get("model_type")
     remedy = "Get the model's safetensors from its publisher."
     if architecture not in ("llama", "mistral"):
         kind = f"is a {architecture} model" if architecture else "does not state its architecture"
@@ -84,7 +84,9 @@ def _require_llama(checkpoint: Checkpoint) -> Checkpoint:
         if not (llama.transformers_name(name, checkpoint.naming) or name.endswith(("rope.freqs", _ROPE_FACTORS)))
     ]
     if unknown_names or not _is_positive_int(checkpoint.config["num_attention_heads"]):
-        reason = f"it has {some_of(unknown_names)}" if unknown_names else "it does not say how many heads it has"
+        reason = (
+            f"it has {abbreviated_list(unknown_names)}" if unknown_names else "it does not say how many heads it has"
+        )
         raise Unsupported(f"{file} is not a standard Llama: {reason}.", file=file, remedy=remedy)
     if factors := checkpoint.by_name.get(_ROPE_FACTORS):
         config = checkpoint.config | {"rope_scaling": _rope_scaling(factors, checkpoint.config["rope_theta"])}
@@ -96,7 +98,7 @@ def _require_llama(checkpoint: Checkpoint) -> Checkpoint:
 
 def _rope_scaling(tensor: JoinedTensor, theta: float) -> dict[str, Any]:
     """Recover the config's `rope_scaling` from the GGUF tensor that holds each rotary frequency's divisor."""
-    factors = numbers(tensor).reshape(-1)
+    factors = read_values(tensor).reshape(-1)
     scaling = llama.llama3_scaling(float(f"{factors.max(initial=1):.5g}"))
     rotations = (
         scaling["original_max_position_embeddings"] * theta ** -(np.arange(factors.size) / factors.size) / (2 * np.pi)
@@ -127,7 +129,7 @@ def _apply_override(config: dict[str, Any], text: str) -> None:
     if not (equals and isinstance(table, dict) and (key in table or dotted in _OPTIONAL_KEYS)):
         raise BadRequest(
             f"{text!r} does not set a key of this model's config.",
-            remedy=f"Write key=value, with one of: {some_of(list(config), 60)}.",
+            remedy=f"Write key=value, with one of: {abbreviated_list(list(config), 60)}.",
         )
     try:
         value = json.loads(raw_value.lower() if raw_value in ("True", "False") else raw_value)
@@ -151,11 +153,11 @@ def _apply_override(config: dict[str, Any], text: str) -> None:
     table[key] = value
 
 
-def in_dtype(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
+def output_config(config: dict[str, Any], dtype: str | None) -> dict[str, Any]:
     """Return the config for an output in `dtype`, without `transformers_weights`, which names the input's file."""
     result = {key: value for key, value in config.items() if key != "transformers_weights"}
     if not (dtype and result):
         return result
     if isinstance(inner := result.get("text_config"), dict):
-        result["text_config"] = in_dtype(inner, dtype)
+        result["text_config"] = output_config(inner, dtype)
     return result | dict.fromkeys({"dtype", "torch_dtype"} & result.keys() or ["dtype"], dtype)

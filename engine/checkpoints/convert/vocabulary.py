@@ -32,14 +32,14 @@ _BYTE_CHARACTERS = {byte: 256 + n for n, byte in enumerate(b for b in range(256)
 class Vocabulary:
     """The tokens and settings that a BPE tokenizer is built from.
 
-    `splitter` is llama.cpp's name for the pre-tokenizer of a byte-level vocabulary, and is None for SentencePiece. If
-    there are no `merges`, any two tokens that spell a third may merge, highest score first.
+    `pre_tokenizer` is llama.cpp's name for the pre-tokenizer of a byte-level vocabulary, and is None for
+    SentencePiece. If there are no `merges`, any two tokens that spell a third may merge, highest score first.
     """
 
     tokens: Sequence[str]
     scores: Sequence[float] = ()
     merges: Sequence[str] = ()
-    splitter: str | None = None
+    pre_tokenizer: str | None = None
     special: Sequence[int] = (0, 1, 2)
     added: Sequence[int] = ()
     bos: int | None = 1
@@ -56,7 +56,7 @@ def find_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
     if checkpoint.naming == "gguf":
         return _from_gguf(checkpoint.metadata)
     for folder in (checkpoint.folder, checkpoint.folder.parent):  # Meta ships one tokenizer above 7B/, 13B/ and so on.
-        if (path := folder / "tokenizer.model").is_file() and path.stat().st_size < limits.HEADER_BYTES:
+        if (path := folder / "tokenizer.model").is_file() and path.stat().st_size < limits.MAX_HEADER_BYTES:
             found = _from_model_file(path)
             if 0 <= checkpoint.config["vocab_size"] - len(found.tokens) < 256:
                 return found
@@ -71,19 +71,19 @@ def _from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
     model, tokens, types = metadata.get("tokenizer.ggml.model"), items("tokens"), items("token_type")
     if model not in ("llama", "gpt2") or not tokens:
         return None
-    splitter = str(metadata.get("tokenizer.ggml.pre", "default")) if model == "gpt2" else None
+    pre_tokenizer = str(metadata.get("tokenizer.ggml.pre", "default")) if model == "gpt2" else None
     return Vocabulary(
         tokens=tokens,
         scores=items("scores"),
-        merges=items("merges") if splitter else (),
-        splitter=splitter,
+        merges=items("merges") if pre_tokenizer else (),
+        pre_tokenizer=pre_tokenizer,
         special=[number for number, kind in enumerate(types) if kind in _CONTROL_TYPES],
         added=[number for number, kind in enumerate(types) if kind == _USER_TYPE],
-        bos=metadata.get("tokenizer.ggml.bos_token_id", None if splitter else 1),
-        eos=metadata.get("tokenizer.ggml.eos_token_id", None if splitter else 2),
+        bos=metadata.get("tokenizer.ggml.bos_token_id", None if pre_tokenizer else 1),
+        eos=metadata.get("tokenizer.ggml.eos_token_id", None if pre_tokenizer else 2),
         pad=metadata.get("tokenizer.ggml.padding_token_id"),
         unknown=metadata.get("tokenizer.ggml.unknown_token_id"),
-        adds_bos=bool(metadata.get("tokenizer.ggml.add_bos_token", splitter in (None, "llama-bpe", "tekken"))),
+        adds_bos=bool(metadata.get("tokenizer.ggml.add_bos_token", pre_tokenizer in (None, "llama-bpe", "tekken"))),
         adds_space=bool(metadata.get("tokenizer.ggml.add_space_prefix", True)),
         chat_template=template if isinstance(template := metadata.get("tokenizer.chat_template"), str) else None,
     )
@@ -132,4 +132,4 @@ def _from_model_file(path: Path) -> Vocabulary:
     ]
     first = len(tokens)
     tokens += [f"<|{_LLAMA_3_SPECIAL_TOKENS.get(n, f'reserved_special_token_{n}')}|>" for n in range(256)]
-    return Vocabulary(tokens, splitter="llama-bpe", special=range(first, len(tokens)), bos=first, eos=first + 1)
+    return Vocabulary(tokens, pre_tokenizer="llama-bpe", special=range(first, len(tokens)), bos=first, eos=first + 1)

@@ -4,7 +4,7 @@ import struct
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from weighbridge.engine.api.errors import PartTruncated
+from weighbridge.engine.api.errors import ShardTruncated
 from weighbridge.engine.checkpoints import limits
 
 
@@ -45,17 +45,17 @@ class Cursor:
         return self.read_bytes(offset - start)
 
     def _buffer_up_to(self, end: int) -> None:
-        """Make sure that the file is buffered up to byte `end`. Raises `PartTruncated` if it is shorter."""
+        """Make sure that the file is buffered up to byte `end`. Raises `ShardTruncated` if it is shorter."""
         if end <= len(self._data):
             return
         if end <= self.size_bytes:
-            limits.require_at_most(self.path, end, limits.HEADER_BYTES, "bytes of header")
+            limits.require_at_most(self.path, end, limits.MAX_HEADER_BYTES, "bytes of header")
             self._file.seek(len(self._data))
             self._data += self._file.read(
-                max(end, min(2 * len(self._data), limits.HEADER_BYTES), 1 << 16) - len(self._data)
+                max(end, min(2 * len(self._data), limits.MAX_HEADER_BYTES), 1 << 16) - len(self._data)
             )
         if end > len(self._data):
-            raise PartTruncated(
+            raise ShardTruncated(
                 f"{self.path.name} is cut short, or damaged: it ends inside its header.", file=self.path
             )
 

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from weighbridge.engine.api.errors import BadHeader, NotLlama, PartTruncated, Unsupported, WrongTensorSize
+from weighbridge.engine.api.errors import BadHeader, NotLlama, ShardTruncated, Unsupported, WrongTensorSize
 from weighbridge.engine.checkpoints import limits, llama
 from weighbridge.engine.checkpoints.dtypes import DType
 from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor
@@ -66,9 +66,11 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         limits.require_at_most(path, len(tensors), limits.MAX_TENSORS, "tensors")
         if (offset := tensors[-1].offset_bytes + tensors[-1].size_bytes) > size_bytes:
             message = f"{path.name} is cut short: it ends inside the tensor {tensors[-1].name}."
-            raise PartTruncated(message, file=path, tensor=tensors[-1].name)
+            raise ShardTruncated(message, file=path, tensor=tensors[-1].name)
     if len(tensors) < (needed := 3 + _TENSORS_PER_LAYER * header["n_layer"]):
-        raise PartTruncated(f"{path.name} is cut short: it ends after {len(tensors)} of {needed:,} tensors.", file=path)
+        raise ShardTruncated(
+            f"{path.name} is cut short: it ends after {len(tensors)} of {needed:,} tensors.", file=path
+        )
     if not version:
         _refuse_planar_rows(path, file, tensors)
     return FileContents(
@@ -94,7 +96,7 @@ def _read_record(
 
     def read_exactly(count: int) -> bytes:
         if len(data := file.read(count)) < count:
-            raise PartTruncated(f"{path.name} is cut short: it ends inside the record of a tensor.", file=path)
+            raise ShardTruncated(f"{path.name} is cut short: it ends inside the record of a tensor.", file=path)
         return data
 
     file.seek(offset)

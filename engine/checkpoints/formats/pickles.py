@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import BadHeader, PartTruncated, WrongTensorSize
+from weighbridge.engine.api.errors import BadHeader, ShardTruncated, WrongTensorSize
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
-from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_sizes
-from weighbridge.engine.util.units import format_shape, some_of
+from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_valid_sizes
+from weighbridge.engine.util.units import abbreviated_list, format_shape
 
 _STORAGE_DTYPES = {
     "DoubleStorage": "float64",
@@ -67,7 +67,12 @@ class _Placeholder:
 def _rebuild_tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> _View:
     # Version 3 counts its storage in bytes and gives the dtype after `requires_grad` and the hooks.
     kind = rest[2] if len(rest) > 2 and isinstance(rest[2], _TypeName) else storage.type
-    if not (isinstance(storage, _Storage) and are_sizes(shape) and are_sizes(strides) and are_sizes([offset])):
+    if not (
+        isinstance(storage, _Storage)
+        and are_valid_sizes(shape)
+        and are_valid_sizes(strides)
+        and are_valid_sizes([offset])
+    ):
         raise ValueError("a tensor's storage, shape or strides are malformed")
     if len(shape) != len(strides):
         raise ValueError("a tensor's shape and strides differ in length")
@@ -100,7 +105,7 @@ def _validated_length(path: Path, data: bytes) -> int:
                 )
     except (ValueError, OverflowError) as error:
         if stream.tell() == len(data):
-            raise PartTruncated(f"{path.name} is cut short inside its list of tensors.", file=path) from error
+            raise ShardTruncated(f"{path.name} is cut short inside its list of tensors.", file=path) from error
         raise BadHeader(f"The list of tensors in {path.name} is damaged: {error}.", file=path) from error
     return stream.tell()
 
@@ -108,15 +113,15 @@ def _validated_length(path: Path, data: bytes) -> int:
 def read_next_pickle(path: Path, file: IO[bytes], size_bytes: int) -> bytes:
     """Return the bytes of the pickle at the file's position, and move the position past it."""
     start = file.tell()
-    for max_bytes in (1 << 20, limits.HEADER_BYTES):
+    for max_bytes in (1 << 20, limits.MAX_HEADER_BYTES):
         data = file.read(min(max_bytes, size_bytes - start))
         try:
             return data[: file.seek(start + _validated_length(path, data)) - start]
-        except PartTruncated:
+        except ShardTruncated:
             if start + len(data) >= size_bytes:
                 raise
             file.seek(start)
-    raise limits.limit_error(path, limits.HEADER_BYTES, "bytes of header")
+    raise limits.limit_error(path, limits.MAX_HEADER_BYTES, "bytes of header")
 
 
 class SafeUnpickler(pickle.Unpickler):
@@ -146,7 +151,9 @@ class SafeUnpickler(pickle.Unpickler):
         if pid[0] != "storage":
             return _Placeholder()
         if not isinstance(pid[1], _TypeName):
-            raise ValueError(f"it uses an unknown kind of storage, from {some_of(sorted(self._unknown_globals))}")
+            raise ValueError(
+                f"it uses an unknown kind of storage, from {abbreviated_list(sorted(self._unknown_globals))}"
+            )
         self.storage_dtypes[str(pid[2])] = BY_NAME[pid[1].name]
         return _Storage(str(pid[2]), pid[1])
 
@@ -161,7 +168,8 @@ class SafeUnpickler(pickle.Unpickler):
             Code.PICKLE_RUNS_CODE,
             self._path.name,
             f"Besides tensors, {self._path.name} refers to Python code that unpickling would run: "
-            f"{some_of(sorted(self._unknown_globals))}. Weighbridge ran none of it, and does not list tensors inside "
+            f"{abbreviated_list(sorted(self._unknown_globals))}. Weighbridge ran none of it, "
+            "and does not list tensors inside "
             "such objects.",
             "Load the file only if you trust its source. It is safer to save just the weights, as safetensors.",
         )

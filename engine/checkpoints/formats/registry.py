@@ -4,7 +4,14 @@ import re
 from pathlib import Path
 from typing import BinaryIO
 
-from weighbridge.engine.api.errors import HtmlPage, LfsPointer, PartTruncated, Unsupported, WeighbridgeError, WrongMagic
+from weighbridge.engine.api.errors import (
+    HtmlPage,
+    LfsPointer,
+    ShardTruncated,
+    Unsupported,
+    WeighbridgeError,
+    WrongMagic,
+)
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.json_files import LFS_POINTER_START
 from weighbridge.engine.checkpoints.stored import FileContents
@@ -54,7 +61,7 @@ def _unrecognised_file_error(path: Path, head: bytes) -> WeighbridgeError:
     """Build the most specific error for a file that matches no format, given its first bytes."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
-        return PartTruncated(f"{path.name} is empty: the download or the save failed.", file=path)
+        return ShardTruncated(f"{path.name} is empty: the download or the save failed.", file=path)
     if text.startswith(LFS_POINTER_START):
         size = re.search(rb"size (\d{1,18})", text)
         original = f"a {format_size(int(size[1]))} file" if size else "the real file"
@@ -64,10 +71,10 @@ def _unrecognised_file_error(path: Path, head: bytes) -> WeighbridgeError:
     if head[:4] in _NOT_MODELS:
         remedy = "Open the model's weights file instead."
         return Unsupported(f"{path.name} is {_NOT_MODELS[head[:4]]}, not a model.", file=path, remedy=remedy)
-    if int.from_bytes(head[:8], "little") > limits.HEADER_BYTES and head[8:10] == b'{"':
-        return limits.limit_error(path, limits.HEADER_BYTES, "bytes of header")
+    if int.from_bytes(head[:8], "little") > limits.MAX_HEADER_BYTES and head[8:10] == b'{"':
+        return limits.limit_error(path, limits.MAX_HEADER_BYTES, "bytes of header")
     if len(head) < 16:
-        return PartTruncated(f"{path.name} is cut short: it ends after {len(head)} bytes.", file=path)
+        return ShardTruncated(f"{path.name} is cut short: it ends after {len(head)} bytes.", file=path)
     *others, last = dict.fromkeys(each.title for each in FORMATS)
     return WrongMagic(
         f"{path.name} is not {', '.join(others)} or {last}: it begins with the bytes {head[:8].hex(' ')}.",

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from weighbridge.engine.api.errors import BadHeader, Unsupported, WrongTensorSize
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.dtypes import BY_NAME
-from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_sizes, truncation_error
+from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_valid_sizes, truncation_error
 from weighbridge.engine.util.units import format_shape
 
 from .format import Format
@@ -37,7 +37,7 @@ DTYPES_BY_CODE = {
 
 
 def matches(head: bytes) -> bool:
-    return 2 <= int.from_bytes(head[:8], "little") <= limits.HEADER_BYTES and head[8:].lstrip().startswith(b"{")
+    return 2 <= int.from_bytes(head[:8], "little") <= limits.MAX_HEADER_BYTES and head[8:].lstrip().startswith(b"{")
 
 
 def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
@@ -76,9 +76,9 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
 
 def _parse_entry(path: Path, name: str, entry: Any, data_start: int) -> StoredTensor:
     match entry:
-        case {"dtype": str(code), "shape": shape, "data_offsets": [begin, end]} if are_sizes(shape) and are_sizes(
-            (begin, end)
-        ):
+        case {"dtype": str(code), "shape": shape, "data_offsets": [begin, end]} if are_valid_sizes(
+            shape
+        ) and are_valid_sizes((begin, end)):
             pass
         case _:
             raise BadHeader(f"In {path.name}, the entry for {name} is malformed.", file=path, tensor=name)

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-from weighbridge.engine.api.errors import BadHeader, PartTruncated, Unsupported, WrongMagic
+from weighbridge.engine.api.errors import BadHeader, ShardTruncated, Unsupported, WrongMagic
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.stored import FileContents, truncation_error
 
@@ -27,7 +27,9 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         with zipfile.ZipFile(file) as archive:
             members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise PartTruncated(f"{path.name} is cut short: the zip directory at its end is missing.", file=path) from error
+        raise ShardTruncated(
+            f"{path.name} is cut short: the zip directory at its end is missing.", file=path
+        ) from error
     if "data.pkl" not in members:
         raise WrongMagic(
             f"{path.name} is a zip archive, but not one that torch.save wrote.",
@@ -50,7 +52,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
 
     def read_member(member: zipfile.ZipInfo) -> bytes:
         span = extent(member)
-        limits.require_at_most(path, len(span), limits.HEADER_BYTES, "bytes of header")
+        limits.require_at_most(path, len(span), limits.MAX_HEADER_BYTES, "bytes of header")
         file.seek(span.start)
         data = file.read(len(span))
         if member.CRC and zlib.crc32(data) != member.CRC:  # torch writes zero when checksums are switched off.

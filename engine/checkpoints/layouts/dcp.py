@@ -4,15 +4,15 @@ import re
 from dataclasses import replace
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import PartTruncated, WeighbridgeError
+from weighbridge.engine.api.errors import ShardTruncated, WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.file_names import STANDARD_NAMES
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.stored import Shard
-from weighbridge.engine.checkpoints.weight_sets import STANDARD_NAMES
-from weighbridge.engine.runtime.progress import PartProgress
+from weighbridge.engine.runtime.progress import ShardProgress
 
 from .folder import Folder
 from .layout import FolderLayout
@@ -42,7 +42,9 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
     try:
         with folder.open(_METADATA) as file:  # The pickle holds the shards' names as plain text.
             names |= set(
-                _SHARD_NAME.findall(file.read(min(folder.size_bytes(_METADATA), limits.HEADER_BYTES)).decode("latin-1"))
+                _SHARD_NAME.findall(
+                    file.read(min(folder.size_bytes(_METADATA), limits.MAX_HEADER_BYTES)).decode("latin-1")
+                )
             )
     except WeighbridgeError as error:
         remedy = (
@@ -51,12 +53,12 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
         )
         folder.findings.append(replace(error.finding, remedy=remedy))
     limits.require_at_most(folder.path, len(names), limits.MAX_SHARDS, "shards")
-    progress = PartProgress(
+    progress = ShardProgress(
         "Reading headers", [(name, folder.size_bytes(name)) for name in sorted(names, key=natural_key)]
     )
     yield progress.plan
     shards = []
-    for planned in progress.plan.parts:
+    for planned in progress.plan.shards:
         yield progress.start()
         shards.append(_check_shard(folder, planned.file))
         yield from progress.finish(ok=not shards[-1].fault)
@@ -79,7 +81,7 @@ def _check_shard(folder: Folder, name: str) -> Shard:
             starts_as_zip = file.read(4) == _ZIP_START
             file.seek(max(shard.size_bytes - _ZIP_END_BYTES, 0))
             if starts_as_zip and file.read(4) != _ZIP_END:
-                raise PartTruncated(f"{name} is cut short: it ends inside a tensor.", file=name)
+                raise ShardTruncated(f"{name} is cut short: it ends inside a tensor.", file=name)
     except WeighbridgeError as error:
         return shard.with_fault(error)
     return shard

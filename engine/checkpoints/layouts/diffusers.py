@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import PartMissing, WeighbridgeError
+from weighbridge.engine.api.errors import ShardMissing, WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, unsplit_tensors
 from weighbridge.engine.checkpoints.stored import Shard
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 from . import huggingface
 from .folder import Folder
@@ -44,7 +44,7 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
         try:
             subfolder = folder.subfolder(name) if name in folder.names else None
             if subfolder is None or not (groups := group_files(subfolder.names)):
-                raise PartMissing(f"{INDEX} lists the component {name}, but it has no weights.", file=name)
+                raise ShardMissing(f"{INDEX} lists the component {name}, but it has no weights.", file=name)
             component = yield from huggingface.open_files(subfolder, default_group(groups))
         except WeighbridgeError as error:
             findings.append(error.finding)
@@ -53,11 +53,11 @@ def open_folder(folder: Folder) -> Job[Checkpoint]:
             replace(each, file=f"{name}/{each.file}", message=f"In {name}: {each.message}")
             for each in component.findings
         )
-        for shard in component.parts:
+        for shard in component.shards:
             tensors = tuple(replace(tensor, name=f"{name}.{tensor.name}") for tensor in shard.tensors)
             shards.append(replace(shard, name=f"{name}/{shard.name}", tensors=tensors))
     message = "This is a diffusers pipeline, which holds several models."
-    remedy = f"Give one component's folder: {some_of(components, 8)}."
+    remedy = f"Give one component's folder: {abbreviated_list(components, 8)}."
     export_error = Finding("error", Code.UNSUPPORTED, INDEX, message, remedy)
     return Checkpoint(
         folder.path, "diffusers", tuple(shards), unsplit_tensors(shards), tuple(findings), export_error=export_error

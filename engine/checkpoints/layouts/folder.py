@@ -5,16 +5,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from weighbridge.engine.api.errors import CannotOpen, PartMissing, WeighbridgeError, reading
+from weighbridge.engine.api.errors import CannotOpen, ShardMissing, WeighbridgeError, reporting_read_errors
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.formats import registry
 from weighbridge.engine.checkpoints.formats.format import Format
-from weighbridge.engine.checkpoints.json_files import read_object
+from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.stored import Shard
-from weighbridge.engine.runtime.progress import PartProgress
-from weighbridge.engine.sources import hub_cache
+from weighbridge.engine.runtime.progress import ShardProgress
+from weighbridge.engine.util import hub_cache
 
 
 class Folder:
@@ -26,7 +26,7 @@ class Folder:
 
     def __init__(self, path: Path, names: frozenset[str] | None = None) -> None:
         self.path = path
-        with reading(path):
+        with reporting_read_errors(path):
             self.names = frozenset(entry.name for entry in path.iterdir()) if names is None else names
         self.findings: list[Finding] = []
 
@@ -42,7 +42,7 @@ class Folder:
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.path / name
-        with reading(path):
+        with reporting_read_errors(path):
             if not path.exists():
                 raise self.missing_file_error(name)
             if not path.is_file():
@@ -50,14 +50,14 @@ class Folder:
             with path.open("rb") as file:
                 yield file
 
-    def missing_file_error(self, name: str) -> PartMissing:
+    def missing_file_error(self, name: str) -> ShardMissing:
         """Build the error for an absent file, with the likely cause: an unfinished download or a broken link."""
         if self.has_unfinished_download():
             remedy = "Resume the download: the data downloaded so far is kept."
-            return PartMissing(f"{name} is missing: the download did not finish.", file=name, remedy=remedy)
+            return ShardMissing(f"{name} is missing: the download did not finish.", file=name, remedy=remedy)
         is_link = (self.path / name).is_symlink()
         cause = "is a link to a cache file that was deleted" if is_link else "is missing"
-        return PartMissing(f"{name} {cause}.", file=name)
+        return ShardMissing(f"{name} {cause}.", file=name)
 
     def has_unfinished_download(self) -> bool:
         return hub_cache.has_unfinished_download(self.path)
@@ -71,7 +71,7 @@ class Folder:
     def read_config(self, name: str) -> dict[str, Any]:
         """Read a JSON file. Return an empty dict if it is absent, and also record a finding if it is unreadable."""
         try:
-            return read_object(self.path / name, self.findings) if name in self.names else {}
+            return read_json_object(self.path / name, self.findings) if name in self.names else {}
         except WeighbridgeError as error:
             self.findings.append(error.finding)
             return {}
@@ -93,7 +93,7 @@ class Folder:
     def read_shards(self, names: Sequence[str]) -> Job[tuple[Shard, ...]]:
         """Read each shard's header, with progress events. A bad shard does not stop the rest, so all get reported."""
         limits.require_at_most(self.path, len(names), limits.MAX_SHARDS, "shards")
-        progress = PartProgress("Reading headers", [(name, self.size_bytes(name)) for name in names])
+        progress = ShardProgress("Reading headers", [(name, self.size_bytes(name)) for name in names])
         yield progress.plan
         shards, tensor_count = [], 0
         for name in names:

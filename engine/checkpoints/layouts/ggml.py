@@ -63,7 +63,7 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
     return Checkpoint(
         path=folder.path,
         format=header["variant"] if header else ggml_file.FORMAT.name,
-        parts=shards,
+        shards=shards,
         tensors=tensors,
         findings=folder.all_findings(shards),
         naming="meta",

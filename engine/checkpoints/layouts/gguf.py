@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import ByteSplit, PartMissing, PartsDisagree
+from weighbridge.engine.api.errors import ByteSplit, ShardMissing, ShardsDisagree
 from weighbridge.engine.api.events import HyperparametersRead, Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import hyperparameters, llama
@@ -13,7 +13,7 @@ from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor, 
 from weighbridge.engine.checkpoints.formats import gguf_file
 from weighbridge.engine.checkpoints.hyperparameters import positive_number
 from weighbridge.engine.checkpoints.stored import Shard
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 from .folder import Folder
 from .grouping import FileGroup, NamingRule
@@ -49,7 +49,7 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
     return Checkpoint(
         path=folder.path,
         format=gguf_file.FORMAT.name,
-        parts=shards,
+        shards=shards,
         tensors=tensors,
         findings=folder.all_findings(shards, *_tensor_findings(shards, tensors)),
         kind="adapter" if is_adapter else "model",
@@ -88,12 +88,12 @@ def _check_shard_number(shard: Shard, number: int, count: int) -> Shard:
             f"{shard.name} is shard {stated_number + 1} of {stated_count}, but its name does not identify the others."
         )
         remedy = f"Put all the shards in one folder, named like model-00001-of-{stated_count:05}.gguf."
-        return shard.with_fault(PartMissing(message, file=shard.path, remedy=remedy))
+        return shard.with_fault(ShardMissing(message, file=shard.path, remedy=remedy))
     message = (
         f"{shard.name} is named as shard {number + 1} of {count}, "
         f"but its header says {stated_number + 1} of {stated_count}."
     )
-    return shard.with_fault(PartsDisagree(message, file=shard.path))
+    return shard.with_fault(ShardsDisagree(message, file=shard.path))
 
 
 def _tensor_findings(shards: tuple[Shard, ...], tensors: tuple[JoinedTensor, ...]) -> Iterator[Finding]:
@@ -103,12 +103,12 @@ def _tensor_findings(shards: tuple[Shard, ...], tensors: tuple[JoinedTensor, ...
         {positive_number(shard.metadata, "split.tensors.count") for shard in shards},
     )
     if repeated := repeated_names(tensors):
-        message = f"More than one shard holds {some_of(repeated)}, so llama.cpp refuses the model."
-        yield Finding("error", Code.DUPLICATE_TENSOR, first, message, PartsDisagree.remedy, repeated[0])
+        message = f"More than one shard holds {abbreviated_list(repeated)}, so llama.cpp refuses the model."
+        yield Finding("error", Code.DUPLICATE_TENSOR, first, message, ShardsDisagree.remedy, repeated[0])
     elif len(shards) > 1 and not any(shard.fault for shard in shards) and declared_counts - {None, len(tensors)}:
-        counts = some_of([f"{count:,}" for count in sorted(filter(None, declared_counts))])
+        counts = abbreviated_list([f"{count:,}" for count in sorted(filter(None, declared_counts))])
         message = f"The shards hold {len(tensors):,} tensors, but their headers declare {counts}."
-        yield PartsDisagree(message, file=first).finding
+        yield ShardsDisagree(message, file=first).finding
     if overlong := [tensor for tensor in tensors if len(tensor.name.encode()) > _MAX_NAME_BYTES]:
         message = f"llama.cpp refuses a tensor name of over {_MAX_NAME_BYTES} bytes, such as {overlong[0].name}."
         yield Finding(

@@ -7,9 +7,9 @@ from pathlib import PurePath
 from typing import Any
 
 from weighbridge.engine.api.errors import BadJson
+from weighbridge.engine.checkpoints.file_names import STANDARD_NAMES
 from weighbridge.engine.checkpoints.formats.registry import FORMATS, weight_suffixes
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.weight_sets import STANDARD_NAMES
 
 _INDEX = re.compile(r"(?P<stem>.+)(?P<suffix>\.safetensors|\.bin)\.index(?P<variant>\.[^.]+)?\.json")
 _NUMBERED_SHARD = re.compile(

@@ -12,11 +12,11 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.checkpoints import Kind
 from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor, Piece, unsplit_tensors
-from weighbridge.engine.checkpoints.json_files import read_object
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, META_PARAMS, MODEL_CONFIG
+from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.stored import Shard
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, META_PARAMS, MODEL_CONFIG
-from weighbridge.engine.util.units import plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, plural
 
 from . import meta
 from .folder import Folder
@@ -33,7 +33,7 @@ def matches(folder: Folder, group: FileGroup) -> bool:
 def weights_named_in_config(folder: Folder) -> str | None:
     """Return the file that the config's `transformers_weights` names, which transformers prefers to any other."""
     with suppress(WeighbridgeError):
-        name = read_object(folder.path / MODEL_CONFIG, []).get("transformers_weights")
+        name = read_json_object(folder.path / MODEL_CONFIG, []).get("transformers_weights")
         return name if isinstance(name, str) and name.isprintable() and PurePath(name).name == name else None
     return None
 
@@ -57,7 +57,7 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
     checkpoint = Checkpoint(
         path=folder.path,
         format=next((shard.format for shard in shards if shard.format), "unknown"),
-        parts=shards,
+        shards=shards,
         tensors=tensors,
         findings=folder.all_findings(shards, *findings),
         kind=kind,
@@ -77,7 +77,7 @@ def _read_index(folder: Folder, group: FileGroup) -> dict[str, str]:
     if not group.index:
         return {}
     try:
-        index = read_object(folder.path / group.index, folder.findings)
+        index = read_json_object(folder.path / group.index, folder.findings)
         file_by_tensor = weight_map(group.index, index)
     except WeighbridgeError as error:
         if not group.files:
@@ -120,7 +120,9 @@ def _index_findings(group: FileGroup, file_by_tensor: dict[str, str], shards: tu
         ("in a different shard than listed", moved),
         ("that the index does not list", unlisted),
     )
-    if differences := [f"{plural(len(names), 'tensor')} {what} ({some_of(names)})" for what, names in kinds if names]:
+    if differences := [
+        f"{plural(len(names), 'tensor')} {what} ({abbreviated_list(names)})" for what, names in kinds if names
+    ]:
         yield Finding(
             "error" if misplaced else "warning",
             Code.STALE_INDEX,

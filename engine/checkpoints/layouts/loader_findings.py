@@ -10,7 +10,7 @@ from typing import Any
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.checkpoints import Kind
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_NAMES, MODEL_CONFIG, STANDARD_NAMES
+from weighbridge.engine.checkpoints.file_names import ADAPTER_NAMES, MODEL_CONFIG, STANDARD_NAMES
 
 from .grouping import FileGroup, group_files
 

@@ -11,8 +11,8 @@ from weighbridge.engine.api.events import HyperparametersRead, Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import hyperparameters, limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.file_names import META_PARAMS
 from weighbridge.engine.checkpoints.hyperparameters import positive_number
-from weighbridge.engine.checkpoints.weight_sets import META_PARAMS
 
 from . import ranks
 from .folder import Folder

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import CannotOpen, PartMissing, WeighbridgeError
+from weighbridge.engine.api.errors import CannotOpen, ShardMissing, WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG
 from weighbridge.engine.checkpoints.formats.registry import FORMATS
-from weighbridge.engine.checkpoints.json_files import read_object
+from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.runs import adapter_checkpoints
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG
-from weighbridge.engine.sources import hub_cache
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util import hub_cache
+from weighbridge.engine.util.units import abbreviated_list
 
 from . import huggingface
 from .folder import Folder
@@ -71,7 +71,7 @@ def _group_containing(folder: Folder, name: str, groups: list[FileGroup]) -> Fil
     for group in groups:  # An index may list files of any name.
         if group.index:
             with suppress(WeighbridgeError):
-                if name in weight_map(group.index, read_object(folder.path / group.index, [])).values():
+                if name in weight_map(group.index, read_json_object(folder.path / group.index, [])).values():
                     return group
     return FileGroup((name,))
 
@@ -86,10 +86,10 @@ def _groups_by_content(folder: Folder) -> list[FileGroup]:
             return [FileGroup((name,))]
     if folder.has_unfinished_download():
         message = f"{folder.path} has no weights: the download did not finish."
-        raise PartMissing(message, file=folder.path, remedy="Resume the download: the data downloaded so far is kept.")
+        raise ShardMissing(message, file=folder.path, remedy="Resume the download: the data downloaded so far is kept.")
     if folder.names & {MODEL_CONFIG, ADAPTER_CONFIG}:
         remedy = "Download or copy the weights into this folder."
-        raise PartMissing(f"{folder.path} has a config, but no weights.", file=folder.path, remedy=remedy)
+        raise ShardMissing(f"{folder.path} has a config, but no weights.", file=folder.path, remedy=remedy)
     subfolders = sorted(
         {
             str(config.parent.relative_to(folder.path))
@@ -98,16 +98,19 @@ def _groups_by_content(folder: Folder) -> list[FileGroup]:
         }
     )
     remedy = (
-        f"Open a folder inside it: {some_of(subfolders)}." if subfolders else "Open the folder that holds the weights."
+        f"Open a folder inside it: {abbreviated_list(subfolders)}."
+        if subfolders
+        else "Open the folder that holds the weights."
     )
     raise CannotOpen(f"{folder.path} holds no weights.", file=folder.path, remedy=remedy)
 
 
 def _other_weights_note(checkpoint: Checkpoint, chosen: FileGroup, groups: list[FileGroup]) -> Iterator[Finding]:
     """Yield a note if the folder holds other checkpoints than the one that was opened."""
-    seen = {chosen.entry, *(shard.name for shard in checkpoint.parts), *(each.file for each in checkpoint.findings)}
+    seen = {chosen.entry, *(shard.name for shard in checkpoint.shards), *(each.file for each in checkpoint.findings)}
     if others := [group.entry for group in groups if group.entry not in seen]:
         message = (
-            f"The results are for {chosen.entry}. The folder also holds {some_of(others)}, which was not examined."
+            f"The results are for {chosen.entry}. The folder also holds {abbreviated_list(others)}, "
+            "which was not examined."
         )
         yield Finding("note", Code.OTHER_WEIGHTS, others[0], message, "To examine it, open that file itself.")

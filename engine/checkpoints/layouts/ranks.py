@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from weighbridge.engine.api.errors import PartMissing, PartsDisagree
+from weighbridge.engine.api.errors import ShardMissing, ShardsDisagree
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor, Piece
 from weighbridge.engine.checkpoints.stored import Shard, StoredTensor
@@ -25,12 +25,12 @@ def check_ranks(shards: Sequence[Shard]) -> tuple[Shard, ...]:
     A missing shard's error is extended to say how many shards were found.
     """
     first, count = next((shard for shard in shards if not shard.fault), None), infer_rank_count(shards) or len(shards)
-    found = sum(not isinstance(shard.fault, PartMissing) for shard in shards)
+    found = sum(not isinstance(shard.fault, ShardMissing) for shard in shards)
 
     def check(number: int, shard: Shard) -> Shard:
-        if isinstance(shard.fault, PartMissing):
+        if isinstance(shard.fault, ShardMissing):
             message = f"Found {found} of {plural(len(shards), 'shard')}. {shard.fault}"
-            return shard.with_fault(PartMissing(message, file=shard.path, remedy=shard.fault.remedy))
+            return shard.with_fault(ShardMissing(message, file=shard.path, remedy=shard.fault.remedy))
         if first is None or shard.fault:
             return shard
         if number >= count:
@@ -45,7 +45,7 @@ def check_ranks(shards: Sequence[Shard]) -> tuple[Shard, ...]:
 
 
 def _mark_mismatched(shard: Shard, reason: str) -> Shard:
-    return shard.with_fault(PartsDisagree(f"{shard.name} {reason}.", file=Path(shard.name)))
+    return shard.with_fault(ShardsDisagree(f"{shard.name} {reason}.", file=Path(shard.name)))
 
 
 def _describe_difference(shard: Shard, first: Shard) -> str | None:

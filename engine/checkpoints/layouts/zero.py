@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import PartMissing, WeighbridgeError
+from weighbridge.engine.api.errors import ShardMissing, WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, unsplit_tensors
-from weighbridge.engine.checkpoints.json_files import decode
+from weighbridge.engine.checkpoints.json_files import decode_text
 from weighbridge.engine.checkpoints.names import natural_key
 
 from .folder import Folder
@@ -43,12 +43,12 @@ def _latest_step_folder(folder: Folder) -> Folder:
     if _LATEST not in folder.names:
         return folder
     with folder.open(_LATEST) as file:
-        tag = decode(file.read(1024))[0].strip()
+        tag = decode_text(file.read(1024))[0].strip()
     with suppress(WeighbridgeError):
         if tag in folder.names and any(map(_STATES_FILE.fullmatch, (step := folder.subfolder(tag)).names)):
             return step
     remedy = "Copy that folder too, or edit `latest` to name a step folder that exists."
-    raise PartMissing(
+    raise ShardMissing(
         f"The file {_LATEST} names the step {tag!r}, which is missing or empty.", file=_LATEST, remedy=remedy
     )
 

@@ -13,21 +13,29 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 _emulated_device_type: ContextVar[str | None] = ContextVar("emulated_device_type", default=None)
+_emulates_triton: ContextVar[bool] = ContextVar("emulates_triton", default=False)
 
 
 @contextmanager
-def rehearsing(device_type: str) -> Iterator[None]:
+def on_device(device_type: str, *, has_triton: bool = True) -> Iterator[None]:
     """Run the kernels in dry-run mode inside the block, as if on `device_type`. Other threads are not affected."""
     token = _emulated_device_type.set(device_type)
+    triton_token = _emulates_triton.set(has_triton and device_type == "cuda")
     try:
         yield
     finally:
+        _emulates_triton.reset(triton_token)
         _emulated_device_type.reset(token)
 
 
-def is_on() -> bool:
+def is_active() -> bool:
     """Return whether the calling thread is in a dry run."""
     return _emulated_device_type.get() is not None
+
+
+def emulates_triton() -> bool:
+    """Return whether this is a dry run for a GPU on which Triton works."""
+    return _emulates_triton.get()
 
 
 def effective_device_type(actual: str) -> str:
@@ -37,4 +45,4 @@ def effective_device_type(actual: str) -> str:
 
 def first_if_dry_run(items: Iterable[_T]) -> Iterable[_T]:
     """Return all the items in a real run, and only the first in a dry run."""
-    return islice(items, 1) if is_on() else items
+    return islice(items, 1) if is_active() else items

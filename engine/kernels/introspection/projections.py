@@ -90,7 +90,7 @@ def read(module: Any) -> Projection | None:
         return _read_four_bit(module)
     if isinstance(module, nn.Linear) and type(module).forward is nn.Linear.forward:
         weight = module.weight
-        is_plain = type(weight) in (nn.Parameter, Tensor) or dry_run.is_on()
+        is_plain = type(weight) in (nn.Parameter, Tensor) or dry_run.is_active()
         if is_plain and weight.is_floating_point() and weight.numel():
             return Projection(weight, module.bias)
     return None

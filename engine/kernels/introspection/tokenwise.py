@@ -39,7 +39,7 @@ def probe_module(module: nn.Module, forward: Forward, x: Tensor) -> MemoryProfil
 
     The module and the random state are left unchanged, but the module's hooks do see the random test tokens.
     """
-    if dry_run.is_on():  # Fake tensors have no values to test.
+    if dry_run.is_active():  # Fake tensors have no values to test.
         return _estimate_memory(module, x, 0)
     _refuse_sharded(module)
     replacements = {id(p): p.detach().requires_grad_() for p in module.parameters() if p.requires_grad}

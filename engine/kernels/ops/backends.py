@@ -54,7 +54,7 @@ class _DryRunTriton:
 
 def choose(device: torch.device, dtype: torch.dtype) -> Backend:
     """Return the backend for tensors of this device and dtype."""
-    if dry_run.effective_device_type(device.type) == "cuda" and device.type != "cuda":
+    if dry_run.emulates_triton():
         return _DryRunTriton()
     return _triton_or_torch(device, dtype) if device.type == "cuda" and dtype != torch.float64 else torch_ops
 

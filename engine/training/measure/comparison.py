@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import torch
 
-from weighbridge.engine.api.events import Counted, Event, Job, Peak, Phase, Status, StepBegun
+from weighbridge.engine.api.events import Event, Job, Peak, Phase, Status, StepsDone, StepStarted
 from weighbridge.engine.api.requests import Measure
 from weighbridge.engine.api.results.training import Measurement
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.memory import devices
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.training.plan.hardware import own_card
 from weighbridge.engine.training.plan.planner import Planner
 from weighbridge.engine.training.run import Run
@@ -32,21 +32,21 @@ def predict_and_measure(request: Measure, checkpoint: Checkpoint) -> Job[Measure
     refuse_past_positions(run.tokens, checkpoint.config)
     planner = Planner(checkpoint.config)
     predicted = yield from planner.in_background("Tracing", lambda: planner.footprint(run))
-    devices.release()
+    devices.release_unused_memory()
     result = Measurement(run.tiled, chosen, predicted, devices.free_bytes(device), "out-of-memory")
     peak_bytes = max(predicted.total_bytes, predicted.evaluation_bytes or 0)
-    if peak_bytes * (_RAM_HEADROOM if device.type == "cpu" else 1) > result.free_bytes and not request.insist:
+    if peak_bytes * (_RAM_HEADROOM if device.type == "cpu" else 1) > result.free_bytes and not request.run_anyway:
         return replace(result, outcome="skipped")
-    yield StepBegun(result)
+    yield StepStarted(result)
 
-    progress, stop = _Progress(run, chosen.id, len(predicted.stages)), Stop()
+    progress, stop = _Progress(run, chosen.id, len(predicted.stages)), StopFlag()
 
     def on_stage(step: int, stage: StageKey) -> None:
-        stop.heed()
+        stop.raise_if_cancelled()
         progress.begin_stage(step, stage)
 
     def load_and_measure() -> real_step.MeasuredStep | None:
-        with devices.unless_out_of_memory():
+        with devices.suppress_out_of_memory():
             model = real_step.prepare(checkpoint.folder, checkpoint.config, run, device)
             return real_step.measure_step(model, run, on_stage)
         return None
@@ -55,7 +55,7 @@ def predict_and_measure(request: Measure, checkpoint: Checkpoint) -> Job[Measure
         step = yield from in_thread(load_and_measure, progress.next_event, stop)
     finally:
         gc.collect()
-        devices.release()
+        devices.release_unused_memory()
     if step is None:
         return result
     if device.type != "cpu":  # The chart's line for RAM is the whole process's, so this peak would not lie on it.
@@ -92,7 +92,7 @@ class _Progress:
             self._since = now
         self._done = min(self._done + 1, self._total)
         place = phase if layer is None else f"{phase}, layer {layer}"
-        self._latest = Counted(f"The {self._model} step, {step + 1} of 2: {place}", self._done, self._total)
+        self._latest = StepsDone(f"The {self._model} step, {step + 1} of 2: {place}", self._done, self._total)
 
     def next_event(self) -> Event:
         return self._latest if self._phases.empty() else self._phases.get()

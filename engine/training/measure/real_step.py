@@ -74,7 +74,7 @@ def measure_step(model: Any, run: Run, on_stage: OnStage = lambda *_: None) -> M
 
     with attention.using(base, run.attention, flash="flash_attention_2" if device.type == "cuda" else None):
         take_step(lambda stage: on_stage(0, stage))
-        devices.release()
+        devices.release_unused_memory()
         stages: list[StageKey] = []
         with track_peak(device) as reading:
 
@@ -96,12 +96,12 @@ def measure_step(model: Any, run: Run, on_stage: OnStage = lambda *_: None) -> M
         held = [*_tensors_of(model), *optimizers.state_tensors(optimizer), *batch.values()]
         resident_bytes = sum({each.data_ptr(): each.nbytes for each in held}.values())
     peaks: dict[StageKey, int] = {}
-    for stage, peak_bytes in zip(stages, reading.stretches_bytes[1:], strict=False):
+    for stage, peak_bytes in zip(stages, reading.interval_peaks_bytes[1:], strict=False):
         peaks[stage] = max(peaks.get(stage, 0), peak_bytes)
     return MeasuredStep(
         step_bytes=max(peak_bytes for (phase, _), peak_bytes in peaks.items() if phase != "optimizer"),
         stages=tuple(Stage(*stage, resident_bytes + peak_bytes) for stage, peak_bytes in peaks.items()),
-        evaluation_bytes=resident_bytes + reading.stretches_bytes[-1] if run.eval_batch else None,
+        evaluation_bytes=resident_bytes + reading.interval_peaks_bytes[-1] if run.eval_batch else None,
         reserved_bytes=reading.reserved_bytes,
         seconds=seconds,
         loss=float(loss),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.results.training import Footprint
-from weighbridge.engine.runtime.progress import Stop, in_thread
+from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.training.predict.predictor import Predictor, trace_update
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.simulate.schedule import lay_out
@@ -21,7 +21,7 @@ class Planner:
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.predictor = Predictor(config)
-        self._cancelled = Stop()
+        self._cancelled = StopFlag()
         self._status = Status("Building the model, without its weights")
         self._activity = ""
         self._simulate = lru_cache(maxsize=16)(self._simulate_anew)
@@ -44,7 +44,7 @@ class Planner:
 
     def simulate(self, run: Run) -> Simulation:
         """Return the run's simulation. Cards that run the same kernels share one, whatever their memory."""
-        self._cancelled.heed()
+        self._cancelled.raise_if_cancelled()
         model = "tiled" if run.tiled else "stock"
         self._status = Status(f"{self._activity}: the {model} model, {run.batch:,} × {run.tokens:,} tokens")
         return self._simulate(replace(run, budget_bytes=None, card=run.card and run.card.without_its_size()))

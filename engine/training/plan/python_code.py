@@ -1,7 +1,7 @@
 """Writes the Python that sets a run up, for the user to paste."""
 
 from weighbridge.engine.api.optimizers import OPTIMIZERS
-from weighbridge.engine.sweep.recommend import IMPORT_LINE
+from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE
 from weighbridge.engine.training.predict.fake_model import FakeModel
 from weighbridge.engine.training.run import Run
 
@@ -35,7 +35,7 @@ def python(run: Run, address: str, fake: FakeModel) -> str:
         is_renamed = not hasattr(fake.model, "gradient_checkpointing_enable")  # Announced for version 6.
         lines.append(f"model.{'activation' if is_renamed else 'gradient'}_checkpointing_enable()")
     if run.tiled:
-        imports.append(IMPORT_LINE)
+        imports.append(PATCH_IMPORT_LINE)
         chunk = run.chunk_tokens
         lines.append(f"patch(model, mlp_chunk_tokens={chunk}, loss_chunk_tokens={chunk})" if chunk else "patch(model)")
     lines.append(f"arguments = TrainingArguments({', '.join(_arguments(run))})")

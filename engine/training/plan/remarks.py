@@ -7,8 +7,8 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Plan
 from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.hyperparameters import context_tokens
-from weighbridge.engine.checkpoints.weight_sets import MODEL_CONFIG
 from weighbridge.engine.training.predict.predictor import Predictor
 from weighbridge.engine.training.run import Run, is_stored_in_four_bits
 from weighbridge.engine.util.units import format_size

@@ -16,7 +16,7 @@ FLASH_PACKAGE = "weighbridge_emulated_varlen"
 
 _aten = torch.ops.aten
 _MAX_FLASH_HEAD_WIDTH = 256
-_EFFICIENT_TAKES_GROUPED_HEADS = TorchVersion(torch.__version__) >= (2, 14)
+_EFFICIENT_TAKES_GROUPED_HEADS = TorchVersion(torch.__version__) >= "2.14"
 
 
 def scaled_dot_product_attention(

@@ -15,7 +15,7 @@ from torch import Tensor
 from weighbridge.engine.kernels.common import dry_run
 
 _aten = torch.ops.aten
-_AUTOCAST_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)  # type: ignore[attr-defined]
+_AUTOCAST_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 _WITH_FLOAT32_INPUTS = (
     *(getattr(_aten, name).default for name in ("exp", "expm1", "log", "log1p", "log2", "reciprocal", "rsqrt")),
     *(getattr(_aten, name).default for name in ("softplus", "layer_norm", "rms_norm", "group_norm", "logsumexp")),
@@ -50,7 +50,7 @@ def _ask_for_float32(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _kernel(rule: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEY):
-        return rule(op, *args, **kwargs) if dry_run.is_on() else op(*args, **kwargs)
+        return rule(op, *args, **kwargs) if dry_run.is_active() else op(*args, **kwargs)
 
 
 @contextmanager

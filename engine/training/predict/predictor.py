@@ -18,10 +18,10 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from weighbridge.engine.api.cards import Abilities, Card
 from weighbridge.engine.api.errors import Unsupported, WeighbridgeError
 from weighbridge.engine.api.optimizers import OPTIMIZERS, Optimizer
-from weighbridge.engine.kernels.common.dry_run import rehearsing
+from weighbridge.engine.kernels.common.dry_run import on_device
 from weighbridge.engine.kernels.common.precision import Precision
 from weighbridge.engine.runtime import requirements
-from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import attention, optimizers, recipe
 from weighbridge.engine.training.step.models import ONE_AT_A_TIME
@@ -91,9 +91,9 @@ def _explaining_failures() -> Iterator[None]:
         raise
     except Exception as error:
         is_dynamic = isinstance(error, DataDependentOutputException | DynamicOutputShapeException)
-        if not is_dynamic and (too_old := requirements.explain(error)):
+        if not is_dynamic and (too_old := requirements.as_missing_package(error)):
             raise too_old from error
-        cause = "the shapes of its tensors depend on their values" if is_dynamic else gist(error)
+        cause = "the shapes of its tensors depend on their values" if is_dynamic else short_message(error)
         remedy = "Check the config. With LoRA, name the targets: a router of experts may not take an adapter."
         raise Unsupported(f"This model's step cannot be traced: {cause}.", remedy=remedy) from error
     finally:
@@ -110,7 +110,7 @@ def _tracing(fakes: Fakes, abilities: Abilities | None) -> Iterator[Tracer]:
     """Record what the block would allocate on a GPU with these abilities, or without any on the CPU."""
     device_type = "cuda" if abilities else "cpu"
     tracer = Tracer(fakes, device_type)
-    with rehearsing(device_type), ExitStack() as stack:
+    with on_device(device_type, has_triton=bool(abilities and abilities.triton)), ExitStack() as stack:
         if abilities:
             stack.enter_context(emulating_gpu(abilities))
         stack.callback(tracer.stop_recording)

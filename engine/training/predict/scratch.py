@@ -29,7 +29,7 @@ def _on_a_gpu(func: Any, args: Any, result: Any) -> list[int]:
         queries, keys = args[1:3]
         float32_sum = [4 * queries.numel()] if queries.element_size() == 2 else []  # For the queries' gradient.
         is_grouped = keys.shape[1] != queries.shape[1]  # Then each query head first gets its own keys' and values'.
-        return float32_sum + [queries.nbytes] * 2 * is_grouped
+        return [*float32_sum, *[queries.nbytes] * 2 * is_grouped]
     return []
 
 

@@ -14,7 +14,7 @@ from weighbridge.engine.kernels.common import dry_run
 def substituted(owner: Any, name: str, substitute: Callable[..., Any]) -> Iterator[None]:
     """Send calls of `owner.name` from a dry run to `substitute`. Other threads still get the original."""
     original = getattr(owner, name)
-    setattr(owner, name, lambda *args, **kwargs: (substitute if dry_run.is_on() else original)(*args, **kwargs))
+    setattr(owner, name, lambda *args, **kwargs: (substitute if dry_run.is_active() else original)(*args, **kwargs))
     try:
         yield
     finally:

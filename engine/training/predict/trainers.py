@@ -58,7 +58,8 @@ def _log_probabilities(fake: FakeModel, batch: Batch, run: Run) -> Tensor:
         hidden = outputs.last_hidden_state[:, :-1]
         rows = hidden.clone(memory_format=torch.contiguous_format) if has_triton else hidden  # It picks labelled rows.
         weight = fake.base.get_output_embeddings().weight
-        result: Tensor = TiledLogProbabilities.apply(rows.flatten(0, 1), weight, has_triton, run.card is not None)
+        arguments = rows.flatten(0, 1), weight, has_triton, run.card is not None
+        result: Tensor = TiledLogProbabilities.apply(*arguments)  # type: ignore[no-untyped-call]
     return result
 
 

@@ -17,7 +17,7 @@ _TILE_TOKENS, _TILE_WORDS = 4096, 32768
 _STATISTICS_PER_TOKEN = 11
 _COPIES_IN_FORWARD = (torch.float32,) * 4 + (torch.bool,) * 2
 _COPIES_IN_BACKWARD = (torch.float32,) * 7 + (torch.bool,)
-_CUDA_SUMS_IN_FLOAT32 = TorchVersion(torch.__version__) >= (2, 8)
+_CUDA_SUMS_IN_FLOAT32 = TorchVersion(torch.__version__) >= "2.8"
 
 
 class TiledLogProbabilities(torch.autograd.Function):

@@ -3,7 +3,13 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from weighbridge.engine.memory.allocator import MAX_SMALL_BYTES, SMALL_SEGMENT_BYTES, CachingAllocator, DeviceFull
+from weighbridge.engine.memory.allocator import (
+    MAX_SMALL_BYTES,
+    SMALL_SEGMENT_BYTES,
+    Block,
+    CachingAllocator,
+    DeviceFull,
+)
 from weighbridge.engine.util.integers import rounded_up
 
 from .schedule import Schedule
@@ -31,13 +37,14 @@ class Replay:
         self._timeline, self._expandable = schedule.timeline, expandable
         self._blocks_bytes = list(schedule.timeline.sizes_bytes)
         self._events = self._without_small_buffers(schedule.timeline.events)
-        large = self._blocks_bytes
-        self._events += [each for each in schedule.timeline.events[schedule.step] if large[abs(each)] > MAX_SMALL_BYTES]
+        third_step = schedule.timeline.events[schedule.step]
+        self._events += [event for event in third_step if self._blocks_bytes[abs(event)] > MAX_SMALL_BYTES]
         self._outcomes: dict[int | None, Outcome | None] = {}
 
     def _without_small_buffers(self, events: list[int]) -> list[int | None]:
         """Replay the small buffers. Return the other events, with None wherever the small pool took a segment."""
-        allocator, blocks, sizes_bytes, streams = CachingAllocator(), {}, self._blocks_bytes, self._timeline.streams
+        allocator, sizes_bytes, streams = CachingAllocator(), self._blocks_bytes, self._timeline.streams
+        blocks: dict[int, Block] = {}
         rest: list[int | None] = []
         for event in events:
             if event == EMPTY_CACHE or sizes_bytes[abs(event)] > MAX_SMALL_BYTES:

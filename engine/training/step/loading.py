@@ -6,11 +6,11 @@ from typing import Any
 import torch
 import transformers
 
-from weighbridge.engine.api.errors import BadRequest, refuse_errors
+from weighbridge.engine.api.errors import BadRequest, raise_first_error
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import is_stored_in_four_bits
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 from .models import ONE_AT_A_TIME, parsed_config
 
@@ -18,7 +18,7 @@ from .models import ONE_AT_A_TIME, parsed_config
 def refuse_unloadable(checkpoint: Checkpoint, name: str) -> None:
     """Raise an error unless this is a healthy Hugging Face model, which transformers can load."""
     checkpoint.require_readable()
-    refuse_errors(checkpoint.findings)
+    raise_first_error(checkpoint.findings)
     if checkpoint.kind != "model":
         raise BadRequest(f"{name} is an adapter, not a model.", file=checkpoint.path, remedy="Give its base model.")
     if checkpoint.naming != "transformers":
@@ -49,9 +49,9 @@ def load_model(
                 **quantisation,
             )
     except (OSError, ImportError, ValueError) as error:
-        message = f"transformers cannot load {folder.name}: {gist(error)}."
+        message = f"transformers cannot load {folder.name}: {short_message(error)}."
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.") from error
     if missing := sorted({*loading_info["missing_keys"], *(each[0] for each in loading_info["mismatched_keys"])}):
-        message = f"{folder.name} does not match its config: {some_of(missing)} would be random."
+        message = f"{folder.name} does not match its config: {abbreviated_list(missing)} would be random."
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.")
     return model

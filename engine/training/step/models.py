@@ -9,7 +9,7 @@ from torch import nn
 from weighbridge.engine.api.errors import BadRequest, Unsupported
 from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.checkpoints.checks import against_config
-from weighbridge.engine.runtime.helper_processes import gist
+from weighbridge.engine.runtime.helper_processes import short_message
 
 _MAX_LAYERS = 1000
 ONE_AT_A_TIME = threading.Lock()
@@ -28,9 +28,11 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
     if (hyperparameters.from_config(config).layers or 0) > _MAX_LAYERS:
         raise Unsupported(f"The config is past the limit of {_MAX_LAYERS:,} layers.", remedy=remedy)
     try:
-        parsed = transformers.CONFIG_MAPPING[kind].from_dict(against_config.untuned(config))
+        parsed = transformers.CONFIG_MAPPING[kind].from_dict(against_config.buildable_config(config))
     except Exception as error:
-        raise BadRequest(f"transformers refuses the config: {gist(error)}.", remedy="Correct config.json.") from error
+        raise BadRequest(
+            f"transformers refuses the config: {short_message(error)}.", remedy="Correct config.json."
+        ) from error
     for mapping, auto in (
         (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.AutoModelForCausalLM),
         (transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, transformers.AutoModelForImageTextToText),

@@ -11,7 +11,7 @@ from torch import Tensor
 from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.kernels import patch, unpatch
 from weighbridge.engine.training.run import Run
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 
 def compute_dtype(run: Run) -> torch.dtype:
@@ -49,7 +49,7 @@ def with_lora(model: Any, run: Run) -> Any:
             return peft.get_peft_model(model, config)
     except ValueError as error:
         paths = (path for path, each in model.named_modules() if hasattr(each, "in_features") or hasattr(each, "nf"))
-        names = some_of(sorted({path.rpartition(".")[2] for path in paths}), 12)
+        names = abbreviated_list(sorted({path.rpartition(".")[2] for path in paths}), 12)
         message = f"PEFT refuses the targets {', '.join(run.lora_targets) or 'all-linear'}."
         raise BadRequest(message, remedy=f"Choose the targets among {names}.") from error
 

@@ -171,7 +171,9 @@ def test_environments_with_torch_are_found_in_the_usual_folders(other_python, tm
     for place in ("miniconda3/envs/llm", "code/tuning/.venv"):
         (tmp_path / place).parent.mkdir(parents=True)
         (tmp_path / place).symlink_to(other_python)
-    found = {place: version for place, version in environments.with_torch().items() if place.startswith(str(tmp_path))}
+    found = {
+        place: version for place, version in environments.find_with_torch().items() if place.startswith(str(tmp_path))
+    }
     assert found == {
         str(tmp_path / each): sys.modules["torch"].__version__ for each in ("miniconda3/envs/llm", "code/tuning/.venv")
     }

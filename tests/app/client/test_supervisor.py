@@ -45,7 +45,7 @@ def ending(supervisor, job):
 
 
 def until_scanning(supervisor, job):
-    return until(supervisor, job, events.BytesDone, lambda event: 0 < event.part_bytes < 1 << 39)
+    return until(supervisor, job, events.BytesDone, lambda event: 0 < event.shard_bytes < 1 << 39)
 
 
 def test_a_cancelled_job_stops_by_itself_and_the_worker_lives(supervisor, endless):
@@ -88,7 +88,7 @@ def test_a_background_job_is_paused_for_another_and_then_resumes(supervisor, end
     scan = supervisor.submit(endless, background=True)
     until_scanning(supervisor, scan)
     assert ending(supervisor, supervisor.submit(Inspect(str(sample / "model")))).result.tensor_count == 75
-    assert not any(isinstance(event, events.PartsPlanned) for _, event in until_scanning(supervisor, scan))
+    assert not any(isinstance(event, events.ShardsPlanned) for _, event in until_scanning(supervisor, scan))
 
 
 def test_memory_samples_keep_coming_during_a_job(supervisor, endless):
@@ -128,7 +128,7 @@ def test_a_download_reports_each_shard_and_can_be_cancelled_while_stalled(superv
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         hub.stall = True
         job = supervisor.submit(Check("org/tiny", against_config=False))
-        until(supervisor, job, events.PartStarted, lambda event: event.file.endswith(".safetensors"))
+        until(supervisor, job, events.ShardStarted, lambda event: event.file.endswith(".safetensors"))
         supervisor.cancel(job)
         assert ending(supervisor, job) == events.Cancelled()
 
@@ -137,7 +137,7 @@ def test_a_download_reports_each_shard_and_can_be_cancelled_while_stalled(superv
             event
             for _, event in until(supervisor, supervisor.submit(Check("org/tiny", against_config=False)), events.Ending)
         ]
-    plan = next(event for event in seen if isinstance(event, events.PartsPlanned))
+    plan = next(event for event in seen if isinstance(event, events.ShardsPlanned))
     sizes = {path.name: path.stat().st_size for path in (sample / "model").glob("*.safetensors")}
-    assert (plan.activity, {part.file: part.size_bytes for part in plan.parts}) == ("Downloading", sizes)
+    assert (plan.activity, {part.file: part.size_bytes for part in plan.shards}) == ("Downloading", sizes)
     assert seen[-1].result.tensor_count == 75

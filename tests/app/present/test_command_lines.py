@@ -25,10 +25,10 @@ EVERY_FIELD_SET = [
     r.Inspect(ODD),
     r.Check(ODD, False, True, "base", "vllm", "float16"),
     r.Load(ODD, "cuda:1"),
-    r.Describe(ODD, "a.b"),
-    r.Survey(ODD),
+    r.DescribeTensor(ODD, "a.b"),
+    r.SurveyLayers(ODD),
     r.Selftest("cuda:1"),
-    r.Decompose(ODD, "a.b"),
+    r.ComputeSpectrum(ODD, "a.b"),
     r.Consolidate(ODD, "out", 2 * 10**9 + 1, "float32", ("a=1", 'b={"c": 2}'), True, False),
     r.Diff("a", ODD),
     r.Repair(ODD, "out", "base", "tgi", 0.5, "first", True, True, True),
@@ -78,7 +78,7 @@ def test_a_copied_command_leaves_out_the_defaults():
 
 
 def test_a_copied_measurement_keeps_the_settings_of_its_step(request_of):
-    assert request_of(command_line(r.Measure(**vars(STEP), insist=True))) == r.Fit(**vars(STEP))
+    assert request_of(command_line(r.Measure(**vars(STEP), run_anyway=True))) == r.Fit(**vars(STEP))
 
 
 def test_the_built_in_engine_is_named_if_another_is_saved():

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from weighbridge.app.present.as_csv import as_csv
 from weighbridge.app.present.as_html import as_html
 from weighbridge.app.present.as_markdown import as_markdown
-from weighbridge.app.present.blocks import CodeBlock, Section, Table, Words
+from weighbridge.app.present.blocks import CodeBlock, Paragraph, Section, Table
 from weighbridge.engine.api.findings import Finding
 
 PIECES = [
@@ -57,7 +57,13 @@ def rendered_markdown(sections):
 def test_a_name_stays_text_in_every_part_of_a_report(render, name):
     def page(words):
         finding = Finding("error", "code", words, words, words)
-        blocks = [Words(words), Words(f"{words} z", "ok"), CodeBlock(words), Table((words, "b"), [(words, 1)]), finding]
+        blocks = [
+            Paragraph(words),
+            Paragraph(f"{words} z", "ok"),
+            CodeBlock(words),
+            Table((words, "b"), [(words, 1)]),
+            finding,
+        ]
         return Page(render([Section(words, blocks)]))
 
     odd, plain = page(name), page("NAME")

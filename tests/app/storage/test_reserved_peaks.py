@@ -8,7 +8,7 @@ import pytest
 from support.jobs import events_of, result_of
 from support.steps import save_small
 from weighbridge.app.present import fit_text
-from weighbridge.app.storage import saved_runs
+from weighbridge.app.storage import saved_results
 from weighbridge.engine.api.events import Peak
 from weighbridge.engine.api.requests import Measure, Sweep
 from weighbridge.engine.memory import peaks
@@ -42,7 +42,9 @@ def test_a_sweep_reports_reserved_memory_in_every_peak_and_every_point():
 
 def test_a_measurement_shows_reserved_memory_after_being_saved_and_read(tmp_path):
     step = result_of(Measure(str(save_small(tmp_path, "llama", num_hidden_layers=1)), 8, dtype="float32", device="cpu"))
-    (path := tmp_path / "step.wbrun.json").write_bytes(saved_runs.encode(saved_runs.SavedRun("", measured=(step,))))
+    (path := tmp_path / "step.wbrun.json").write_bytes(
+        saved_results.encode(saved_results.SavedResults("", measured=(step,)))
+    )
     assert ("Reserved", "3.00 GiB") in fit_text.measured_table(
-        "", fit_text.by_name(saved_runs.read(path).measured)
+        "", fit_text.by_variant_name(saved_results.read(path).measured)
     ).rows

@@ -13,7 +13,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from support.adapters import Workshop
+from support.adapters import AdapterFactory
 from support.jobs import faults
 from support.models import with_tokenizer
 from weighbridge.app.window.engine_client import JobHandle
@@ -27,8 +27,8 @@ JOBS = {
     "inspect": lambda at, out: r.Inspect(f"{at}/model"),
     "check": lambda at, out: r.Check(f"{at}/model"),
     "check-adapter": lambda at, out: r.Check(f"{at}/adapter-sound", base=f"{at}/model"),
-    "describe": lambda at, out: r.Describe(f"{at}/model", "lm_head.weight"),
-    "survey": lambda at, out: r.Survey(f"{at}/model"),
+    "describe": lambda at, out: r.DescribeTensor(f"{at}/model", "lm_head.weight"),
+    "survey": lambda at, out: r.SurveyLayers(f"{at}/model"),
     "diff": lambda at, out: r.Diff(f"{at}/model", f"{at}/model"),
     "consolidate": lambda at, out: r.Consolidate(f"{at}/model", out, 10**7, against_config=False),
     "repair": lambda at, out: r.Repair(f"{at}/adapter-broken", out, zero_non_finite=True),
@@ -37,14 +37,14 @@ JOBS = {
     "sweep": lambda at, out: r.Sweep(256, f"{at}/model", dtype="float32", device="cpu"),
     "fit": lambda at, out: r.Fit(f"{at}/tiny", 64, budget_bytes=1 << 30, curve=True),
     "measure": lambda at, out: r.Measure(f"{at}/tiny", 64, device="cpu"),
-    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, most_tokens=512, device="cpu"),
+    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, max_tokens=512, device="cpu"),
 }
 
 
 @pytest.fixture(scope="module")
 def inputs(sample, tmp_path_factory):
     folder = shutil.copytree(sample, tmp_path_factory.mktemp("inputs") / "all")
-    shutil.copytree(with_tokenizer(Workshop(tmp_path_factory).base("llama", vocab_size=260)), folder / "tiny")
+    shutil.copytree(with_tokenizer(AdapterFactory(tmp_path_factory).base("llama", vocab_size=260)), folder / "tiny")
     return folder
 
 

@@ -15,7 +15,7 @@ from support.files import cut, shard, write_sparse
 from support.llamas import meta_weights, write_ggml
 from weighbridge.engine.api.events import Peak, Phase
 from weighbridge.engine.api.requests import Inspect
-from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.memory.monitor import MemoryMonitor
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
@@ -228,10 +228,10 @@ def test_the_strip_shows_each_gpu_and_follows_the_work(window, monkeypatch):
     QApplication.processEvents()
     install_nvml(monkeypatch)
     install_cuda(monkeypatch, "GPU-2222")
-    engine.memory_sampled.emit(sample := Monitor().sample())
+    engine.memory_sampled.emit(sample := MemoryMonitor().sample())
     engine.phase_marked.emit(Phase("forward", "cuda:0", sample.at_seconds - 1, sample.at_seconds))
     engine.peak_measured.emit(Peak("cuda:0", sample.at_seconds, 12 * GIB, 8 * GIB))
-    engine.memory_sampled.emit(Monitor().sample())
+    engine.memory_sampled.emit(MemoryMonitor().sample())
     assert strip.devices.item(0).text() == "GPU 0   1.00 GiB of 16.0 GiB"
     assert strip.title.text() == "GPU 1 (cuda:0) · NVIDIA H100 · 50.0 GiB of 80.0 GiB"
     latest = {name: line.getData()[1][-1] for name, line in strip.lines.items()}

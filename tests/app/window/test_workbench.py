@@ -16,7 +16,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QFi
 
 from support.files import SAVED_STEP, SAVED_SWEEP, cut, shard, write_sparse
 from weighbridge.app.state.sweep_record import advised
-from weighbridge.app.storage import log, saved_runs, settings
+from weighbridge.app.storage import log, saved_results, settings
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import chart_export
 from weighbridge.app.window.engine_client import JobHandle
@@ -116,16 +116,19 @@ def test_sweeps_are_opened_overlaid_saved_and_exported(window, tmp_path, press):
 
     press("Ctrl+S")
     answer_dialog(window, tmp_path / "llama-3.1")
-    assert saved_runs.read(tmp_path / "llama-3.1.wbrun.json").sweep.points == saved_runs.read(SAVED_SWEEP).sweep.points
+    assert (
+        saved_results.read(tmp_path / "llama-3.1.wbrun.json").sweep.points
+        == saved_results.read(SAVED_SWEEP).sweep.points
+    )
     press("Ctrl+Shift+R")
     answer_dialog(window, tmp_path / "report")
     assert (tmp_path / "report.html").read_text().count("data:image/png") == 2
 
 
 def test_a_saved_sweep_keeps_its_budget_and_its_fault_and_stays_beside_the_next(window, tmp_path, wait, click):
-    run, death = saved_runs.read(SAVED_SWEEP), WorkerDied("It died.").finding
+    run, death = saved_results.read(SAVED_SWEEP), WorkerDied("It died.").finding
     run = replace(run, sweep=advised(replace(run.sweep, findings=(death,)), 2 * 10**9))
-    (path := tmp_path / "before.wbrun.json").write_bytes(saved_runs.encode(run))
+    (path := tmp_path / "before.wbrun.json").write_bytes(saved_results.encode(run))
     window.open([str(path)])
     kernels, form = window.kernels, window.kernels.form
     assert kernels.runs.comparison.shown == run and "Cut short" in kernels.measured.text()

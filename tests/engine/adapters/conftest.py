@@ -4,7 +4,7 @@ from importlib import metadata
 import pytest
 from packaging.version import Version
 
-from support.adapters import Workshop, run_helpers_in_this_process
+from support.adapters import AdapterFactory, run_helpers_in_this_process
 
 # PEFT is these tests' reference. Each row has the cases for which an older library is a wrong one, the first version
 # known to be right, and the reason.
@@ -39,7 +39,7 @@ def _skip_where_the_reference_is_wrong(request):
 
 @pytest.fixture(scope="session")
 def factory(tmp_path_factory):
-    return Workshop(tmp_path_factory)
+    return AdapterFactory(tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,12 @@ from safetensors.torch import load_file, save_file
 
 from support.files import shard
 from support.jobs import failure_of, result_of
-from weighbridge.engine.api.requests import Describe, Survey
+from weighbridge.engine.api.requests import DescribeTensor, SurveyLayers
 
 
 def described(tensor, tmp_path):
     torch.save({"w": tensor}, tmp_path / "w.pt")
-    return result_of(Describe(str(tmp_path / "w.pt"), "w"))
+    return result_of(DescribeTensor(str(tmp_path / "w.pt"), "w"))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.int16])
@@ -41,14 +41,14 @@ def test_a_tensor_with_no_finite_values_has_no_statistics(tensor, tmp_path):
 
 
 def test_a_mistyped_tensor_name_gets_suggestions(sample):
-    assert "lm_head.weight" in failure_of(Describe(str(sample / "model"), "lm_head")).remedy
+    assert "lm_head.weight" in failure_of(DescribeTensor(str(sample / "model"), "lm_head")).remedy
 
 
 def test_one_large_value_stands_out_among_the_layers(model):
     name, tensors = "model.layers.5.mlp.up_proj.weight", load_file(model / shard(3))
     tensors[name][3, 4] = -8
     save_file(tensors, model / shard(3))
-    survey = result_of(Survey(str(model)))
+    survey = result_of(SurveyLayers(str(model)))
     assert [(p.layer, p.module, p.value) for p in (*survey.largest, *survey.norm) if p.outlier] == [
         (5, "mlp.up_proj", 8)
     ]

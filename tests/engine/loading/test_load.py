@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from support.files import cut, shard
 from support.jobs import events_of, failure_of, result_of
 from weighbridge.engine import jobs
-from weighbridge.engine.api.events import PartFinished, Peak, Phase
+from weighbridge.engine.api.events import Peak, Phase, ShardFinished
 from weighbridge.engine.api.requests import Load, Unload
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.memory import devices
@@ -39,7 +39,7 @@ def test_load_puts_every_value_on_the_device_and_unload_takes_them_off(sample, d
 def test_a_cancelled_load_leaves_nothing_loaded(sample):
     workspace = Workspace()
     job = jobs.run(Load(str(sample / "model"), "cpu"), workspace)
-    next(event for event in job if isinstance(event, PartFinished) and workspace.weights)
+    next(event for event in job if isinstance(event, ShardFinished) and workspace.weights)
     job.close()
     assert not workspace.weights
 

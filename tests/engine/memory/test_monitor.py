@@ -6,11 +6,11 @@ import torch
 
 from support.fake_gpus import DRIVER_RESERVE, GIB, GPUS, fail, install_cuda, install_nvml, memory_info
 from weighbridge.engine.memory import devices, system
-from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.memory.monitor import MemoryMonitor
 
 
 def readings():
-    return {device.label: device for device in Monitor().sample().devices}
+    return {device.label: device for device in MemoryMonitor().sample().devices}
 
 
 @pytest.mark.parametrize("code", [pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED])

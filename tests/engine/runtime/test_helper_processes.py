@@ -7,7 +7,7 @@ from weighbridge.engine.runtime import helper_processes
 
 
 def ask(question):
-    with helper_processes.asking("any", [question], "Asking") as wait:
+    with helper_processes.ask_helper("any", [question], "Asking") as wait:
         job = wait()
         try:
             while True:

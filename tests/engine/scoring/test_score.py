@@ -9,7 +9,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
 
-from support.adapters import Workshop, load_model, run_helpers_in_this_process
+from support.adapters import AdapterFactory, load_model, run_helpers_in_this_process
 from support.jobs import failure_of, result_of
 from support.models import with_tokenizer
 from weighbridge.engine.api.requests import Repair, Score
@@ -24,7 +24,7 @@ TEMPLATE = (
 
 @pytest.fixture(scope="module")
 def factory(tmp_path_factory):
-    return Workshop(tmp_path_factory)
+    return AdapterFactory(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_file_from_windows_scores_as_a_clean_one(encoding, base, tmp_path):
 
 
 def test_a_long_text_is_split_into_sequences_and_truncated_at_the_token_limit(base, tmp_path):
-    scores = result_of(score_request(base, tmp_path / "a.txt", TEXT * 9, tokens=50, most_tokens=120))
+    scores = result_of(score_request(base, tmp_path / "a.txt", TEXT * 9, tokens=50, max_tokens=120))
     assert (scores.tokens, [each.code for each in scores.findings]) == (49 + 49 + 19, ["text-cut"])
 
 

@@ -6,12 +6,12 @@ import torch
 
 from support.jobs import returned
 from weighbridge.engine import jobs
-from weighbridge.engine.api.events import Counted, DeviceMemory, MemorySample
+from weighbridge.engine.api.events import DeviceMemory, MemorySample, StepsDone
 from weighbridge.engine.api.requests import Selftest
 from weighbridge.engine.api.results.machine import Device
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.kernels.ops import torch_ops
-from weighbridge.engine.memory.monitor import Monitor
+from weighbridge.engine.memory.monitor import MemoryMonitor
 from weighbridge.engine.selftest import checks, gradients, memory_readings
 from weighbridge.engine.selftest.report import make_report
 from weighbridge.engine.selftest.run import all_checks
@@ -98,7 +98,7 @@ def test_a_drivers_reading_must_follow_the_allocator(used_mib, outcome, monkeypa
         MemorySample(0, (DeviceMemory("GPU 0", "H100", "cpu", used and used * MIB, None, 0, n % 2 * 256 * MIB),))
         for n, used in enumerate(used_mib)
     )
-    monkeypatch.setattr(Monitor, "sample", lambda _: next(samples))
+    monkeypatch.setattr(MemoryMonitor, "sample", lambda _: next(samples))
     monkeypatch.setattr(memory_readings, "_allocate_block", lambda _: None)
     assert run("Live reading, RAM").outcome == outcome
 
@@ -128,7 +128,7 @@ def test_a_check_that_cannot_finish_says_why(check, outcome, reason):
 
 def test_progress_names_each_check_and_the_job_can_be_closed_midway():
     job = jobs.run(Selftest("cpu"), Workspace())
-    counted = (event for event in job if isinstance(event, Counted))
-    assert [next(counted), next(counted)] == [Counted(name, n, len(CHECKS)) for n, name in enumerate([*CHECKS][:2])]
+    counted = (event for event in job if isinstance(event, StepsDone))
+    assert [next(counted), next(counted)] == [StepsDone(name, n, len(CHECKS)) for n, name in enumerate([*CHECKS][:2])]
     job.close()
     assert run("Peak reading").outcome == "passed"

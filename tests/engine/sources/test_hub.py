@@ -8,7 +8,8 @@ from huggingface_hub.hf_api import api
 from support.hub_server import COMMIT, serve
 from support.jobs import check, failure_of, result_of
 from weighbridge.engine.api.requests import Check, Consolidate, Inspect
-from weighbridge.engine.sources import hub_cache, hub_requests
+from weighbridge.engine.sources import hub_requests
+from weighbridge.engine.util import hub_cache
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from weighbridge.engine.api.results.sweep import SweepPoint
-from weighbridge.engine.sweep.recommend import recommend, why_none
+from weighbridge.engine.sweep.recommend import explain_no_recommendation, recommend
 
 
 def point(chunk_tokens, peak_bytes, seconds):
@@ -37,7 +37,7 @@ def test_a_larger_chunk_is_not_chosen_for_a_gain_within_the_noise():
 )
 def test_when_nothing_is_recommended_the_reason_is_given(baseline, budget_bytes, words):
     assert recommend("loss", baseline, POINTS, budget_bytes) is None
-    assert words in why_none(baseline, budget_bytes)
+    assert words in explain_no_recommendation(baseline, budget_bytes)
 
 
 def noisy_sweep(seed, noise):

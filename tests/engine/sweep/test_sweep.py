@@ -27,7 +27,7 @@ def untimed(monkeypatch):
     monkeypatch.setattr(PointMeter, "_time_round", time_round)
 
 
-@pytest.mark.usefixtures("any_usable_product", "untimed")
+@pytest.mark.usefixtures("each_usable_matmul_route", "untimed")
 @pytest.mark.parametrize("kernel", ["mlp", "loss"])
 @pytest.mark.parametrize("trained", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -22,7 +22,7 @@ from support.llamas import TOKENS, gguf_name, meta_logits, meta_weights, slices,
 from support.models import tiny_lm
 from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.engine import jobs
-from weighbridge.engine.api.events import BytesDone, Failed, PartsPlanned
+from weighbridge.engine.api.events import BytesDone, Failed, ShardsPlanned
 from weighbridge.engine.api.requests import Consolidate
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.checks.trial_load import trial_load
@@ -242,7 +242,7 @@ def wait_until_only(folder, kept):
 
 def test_a_byte_that_changes_on_disk_fails_verification(model, tmp_path):
     for event in jobs.run(request(model, tmp_path / "out"), Workspace()):
-        if isinstance(event, PartsPlanned) and event.activity == "Verifying":
+        if isinstance(event, ShardsPlanned) and event.activity == "Verifying":
             np.memmap(next(tmp_path.glob(".*/new/*.safetensors")), mode="r+")[-1] ^= 1
     assert isinstance(event, Failed) and event.finding.code == "verify-failed"
 
@@ -253,7 +253,7 @@ def test_cancel_or_a_killed_worker_leaves_nothing_behind(killed, tmp_path):
     job = supervisor.submit(request(source, tmp_path / "out"))
     try:
         while not any(
-            isinstance(event, BytesDone) and 0 < event.part_bytes < 1 << 29 for _, event in supervisor.poll(0.1)
+            isinstance(event, BytesDone) and 0 < event.shard_bytes < 1 << 29 for _, event in supervisor.poll(0.1)
         ):
             assert not (tmp_path / "out").exists()
         if killed:

@@ -16,7 +16,7 @@ import pytest
 from support.files import shard, write_sparse
 from support.jobs import COMMAND, check, events_of, failure_of, result_of
 from weighbridge.engine import jobs
-from weighbridge.engine.api.events import Failed, PartsPlanned
+from weighbridge.engine.api.events import Failed, ShardsPlanned
 from weighbridge.engine.api.requests import Consolidate, Merge, Repair
 from weighbridge.engine.jobs.workspace import Workspace
 
@@ -49,7 +49,7 @@ def wait_until(condition):
 
 
 def is_writing(event):
-    return isinstance(event, PartsPlanned) and event.activity == "Writing"
+    return isinstance(event, ShardsPlanned) and event.activity == "Writing"
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QComboBox
 
 from weighbridge.app.present.text import SYMBOLS
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.results.adapters import RunStep
+from weighbridge.engine.api.results.adapters import RunCheckpoint
 from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
 
 
@@ -26,7 +26,7 @@ class CheckpointBox(QComboBox):
         self.forget()
 
     def forget(self) -> None:
-        self.steps: tuple[RunStep, ...] = ()
+        self.steps: tuple[RunCheckpoint, ...] = ()
         self.last_sound: str | None = None
         self.selected = ""
         self.clear()

@@ -151,8 +151,8 @@ class ModuleMap(Exportable, QWidget):
         if isinstance(event, QHelpEvent) and (cell := self._cell_at(QPointF(event.pos()))):
             bad = [self._table.bad[table_row] for table_row in self._cells[cell] if table_row in self._table.bad]
             place = cell[1] if cell[0] is None else f"Layer {cell[0]}, {cell[1]}"
-            lines = [place, *(f"{each.tensor}: {text.bad_values(each)}" for each in bad[:4])]
-            lines += map(text.size, self._sizes.get(cell, [])[:4])
+            lines = [place, *(f"{each.tensor}: {text.non_finite_summary(each)}" for each in bad[:4])]
+            lines += map(text.update_size, self._sizes.get(cell, [])[:4])
             QToolTip.showText(event.globalPos(), "".join(map(tooltip, lines)), self)
             return True
         return super().event(event)

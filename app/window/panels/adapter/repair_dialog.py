@@ -12,7 +12,7 @@ from weighbridge.app.window.widgets.path_fields import PathEdit
 from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.findings import has_error
 from weighbridge.engine.api.requests import Repair
-from weighbridge.engine.api.results.adapters import Repaired
+from weighbridge.engine.api.results.adapters import RepairReport
 from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
 from weighbridge.engine.util.units import parse_alpha
 
@@ -21,7 +21,7 @@ class RepairDialog(WriteDialog):
     def __init__(self, parent: QWidget, engine: Engine, inspection: Inspection, report: CheckReport, base: str) -> None:
         purpose = "Writes a repaired copy as safetensors, and checks it again. The original stays as it is."
         super().__init__(parent, engine, inspection, "Repair", purpose, "repaired")
-        self.preview: Repaired | None = None
+        self.preview: RepairReport | None = None
         self._previewed: Repair | None = None
         self.base, self.initial = (
             PathEdit("The base model"),
@@ -72,8 +72,10 @@ class RepairDialog(WriteDialog):
             self._previewed, self.preview = request, None
             self.start(request)
 
-    def show_result(self, result: Repaired) -> None:
+    def show_result(self, result: RepairReport) -> None:
         self.preview = result
         severity = "error" if has_error(result.findings) else "ok" if result.path else "note"
-        self.outcome.show_findings(result.findings, verdict=(severity, text.repaired(result)), changes=result.changes)
+        self.outcome.show_findings(
+            result.findings, verdict=(severity, text.repair_summary(result)), changes=result.changes
+        )
         self.run_button.setEnabled(severity != "error")

@@ -11,7 +11,7 @@ from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.widgets.basic import ElidedLabel, button, column, row, tooltip
-from weighbridge.engine.api.results.adapters import RunStep
+from weighbridge.engine.api.results.adapters import RunCheckpoint
 
 _MAX_LINEAR_RATIO = 20
 _MAX_LOG_STEPS = 4
@@ -24,7 +24,7 @@ class RunChart(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._last_sound: str | None = None
-        self._steps: Sequence[RunStep] = ()
+        self._steps: Sequence[RunCheckpoint] = ()
         self._plot: Any = None
         self.verdict = ElidedLabel("heading")
         self.open_button = button("Open it", lambda: self.open_requested.emit(self._last_sound))
@@ -32,7 +32,7 @@ class RunChart(QWidget):
         self.setLayout(self._box)
 
     @theme.redrawn
-    def show_run(self, steps: Sequence[RunStep], last_sound: str | None, selected: str = "") -> None:
+    def show_run(self, steps: Sequence[RunCheckpoint], last_sound: str | None, selected: str = "") -> None:
         self._steps, self._last_sound = steps, last_sound
         if not steps:
             return
@@ -48,7 +48,7 @@ class RunChart(QWidget):
             self._box.addWidget(self._plot.legend)
         self._draw(steps, selected)
 
-    def _draw(self, steps: Sequence[RunStep], selected: str) -> None:
+    def _draw(self, steps: Sequence[RunCheckpoint], selected: str) -> None:
         plot, colours = self._plot, theme.colours()
         plot.clear()
         measured = [step for step in steps if step.norm is not None and math.isfinite(step.norm)]
@@ -92,11 +92,11 @@ class RunChart(QWidget):
         self._plot.setYRange(ticks[0][0], ticks[-1][0], padding=0.12)
         return lambda norm: math.log10(norm) if norm else low - stride
 
-    def _open(self, step: RunStep, selected: str) -> None:
+    def _open(self, step: RunCheckpoint, selected: str) -> None:
         if step.path != selected:
             self.open_requested.emit(step.path)
 
 
-def _tip(data: RunStep) -> str:
+def _tip(data: RunCheckpoint) -> str:
     words = (None if data.norm is None else f"‖ΔW‖ {data.norm:.4g}", data.fault)
     return f"Step {data.step:,}: {', '.join(filter(None, words))}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weighbridge.app.present import text
-from weighbridge.app.present.text import escaped
+from weighbridge.app.present.text import escape_html
 from weighbridge.app.window.widgets.rich_text import RichText, heading
 from weighbridge.engine.api.results.adapters import RuntimeVerdict
 
@@ -19,8 +19,8 @@ class RuntimeMatrix(RichText):
 
 
 def _row(verdict: RuntimeVerdict) -> str:
-    why = [escaped(", ".join(verdict.reasons))] if verdict.reasons else []
-    why += [f"<code>{escaped(verdict.command)}</code>"] if verdict.command else []
+    why = [escape_html(", ".join(verdict.reasons))] if verdict.reasons else []
+    why += [f"<code>{escape_html(verdict.command)}</code>"] if verdict.command else []
     version = f"<span class='muted'>{verdict.version.partition(' ')[0]}</span>"
     cells = (f"<b>{verdict.name}</b>&nbsp;{version}", heading(*text.OUTCOMES[verdict.outcome]))
     narrow = "".join(f"<td style='padding:0 14px 5px 0; white-space:nowrap'>{cell}</td>" for cell in cells)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QComboBox, QWidget
 
 from weighbridge.app.present import score_text
-from weighbridge.app.present.text import escaped
+from weighbridge.app.present.text import escape_html
 from weighbridge.app.window.engine_client import Engine
 from weighbridge.app.window.widgets.basic import button, choice, column, label, on_enter, row
 from weighbridge.app.window.widgets.findings_view import FindingsView
@@ -83,13 +83,13 @@ class ScoreView(QWidget):
         earlier = []
         if self.result:
             table = as_table(score_text.table(self.result))
-            earlier = [f"<span class='muted'>The earlier result:</span> {escaped(self.result.verdict)}{table}"]
+            earlier = [f"<span class='muted'>The earlier result:</span> {escape_html(self.result.verdict)}{table}"]
         self.outcome.show_findings(findings, verdict=verdict, footer=earlier)
 
     def _show(self, scores: Scores) -> None:
         self.result = scores
         samples = [
-            f"<b>{name}</b>&nbsp; {escaped(words.replace(chr(10), ' ↵ '))}"
+            f"<b>{name}</b>&nbsp; {escape_html(words.replace(chr(10), ' ↵ '))}"
             for name, words in score_text.samples(scores)
         ]
         findings = [each for each in scores.findings if each.message != scores.verdict]

@@ -12,7 +12,7 @@ from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
 from weighbridge.app.window.engine_client import Engine, JobHandle
 from weighbridge.app.window.widgets.basic import ElidedLabel, column
-from weighbridge.engine.api.requests import Decompose
+from weighbridge.engine.api.requests import ComputeSpectrum
 from weighbridge.engine.api.results.adapters import ModuleSize, Spectrum
 
 
@@ -23,7 +23,7 @@ class SpectrumView(QWidget):
         self._job: JobHandle | None = None
         self._plot: Any = None
         self.result: Spectrum | None = None
-        self.request: Decompose | None = None
+        self.request: ComputeSpectrum | None = None
         self.title, self.figures = ElidedLabel("heading"), ElidedLabel("muted")
         self._box = column(self.title, self.figures, None, spacing=1)
         self.setLayout(self._box)
@@ -43,14 +43,14 @@ class SpectrumView(QWidget):
 
     def decompose(self, path: str, size: ModuleSize) -> None:
         self.say("Measuring…", size.path)
-        self.request = Decompose(path, size.path)
+        self.request = ComputeSpectrum(path, size.path)
         self._job = self._engine.submit(self.request)
         self._job.done.connect(lambda result: self._show(result, size))
         self._job.failed.connect(lambda finding: self.figures.setText(finding.message))
 
     def _show(self, result: Spectrum, size: ModuleSize) -> None:
         self.result = result
-        self.figures.setText(f"{text.spectrum(result)} · {text.size(size)}")
+        self.figures.setText(f"{text.spectrum_summary(result)} · {text.update_size(size)}")
         if self._plot is None:
             self._plot = plotting.Plot("Singular values")
             self._plot.setLabel("bottom", "Singular values of ΔW")

@@ -57,16 +57,16 @@ class CheckpointPanel(QStackedWidget):
         self, actions: QLayout, right: QWidget, *, above_tree: QLayout | None = None, share: float = 0.6
     ) -> None:
         """`share` is the tree's, of the width."""
-        splitter = self._splitter
-        splitter.addWidget(
+        pre_tokenizer = self._splitter
+        pre_tokenizer.addWidget(
             holder(
                 column(*([] if above_tree is None else [above_tree]), (self.browser, 1), self.tensor_view, spacing=10)
             )
         )
-        splitter.addWidget(right)
+        pre_tokenizer.addWidget(right)
         self.set_share(share)
         header = row((column(self.title, self.path, spacing=0), 1), self.rescan_button, actions)
-        self.addWidget(holder(column(header, self.facts, (splitter, 1))))
+        self.addWidget(holder(column(header, self.facts, (pre_tokenizer, 1))))
 
     def set_share(self, share: float) -> None:
         self.share = share

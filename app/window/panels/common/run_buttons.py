@@ -9,8 +9,8 @@ from weighbridge.app.present import sections
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state.run_comparison import Comparison
 from weighbridge.app.state.sweep_record import is_cut_short
-from weighbridge.app.storage import saved_runs
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage import saved_results
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.app.window.widgets.basic import button, row
 from weighbridge.app.window.widgets.save_dialog import save_as
 
@@ -22,7 +22,7 @@ class RunButtons(QWidget):
     def __init__(self, kind: str) -> None:
         super().__init__()
         self._kind, self.comparison = kind, Comparison()
-        self._displaced: tuple[str, SavedRun] | None = None
+        self._displaced: tuple[str, SavedResults] | None = None
         self.save_button, self.clear_button = button("Save…", self.save, "quiet"), button("", self._clear, "quiet")
         self.open_button = button("", self.open_requested.emit, "quiet")
         self.setLayout(row(self.clear_button, self.open_button, self.save_button, spacing=4))
@@ -33,11 +33,11 @@ class RunButtons(QWidget):
         shown = self.comparison.shown
         return bool(shown and not shown.is_empty)
 
-    def open(self, name: str, run: SavedRun) -> None:
+    def open(self, name: str, run: SavedResults) -> None:
         self.comparison.open(name, run)
         self._follow()
 
-    def take(self, run: SavedRun, *, is_new: bool) -> None:
+    def take(self, run: SavedResults, *, is_new: bool) -> None:
         """Show a job's results so far. `is_new` marks its first, which displace the run on show."""
         if is_new:
             self._displaced = (self.comparison.name, self.comparison.shown) if self.comparison.shown else None
@@ -61,11 +61,11 @@ class RunButtons(QWidget):
     def save(self) -> None:
         if run := self.comparison.shown:
             name = self.comparison.name or f"{self._kind}-{datetime.now():%Y-%m-%d-%H%M}"
-            save_as(self, "Save the run", name, saved_runs.SUFFIX, saved_runs.encode(run))
+            save_as(self, "Save the run", name, saved_results.SUFFIX, saved_results.encode(run))
 
     def sections(self) -> list[Section]:
         runs = [(self.comparison.name, self.comparison.shown), *self.comparison.overlays.items()]
-        return [sections.run(run, name) for name, run in runs if run and not run.is_empty]
+        return [sections.saved_results(run, name) for name, run in runs if run and not run.is_empty]
 
     def _clear(self) -> None:
         self.comparison.clear()

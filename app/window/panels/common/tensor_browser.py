@@ -165,7 +165,7 @@ class TensorBrowser(Card):
         if item.node.count == 1:
             bad = self.table.bad[self._index.rows[item.node.start]]
             words = ", ".join(f"{n:,} {kind}" for n, kind in ((bad.nan_count, "NaN"), (bad.inf_count, "Inf")) if n)
-            item.setToolTip(_VALUES_COLUMN, tooltip(text.bad_values(bad)))
+            item.setToolTip(_VALUES_COLUMN, tooltip(text.non_finite_summary(bad)))
         item.setText(_VALUES_COLUMN, f"{text.SYMBOLS['error']} {words}")
         item.setForeground(_VALUES_COLUMN, QColor(theme.colours().error))
 
@@ -176,7 +176,9 @@ class TensorBrowser(Card):
             return
         tensor, bad = self.table.tensors[table_row], self.table.bad.get(table_row)
         tie = f"the same bytes as {tensor.tied_to}" if tensor.tied_to else ""
-        self.detail.setText(" · ".join(filter(None, (text.bad_values(bad) if bad else "", tie, f"in {tensor.file}"))))
+        self.detail.setText(
+            " · ".join(filter(None, (text.non_finite_summary(bad) if bad else "", tie, f"in {tensor.file}")))
+        )
         self.row_selected.emit(table_row)
 
 

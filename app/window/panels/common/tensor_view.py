@@ -15,7 +15,7 @@ from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, colu
 from weighbridge.app.window.widgets.findings_view import FindingsView
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.requests import Describe
+from weighbridge.engine.api.requests import DescribeTensor
 from weighbridge.engine.api.results.analysis import TensorStatistics
 from weighbridge.engine.api.results.checkpoints import TensorInfo
 
@@ -65,7 +65,7 @@ class TensorView(Card):
     def describe(self, path: str, tensor: TensorInfo) -> None:
         self.result = None
         self.title.setText(tensor.name)
-        job = self._engine.submit(Describe(path, tensor.name, tensor.file))
+        job = self._engine.submit(DescribeTensor(path, tensor.name, tensor.file))
         self.progress.follow(job, "Measuring")
         job.done.connect(self._show)
         job.failed.connect(self._show_problem)
@@ -82,7 +82,7 @@ class TensorView(Card):
             self._make_charts()
         while self._figures.rowCount():
             self._figures.removeRow(0)
-        for name, value in text.figures(result):
+        for name, value in text.statistics_rows(result):
             self._figures.addRow(label(name, "muted"), label(value, "error" if name == "NaN or Inf" else ""))
         self._show_histogram(result)
         self._show_heat_map(result)

@@ -113,7 +113,7 @@ class WriteDialog(QDialog):
         self.show_result(result)
 
     def show_result(self, result: Any) -> None:
-        self.outcome.show_findings(result.findings, verdict=("ok", text.written(result)))
+        self.outcome.show_findings(result.findings, verdict=("ok", text.written_summary(result)))
 
     def _on_failed(self, finding: Finding) -> None:
         self.outcome.show()

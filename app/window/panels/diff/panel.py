@@ -51,7 +51,7 @@ class _Changes(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return _ALIGNMENTS[index.column()] if role == Qt.ItemDataRole.TextAlignmentRole else None
         change = self.rows[index.row()]
-        return (text.printable(change.name), change.status, text.change(change))[index.column()]
+        return (text.printable(change.name), change.status, text.change_summary(change))[index.column()]
 
 
 class DiffPanel(QWidget):
@@ -136,7 +136,7 @@ class DiffPanel(QWidget):
             self.chart = LayerChart("Relative change by layer")
             self.chart.tensor_clicked.connect(self._select)
             self._chart_box.addWidget(self.chart, 1)
-        self.verdict.setText(text.difference(result))
+        self.verdict.setText(text.difference_summary(result))
         self._names.setText(f"{result.a} → {result.b}")
         self.changes.show(changes)
         self.chart.show_points(result.by_layer, "Relative change", percent=True)

@@ -54,7 +54,10 @@ class LengthChart(_Chart):
         for tiled, curve in curves.items():
             lengths = sorted(curve)
             heights = [curve[tokens] / unit_bytes for tokens in lengths]
-            tips = [f"{fit_text.NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}" for tokens in lengths]
+            tips = [
+                f"{fit_text.VARIANT_NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}"
+                for tokens in lengths
+            ]
             self.plot.plot(lengths, heights, pen=plotting.pen(_colour(tiled)), antialias=True)
             self.plot.dots(lengths, heights, tips, symbol="o" if tiled else "s", size=7, brush=_colour(tiled))
         end = max(max(curve) for curve in curves.values())
@@ -62,7 +65,11 @@ class LengthChart(_Chart):
         self.plot.setXRange(-0.02 * end, 1.08 * end, padding=0)
         budget = [(colours.warning, "╌", "budget")] if plan.budget_bytes else []
         self.plot.legend.show_keys((_colour(False), "■", "stock"), (_colour(True), "●", "tiled"), *budget)
-        rows = [(fit_text.NAMES[tiled], *point) for tiled, curve in curves.items() for point in sorted(curve.items())]
+        rows = [
+            (fit_text.VARIANT_NAMES[tiled], *point)
+            for tiled, curve in curves.items()
+            for point in sorted(curve.items())
+        ]
         self.plot.caption = f"{plan.name}: {plan.description}"
         self.plot.table = lambda: Table(("model", "tokens", "needed_bytes"), rows)
 
@@ -75,9 +82,9 @@ class BreakdownChart(_Chart):
     @theme.redrawn
     def show_plan(self, plan: Plan) -> None:
         pair = (plan.stock, plan.tiled)
-        parts = {name: [getattr(each, field) for each in pair] for name, field in fit_text.PARTS.items()}
+        parts = {name: [getattr(each, field) for each in pair] for name, field in fit_text.MEMORY_CATEGORIES.items()}
         parts["Allowances"] = [sum(each.allowances.values()) for each in pair]
-        colours = [*map(theme.series, range(len(fit_text.PARTS))), theme.colours().border]
+        colours = [*map(theme.series, range(len(fit_text.MEMORY_CATEGORIES))), theme.colours().border]
         tallest_bytes = max(each.needed_bytes for each in pair)
         near_bytes = plan.budget_bytes if plan.budget_bytes and plan.budget_bytes < 3 * tallest_bytes else 0
         unit_bytes = self.begin(max(near_bytes, tallest_bytes), near_bytes)  # A far budget would flatten the bars.
@@ -89,7 +96,7 @@ class BreakdownChart(_Chart):
                 self.plot.addItem(bar := pg.BarGraphItem(**shape, brush=colour, pen=pg.mkPen(None)))
                 bar.setToolTip(f"{name}: {format_size(size_bytes)}")
                 below[position] += size_bytes / unit_bytes
-        ticks = [(n, f"{fit_text.NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
+        ticks = [(n, f"{fit_text.VARIANT_NAMES[n]}, {format_size(each.needed_bytes)}") for n, each in enumerate(pair)]
         self.plot.getAxis("bottom").setTicks([ticks])
         self.plot.legend.show_keys(*keys)
         self.plot.caption = f"{plan.name}: {plan.description}"
@@ -105,7 +112,7 @@ class StepChart(_Chart):
     def show_measured(self, measured: Sequence[Measurement], overlays: Mapping[str, Measurement]) -> None:
         """An overlay with other layers is stretched to the same width."""
         colours, stages = theme.colours(), measured[0].predicted.stages
-        steps = fit_text.by_name(measured) | dict(overlays)
+        steps = fit_text.by_variant_name(measured) | dict(overlays)
         inks = [*(_colour(each.tiled) for each in measured), *map(theme.overlay, range(len(overlays)))]
         largest_bytes = max(max(each.total_bytes or 0, each.predicted.total_bytes) for each in steps.values())
         unit_bytes = self.begin(1.12 * largest_bytes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from PySide6.QtWidgets import QMessageBox, QSizePolicy, QWidget
 
 from weighbridge.app.present import fit_text
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.app.window.engine_client import Engine
 from weighbridge.app.window.panels.common.run_buttons import RunButtons
 from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, column, row
@@ -60,7 +60,7 @@ class MeasureView(QWidget):
     def _start(self, request: Measure) -> None:
         job, begun = self._engine.submit(request), list[Measurement]()
         self.progress.follow(job, "Measuring")
-        job.step_begun.connect(lambda event: begun.append(event.unfinished))
+        job.step_begun.connect(lambda event: begun.append(event.result_if_killed))
         job.done.connect(lambda result: self._on_done(request, result))
         job.failed.connect(lambda finding: self._on_failed(request, finding, begun))
         job.cancelled.connect(self._restore)
@@ -83,11 +83,13 @@ class MeasureView(QWidget):
             return
         yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
         self.question = box = QMessageBox(
-            QMessageBox.Icon.Warning, "Measure", fit_text.question(result), yes | no, self
+            QMessageBox.Icon.Warning, "Measure", fit_text.run_anyway_question(result), yes | no, self
         )
         box.setDefaultButton(no)
         box.finished.connect(
-            lambda answer: self._start(replace(request, insist=True)) if answer == yes else self._take(request, result)
+            lambda answer: (
+                self._start(replace(request, run_anyway=True)) if answer == yes else self._take(request, result)
+            )
         )
         box.finished.connect(box.deleteLater)
         box.open()
@@ -95,20 +97,20 @@ class MeasureView(QWidget):
     def _take(self, request: Measure, result: Measurement) -> None:
         """The last steps stay on show until there is one to put in their place."""
         self.measured.append(result)
-        command = self._engine.command_for(replace(request, insist=False))
-        self.runs.take(SavedRun(command, measured=tuple(self.measured)), is_new=len(self.measured) == 1)
+        command = self._engine.command_for(replace(request, run_anyway=False))
+        self.runs.take(SavedResults(command, measured=tuple(self.measured)), is_new=len(self.measured) == 1)
         if not request.tiled:
-            self._start(replace(request, tiled=True, insist=False))
+            self._start(replace(request, tiled=True, run_anyway=False))
 
     def _draw(self) -> None:
         comparison = self.runs.comparison
         if run := comparison.shown:
             overlays = {
-                f"{name}, {fit_text.name(step).lower()}": step
+                f"{name}, {fit_text.variant_name(step).lower()}": step
                 for name, other in comparison.overlays.items()
                 for step in other.measured
             }
-            steps = fit_text.by_name(run.measured) | overlays
+            steps = fit_text.by_variant_name(run.measured) | overlays
             heading = f"{comparison.name or 'Measured'} on {run.measured[0].device.id}"
             self._table = as_table(fit_text.measured_table(heading, steps))
             self.figures.show_html(self._table)

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QGraphicsOpacityEffect, QSizePolicy, QStackedWidge
 
 from weighbridge.app.present import fit_text, sections
 from weighbridge.app.present.blocks import Section
-from weighbridge.app.present.text import escaped
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.present.text import escape_html
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.app.window.engine_client import Engine
 from weighbridge.app.window.widgets.basic import (
     Card,
@@ -25,7 +25,7 @@ from weighbridge.app.window.widgets.empty_page import EmptyPage
 from weighbridge.app.window.widgets.findings_view import FindingsView
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.app.window.widgets.rich_text import as_table, heading
-from weighbridge.engine.api.events import LengthTraced, Planned
+from weighbridge.engine.api.events import LengthTraced, PlanReady
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Fit, Measure
 from weighbridge.engine.api.results.training import Plan
@@ -100,7 +100,7 @@ class FitPanel(QWidget):
         planned = [sections.plan(self.plan)] if self.plan else []
         return planned + self.measure.runs.sections()
 
-    def show_saved(self, name: str, run: SavedRun) -> None:
+    def show_saved(self, name: str, run: SavedResults) -> None:
         if not self._pages.currentIndex():
             self.verdict.say("Give a model at the left, to plan a step and to measure it beside this one.")
             self._pages.setCurrentIndex(1)
@@ -158,7 +158,7 @@ class FitPanel(QWidget):
             fade.setEnabled(not is_current)
             page.setGraphicsEffect(fade)
 
-    def _on_plan(self, event: Planned) -> None:
+    def _on_plan(self, event: PlanReady) -> None:
         self.plan = plan = event.plan
         if self._charts is None:
             self._charts = LengthChart(), BreakdownChart()
@@ -170,7 +170,7 @@ class FitPanel(QWidget):
         self.verdict.show_findings(plan.findings, html=[_summary(plan)])
         table = as_table(fit_text.table(plan))
         self.figures.show_findings(
-            (), html=[escaped(f"{plan.name}: {plan.description}"), table, escaped(plan.evidence)]
+            (), html=[escape_html(f"{plan.name}: {plan.description}"), table, escape_html(plan.evidence)]
         )
         self.python.setPlainText(plan.advice.python if plan.advice else "")
         self.python.setPlaceholderText(
@@ -194,5 +194,5 @@ def _summary(plan: Plan) -> str:
             lines.append(heading("note", words))
         else:
             verdict = heading("ok" if footprint.fits else "error", f"{words}, {fit_text.margin(footprint)}.")
-            lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest(footprint)}.")
+            lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest_sequence(footprint)}.")
     return "<br>".join([*lines, *([f"{plan.advice.words} The Python tab has that."] if plan.advice else [])])

@@ -8,7 +8,7 @@ from weighbridge.app.window.engine_client import Engine
 from weighbridge.app.window.widgets.basic import ElidedLabel, button, choice, column, holder, label, row
 from weighbridge.app.window.widgets.notice import Tell
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.engine.api.requests import Survey
+from weighbridge.engine.api.requests import SurveyLayers
 from weighbridge.engine.api.results.analysis import LayerSurvey
 from weighbridge.engine.util.units import plural
 
@@ -43,8 +43,8 @@ class LayersView(QStackedWidget):
             self.chart.show_points((), "")
         self.setCurrentIndex(0)
 
-    def request(self) -> Survey:
-        return Survey(self._path)
+    def request(self) -> SurveyLayers:
+        return SurveyLayers(self._path)
 
     def _run(self) -> None:
         job = self._engine.submit(self.request(), background=True)

@@ -16,7 +16,7 @@ from weighbridge.engine.api.events import WorkerLost
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Load, Request, Unload
 from weighbridge.engine.api.results.checkpoints import Inspection
-from weighbridge.engine.api.results.machine import Resident
+from weighbridge.engine.api.results.machine import LoadedWeightsInfo
 from weighbridge.engine.util.units import format_size
 
 from .consolidate_dialog import ConsolidateDialog
@@ -27,7 +27,7 @@ class ModelPanel(CheckpointPanel):
     def __init__(self, engine: Engine, empty: QWidget, tell: Tell) -> None:
         super().__init__(engine, empty)
         self._tell = tell
-        self.resident = Resident()
+        self.resident = LoadedWeightsInfo()
         self.residence = label(role="muted")
         self.device_box = DeviceBox(engine)
         self.load_button, self.unload_button = button("Load", self._load, "primary"), button("Unload", self._unload)
@@ -61,7 +61,7 @@ class ModelPanel(CheckpointPanel):
         self._let_go()
         super().close_checkpoint()
         self.layers.reset("")
-        self._show_resident(Resident())
+        self._show_resident(LoadedWeightsInfo())
 
     def show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
         self._let_go()
@@ -69,7 +69,7 @@ class ModelPanel(CheckpointPanel):
         self.layers.reset(inspection.path)
         self.side_tabs.setCurrentIndex(0)
         self.consolidate_button.setEnabled(not any(part.fault for part in inspection.parts))
-        self._show_resident(Resident())
+        self._show_resident(LoadedWeightsInfo())
         self._show_current_progress()
 
     def _consolidate(self) -> None:
@@ -82,13 +82,13 @@ class ModelPanel(CheckpointPanel):
         self.load_progress.follow(job, "Loading")
         self._progress.setCurrentWidget(self.load_progress)
         self.side_tabs.setCurrentIndex(0)
-        self._show_resident(Resident())
+        self._show_resident(LoadedWeightsInfo())
         job.ended.connect(self._on_load_ended)
         job.done.connect(self._show_resident)
         job.failed.connect(self._tell)
 
     def _on_load_ended(self) -> None:
-        self._show_resident(Resident())
+        self._show_resident(LoadedWeightsInfo())
         if self.scan_progress.job:  # The scan that Load paused goes on now.
             self._show_current_progress()
 
@@ -96,22 +96,22 @@ class ModelPanel(CheckpointPanel):
         self.unload_button.setEnabled(False)
         self.residence.setText("Unloading…")
         job = self.engine.submit(Unload())
-        job.ended.connect(lambda: self._show_resident(Resident()))
+        job.ended.connect(lambda: self._show_resident(LoadedWeightsInfo()))
         job.ended.connect(self._show_current_progress)
 
     def _on_worker_lost(self, event: WorkerLost) -> None:
         if self.resident.device:
-            if event.to_cancel:
+            if event.killed_to_cancel:
                 message = "The engine was restarted to stop that job at once, which unloaded the weights."
                 self._tell(Finding("note", Code.ENGINE_RESTARTED, None, message, "Press Load to have them back."))
-            self._show_resident(Resident())
+            self._show_resident(LoadedWeightsInfo())
             self._show_current_progress()
             self.residence.setText("Unloaded, as the engine was restarted")
 
     def _show_current_progress(self) -> None:
         self._progress.setCurrentWidget(self.load_progress if self.load_progress.job else self.scan_progress)
 
-    def _show_resident(self, resident: Resident) -> None:
+    def _show_resident(self, resident: LoadedWeightsInfo) -> None:
         self.resident = resident
         readable = self.inspection is not None and not any(part.fault for part in self.inspection.parts)
         state = f"{format_size(resident.size_bytes)} on {resident.device}" if resident.device else "Not loaded"

@@ -11,7 +11,7 @@ from weighbridge.app.window.widgets.device_box import DeviceBox
 from weighbridge.engine.api.requests import DEFAULT_SHAPES, Sweep
 from weighbridge.engine.api.results.checkpoints import Inspection
 from weighbridge.engine.api.results.sweep import Activation
-from weighbridge.engine.sweep.recommend import caveat
+from weighbridge.engine.sweep.recommend import layer_mismatch_note
 from weighbridge.engine.util.units import DTYPES, parse_count
 
 
@@ -96,4 +96,4 @@ class SweepForm(QWidget):
         kernel = self.kernel.currentData()
         for field, owner in ((self.intermediate, "mlp"), (self.activation, "mlp"), (self.vocabulary, "loss")):
             self._form.setRowVisible(field, kernel == owner)
-        self.caveat.setText(caveat(kernel, self._model) or "")
+        self.caveat.setText(layer_mismatch_note(kernel, self._model) or "")

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QWidget
 from weighbridge.app.present import sweep_text, text
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state.sweep_record import CANCELLED, SweepRecord, advised, is_cut_short
-from weighbridge.app.storage.saved_runs import SavedRun
+from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.app.window.engine_client import Engine
 from weighbridge.app.window.panels.common.run_buttons import RunButtons
 from weighbridge.app.window.widgets.basic import (
@@ -86,7 +86,7 @@ class KernelsPanel(QWidget):
     def sections(self) -> list[Section]:
         return self.runs.sections()
 
-    def show_saved(self, name: str, run: SavedRun) -> None:
+    def show_saved(self, name: str, run: SavedResults) -> None:
         if self.runs.comparison.shown is None and run.sweep:
             self.budget.setText(format_size(run.sweep.budget_bytes) if run.sweep.budget_bytes else "")
         self.runs.open(name, run)
@@ -119,7 +119,7 @@ class KernelsPanel(QWidget):
         """The last sweep's results stay until this one has something to put in their place."""
         if report := record.report(*findings):
             is_new, self.record = record is not self.record, record
-            self.runs.take(SavedRun(command, sweep=report), is_new=is_new)
+            self.runs.take(SavedResults(command, sweep=report), is_new=is_new)
 
     def _on_unfinished(self, record: SweepRecord, earlier: SweepRecord, command: str, why: Finding) -> None:
         """Go back to the last finished sweep, if there is one. What a failed sweep measured is laid over it."""
@@ -128,9 +128,9 @@ class KernelsPanel(QWidget):
         self.record = earlier  # Restoring draws from it.
         if not self.runs.restore():
             self.record = record
-            self.runs.take(SavedRun(command, sweep=report), is_new=False)
+            self.runs.take(SavedResults(command, sweep=report), is_new=False)
         elif why is not CANCELLED:
-            self.runs.open("Cut short", SavedRun(command, sweep=report))
+            self.runs.open("Cut short", SavedResults(command, sweep=report))
 
     def _budget_bytes(self) -> int | None:
         """A saved budget is shown rounded, and stays exact until it is changed."""
@@ -147,7 +147,7 @@ class KernelsPanel(QWidget):
         if report:
             for name, run in comparison.overlays.items():
                 assert run.sweep
-                unlike = sweep_text.unlike(run.sweep.setup, report.setup)
+                unlike = sweep_text.differences(run.sweep.setup, report.setup)
                 overlays[f"{name} ({unlike})" if unlike else name] = run.sweep
             cut_short = "Cut short" if is_cut_short(report) else ""
             title = ": ".join(filter(None, (comparison.name, cut_short, sweep_text.title(report.setup))))
@@ -173,4 +173,4 @@ class KernelsPanel(QWidget):
 
     def _copy(self) -> None:
         assert self.report and self.report.recommended
-        copy(f"{sweep_text.python(self.report.recommended)}\n")
+        copy(f"{sweep_text.python_snippet(self.report.recommended)}\n")

@@ -6,8 +6,8 @@ from weighbridge.engine.adapters.base.recorded_base import is_recorded_base
 from weighbridge.engine.adapters.checks.context import REPAIR, AdapterContext, Fault, layer_index, layer_template
 from weighbridge.engine.adapters.settings import TASK_HEADS
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
-from weighbridge.engine.util.units import format_shape, plural, some_of
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
+from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 from .vocabulary import resized_weights
 
@@ -69,7 +69,7 @@ def modules_not_in_base(context: AdapterContext) -> Iterator[Fault]:
         yield context.fault("error", Code.BASE_LAYER_COUNT, message, _wrong_base_remedy(context), too_deep)
     too_deep_paths = {module.path for module in too_deep}
     if others := [module for module in unmatched if module.path not in too_deep_paths]:
-        count_text, paths = context.format_count(others), some_of([module.path for module in others])
+        count_text, paths = context.format_count(others), abbreviated_list([module.path for module in others])
         if not base.has_exact_names:
             message = f"{count_text} were not checked against the base model, which names its weights differently: "
             remedy = "Give the base model in the format that the adapter was trained on."

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, REPAIR, AdapterContext, Fault
 from weighbridge.engine.adapters.settings import FIELD_TYPES, null_fields
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
-from weighbridge.engine.util.tables import table
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
+from weighbridge.engine.util.tables import load_table
+from weighbridge.engine.util.units import abbreviated_list
 
 _PEFT_DEFAULTS = {
     "r": "a rank of 8",
@@ -40,8 +40,8 @@ def missing_fields(context: AdapterContext) -> Iterator[Fault]:
         return
     absent = [key for key in _PEFT_DEFAULTS if adapter.config.get(key) is None]
     if absent := [key for key in absent if key != "target_modules" or not adapter.config.get("target_parameters")]:
-        defaults = some_of([_PEFT_DEFAULTS[key] for key in absent])
-        message = f"The config has no {some_of(absent)}. PEFT silently uses {defaults}."
+        defaults = abbreviated_list([_PEFT_DEFAULTS[key] for key in absent])
+        message = f"The config has no {abbreviated_list(absent)}. PEFT silently uses {defaults}."
         remedy = f"Run {REPAIR} to fill in the missing fields."
         if "lora_alpha" in absent:
             remedy += " Give it the training run's lora_alpha with --alpha."
@@ -76,13 +76,15 @@ def unknown_fields(context: AdapterContext) -> Iterator[Fault]:
     """Report a method or config fields that the PEFT version in `resources/peft.toml` does not know."""
     if context.adapter.format != "peft":
         return
-    peft, method = table("peft"), context.adapter.settings.get("peft_type", "LORA")
+    peft, method = load_table("peft"), context.adapter.settings.get("peft_type", "LORA")
     if method not in peft["methods"]:
         message = f"PEFT {peft['version']} has no method called {method}, and refuses the config."
         remedy = "Correct peft_type, or load the adapter with the version of PEFT that trained it."
         yield context.fault("error", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
     elif method == "LORA" and (unknown := [key for key in context.adapter.config if key not in peft["lora_fields"]]):
-        message = f"The config has fields that PEFT {peft['version']} ignores with a warning: {some_of(unknown)}."
+        message = (
+            f"The config has fields that PEFT {peft['version']} ignores with a warning: {abbreviated_list(unknown)}."
+        )
         remedy = "No action is needed, unless a field is misspelt or training relied on it. A repair keeps such fields."
         yield context.fault("note", Code.CONFIG_FIELD_UNKNOWN, message, remedy, file=ADAPTER_CONFIG)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from weighbridge.engine.adapters import keys
 from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, REPAIR, AdapterContext, Fault
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.util.units import plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, plural
 
 _NAME_PROBLEMS = {
     Code.WRAPPER_PREFIX: "contain a wrapper's prefix, left by torch.compile, DDP, FSDP or a training loop",
@@ -43,7 +43,9 @@ def spare_copies(context: AdapterContext) -> Iterator[Fault]:
     if not context.adapter.is_peft_lora:
         return
     if names := [name for name in context.adapter.tensors if keys.parse(name).role == "spare_copy"]:
-        message = f"The file holds duplicate tensors, which PEFT does not need and may warn about: {some_of(names)}."
+        message = (
+            f"The file holds duplicate tensors, which PEFT does not need and may warn about: {abbreviated_list(names)}."
+        )
         remedy = f"No action is needed. {REPAIR} removes them."
         yield context.fault("note", Code.SPARE_COPIES, message, remedy, tensor=names[0])
 
@@ -60,7 +62,7 @@ def unrecognised_tensors(context: AdapterContext) -> Iterator[Fault]:
     elif names := adapter.unrecognised:
         message = (
             f"The adapter has {plural(len(names), 'tensor')} other than plain LoRA factors, of which only the values "
-            f"were checked: {some_of(names)}."
+            f"were checked: {abbreviated_list(names)}."
         )
         remedy = "Try the adapter in the program that it was made for."
         yield context.fault("note", Code.METHOD_UNCHECKED, message, remedy, tensor=names[0])

@@ -6,7 +6,7 @@ from weighbridge.engine.adapters.base.base_model import BaseModel
 from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, AdapterContext, Fault
 from weighbridge.engine.adapters.settings import TASK_HEADS
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 _IN_EVERY_LANGUAGE_MODEL = ("lm_head", "embed_tokens")
 
@@ -37,11 +37,15 @@ def _missing_according_to_base(context: AdapterContext, base: BaseModel) -> Iter
     saved = {weight.name for name in context.adapter.full_weights if (weight := context.base_weight(name))}
     unsaved = [name for name in base.weights if name not in saved]
     if missing := [name for name in unsaved if context.adapter.settings.is_in_modules_to_save(name.rpartition(".")[0])]:
-        message = f"modules_to_save covers {some_of(missing)}, which the adapter's file lacks. PEFT raises a KeyError."
+        message = (
+            f"modules_to_save covers {abbreviated_list(missing)}, which the adapter's file lacks. "
+            "PEFT raises a KeyError."
+        )
         yield context.fault("error", Code.SAVED_MODULE_MISSING, message, f"{EXPORT_AGAIN}.")
     elif uninitialised := [name for name in unsaved if name in base.missing_from_files and _is_task_head(name)]:
         message = (
-            f"{base.class_name} needs {some_of(uninitialised)}, which neither the base model nor the adapter has. "
+            f"{base.class_name} needs {abbreviated_list(uninitialised)}, "
+            "which neither the base model nor the adapter has. "
             "Those weights would get new random values on every load."
         )
         remedy = "Retrain, with that module in modules_to_save."
@@ -61,7 +65,8 @@ def _missing_according_to_config(context: AdapterContext) -> Iterator[Fault]:
     if missing:
         is_certain = not names or any(entry in _IN_EVERY_LANGUAGE_MODEL for entry in missing)
         message = (
-            f"modules_to_save lists {some_of(missing)}, which the adapter's file lacks. If the base model has such a "
+            f"modules_to_save lists {abbreviated_list(missing)}, which the adapter's file lacks. "
+            "If the base model has such a "
             "module, PEFT fails to load the adapter."
         )
         remedy = f"{EXPORT_AGAIN}." if is_certain else "Check the adapter with --base to find out."

@@ -18,9 +18,9 @@ from weighbridge.engine.adapters.checks.context import (
 from weighbridge.engine.adapters.keys import without_wrappers
 from weighbridge.engine.adapters.settings import LoraSettings, path_suffixes
 from weighbridge.engine.api.codes import Code
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.weight_sets import ADAPTER_CONFIG
-from weighbridge.engine.util.units import plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, plural
 
 _INNER_LINEAR_KINDS = ("linear", "conv1d")
 _ADAPTABLE_KINDS = (*_INNER_LINEAR_KINDS, "head", "embedding", "conv")
@@ -39,7 +39,7 @@ def untargeted_tensors(context: AdapterContext) -> Iterator[Fault]:
     if modules:
         message = (
             f"{context.format_count(modules)} have tensors but are not selected by the config, so PEFT drops them: "
-            f"{some_of([module.path for module in modules])}."
+            f"{abbreviated_list([module.path for module in modules])}."
         )
         remedy = f"Run {REPAIR} to make target_modules match the tensors."
         yield context.fault("error", Code.UNTARGETED_TENSORS, message, remedy, modules)
@@ -142,14 +142,16 @@ def _targets_not_in_base(context: AdapterContext, base: BaseModel, adapted_paths
     non_containers = _entries_matching_nothing(context, container_paths)
     if containers := [entry for entry in absent if entry not in non_containers]:
         message = (
-            f"target_modules lists {some_of(containers)}, which is a container of layers rather than a layer. "
+            f"target_modules lists {abbreviated_list(containers)}, which is a container of layers rather than a layer. "
             "PEFT fails to load the adapter."
         )
         remedy = f"Run {REPAIR} with --base to make target_modules match the tensors."
         modules = context.adapter.modules
         yield context.fault("error", Code.TARGET_NOT_IN_BASE, message, remedy, modules, file=ADAPTER_CONFIG)
     elif absent:
-        message = f"target_modules lists {some_of(absent)}, which this base model does not have. PEFT ignores that."
+        message = (
+            f"target_modules lists {abbreviated_list(absent)}, which this base model does not have. PEFT ignores that."
+        )
         remedy = f"No action is needed, unless you meant to train it. {REPAIR} with --base removes the entry."
         yield context.fault("note", Code.TARGET_NOT_IN_BASE, message, remedy, file=ADAPTER_CONFIG)
 
@@ -157,7 +159,7 @@ def _targets_not_in_base(context: AdapterContext, base: BaseModel, adapted_paths
 def _no_tensors_fault(context: AdapterContext, paths: list[str]) -> Fault:
     message = (
         f"The config selects {plural(len(paths), 'module')} for which the adapter has no tensors, so the base model "
-        f"runs unchanged there: {some_of(paths)}."
+        f"runs unchanged there: {abbreviated_list(paths)}."
     )
     remedy = (
         f"If those modules were trained, {EXPORT_AGAIN.lower()}. If not, run {REPAIR} to make target_modules match "

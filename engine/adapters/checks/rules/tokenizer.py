@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from weighbridge.engine.adapters.checks.context import AdapterContext, Fault
 from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.util.units import plural, some_of
+from weighbridge.engine.util.units import abbreviated_list, plural
 
 _REMEDY = "Serve the adapter with its own tokenizer and chat template, or merge it, which copies them into the model."
 
@@ -20,7 +20,7 @@ def tokenizer_differences(context: AdapterContext) -> Iterator[Fault]:
         if differing := [token for token in adapter_ids | base_ids if adapter_ids.get(token) != base_ids.get(token)]:
             message = (
                 f"The adapter's tokenizer has {len(adapter_ids):,} tokens and the base model's has {len(base_ids):,}. "
-                f"They differ in {plural(len(differing), 'token')}: {some_of(differing)}."
+                f"They differ in {plural(len(differing), 'token')}: {abbreviated_list(differing)}."
             )
             yield context.fault("warning", Code.TOKENIZER_DIFFERS, message, _REMEDY, file="tokenizer.json")
     if adapter.eos_token and base.eos_token and adapter.eos_token != base.eos_token:

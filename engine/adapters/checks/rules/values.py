@@ -10,7 +10,7 @@ from weighbridge.engine.adapters.base.update_stats import MAX_HARMLESS_UNDERFLOW
 from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, REPAIR, AdapterContext, Fault
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Severity
-from weighbridge.engine.util.units import some_of
+from weighbridge.engine.util.units import abbreviated_list
 
 _FP16_ROUNDS_TO_INF = 65520
 _MAX_RELATIVE_NORM = 1.0
@@ -43,7 +43,10 @@ def untrained_modules(context: AdapterContext) -> Iterator[Fault]:
         remedy = f"{EXPORT_AGAIN}. If the zeros remain, the LoRA weights received no gradient, and you must retrain."
         yield context.fault("error", Code.UNTRAINED, message, remedy, zero)
     else:
-        message = f"In {context.format_count(zero)}, A or B is all zeros: {some_of([module.path for module in zero])}."
+        message = (
+            f"In {context.format_count(zero)}, A or B is all zeros: "
+            f"{abbreviated_list([module.path for module in zero])}."
+        )
         remedy = (
             "No action is needed if these modules are zero padding or saw no data, such as a vision tower in a run on "
             "text alone."

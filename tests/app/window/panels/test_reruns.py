@@ -7,14 +7,14 @@ import pytest
 
 from support.files import SAVED_STEP, SAVED_SWEEP
 from support.jobs import result_of
-from weighbridge.app.storage import saved_runs
-from weighbridge.engine.api.events import Cancelled, Done, Failed, Planned, PointMeasured, SweepPlanned
+from weighbridge.app.storage import saved_results
+from weighbridge.engine.api.events import Cancelled, Done, Failed, PlanReady, PointMeasured, SweepPlanned
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Fit, Measure, Sweep
-from weighbridge.engine.api.results.scoring import Marks, Scores
+from weighbridge.engine.api.results.scoring import ModelScores, Scores
 
 FAILED = Failed(Finding("error", "cannot-open", None, "It went wrong.", "Try again."))
-SCORES = Scores("base", 9, "", Marks(2, 2, 7.4, ""), Marks(1, 1, 2.7, ""), "The adapter helps.", ())
+SCORES = Scores("base", 9, "", ModelScores(2, 2, 7.4, ""), ModelScores(1, 1, 2.7, ""), "The adapter helps.", ())
 either_ending = pytest.mark.parametrize("ending", [Cancelled(), FAILED], ids=["cancelled", "failed"])
 
 
@@ -23,7 +23,7 @@ def latest(held_jobs, kind):
 
 
 def play_sweep(window, held_jobs, tokens, ending=None):
-    report = saved_runs.read(SAVED_SWEEP).sweep
+    report = saved_results.read(SAVED_SWEEP).sweep
     report = replace(report, setup=replace(report.setup, tokens=tokens))
     window.kernels.start()
     job = latest(held_jobs, Sweep)
@@ -105,6 +105,6 @@ def test_cancelling_the_rest_of_the_curve_leaves_the_plan(window, held_jobs, sam
     window.tabs.setCurrentWidget(window.fit)
     window.fit.form.model.setText("org/name")
     window.fit.start()
-    for event in (Planned(plan), Cancelled()):
+    for event in (PlanReady(plan), Cancelled()):
         latest(held_jobs, Fit).deliver(event)
     assert window.fit.plan == plan and "Stock" in window.fit.verdict.toPlainText()

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from weighbridge.app.window.charts.plotting import pg
-from weighbridge.engine.api.results.adapters import RunStep
+from weighbridge.engine.api.results.adapters import RunCheckpoint
 
 
 @pytest.mark.parametrize("inside", ["", "named"])
@@ -38,8 +38,8 @@ def test_score_repair_and_merge_act_on_the_selected_checkpoint(inside, window, s
 
 @pytest.mark.parametrize("norms", [[1, 2, 3, 9], [1, 2, 400, 9e4, 3e38], [0, 1e-3, 50, 7e5]])
 def test_every_norm_is_drawn_in_view_at_a_height_of_its_own(norms, window):
-    steps = [RunStep(n, f"c{n}", norm, "update-leapt" if n > 1 else None) for n, norm in enumerate(norms)]
-    window.adapter.run.show_run([*steps, RunStep(9, "c9", None, "nan-values")], "c1")
+    steps = [RunCheckpoint(n, f"c{n}", norm, "update-leapt" if n > 1 else None) for n, norm in enumerate(norms)]
+    window.adapter.run.show_run([*steps, RunCheckpoint(9, "c9", None, "nan-values")], "c1")
     plot = window.adapter.run.findChild(pg.PlotWidget)
     scatters = [item for item in plot.plotItem.items if isinstance(item, pg.ScatterPlotItem)]
     heights = [y for _, y in sorted(point for item in scatters for point in zip(*item.getData(), strict=True))]

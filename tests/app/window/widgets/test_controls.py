@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.engine.api import requests
-from weighbridge.engine.checkpoints.weight_sets import WEIGHT_SUFFIXES
+from weighbridge.engine.checkpoints.file_names import WEIGHT_SUFFIXES
 
 
 def fields_of(form):

@@ -5,7 +5,7 @@ from peft import PeftModel
 
 from support.adapters import HEALTHY, load_model
 from support.jobs import check, result_of
-from weighbridge.engine.api.requests import Decompose
+from weighbridge.engine.api.requests import ComputeSpectrum
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_norms_and_singular_values_are_those_of_pefts_own_update(name, factory):
         assert sizes[path].norm == pytest.approx(delta.norm().item(), rel=1e-5)
         assert sizes[path].relative == pytest.approx((delta.norm() / weight.norm()).item(), rel=1e-5)
 
-        spectrum = result_of(Decompose(str(adapter.path), sizes[path].tensor))
+        spectrum = result_of(ComputeSpectrum(str(adapter.path), sizes[path].tensor))
         matrix = delta[delta.flatten(1).norm(dim=1).argmax()] if parameter else delta.flatten(1)
         np.testing.assert_allclose(
             spectrum.singular_values, torch.linalg.svdvals(matrix)[: sizes[path].rank], rtol=1e-6
@@ -46,7 +46,7 @@ def test_factors_that_nearly_cancel_are_still_measured(factory):
 def test_the_effective_rank_of_three_equal_directions_is_three(plain):
     plain.change("lora_", lambda tensor: torch.eye(*tensor.shape))
     plain.change("lora_B", lambda tensor: tensor * torch.tensor([1, 1, 1, 0]))
-    spectrum = result_of(Decompose(str(plain.path), "model.layers.0.mlp.down_proj"))
+    spectrum = result_of(ComputeSpectrum(str(plain.path), "model.layers.0.mlp.down_proj"))
     assert (*spectrum.singular_values, spectrum.effective_rank) == pytest.approx((2, 2, 2, 0, 3))
 
 

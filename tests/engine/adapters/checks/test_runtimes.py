@@ -9,7 +9,7 @@ from support.adapters import HEALTHY, SavedAdapter, peft_logits
 from support.jobs import check, failure_of, result_of
 from support.models import VOCABULARY
 from weighbridge.engine.api.requests import Repair
-from weighbridge.engine.util.tables import table
+from weighbridge.engine.util.tables import load_table
 
 RUNTIMES = ("peft", "vllm", "sglang", "tgi", "lorax", "llama.cpp")
 LETTERS = {"loads": "y", "refused": "R", "changed": "I", "needs-flag": "f", "unconfirmed": "?"}
@@ -74,7 +74,7 @@ def test_the_portability_rewrite_keeps_the_logits(runtime, factory, tmp_path):
 
 
 def test_the_table_of_peft_fields_and_methods_matches_the_installed_peft():
-    known = table("peft")
+    known = load_table("peft")
     if known["version"] != peft_version:
         pytest.skip(f"the table is of PEFT {known['version']}")
     assert (set(known["lora_fields"]), set(known["methods"])) == (set(LoraConfig().to_dict()), set(PeftType))

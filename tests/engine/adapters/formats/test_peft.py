@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from support.jobs import check, command_json, faults, listed, result_of
-from weighbridge.engine.adapters.formats.recognition import places
+from weighbridge.engine.adapters.formats.summary import adapted_layers_and_modules
 from weighbridge.engine.api.requests import Inspect
 
 DAMAGED = "base_model.model.model.layers.3.mlp.up_proj.lora_B.weight"
@@ -101,4 +101,6 @@ def test_an_empty_adapter_is_an_error(sample, tmp_path):
     ],
 )
 def test_each_tensor_name_is_mapped_to_its_layer_and_module(expected):
-    assert list(places(f"base_model.model.{name}" for name in expected).values()) == list(expected.values())
+    assert list(adapted_layers_and_modules(f"base_model.model.{name}" for name in expected).values()) == list(
+        expected.values()
+    )

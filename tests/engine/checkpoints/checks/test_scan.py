@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 from support.files import cut, write_sparse
 from support.jobs import check
 from weighbridge.engine import jobs
-from weighbridge.engine.api.events import PartFinished, PartsPlanned, PartStarted
+from weighbridge.engine.api.events import ShardFinished, ShardsPlanned, ShardStarted
 from weighbridge.engine.api.requests import Check
 from weighbridge.engine.jobs.workspace import Workspace
 
@@ -75,7 +75,7 @@ def test_values_that_only_look_bad_raise_no_alarm(tmp_path):
 def test_a_file_that_shrinks_in_mid_scan_is_a_finding(tmp_path):
     path = write_sparse(tmp_path / "x.safetensors", 1 << 20)
     for event in jobs.run(Check(str(path)), Workspace()):
-        if isinstance(event, PartsPlanned) and event.activity == "Scanning":
+        if isinstance(event, ShardsPlanned) and event.activity == "Scanning":
             cut(path, 100)
     assert [(finding.code, finding.file) for finding in event.result.findings] == [("file-truncated", path.name)]
     assert not event.result.scan_complete
@@ -88,10 +88,10 @@ def test_a_shard_that_shrinks_in_an_unscanned_tensor_is_marked_as_failed(moment,
         save_file({name: torch.ones(4), f"{name}.ids": torch.ones(64, dtype=torch.int8)}, tmp_path / name)
     is_scanning, outcomes = False, {}
     for event in jobs.run(Check(str(tmp_path), against_config=False), Workspace()):
-        is_scanning |= isinstance(event, PartsPlanned) and event.activity == "Scanning"
-        if is_scanning and isinstance(event, PartStarted) and event.index == moment:
+        is_scanning |= isinstance(event, ShardsPlanned) and event.activity == "Scanning"
+        if is_scanning and isinstance(event, ShardStarted) and event.index == moment:
             cut(tmp_path / names[0], 8)
-        if isinstance(event, PartFinished):
+        if isinstance(event, ShardFinished):
             outcomes[event.index] = event.ok
     assert outcomes == {0: False, 1: True}
     assert [(each.code, each.file) for each in event.result.findings] == [("file-truncated", names[0])]

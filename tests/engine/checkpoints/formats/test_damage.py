@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from support.jobs import events_of, faults
 from support.llamas import meta_weights, write_ggml, write_gguf
 from weighbridge.engine.api.events import Failed
-from weighbridge.engine.api.requests import Check, Diff, Inspect, Survey
+from weighbridge.engine.api.requests import Check, Diff, Inspect, SurveyLayers
 
 TENSORS = {"a": torch.ones(3, 4), "b": torch.ones(5).half()}
 STRIDED = TENSORS | {"t": torch.ones(4, 3).T}
@@ -57,7 +57,7 @@ def test_random_damage_never_causes_an_internal_error(kind, tmp_path):
     healthy = path.read_bytes()
     for _ in range(int(os.environ.get("DAMAGE_ROUNDS", 200))):
         path.write_bytes(damaged(healthy, random))
-        for request in (Inspect(str(path)), Check(str(path)), Survey(str(path)), Diff(str(path), str(path))):
+        for request in (Inspect(str(path)), Check(str(path)), SurveyLayers(str(path)), Diff(str(path), str(path))):
             ending = events_of(request)[-1]
             assert not isinstance(ending, Failed) or ending.finding.code not in ("internal-error", "out-of-memory")
 

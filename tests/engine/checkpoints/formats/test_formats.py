@@ -102,7 +102,7 @@ def test_a_truncated_file_is_named_with_the_bytes_that_it_lacks(kind, tmp_path):
     path = save({"w": torch.ones(500)}, tmp_path, kind)
     cut(path, 1000)
     with pytest.raises(
-        errors.PartTruncated, match=rf"{path.name} is cut short{'' if kind == 'zip' else '.*1,000 bytes'}"
+        errors.ShardTruncated, match=rf"{path.name} is cut short{'' if kind == 'zip' else '.*1,000 bytes'}"
     ):
         read_file(path)
 
@@ -112,7 +112,7 @@ def test_a_file_cut_at_any_length_is_called_cut_short(kind, tmp_path):
     path = save({"a": torch.ones(3), "b": torch.ones(2, 2)}, tmp_path, kind)
     while path.stat().st_size:
         cut(path, 1)
-        with pytest.raises(errors.PartTruncated):
+        with pytest.raises(errors.ShardTruncated):
             read_file(path)
 
 

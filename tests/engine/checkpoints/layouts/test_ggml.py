@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from support.files import cut, shared_sample
 from support.jobs import check, events_of, faults, opened, result_of, values_of
 from support.llamas import meta_weights, write_ggml
-from weighbridge.engine.api.events import PartFinished, PartsPlanned
+from weighbridge.engine.api.events import ShardFinished, ShardsPlanned
 from weighbridge.engine.api.requests import Load, Sweep
 from weighbridge.engine.jobs.workspace import Workspace
 
@@ -52,7 +52,7 @@ def test_any_number_of_shards_join_in_numeric_order(magic, version, count, entry
 def test_a_vocabulary_one_token_short_and_a_second_download_are_accepted(tmp_path):
     path = write_ggml(tmp_path / "x.bin", meta_weights(), short_by=1)
     shutil.copy(path, tmp_path / "x.bin.1")
-    assert ([part.name for part in opened(path).parts], check(path).findings) == (["x.bin"], ())
+    assert ([part.name for part in opened(path).shards], check(path).findings) == (["x.bin"], ())
 
 
 @pytest.mark.parametrize("lost", ["x.bin", "x.bin.2", "x.bin.3"])
@@ -65,7 +65,7 @@ def test_a_missing_shard_is_named_wherever_it_was(lost, tmp_path):
 
 def test_one_check_reports_two_truncated_shards_and_one_from_another_model(tmp_path):
     path = write_ggml(tmp_path / "x.bin", meta_weights(), 4)
-    last, before = opened(path).parts[0].tensors[-1:-3:-1]
+    last, before = opened(path).shards[0].tensors[-1:-3:-1]
     cut(tmp_path / "x.bin.1", 10)
     cut(tmp_path / "x.bin.2", last.offset_bytes + last.size_bytes - before.offset_bytes - before.size_bytes)
     write_ggml(tmp_path / "y.bin", meta_weights(32), 4).rename(tmp_path / "x.bin.3")
@@ -93,8 +93,8 @@ def test_load_and_sweep_work_directly_on_a_sharded_ggml_model(tmp_path, device):
     weights, workspace = meta_weights(), Workspace()
     path = write_ggml(tmp_path / "x.bin", weights, 4)
     events = events_of(Load(str(path), device), workspace)
-    assert [event.activity for event in events if isinstance(event, PartsPlanned)][-1] == "Loading"
-    assert [event.index for event in events if isinstance(event, PartFinished)][-4:] == [0, 1, 2, 3]
+    assert [event.activity for event in events if isinstance(event, ShardsPlanned)][-1] == "Loading"
+    assert [event.index for event in events if isinstance(event, ShardFinished)][-4:] == [0, 1, 2, 3]
     expected = {name: torch.from_numpy(values).to(device) for name, values in weights.items()}
     torch.testing.assert_close(workspace.weights, expected, rtol=0, atol=0)
     setup = result_of(Sweep(16, str(path), repeats=1)).setup

@@ -82,7 +82,7 @@ def test_a_merged_file_under_any_name_is_healthy_and_two_in_a_folder_stay_apart(
         tmp_path / "a.gguf", meta_weights(), describe=lambda writer: writer.add_uint16("split.count", 0)
     )
     write_gguf(tmp_path / "b.gguf", meta_weights())
-    assert ([part.name for part in opened(tmp_path).parts], faults(tmp_path)) == (["a.gguf"], [])
+    assert ([part.name for part in opened(tmp_path).shards], faults(tmp_path)) == (["a.gguf"], [])
     assert check(path.rename(tmp_path / "sha256-0123")).findings == ()
 
 

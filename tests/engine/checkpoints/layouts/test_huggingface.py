@@ -38,10 +38,10 @@ def test_the_summary_agrees_with_transformers(sample):
 
 def test_progress_comes_in_order_and_counts_every_byte(sample):
     events = [event for event in events_of(Inspect(str(sample / "model"))) if not isinstance(event, Status)]
-    each_part = ["PartStarted", "BytesDone", "PartFinished"]
+    each_part = ["ShardStarted", "BytesDone", "ShardFinished"]
     assert [type(e).__name__ for e in events] == [
         "HyperparametersRead",
-        "PartsPlanned",
+        "ShardsPlanned",
         *each_part * 4,
         "TensorsListed",
         "Done",

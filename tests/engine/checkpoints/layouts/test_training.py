@@ -15,7 +15,10 @@ def test_a_distributed_checkpoint_has_its_shards_listed_and_checked(tmp_path):
     checkpoint.save(
         {name: torch.ones(99) for name in "abc"}, storage_writer=checkpoint.FileSystemWriter(folder, thread_count=3)
     )
-    assert ([part.name for part in opened(folder).parts], faults(folder)) == ([f"__0_{n}.distcp" for n in range(3)], [])
+    assert ([part.name for part in opened(folder).shards], faults(folder)) == (
+        [f"__0_{n}.distcp" for n in range(3)],
+        [],
+    )
     assert "dcp_to_torch_save" in failure_of(Consolidate(str(folder), str(tmp_path / "out"))).remedy
     (folder / "__0_2.distcp").unlink()
     cut(folder / "__0_1.distcp", 7)
@@ -32,6 +35,6 @@ def test_zero_ranks_are_listed_in_numeric_order_and_a_gap_is_named(tmp_path):
     for name in names:
         torch.save({"flat": torch.ones(3), "config": range(3)}, step / name)
     (note,) = check(tmp_path).findings
-    assert ([part.name for part in opened(tmp_path).parts], "zero_to_fp32" in note.remedy) == (names, True)
+    assert ([part.name for part in opened(tmp_path).shards], "zero_to_fp32" in note.remedy) == (names, True)
     (step / names[4]).unlink()
     assert faults(step) == [("part-missing", names[4])]

@@ -21,7 +21,7 @@ def test_chunks_cover_the_tokens_and_only_the_last_is_smaller(tokens, chunk_toke
 
 def test_a_dry_run_shortens_only_the_loops_that_ask_for_it():
     chunks = [slice(0, 4), slice(4, 8), slice(8, 10)]
-    with dry_run.rehearsing("cuda"):
+    with dry_run.on_device("cuda"):
         assert list(split(10, 4)) == chunks
         assert list(dry_run.first_if_dry_run(chunks)) == chunks[:1]
     assert list(dry_run.first_if_dry_run(chunks)) == chunks

@@ -99,7 +99,7 @@ def dequantised(mlp):
     return plain
 
 
-@pytest.mark.usefixtures("any_product")
+@pytest.mark.usefixtures("each_matmul_route")
 @pytest.mark.parametrize("four_bit", [False, True], ids=["lora", "qlora"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_float32_factors_over_a_16_bit_base_are_near_the_untiled_error(four_bit, dtype, device, kernel_log):
@@ -122,7 +122,7 @@ def test_qlora_in_float32_matches_bitsandbytes(device):
     torch.testing.assert_close(step(tile_mlp(mlp, 4), x, x), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.usefixtures("any_usable_product")
+@pytest.mark.usefixtures("each_usable_matmul_route")
 @pytest.mark.parametrize("four_bit", [False, True], ids=["lora", "qlora"])
 def test_the_measured_working_set_stays_within_a_budget(four_bit, device):
     base, budget_bytes = Mlp(256, 1024).to(device, torch.bfloat16), 10 << 20

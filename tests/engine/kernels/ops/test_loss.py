@@ -66,7 +66,7 @@ def test_extreme_and_masked_logits_match_torch(device):
     torch.testing.assert_close(ours, expected)
 
 
-@pytest.mark.usefixtures("any_product")
+@pytest.mark.usefixtures("each_matmul_route")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_the_16_bit_error_with_64_chunks_is_near_the_untiled_error(dtype, autocast, device):
@@ -138,7 +138,7 @@ def test_a_second_backward_gives_the_same_and_the_logits_are_untouched():
     assert torch.equal(logits, x @ weight.T)
 
 
-@pytest.mark.usefixtures("any_usable_product")
+@pytest.mark.usefixtures("each_usable_matmul_route")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("trained", [False, True])
 def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):

@@ -51,7 +51,7 @@ def test_any_subset_of_the_weights_may_be_trained(trained):
     assert_tiled_and_exact(mlp, torch.randn(10, 16).double(), chunk_tokens=4)
 
 
-@pytest.mark.usefixtures("any_product")
+@pytest.mark.usefixtures("each_matmul_route")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_the_16_bit_error_with_64_chunks_is_near_the_untiled_error(dtype, autocast, device):
@@ -65,14 +65,14 @@ def test_the_16_bit_error_with_64_chunks_is_near_the_untiled_error(dtype, autoca
     assert {name: error for name, error in relative_errors(tiled, exact).items() if error > 1.5 * allowed[name]} == {}
 
 
-@pytest.mark.usefixtures("any_product")
+@pytest.mark.usefixtures("each_matmul_route")
 def test_weights_that_span_several_uneven_tiles_give_the_right_results():
     mlp, x, upstream = Mlp(1030, 1101).bfloat16(), torch.randn(9, 1030).bfloat16(), torch.randn(9, 1030).bfloat16()
     errors = relative_errors(step(tile_mlp(copy.deepcopy(mlp), 4), x, upstream), exact_step(mlp, x, upstream))
     assert max(errors.values()) < torch.finfo(torch.bfloat16).eps
 
 
-@pytest.mark.usefixtures("any_usable_product")
+@pytest.mark.usefixtures("each_usable_matmul_route")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("trained", [False, True])
 def test_the_measured_working_set_stays_within_a_budget(dtype, trained, device):

@@ -34,7 +34,7 @@ def test_a_real_step_needs_what_was_predicted(family, settings, tiled, small, de
     assert_as_predicted(result_of(step))
 
 
-@pytest.mark.usefixtures("any_product", "fresh_traces")
+@pytest.mark.usefixtures("each_matmul_route", "fresh_traces")
 @pytest.mark.parametrize("family", ["mixtral", "qwen3"])
 def test_the_prediction_holds_whichever_library_multiplies_on_this_cpu(family, small):
     """Their peak is in the product for the head's gradient, where oneDNN copies the transposed logits."""
@@ -66,4 +66,4 @@ def test_a_step_that_will_not_fit_waits_to_be_insisted_on_and_running_out_is_a_r
     monkeypatch.setattr(devices, "free_bytes", lambda _: 1 << 20)
     monkeypatch.setattr(real_step, "measure_step", run_out)
     step = Measure(small("qwen3"), 128, device="cpu")
-    assert [result_of(replace(step, insist=each)).outcome for each in (False, True)] == ["skipped", "out-of-memory"]
+    assert [result_of(replace(step, run_anyway=each)).outcome for each in (False, True)] == ["skipped", "out-of-memory"]

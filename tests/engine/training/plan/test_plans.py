@@ -4,7 +4,7 @@ import pytest
 
 from support.jobs import events_of, failure_of, result_of
 from support.steps import LLAMA_70B, METHODS, planned
-from weighbridge.engine.api.events import LengthTraced, Planned
+from weighbridge.engine.api.events import LengthTraced, PlanReady
 from weighbridge.engine.api.requests import Fit, Measure
 from weighbridge.engine.training.plan import limits
 
@@ -53,9 +53,9 @@ def test_the_plan_comes_before_its_curve(small):
     events = [
         e
         for e in events_of(Fit(small("qwen3"), 300, device="cuda", curve=True, quick=True))
-        if isinstance(e, Planned | LengthTraced)
+        if isinstance(e, PlanReady | LengthTraced)
     ]
-    assert isinstance(events[0], Planned)
+    assert isinstance(events[0], PlanReady)
     assert sorted({event.tokens for event in events[1:]}) == [32, 64, 128, 256, 384, 512]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from weighbridge.engine.api.errors import BadJson, PastLimit, Unsupported, reading
+from weighbridge.engine.api.errors import BadJson, LimitExceeded, Unsupported, reporting_read_errors
 from weighbridge.engine.api.results.sweep import SweepReport
 from weighbridge.engine.api.results.training import Measurement
 
@@ -24,7 +24,7 @@ def _now() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class SavedRun:
+class SavedResults:
     """A sweep, or the measurements of a training step, with the `command` that would repeat them."""
 
     command: str
@@ -37,7 +37,7 @@ class SavedRun:
         return not (self.sweep.points if self.sweep else self.measured)
 
 
-def encode(results: SavedRun) -> bytes:
+def encode(results: SavedResults) -> bytes:
     """Return the contents of a `.wbrun.json` file."""
     fields = asdict(results, dict_factory=_without_unset_new_fields)
     return json.dumps({"format": FORMAT, "version": VERSION} | fields, indent=1).encode() + b"\n"
@@ -50,7 +50,7 @@ def _without_unset_new_fields(fields: list[tuple[str, object]]) -> dict[str, obj
     }
 
 
-def is_run(typed: str) -> bool:
+def is_results_file(typed: str) -> bool:
     """Return whether a typed path, which may be quoted, names a file of saved results."""
     return typed.rstrip(" \"'”").endswith(SUFFIX)
 
@@ -60,12 +60,12 @@ def name_of(path: Path) -> str:
     return with_suffix(path, SUFFIX).name.removesuffix(SUFFIX)
 
 
-def read(path: Path) -> SavedRun:
+def read(path: Path) -> SavedResults:
     """Read and validate a file of saved results. Raises a `WeighbridgeError` that names the cause."""
-    with reading(path), path.open("rb") as file:
+    with reporting_read_errors(path), path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
-        raise PastLimit(f"{path.name} is over 10 MB, too large to be saved results.", file=path, remedy=_REMEDY)
+        raise LimitExceeded(f"{path.name} is over 10 MB, too large to be saved results.", file=path, remedy=_REMEDY)
     try:
         fields = json.loads(content, parse_float=_parse_finite, parse_constant=_parse_finite)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
@@ -73,7 +73,7 @@ def read(path: Path) -> SavedRun:
         if fields.get("version") != VERSION:
             message = f"{path.name} has version {fields.get('version')!r} of the format; only {VERSION} is supported."
             raise Unsupported(message, file=path, remedy="Upgrade Weighbridge.")
-        results = msgspec.convert(fields, SavedRun)
+        results = msgspec.convert(fields, SavedResults)
         _require_positive_numbers(results)
         _require_consistency(results)
     except (ValueError, RecursionError) as error:
@@ -87,7 +87,7 @@ def _parse_finite(text: str) -> float:
     return number
 
 
-def _require_positive_numbers(results: SavedRun) -> None:
+def _require_positive_numbers(results: SavedResults) -> None:
     """Raise ValueError unless every number that the charts divide by, or take the logarithm of, is positive."""
     numbers: list[float | None] = []
     if results.sweep:
@@ -106,7 +106,7 @@ def _require_positive_numbers(results: SavedRun) -> None:
         raise ValueError("a size or a time is missing, or out of range")
 
 
-def _require_consistency(results: SavedRun) -> None:
+def _require_consistency(results: SavedResults) -> None:
     """Raise ValueError if the fields contradict each other."""
     if len({step.tiled for step in results.measured}) < len(results.measured):
         raise ValueError("it has two measurements of the same step")

@@ -13,7 +13,7 @@ TOKENIZER_FILES = (
     "chat_template.*",
 )
 # The small files that are copied and downloaded along with the weights.
-COMPANIONS = (
+COMPANION_FILES = (
     *TOKENIZER_FILES,
     "generation_config.json",
     "*processor_config.json",

@@ -13,7 +13,7 @@ _TENSOR_SUFFIX = re.compile(r"(\.base_layer|\.weight)*([._]lora[._].*|\.token_ad
 _NUMBER_BETWEEN_UNDERSCORES = re.compile(r"_([0-9]+)_")
 
 
-def summary(checkpoint: Checkpoint) -> AdapterSettings:
+def summarise_settings(checkpoint: Checkpoint) -> AdapterSettings:
     """Return an adapter's method, rank, alpha and base model, as far as its format records them."""
     adapter = formats.read(checkpoint)
     settings = adapter.settings
@@ -24,7 +24,7 @@ def summary(checkpoint: Checkpoint) -> AdapterSettings:
     return AdapterSettings(adapter.format, rank, None, base_name)
 
 
-def places(names: Iterable[str]) -> dict[str, tuple[int | None, str]]:
+def adapted_layers_and_modules(names: Iterable[str]) -> dict[str, tuple[int | None, str]]:
     """Map each of an adapter's tensor names to the layer index and module name that it adapts in the base model."""
     return layers_and_modules({name: _module_path(name) for name in names})
 
