@@ -24,6 +24,7 @@ class Run(Step):
     expandable_segments: bool = False
     card: Card | None = None
     budget_bytes: int | None = None
+    training_config: str | None = None
     tiled: bool = False
     chunk_tokens: int | None = None
 

@@ -6,19 +6,17 @@ from functools import partial
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from weighbridge.app.cli.options import Json
 from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report, Save
 from weighbridge.app.cli.runner import exit_with_result, run_job, run_or_exit
-from weighbridge.app.cli.terminal import print_code, print_findings, print_line, print_table
 from weighbridge.app.present import fit_text, sections
 from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.state.measure import MeasureRecord
 from weighbridge.app.storage import settings
 from weighbridge.engine.api.requests import Fit, Measure
-from weighbridge.engine.api.results.training import Measurement, Plan
-from weighbridge.engine.util.units import format_count
+
+from .fit_output import print_plan
 
 
 def fit(
@@ -37,7 +35,7 @@ def fit(
     plan = run_or_exit(request, as_json=as_json)
     if not measure:
         write_failures = outputs.write(lambda: [sections.plan(plan)])
-        exit_with_result(plan, _print_plan, as_json=as_json, write_failures=write_failures)
+        exit_with_result(plan, print_plan, as_json=as_json, write_failures=write_failures)
 
     record = _measure(measure_request)
     plan = replace(plan, findings=(*record.failures, *plan.findings))
@@ -47,7 +45,7 @@ def fit(
     )
     exit_with_result(
         plan,
-        partial(_print_plan, measurements=results.measured),
+        partial(print_plan, measurements=results.measured),
         as_json=as_json,
         write_failures=write_failures,
         measured={"tiled" if measurement.tiled else "stock": measurement for measurement in results.measured},
@@ -64,27 +62,3 @@ def _measure(request: Measure) -> MeasureRecord:
                 run_anyway=sys.stdin.isatty() and typer.confirm(fit_text.run_anyway_question(record.skipped), err=True)
             )
     return record
-
-
-def _print_plan(console: Console, plan: Plan, measurements: tuple[Measurement, ...] = ()) -> None:
-    sizes = f"{format_count(plan.parameters)} parameters, {format_count(plan.trained_parameters)} trained"
-    print_line(console, f"{plan.name}: {sizes}", "bold")
-    print_line(console, plan.description)
-    print_table(console, *fit_text.table(plan), right_aligned=(1, 2))
-    print_line(console)
-    print_line(console, plan.evidence, "italic")
-    if measurements:
-        table = fit_text.measured_table(
-            f"Measured on {measurements[0].device.id}", fit_text.by_variant_name(measurements)
-        )
-        print_table(console, *table, right_aligned=(1, 2))
-        for measurement in measurements:
-            if measurement.outcome == "skipped":
-                print_line(console, f"{fit_text.memory_shortfall(measurement)} To try it anyway, add --yes.", "yellow")
-    if plan.findings:
-        print_line(console)
-        print_findings(console, plan.findings)
-    if plan.advice:
-        print_line(console)
-        print_line(console, plan.advice.words, "bold green")
-        print_code(console, plan.advice.python)

@@ -121,10 +121,21 @@ class Fit(Step, Request[Plan]):
     expandable_segments: Annotated[
         bool, Option("Run with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces fragmentation.")
     ] = False
+    data: Annotated[
+        str | None,
+        Option(
+            "A dataset to tokenise. The plan is for its worst batch, with sequences cut off at --tokens.",
+            metavar="FILE",
+            label="Dataset",
+            reads="file",
+        ),
+    ] = None
     quick: Annotated[
         bool, Option("Give the verdict alone, without searching for the limits, other cards and better settings.")
     ] = False
     curve: bool = False
+    training_config: str | None = None
+    """The file that the settings were read from, so that changes can be given back in its format."""
 
 
 @dataclass(frozen=True)

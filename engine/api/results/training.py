@@ -6,7 +6,9 @@ from typing import Any, Literal
 from weighbridge.engine.api.cards import Card, Source
 from weighbridge.engine.api.findings import Finding
 
+from .dataset import DatasetLengths
 from .machine import Device
+from .training_config import TrainingConfig
 
 Sharding = Literal["ddp", "fsdp"]
 Trainer = Literal["plain", "transformers", "sft", "dpo"]
@@ -78,6 +80,8 @@ class Advice:
     needed_bytes: int
     words: str
     python: str
+    config: str | None = None
+    """The lines to change in the user's training config, if the settings came from one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +102,8 @@ class Alternative:
     needed_bytes: int
     verdict: Verdict
     python: str
+    config: str | None = None
+    """The lines to change in the user's training config, if the settings came from one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +128,8 @@ class Plan:
     findings: tuple[Finding, ...]
     card: Card | None = None
     alternatives: tuple[Alternative, ...] = ()
+    data: DatasetLengths | None = None
+    training_config: TrainingConfig | None = None
 
 
 @dataclass(frozen=True, slots=True)
