@@ -11,6 +11,10 @@ from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from weighbridge.app.window.launch import show_window
+from weighbridge.app.window.panels.adapter.panel import AdapterPanel
+from weighbridge.app.window.panels.fit.panel import FitPanel
+from weighbridge.app.window.panels.model.panel import ModelPanel
+from weighbridge.app.window.panels.sweep.panel import KernelsPanel
 
 
 def wait(condition: Callable[[], object]) -> None:
@@ -30,39 +34,42 @@ def _write_config(folder: Path) -> Path:
 
 def main(folder: Path) -> None:
     window = show_window(QApplication([]))
-    window.sample_button.click()
-    wait(lambda: window.model.report and window.adapter.report)
-    window.model.load_button.click()
-    wait(lambda: window.model.resident.device)
-    window.kernels.form.dtype.setCurrentText("float32")  # Quick on any processor.
-    window.kernels.form.tokens.setText("2k")
-    window.kernels.run_button.click()
-    wait(lambda: not window.kernels.progress.job)
-    window.model.side_tabs.setCurrentWidget(window.model.layers)
-    window.model.layers.run_button.click()
-    window.model.select_named("model.layers.0.mlp.up_proj.weight")
-    wait(lambda: window.model.layers.result and window.model.tensor_view.result)
-    window.adapter.offer_button.click()
-    wait(lambda: window.adapter.report)
-    window.adapter.base.setText("sample/model")
-    window.kernels.budget.setText("24 MiB")
-    for panel in (window.model, window.adapter):  # Where the sample lies on this machine is of no interest.
+    model, adapter = window.tabs.panel_of(ModelPanel), window.tabs.panel_of(AdapterPanel)
+    fit, kernels = window.tabs.panel_of(FitPanel), window.tabs.panel_of(KernelsPanel)
+    model.sample_button.click()
+    wait(lambda: model.state.report and adapter.state.report)
+    model.load_button.click()
+    wait(lambda: model.weights.resident.device)
+    kernels.form["dtype"].setCurrentText("float32")  # bfloat16 is slow on many CPUs.
+    kernels.form["tokens"].setText("2k")
+    kernels.run_button.click()
+    wait(lambda: not kernels.progress.job)
+    model.side_tabs.setCurrentWidget(model.layers)
+    model.layers.run_button.click()
+    model.select_tensor("model.layers.0.mlp.up_proj.weight")
+    wait(lambda: model.layers.result and model.tensor_view.result)
+    adapter.suggested_base_button.click()
+    wait(lambda: adapter.state.report)
+    adapter.base.setText("sample/model")
+    kernels.budget.setText("24 MiB")
+    for panel in (model, adapter):  # Keep this machine's temporary folder out of the pictures.
         panel.path.setText(f"sample/{panel.title.text()}")
-    window.adapter.facts.show_facts(list((window.adapter.facts.values | {"Base model": "sample/model"}).items()))
-    window.tabs.setCurrentWidget(window.fit)
-    window.fit.form.tokens.setText("16k")
-    window.fit.form.method.setCurrentIndex(1)
-    window.fit.form.model.pick(str(_write_config(Path(os.environ["XDG_CACHE_HOME"], "Llama-3.1-8B"))))
-    wait(lambda: window.fit.plan and not window.fit.progress.job)
-    window.fit.form.model.setText("Llama-3.1-8B")
-    for name in ("fit", "model", "adapter", "kernels"):
-        window.tabs.setCurrentWidget(getattr(window, name))
+    adapter.facts.show_facts(list((adapter.facts.values | {"Base model": "sample/model"}).items()))
+    window.tabs.setCurrentWidget(fit)
+    fit.form["tokens"].setText("16k")
+    fit.form.method.setCurrentIndex(1)
+    fit.form.model.pick(str(_write_config(Path(os.environ["XDG_CACHE_HOME"], "Llama-3.1-8B"))))
+    wait(lambda: fit.state.plan and not fit.progress.job)
+    fit.form.model.setText("Llama-3.1-8B")
+    for panel in (fit, model, adapter, kernels):
+        window.tabs.setCurrentWidget(panel)
         wait(lambda: True)
-        window.grab().save(str(folder / f"{name}.png"))
+        window.grab().save(str(folder / f"{panel.name.lower()}.png"))
     window.close()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(XDG_CACHE_HOME=scratch, XDG_CONFIG_HOME=scratch, XDG_STATE_HOME=scratch)
+        os.environ["HF_HUB_OFFLINE"] = "1"  # The shortened paths in the pictures would be taken for Hub ids.
         main(Path(sys.argv[1]))

@@ -1,1 +1,4 @@
-"""The window: one file for each panel, and the bridge to the engine."""
+"""The desktop window. Imports run downwards through these layers:
+
+`launch`, `main_window`, `shell`, `panels`, `charts` and `forms`, `widgets`, `engine_client` and `theme`.
+"""

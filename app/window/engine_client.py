@@ -1,4 +1,4 @@
-"""The engine thread, and the Qt signals that its events become."""
+"""The window's connection to the engine: a thread that polls the worker, and Qt signals for its events."""
 
 import time
 from collections import deque
@@ -15,29 +15,26 @@ from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, Step
 from weighbridge.engine.api.requests import Request
 
 _BATCH_SECONDS = 1 / 30
-_MOST_COMMANDS, _MOST_FINDINGS = 12, 20
+_MAX_RECENT_COMMANDS, _MAX_LOGGED_FINDINGS = 12, 20
 
 
 class JobHandle(QObject):
-    """One job's signals. Each carries its event whole, because `Signal(int)` would cut a byte count to 32 bits."""
+    """The signals of one job, and the means to cancel it.
 
+    `received` carries every event, so a new kind of event needs no signal of its own. It is followed by the event's
+    named signal, if there is one. Signals carry objects because `Signal(int)` would cut a byte count to 32 bits.
+    """
+
+    received = Signal(object)
     status = Signal(object)
     hyperparameters_read = Signal(object)
-    parts_planned = Signal(object)
-    part_started = Signal(object)
+    shards_planned = Signal(object)
+    shard_started = Signal(object)
     bytes_done = Signal(object)
-    part_finished = Signal(object)
+    shard_finished = Signal(object)
     tensors_listed = Signal(object)
-    values_scanned = Signal(object)
-    tensors_compared = Signal(object)
-    sweep_planned = Signal(object)
-    point_measured = Signal(object)
-    planned = Signal(object)
-    length_traced = Signal(object)
-    step_begun = Signal(object)
-    counted = Signal(object)
     ended = Signal()
-    """Comes just before one of the next three, whichever it is."""
+    """Emitted first when the job ends, however it ends: before `received`, `done`, `failed` or `cancelled`."""
     done = Signal(object)
     failed = Signal(object)
     cancelled = Signal()
@@ -51,13 +48,15 @@ class JobHandle(QObject):
         self._supervisor.cancel(self._job)
 
     def abandon(self) -> None:
-        """Cancel and fall silent, so that nothing late lands in the view of the job that replaces this one."""
+        """Cancel the job and block its signals, so that late events cannot reach the view of the next job."""
         self.blockSignals(True)
         self.cancel()
 
     def deliver(self, event: Event) -> None:
+        """Emit the signals for one of this job's events."""
         if isinstance(event, Ending):
             self.ended.emit()
+        self.received.emit(event)
         match event:
             case events.Done(result):
                 self.done.emit(result)
@@ -65,30 +64,24 @@ class JobHandle(QObject):
                 self.failed.emit(finding)
             case events.Cancelled():
                 self.cancelled.emit()
-            case _:
+            case _ if type(event) in _SIGNALS:
                 getattr(self, _SIGNALS[type(event)]).emit(event)
 
 
 _SIGNALS: dict[type, str] = {
     events.Status: "status",
     events.HyperparametersRead: "hyperparameters_read",
-    events.ShardsPlanned: "parts_planned",
-    events.ShardStarted: "part_started",
+    events.ShardsPlanned: "shards_planned",
+    events.ShardStarted: "shard_started",
     events.BytesDone: "bytes_done",
-    events.ShardFinished: "part_finished",
+    events.ShardFinished: "shard_finished",
     events.TensorsListed: "tensors_listed",
-    events.ValuesScanned: "values_scanned",
-    events.TensorsCompared: "tensors_compared",
-    events.SweepPlanned: "sweep_planned",
-    events.PointMeasured: "point_measured",
-    events.PlanReady: "planned",
-    events.LengthTraced: "length_traced",
-    events.StepStarted: "step_begun",
-    events.StepsDone: "counted",
 }
 
 
 class _EngineThread(QThread):
+    """Polls the supervisor, and sends its events to the GUI thread in batches, 30 times a second."""
+
     batch = Signal(object)
 
     def __init__(self, supervisor: Supervisor) -> None:
@@ -99,9 +92,9 @@ class _EngineThread(QThread):
         self._supervisor.start()
         while not self.isInterruptionRequested():
             batch: list[tuple[int, Event]] = []
-            due = time.monotonic() + _BATCH_SECONDS
-            while (left := due - time.monotonic()) > 0:
-                for job, event in self._supervisor.poll(left):
+            deadline = time.monotonic() + _BATCH_SECONDS
+            while (seconds_left := deadline - time.monotonic()) > 0:
+                for job, event in self._supervisor.poll(seconds_left):
                     if batch and _supersedes((job, event), batch[-1]):
                         batch.pop()
                     batch.append((job, event))
@@ -111,27 +104,33 @@ class _EngineThread(QThread):
 
 
 def _supersedes(new: tuple[int, Event], old: tuple[int, Event]) -> bool:
+    """Return whether `new` is a later progress update of the same job and kind, which makes `old` unnecessary."""
     return new[0] == old[0] and type(new[1]) is type(old[1]) and isinstance(new[1], BytesDone | StepsDone | Status)
 
 
-class Engine(QObject):
-    """What the panels talk to. It lives in the GUI thread."""
+class EngineClient(QObject):
+    """The object through which the window submits jobs. It lives in the GUI thread.
+
+    `last_folder` is where the file picker for a remote host opens next.
+    """
 
     memory_sampled = Signal(object)
     phase_marked = Signal(object)
     peak_measured = Signal(object)
     worker_lost = Signal(object)
-    trouble = Signal(object)
-    """The finding of a lost worker, if it has one."""
+    worker_failed = Signal(object)
+    """Carries the finding that explains a lost worker, when no job reports that finding as its own failure."""
     switched = Signal()
+    host_changed = Signal()
+    """Emitted after `switched` if the new engine is on a different machine."""
 
     def __init__(self, choice: EngineChoice) -> None:
         super().__init__()
         self.choice, self.last_folder = choice, "~"
         self._supervisor = Supervisor(choice.launch())
         self._handles: dict[int, JobHandle] = {}
-        self._logged: dict[int, float] = {}
-        self.history: deque[str] = deque(maxlen=_MOST_COMMANDS)
+        self._start_seconds: dict[int, float] = {}
+        self.recent_commands: deque[str] = deque(maxlen=_MAX_RECENT_COMMANDS)
         self._thread = _EngineThread(self._supervisor)
         self._thread.batch.connect(self._deliver)
 
@@ -143,39 +142,45 @@ class Engine(QObject):
         self._thread.start()
 
     def switch(self, choice: EngineChoice) -> None:
+        """Cancel every job, and run later jobs on this engine."""
         if choice != self.choice:
-            self.choice, self.last_folder = choice, "~"
+            previous, self.choice, self.last_folder = self.choice, choice, "~"
             self._supervisor.switch(choice.launch())
             self.switched.emit()
+            if choice.host != previous.host:
+                self.host_changed.emit()
 
     def stop(self) -> None:
+        """Stop the worker and the thread, and wait for them. No job's signals are emitted after this."""
         self._handles.clear()
         self._thread.requestInterruption()
         self._thread.wait()
 
     def submit(self, request: Request[Any], *, background: bool = False) -> JobHandle:
+        """Queue a job, and log its command. A `background` job pauses while any other job runs."""
         job = self._supervisor.submit(request, background=background)
         self._handles[job] = JobHandle(self._supervisor, job)
         if command := self.command_for(request):
-            self._remember(command)
-            self._logged[job] = time.monotonic()
+            self._add_recent_command(command)
+            self._start_seconds[job] = time.monotonic()
             LOGGER.info("[%d] %s", job, command)
         return self._handles[job]
 
     def command_for(self, request: Request[Any]) -> str:
+        """Return the command line that runs this request on the current engine, or "" if it has none."""
         return command_line(request, str(self.choice)) or ""
 
-    def _remember(self, command: str) -> None:
-        """Of each command on one path, as from browsing tensors or adjusting a plan, only the last is kept."""
-        for earlier in [each for each in self.history if each.split()[:3] == command.split()[:3]]:
-            self.history.remove(earlier)
-        self.history.append(command)
+    def _add_recent_command(self, command: str) -> None:
+        """Add a command, replacing any with the same subcommand and path, such as those from browsing tensors."""
+        for earlier in [each for each in self.recent_commands if each.split()[:3] == command.split()[:3]]:
+            self.recent_commands.remove(earlier)
+        self.recent_commands.append(command)
 
     def _log_ending(self, job: int, ending: Ending) -> None:
-        if started := self._logged.pop(job, None):
+        if started := self._start_seconds.pop(job, None):
             LOGGER.info("[%d] %s after %.1f s", job, type(ending).__name__, time.monotonic() - started)
             failure = [ending.finding] if isinstance(ending, events.Failed) else []
-            for finding in getattr(getattr(ending, "result", None), "findings", failure)[:_MOST_FINDINGS]:
+            for finding in getattr(getattr(ending, "result", None), "findings", failure)[:_MAX_LOGGED_FINDINGS]:
                 LOGGER.info("[%d] %s %s: %s", job, finding.severity, finding.code, finding.message)
 
     def _deliver(self, batch: list[tuple[int, Event]]) -> None:
@@ -191,7 +196,7 @@ class Engine(QObject):
                     self.worker_lost.emit(event)
                     if event.finding:
                         LOGGER.info("%s: %s", event.finding.code, event.finding.message)
-                        self.trouble.emit(event.finding)
+                        self.worker_failed.emit(event.finding)
                 case events.Done() | events.Failed() | events.Cancelled() if job in self._handles:
                     self._log_ending(job, event)
                     self._handles.pop(job).deliver(event)

@@ -1,4 +1,4 @@
-"""Starts the window, or says plainly why it cannot."""
+"""Starts the window, or explains why it cannot start. Qt is imported late, since importing it may be what fails."""
 
 import ctypes
 import gc
@@ -16,100 +16,101 @@ if TYPE_CHECKING:
 
     from .main_window import MainWindow
 
-_WITHOUT_WINDOW = "Every other command works without it: see `weighbridge --help`."
+_COMMANDS_STILL_WORK = "All the other commands work without the window: see `weighbridge --help`."
 
 
 def launch(paths: Sequence[str]) -> int:
-    if obstacle := _obstacle():
-        print(f"The window cannot open: {obstacle}\n{_WITHOUT_WINDOW}", file=sys.stderr)
+    """Show the window with these paths open, and return the exit status when it closes."""
+    if reason := _why_qt_cannot_start():
+        print(f"The window cannot open: {reason}\n{_COMMANDS_STILL_WORK}", file=sys.stderr)
         return 1
     from PySide6.QtWidgets import QApplication
 
     app = QApplication(["weighbridge"])
     window = show_window(app)
-    sys.excepthook = partial(_tell_fault, window)
+    sys.excepthook = partial(_report_uncaught_exception, window)
     window.open(paths)
     if sys.platform == "darwin":
-        from .shell.macos_open_events import OpenRequests
+        from .shell.macos_open_events import FileOpenFilter
 
-        app.installEventFilter(OpenRequests(window))
+        app.installEventFilter(FileOpenFilter(window, window.open_bar.open_path))
     signal.signal(signal.SIGINT, lambda *_: window.close())
     return app.exec()
 
 
 def show_window(app: "QApplication") -> "MainWindow":
-    gc.disable()  # Start-up makes little garbage, and a later collection need not walk what Qt and pyqtgraph define.
+    """Create the main window with the saved settings, show it, and start its engine."""
+    # Starting makes little garbage, and `gc.freeze` below spares later collections from walking Qt and pyqtgraph.
+    gc.disable()
     from weighbridge.app.client.engine_choice import EngineChoice
     from weighbridge.app.storage import log, settings
     from weighbridge.engine.api.errors import EngineUnavailable
 
     from . import theme
-    from .engine_client import Engine
+    from .engine_client import EngineClient
     from .main_window import MainWindow
 
     log.start()
     app.setStyle("Fusion")
     app.setWindowIcon(theme.icon())
-    theme.apply_palette(theme.appearance())
+    theme.apply_palette(theme.saved_appearance())
     try:
         choice, problem = EngineChoice.parse(settings.engine()), None
     except ValueError as error:
-        choice, problem = (
-            EngineChoice(),
-            EngineUnavailable(str(error), remedy="The built-in one is in use: see Settings."),
-        )
-    window = MainWindow(Engine(choice))
+        remedy = "The built-in engine is being used instead. Choose another in Settings."
+        choice, problem = EngineChoice(), EngineUnavailable(str(error), remedy=remedy)
+    window = MainWindow(EngineClient(choice))
     if problem:
-        window.notice.tell(problem.finding)
+        window.notice.show_finding(problem.finding)
     elif damage := settings.damage_warning():
-        window.notice.tell(damage)
+        window.notice.show_finding(damage)
     theme.apply_style_sheet(window)
-    app.styleHints().colorSchemeChanged.connect(window.follow_system)
+    app.styleHints().colorSchemeChanged.connect(window.apply_saved_appearance)
     window.show()
     window.engine.start()
-    window.engine_bar.ask()
+    window.status_bar.identify_engine()
     gc.freeze()
     gc.enable()
-    # While events are being decoded, the GUI thread waits this long each time that Qt calls into Python.
+    # While another thread decodes events, each call from Qt into Python waits this long for the GIL.
     sys.setswitchinterval(0.0005)
     return window
 
 
-def _tell_fault(
+def _report_uncaught_exception(
     window: "MainWindow", kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
-    """Started from a menu, the program has no terminal to print it on."""
+    """Log an uncaught exception and show it in the window, since there may be no terminal to print it on."""
     from weighbridge.app.storage.log import LOGGER
     from weighbridge.engine.api.errors import InternalError, from_os_error
 
-    LOGGER.error("A fault in the window", exc_info=(kind, error, trace))
-    fault = InternalError(f"{kind.__name__}: {error}. The log has more.")
-    window.notice.tell((from_os_error(error) if isinstance(error, OSError) else fault).finding)
+    LOGGER.error("Uncaught exception in the window", exc_info=(kind, error, trace))
+    internal = InternalError(f"{kind.__name__}: {error}. The log has the traceback.")
+    window.notice.show_finding((from_os_error(error) if isinstance(error, OSError) else internal).finding)
 
 
-def _obstacle() -> str | None:
-    """Qt aborts the process on these, with a message that misleads."""
+def _why_qt_cannot_start() -> str | None:
+    """Return what is missing, or None. Left to itself, Qt would abort the process with a misleading message."""
     uses_x11 = (
         sys.platform == "linux" and not os.environ.get("QT_QPA_PLATFORM") and not os.environ.get("WAYLAND_DISPLAY")
     )
     if uses_x11 and not os.environ.get("DISPLAY"):
         return "there is no display."
     try:
-        from PySide6 import QtWidgets  # noqa: F401 - it needs libEGL and more
+        from PySide6 import QtWidgets  # noqa: F401 - this fails if libEGL or another system library is missing
         from PySide6.QtCore import QLibraryInfo
 
         if uses_x11:
             ctypes.CDLL(str(Path(QLibraryInfo.path(QLibraryInfo.LibraryPath.PluginsPath), "platforms", "libqxcb.so")))
     except (ImportError, OSError) as error:
-        return f"{error}.\nInstall Qt's system libraries: in a clone, scripts/system-libraries.sh does that."
-    if uses_x11 and not _display_answers():
+        return f"{error}.\nInstall Qt's system libraries. In a source checkout, run scripts/system-libraries.sh."
+    if uses_x11 and not _can_connect_to_display():
         return f"the display {os.environ['DISPLAY']} does not answer."
     return None
 
 
-def _display_answers() -> bool:
+def _can_connect_to_display() -> bool:
     xcb = ctypes.CDLL("libxcb.so.1")
     xcb.xcb_connect.restype = ctypes.c_void_p
     connection = ctypes.c_void_p(xcb.xcb_connect(None, None))
-    # Left open: an X server with no other client resets itself when its last one leaves, just as Qt connects.
+    # Leave the connection open. An X server resets when its last client leaves, which would be just as Qt connects.
     return not xcb.xcb_connection_has_error(connection)

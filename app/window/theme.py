@@ -1,4 +1,4 @@
-"""Colours, and the style sheet that uses them."""
+"""The light and the dark colours, the style sheet that uses them, and redrawing when they change."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -20,6 +20,8 @@ _Arguments = ParamSpec("_Arguments")
 
 @dataclass(frozen=True, slots=True)
 class Colours:
+    """One colour scheme. `second` is the chart colour that is paired with `accent`."""
+
     window: str
     surface: str
     border: str
@@ -34,7 +36,8 @@ class Colours:
     error: str
     second: str
 
-    def of(self, severity: str) -> str:
+    def for_severity(self, severity: str) -> str:
+        """Return the colour of `error`, `warning` or `ok`. Anything else has the accent colour."""
         return {"error": self.error, "warning": self.warning, "ok": self.ok}.get(severity, self.accent)
 
 
@@ -71,24 +74,24 @@ _DARK = Colours(
 
 
 def colours() -> Colours:
-    """Those that `apply_palette` chose."""
+    """Return the colour scheme that is in use."""
     return _DARK if QApplication.palette().window().color().lightness() < 128 else _LIGHT
 
 
-def series(number: int) -> str:
-    """Colours for many lines on one chart, a golden angle apart."""
+def series_colour(number: int) -> str:
+    """Return the colour of a chart's nth line. Hues are a golden angle apart, so that many lines stay distinct."""
     return QColor.fromHsl((220 + round(137.5 * number)) % 360, 170, 165 if colours() is _DARK else 105).name()
 
 
-def overlay(number: int) -> str:
-    """For saved runs, apart from the colours that mean something on the same chart."""
+def overlay_colour(number: int) -> str:
+    """Return the colour of the nth overlay of saved results. It differs from those with a meaning on that chart."""
     return QColor.fromHsl((325, 185, 55, 0, 100)[number % 5], 170, 160 if colours() is _DARK else 95).name()
 
 
-def tint(colour: str, alpha: float) -> QColor:
-    tinted = QColor(colour)
-    tinted.setAlphaF(alpha)
-    return tinted
+def translucent(colour: str, alpha: float) -> QColor:
+    result = QColor(colour)
+    result.setAlphaF(alpha)
+    return result
 
 
 def icon() -> QIcon:
@@ -96,25 +99,29 @@ def icon() -> QIcon:
 
 
 def redrawn(draw: Callable[Concatenate[_Widget, _Arguments], None]) -> Callable[Concatenate[_Widget, _Arguments], None]:
-    """For a method that paints with the colours of the moment. When they change, its last call is made again."""
+    """Decorate a widget's method that draws in the current colours, so that its last call is repeated if they change.
+
+    The method should only draw. Anything else that it sets would be set again, possibly after it was cleared.
+    """
 
     @wraps(draw)
-    def remembering(widget: _Widget, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> None:
+    def draw_and_remember(widget: _Widget, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> None:
         vars(widget).setdefault("_redraws", {})[draw] = arguments, options
         draw(widget, *arguments, **options)
 
-    return remembering
+    return draw_and_remember
 
 
-def appearance() -> str:
+def saved_appearance() -> str:
+    """Return the user's choice: `light`, `dark` or `system`."""
     saved = settings.load().get("appearance")
     return saved if saved in ("light", "dark") else "system"
 
 
-def follow(window: QWidget, name: str) -> None:
-    """Take on the light or the dark colours, or those that the system now has."""
+def change_appearance(window: QWidget, appearance: str) -> None:
+    """Switch to the `light`, `dark` or `system` colours, and redraw the window if that changes them."""
     before = colours()
-    apply_palette(name)
+    apply_palette(appearance)
     if colours() is not before:
         apply_style_sheet(window)
         for widget in window.findChildren(QWidget):
@@ -122,9 +129,10 @@ def follow(window: QWidget, name: str) -> None:
                 draw(widget, *arguments, **options)
 
 
-def apply_palette(name: str) -> None:
+def apply_palette(appearance: str) -> None:
+    """Set the application's palette to the `light`, `dark` or `system` colours."""
     is_system_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
-    chosen = _DARK if name == "dark" or (name == "system" and is_system_dark) else _LIGHT
+    chosen = _DARK if appearance == "dark" or (appearance == "system" and is_system_dark) else _LIGHT
     palette = QPalette(QColor(chosen.surface), QColor(chosen.window))
     role = QPalette.ColorRole
     for colour, roles in (
@@ -142,7 +150,7 @@ def apply_palette(name: str) -> None:
 
 
 def apply_style_sheet(window: QWidget) -> None:
-    """Do this last: under a style sheet, each widget is styled anew whenever it gets a new ancestor."""
+    """Style the window. Call this after building it, because Qt restyles a styled widget each time it is reparented."""
     sheet = Template((_RESOURCES / "style.qss").read_text(encoding="utf-8"))
     window.setStyleSheet(sheet.substitute(asdict(colours()), resources=str(_RESOURCES).replace("\\", "/")))
-    window.ensurePolished()  # Hidden panels too, which would otherwise stall the window when first shown.
+    window.ensurePolished()  # This styles hidden panels too, which would otherwise stall when first shown.

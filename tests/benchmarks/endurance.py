@@ -1,6 +1,6 @@
-"""The window's memory over many rounds, and everything at ten times the usual size.
+"""Measures the window's memory over many rounds of opening and closing, and checkpoints of ten times the usual size.
 
-It takes a quarter of an hour. Arguments choose among its parts: growth, rounds, large and chart.
+It takes a quarter of an hour. To run only some of it, name the parts as arguments: growth, rounds, large and chart.
 """
 
 import json
@@ -17,11 +17,11 @@ from commands import WEIGHBRIDGE, interleaved, peak_bytes, processor
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 from safetensors.numpy import save_file
-from window import apart_from_the_user, longest_stall_seconds
+from window import isolate_settings, longest_stall_seconds
 
 from weighbridge.app.window.launch import show_window
 
-SEVEN_B = {"self_attn.q_proj": (4096, 4096), "self_attn.v_proj": (4096, 4096), "mlp.up_proj": (4096, 11008)}
+SHAPES_7B = {"self_attn.q_proj": (4096, 4096), "self_attn.v_proj": (4096, 4096), "mlp.up_proj": (4096, 11008)}
 
 
 def write_model(folder, shards, tensors):
@@ -39,18 +39,19 @@ def write_adapter(folder, rank):
     folder.mkdir()
     random, tensors = np.random.default_rng(0), {}
     for layer in range(32):
-        for module, (inputs, outputs) in SEVEN_B.items():
+        for module, (inputs, outputs) in SHAPES_7B.items():
             for factor, shape in (("A", (rank, inputs)), ("B", (outputs, rank))):
                 values = 0.01 * random.standard_normal(shape, np.float32)
                 tensors[f"base_model.model.model.layers.{layer}.{module}.lora_{factor}.weight"] = values
     save_file(tensors, folder / "adapter_model.safetensors")
-    targets = [module.partition(".")[2] for module in SEVEN_B]
+    targets = [module.partition(".")[2] for module in SHAPES_7B]
     config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
     (folder / "adapter_config.json").write_text(json.dumps(config))
     return folder
 
 
 def growth(name, usual, large):
+    """Print how the time and the memory of three commands grow from the usual checkpoint to the large one."""
     for words in (["inspect"], ["check", "--no-config"], ["stats"]):
         commands = [[*WEIGHBRIDGE, *words, path, "--json"] for path in (usual, large)]
         seconds = interleaved(
@@ -76,18 +77,18 @@ def resident_megabytes():
 
 
 def rounds(window, sample):
-    sizes = []
+    sizes, model, adapter = [], window.tabs.panels["Model"], window.tabs.panels["Adapter"]
     for number in range(1, 201):
         window.open([str(sample / "model"), str(sample / "adapter-broken")])
-        wait(lambda: window.model.report and window.adapter.tensor_view.result)
-        for panel in (window.model, window.adapter):
-            window.close_checkpoint(panel)
+        wait(lambda: model.state.report and adapter.tensor_view.result)
+        for panel in (model, adapter):
+            panel.close_checkpoint()
         sizes += [resident_megabytes()] * (number in (10, 50, 100, 150, 200))
     print(f"MB after rounds 10, 50, 100, 150 and 200: {', '.join(sizes)}", flush=True)
 
 
 def long_chart(window):
-    """The samples of half an hour, as fast as they can be drawn."""
+    """Feed the memory chart half an hour of samples as fast as it draws them, and print the resident memory."""
     last, sizes = window.memory.history.samples[-1], []
     window.engine.stop()
     for number in range(1, 18_001):
@@ -98,9 +99,11 @@ def long_chart(window):
 
 
 def large_in_the_window(window, model, adapter):
-    for panel, path in ((window.model, model), (window.adapter, adapter)):
+    for panel, path in ((window.tabs.panels["Model"], model), (window.tabs.panels["Adapter"], adapter)):
         start = time.perf_counter()
-        stall = longest_stall_seconds(lambda path=path: window.open([str(path)]), lambda panel=panel: panel.report)
+        stall = longest_stall_seconds(
+            lambda path=path: window.open([str(path)]), lambda panel=panel: panel.state.report
+        )
         print(f"{path.name} in the window: {time.perf_counter() - start:.1f} s, longest stall {1000 * stall:.0f} ms")
 
 
@@ -125,5 +128,5 @@ def main(scratch, parts):
 if __name__ == "__main__":
     print(processor())
     with tempfile.TemporaryDirectory() as folder:
-        apart_from_the_user(folder)
+        isolate_settings(folder)
         main(Path(folder), sys.argv[1:] or ["growth", "rounds", "large", "chart"])

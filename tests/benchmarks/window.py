@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QApplication
 
 from weighbridge.app.window.launch import show_window
 
-# The real entry point, told to speak up when the event loop first comes to rest with the window painted.
+# The real entry point, patched to print a line when the window has been painted and the event loop is first idle.
 START = """
 import os, sys
 from PySide6.QtCore import QTimer
@@ -35,8 +35,8 @@ save_file(dict.fromkeys(names, np.zeros((4, 4), np.float16)), sys.argv[2])
 """
 
 
-def apart_from_the_user(folder):
-    """With none of their settings, and leaving nothing in their recent paths or their log."""
+def isolate_settings(folder):
+    """Keep the settings and the log in this folder, so that the user's own are neither read nor changed."""
     os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
 
 
@@ -48,7 +48,7 @@ def start_seconds():
 
 
 def longest_stall_seconds(act, finished):
-    """The longest gap between the ticks of a 1 ms timer, from the action until it has finished and been drawn."""
+    """Return the longest gap between the ticks of a 1 ms timer, from `act` until its result has been drawn."""
     loop, ticks = QEventLoop(), [time.perf_counter()]
 
     def tick():
@@ -74,16 +74,17 @@ def main(folder):
     print(f"window up: median {statistics.median(starts):.2f} s, slowest of {len(starts)} {max(starts):.2f} s")
 
     window = show_window(QApplication([]))
-    model, kernels, browser = window.model, window.kernels, window.model.browser
+    model, kernels = window.tabs.panels["Model"], window.tabs.panels["Kernels"]
+    browser = model.browser
     steps = {
         "first paint": (lambda: None, lambda: window.memory.history.samples),
-        "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.report),
-        "load": (model.load_button.click, lambda: model.resident.device),
+        "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.state.report),
+        "load": (model.load_button.click, lambda: model.weights.resident.device),
         "show the Kernels panel": (lambda: window.tabs.setCurrentWidget(kernels), lambda: True),
         "sweep, 4,096 tokens": (kernels.run_button.click, lambda: not kernels.progress.job),
         "open and scan 100,000 tensors": (
             lambda: window.open([many]),
-            lambda: model.report and model.report.tensor_count == 100_000,
+            lambda: model.state.report and model.state.report.tensor_count == 100_000,
         ),
         "search them, 25,000 matches": (lambda: browser.search.setText("w1"), lambda: " of " in browser.total.text()),
         "reveal the last one": (lambda: browser.select_row(99_999), lambda: True),
@@ -95,5 +96,5 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        apart_from_the_user(scratch)
+        isolate_settings(scratch)
         main(Path(scratch))

@@ -1,4 +1,4 @@
-"""A chart as a picture, with its title and legend, or as its figures."""
+"""Exports a chart as a PNG or SVG picture with its title and legend, or as a CSV file of its data."""
 
 import re
 from collections.abc import Callable
@@ -18,9 +18,10 @@ _MARGIN, _PNG_SCALE = 12, 2
 
 
 class Exportable:
-    """For a widget that is a chart. Its owner places `legend`, and sets `table` to give the figures on show.
+    """A mixin that gives a chart widget a context menu for exporting it.
 
-    `caption` says in a picture what the widgets around the chart say on the screen.
+    The chart's owner places `legend` in its layout, and sets `table` to a function that returns the plotted data.
+    `caption` is printed in an exported picture, to supply the context that other widgets give on the screen.
     """
 
     legend: QLabel
@@ -33,9 +34,11 @@ class Exportable:
         return self
 
     def picture_size(self) -> QSize:
+        """Return the size of the exported picture, without its heading."""
         raise NotImplementedError
 
     def paint_picture(self, painter: QPainter) -> None:
+        """Paint the chart for an export, at `picture_size`."""
         raise NotImplementedError
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
@@ -50,6 +53,8 @@ def charts_in(parent: QWidget) -> list[Exportable]:
 
 
 def fill_export_menu(menu: QMenu, chart: Exportable) -> None:
+    """Add the export actions for a chart to a menu. They are disabled if the chart has no data."""
+
     def save(kind: str, encode: Callable[[Exportable], bytes]) -> None:
         name = "-".join(re.findall(r"\w+", chart.widget.accessibleName().lower()))
         save_as(chart.widget, "Export the chart", name, f".{kind}", encode(chart))
@@ -74,7 +79,7 @@ def png_of(chart: Exportable) -> bytes:
 def svg_of(chart: Exportable) -> bytes:
     from PySide6.QtSvg import QSvgGenerator
 
-    picture, generator = _Picture(chart), QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # The default has no clipping.
+    picture, generator = _Picture(chart), QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # SVG Tiny cannot clip.
     generator.setOutputDevice(buffer := QBuffer())
     generator.setResolution(chart.widget.logicalDpiX())
     generator.setTitle(chart.widget.accessibleName())
@@ -85,17 +90,19 @@ def svg_of(chart: Exportable) -> bytes:
 
 
 class _Picture:
+    """A chart under its title, caption and legend, ready to be painted on an image or into an SVG file."""
+
     def __init__(self, chart: Exportable) -> None:
-        self._chart, inner = chart, chart.picture_size()
+        self._chart, chart_size = chart, chart.picture_size()
         lines = (
             f"<b>{escape_html(chart.widget.accessibleName())}</b>",
             escape_html(chart.caption),
             chart.legend.text(),
         )
-        self._heading = QTextDocument(defaultFont=chart.widget.font(), documentMargin=0, textWidth=inner.width())
+        self._heading = QTextDocument(defaultFont=chart.widget.font(), documentMargin=0, textWidth=chart_size.width())
         self._heading.setHtml(f"<p style='color:{theme.colours().text}'>{'<br>'.join(filter(None, lines))}</p>")
         self._top = round(self._heading.size().height()) + 4
-        self.size = inner + QSize(2 * _MARGIN, 2 * _MARGIN + self._top)
+        self.size = chart_size + QSize(2 * _MARGIN, 2 * _MARGIN + self._top)
 
     def paint(self, device: QPaintDevice) -> None:
         with QPainter(device) as painter:

@@ -1,4 +1,4 @@
-"""A figure against layer, on a log scale, with a line for each module and a ring on each outlier."""
+"""A chart of one statistic per tensor against its layer, on a log scale, with a line for each module."""
 
 import math
 from collections import Counter
@@ -10,22 +10,24 @@ from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
-from weighbridge.app.window.widgets.basic import column
+from weighbridge.app.window.widgets.layouts import column
 from weighbridge.engine.api.results.analysis import LayerPoint
 
 from . import plotting
 
 _SYMBOLS = {"o": "●", "s": "■", "t1": "▲", "d": "◆"}
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 class LayerChart(QWidget):
+    """Outliers are circled, and a click on a point emits its tensor's name."""
+
     tensor_clicked = Signal(str)
 
     def __init__(self, name: str) -> None:
         super().__init__()
         self.points: Sequence[LayerPoint] = ()
-        self._figure = ""
+        self._statistic = ""
         self._plot = plotting.Plot(name)
         self._plot.table = self._table
         self._plot.setLabel("bottom", "Layer")
@@ -34,47 +36,51 @@ class LayerChart(QWidget):
         self.setLayout(column((self._plot, 1), self._plot.legend, spacing=8))
 
     @theme.redrawn
-    def show_points(self, points: Sequence[LayerPoint], figure: str, *, percent: bool = False) -> None:
-        """Zeros have no place on a log scale. What lies outside the layers stands to the left of them."""
+    def show_points(self, points: Sequence[LayerPoint], statistic: str, *, percent: bool = False) -> None:
+        """Plot the points, except zeros, which a log scale cannot show. Tensors outside any layer go at the left."""
         self.points = points = [point for point in points if point.value > 0]
-        self._number = (lambda value: f"{100 * value:.3g}%") if percent else "{:.3g}".format
-        last = max((point.layer or 0 for point in points), default=0)
-        self._outer = -1.0 - last / 10
+        self._format_value = (lambda value: f"{100 * value:.3g}%") if percent else "{:.3g}".format
+        last_layer = max((point.layer or 0 for point in points), default=0)
+        self._outside_x = -1.0 - last_layer / 10
         self._plot.clear()
-        self._figure = figure
-        self._plot.setLabel("left", figure)
-        colours, keys = theme.colours(), []
-        lined = [
-            module for module, _ in Counter(p.module for p in points if p.layer is not None).most_common(_MOST_LINES)
+        self._statistic = statistic
+        self._plot.setLabel("left", statistic)
+        colours, legend = theme.colours(), []
+        main_modules = [
+            module for module, _ in Counter(p.module for p in points if p.layer is not None).most_common(_MAX_LINES)
         ]
-        for number, module in enumerate(lined):
-            own, colour = [point for point in points if point.module == module], theme.series(number)
+        for number, module in enumerate(main_modules):
+            module_points, colour = [point for point in points if point.module == module], theme.series_colour(number)
             symbol, glyph = list(_SYMBOLS.items())[number % len(_SYMBOLS)]
-            self._plot.plot(*self._positions(own), pen=plotting.pen(colour, 1), antialias=True)
-            self._scatter(own, symbol=symbol, size=6, brush=colour, pen=None)
-            keys.append(
-                (colour, glyph, module.rpartition(".")[2][:28] if _is_unique_tail(module, lined) else module[-28:])
+            self._plot.plot(*self._positions(module_points), pen=plotting.pen(colour, 1), antialias=True)
+            self._scatter(module_points, symbol=symbol, size=6, brush=colour, pen=None)
+            legend.append(
+                (
+                    colour,
+                    glyph,
+                    module.rpartition(".")[2][:28] if _has_unique_short_name(module, main_modules) else module[-28:],
+                )
             )
-        if rest := [point for point in points if point.module not in lined]:
+        if rest := [point for point in points if point.module not in main_modules]:
             self._scatter(rest, symbol="x", size=7, brush=colours.muted, pen=None)
-            keys.append((colours.muted, "✕", "other"))
+            legend.append((colours.muted, "✕", "other"))
         if outliers := [point for point in points if point.outlier]:
             self._scatter(outliers, size=16, brush=None, pen=plotting.pen(colours.error))
-            keys.append((colours.error, "○", "outlier"))
-        self._plot.legend.show_keys(*keys)
-        self._set_axes(last)
+            legend.append((colours.error, "○", "outlier"))
+        self._plot.legend.show_entries(*legend)
+        self._set_axes(last_layer)
 
     def _table(self) -> Table:
         columns = ("layer", "module", "tensor", "value", "outlier")
-        headers = [self._figure.lower().replace(" ", "_") if name == "value" else name for name in columns]
+        headers = [self._statistic.lower().replace(" ", "_") if name == "value" else name for name in columns]
         return Table(headers, [[getattr(point, name) for name in columns] for point in self.points])
 
     def _positions(self, points: Sequence[LayerPoint]) -> tuple[list[float], list[float]]:
-        return [self._outer if p.layer is None else p.layer for p in points], [math.log10(p.value) for p in points]
+        return [self._outside_x if p.layer is None else p.layer for p in points], [math.log10(p.value) for p in points]
 
     def _scatter(self, points: Sequence[LayerPoint], **style: Any) -> None:
-        tips = [f"{point.tensor}: {self._number(point.value)}" for point in points]
-        item = self._plot.dots(*self._positions(points), tips, **style)
+        tips = [f"{point.tensor}: {self._format_value(point.value)}" for point in points]
+        item = self._plot.add_points(*self._positions(points), tips, **style)
         item.sigClicked.connect(lambda _item, spots, _event: self.tensor_clicked.emit(points[spots[0].index()].tensor))
 
     def _set_axes(self, last_layer: int) -> None:
@@ -83,12 +89,13 @@ class LayerChart(QWidget):
         steps = (1, 2, 5) if high - low < 2.5 else (1,)
         powers = range(math.floor(low), min(math.ceil(high), 308), math.ceil((high - low) / 6))
         self._plot.getAxis("left").setTicks(
-            [[(p + math.log10(s), self._number(s * 10.0**p)) for p in powers for s in steps]]
+            [[(p + math.log10(s), self._format_value(s * 10.0**p)) for p in powers for s in steps]]
         )
         ticks = [(layer, str(layer)) for layer in range(0, last_layer + 1, last_layer // 10 + 1)]
-        self._plot.getAxis("bottom").setTicks([[(self._outer, "other"), *ticks]])
-        self._plot.setRange(xRange=(self._outer, last_layer), yRange=(low, high), padding=0.05)
+        self._plot.getAxis("bottom").setTicks([[(self._outside_x, "other"), *ticks]])
+        self._plot.setRange(xRange=(self._outside_x, last_layer), yRange=(low, high), padding=0.05)
 
 
-def _is_unique_tail(module: str, modules: Sequence[str]) -> bool:
+def _has_unique_short_name(module: str, modules: Sequence[str]) -> bool:
+    """Return whether the last_layer piece of a module's name, such as `q_proj`, is enough to identify it."""
     return sum(other.rpartition(".")[2] == module.rpartition(".")[2] for other in modules) == 1

@@ -1,4 +1,4 @@
-"""pyqtgraph, dressed in our colours."""
+"""The plot widget that every chart uses: pyqtgraph with the theme's colours, tooltips and export."""
 
 import math
 import os
@@ -12,42 +12,47 @@ from PySide6.QtWidgets import QLabel, QToolTip
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.present.text import escape_html
 from weighbridge.app.window import theme
-from weighbridge.app.window.widgets.basic import Card, column, label, tooltip
+from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.labels import label, tooltip
+from weighbridge.app.window.widgets.layouts import column
 
 from .chart_export import Exportable
 
-os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # It would otherwise take any other binding that is installed.
+os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # pyqtgraph would otherwise prefer another installed Qt binding.
 import pyqtgraph as pg
 
-__all__ = ["Chart", "Key", "Legend", "Plot", "nice_ceiling", "pen", "pg", "size_unit"]
+__all__ = ["Chart", "Legend", "LegendEntry", "Plot", "pen", "pg", "round_up_axis", "size_unit"]
 
-_LEAST_PICTURE = QSize(520, 280)
-Key = tuple[str, str, str]
+_MIN_PICTURE_SIZE = QSize(520, 280)
+LegendEntry = tuple[str, str, str]
 """A colour, a symbol and a name."""
 
 
 class Legend(QLabel):
-    """Outside the plot, it never hides the data."""
+    """A chart's legend. It is a label outside the plot, so it never hides data."""
 
     def __init__(self) -> None:
         super().__init__(textFormat=Qt.TextFormat.RichText)
 
-    def show_keys(self, *keys: Key) -> None:
-        entries = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escape_html(name)}" for colour, symbol, name in keys)
-        self.setText(" &nbsp; ".join(entries))
+    def show_entries(self, *entries: LegendEntry) -> None:
+        html = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escape_html(name)}" for colour, symbol, name in entries)
+        self.setText(" &nbsp; ".join(html))
 
 
 class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
     """A chart that the mouse does not pan or zoom.
 
-    Where there are no dots to point at, its owner sets `tip_at` to give the words for a position.
+    For a chart without points to hover over, set `tooltip_at` to a function from (x, y) to a tooltip.
     """
 
     def __init__(self, name: str) -> None:
         pg.PlotWidget.__init__(self, enableMenu=False)
         self.legend: Legend = Legend()
         self.table = lambda: Table((), ())
-        self.tip_at: Callable[[float, float], str | None] | None = None
+        self.tooltip_at: Callable[[float, float], str | None] | None = None
+        # pyqtgraph's menu has no parent, and nor has a legend that is never placed, so Qt would not delete them.
+        self.destroyed.connect(self.plotItem.ctrlMenu.deleteLater)
+        self.destroyed.connect(self.legend.deleteLater)
         self.setAccessibleName(name)
         self.setMouseEnabled(False, False)
         self.hideButtons()
@@ -55,50 +60,53 @@ class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
         for side in ("left", "bottom"):
             self.getAxis(side).enableAutoSIPrefix(False)
             self.getAxis(side).setStyle(maxTickLevel=0)
-        self.plotItem.layout.setContentsMargins(1, 1, 1, 5)  # For the descenders of the lower title.
+        self.plotItem.layout.setContentsMargins(1, 1, 1, 5)  # Leave room for descenders in the x axis's title.
         self.getAxis("left").setGrid(110)
         self.getAxis("left").setZValue(-1000)
-        self._dress()
+        self._apply_colours()
 
     @theme.redrawn
-    def _dress(self) -> None:
+    def _apply_colours(self) -> None:
         colours = theme.colours()
         self.setBackground(colours.surface)
         for side in ("left", "bottom"):
             self.getAxis(side).setPen(colours.border)
             self.getAxis(side).setTextPen(colours.muted)
 
-    def dots(self, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> Any:
-        """Each shows its tip under the mouse."""
+    def add_points(self, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> Any:
+        """Add a scatter plot in which each point shows its tooltip on hover, and return that item."""
         style = {"pen": None, "brush": None} | style
         item = pg.ScatterPlotItem(xs, ys, data=tips, hoverable=True, tip=lambda x, y, data: tooltip(data), **style)
         self.addItem(item)
         return item
 
-    def set_y_axis(self, top: float, unit: str = "", *, steps: int = 4) -> None:
-        """From zero to `top`, in even steps."""
+    def set_y_axis(self, top: float, unit: str = "", *, steps: int = 4, headroom: float = 0) -> None:
+        """Make the vertical axis run from zero to `top`, with evenly spaced ticks.
+
+        `headroom` is extra space above `top`, as a fraction of it.
+        """
         ticks = [(top * step / steps, f"{top * step / steps:,.10g} {unit}".rstrip()) for step in range(steps + 1)]
         self.getAxis("left").setTicks([ticks])
-        self.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps), padding=0)
+        self.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps + headroom), padding=0)
 
     def viewportEvent(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and self.tip_at:
-            at = self.getViewBox().mapSceneToView(self.mapToScene(event.pos()))
-            words = self.tip_at(at.x(), at.y())
-            QToolTip.showText(event.globalPos(), tooltip(words) if words else "", self)
+        if isinstance(event, QHelpEvent) and self.tooltip_at:
+            point = self.getViewBox().mapSceneToView(self.mapToScene(event.pos()))
+            text = self.tooltip_at(point.x(), point.y())
+            QToolTip.showText(event.globalPos(), tooltip(text) if text else "", self)
             return True
         return bool(super().viewportEvent(event))
 
     def picture_size(self) -> QSize:
-        return QSize(self.size().expandedTo(_LEAST_PICTURE))
+        return QSize(self.size().expandedTo(_MIN_PICTURE_SIZE))
 
     def paint_picture(self, painter: QPainter) -> None:
-        """One that is small on the screen, or hidden, is laid out afresh."""
+        """Paint the plot for an export. A plot that is small or hidden is first laid out at a readable size."""
         shown, area = self.range, QRectF(QPointF(), self.picture_size().toSizeF())
         scatters = [item for item in self.scene().items() if hasattr(item, "setExportMode")]
         try:
             self._lay_out(area)
-            for item in scatters:  # Or else their symbols would be bitmaps.
+            for item in scatters:  # In export mode, symbols are drawn as shapes and not as bitmaps.
                 item.setExportMode(True, {"antialias": True})
             self.scene().render(painter, area, area)
         finally:
@@ -107,7 +115,7 @@ class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
             self._lay_out(shown)
 
     def _lay_out(self, area: QRectF) -> None:
-        """An axis learns its width only as it is painted."""
+        """Resize the plot to `area`. This paints it once, because an axis computes its width only while painting."""
         self.plotItem.setGeometry(area)
         with QPainter(scratch := QImage(area.size().toSize(), QImage.Format.Format_RGB32)) as painter:
             self.scene().render(painter, QRectF(scratch.rect()), area)
@@ -124,7 +132,7 @@ class Chart(Card):
         self.plot.setMinimumHeight(150)
         self.plot.legend.setWordWrap(True)
         heading = column(label(title, "heading"), self.plot.legend, spacing=2)
-        self.fill(column(heading, (self.plot, 1), spacing=2))
+        self.set_content(column(heading, (self.plot, 1), spacing=2))
 
 
 def pen(colour: str, width: float = 2, *, dashed: bool = False) -> Any:
@@ -132,10 +140,11 @@ def pen(colour: str, width: float = 2, *, dashed: bool = False) -> Any:
 
 
 def size_unit(largest_bytes: float) -> tuple[str, int]:
+    """Return the unit for an axis that reaches this size, and the number of bytes in that unit."""
     return ("GiB", 1 << 30) if largest_bytes >= 2 << 30 else ("MiB", 1 << 20)
 
 
-def nice_ceiling(value: float) -> float:
-    """A round number a little above `value`, so that an axis stays still while its data wobble."""
+def round_up_axis(value: float) -> float:
+    """Return a round number a little above `value`, so that an axis does not rescale at every small change."""
     power = 10.0 ** math.floor(math.log10(max(value, 1e-30)))
     return next(step * power for step in (1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if step * power >= value * 1.05)

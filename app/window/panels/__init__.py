@@ -1,1 +1,1 @@
-"""The panels, each in a folder with its form, charts and dialogs."""
+"""The panels. Each has its own folder and one entry in `registry.PANELS`, and none imports another."""

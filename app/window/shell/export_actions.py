@@ -1,74 +1,64 @@
-"""What leaves the window: commands, reports and saved runs."""
+"""The menu actions that copy commands and Markdown, and export the HTML report."""
 
-from typing import TYPE_CHECKING
-
-from weighbridge.app.client import inputs
 from weighbridge.app.present import sections
 from weighbridge.app.present.as_html import as_html
 from weighbridge.app.present.as_markdown import as_markdown
 from weighbridge.app.present.blocks import CodeBlock, Picture, Section
-from weighbridge.app.storage import saved_results
 from weighbridge.app.window.charts.chart_export import charts_in, png_of
-from weighbridge.app.window.widgets.basic import copy
-from weighbridge.app.window.widgets.path_fields import choose_local_files
+from weighbridge.app.window.engine_client import EngineClient
+from weighbridge.app.window.panels.common.panel import Panel
+from weighbridge.app.window.widgets.clipboard import copy_text
+from weighbridge.app.window.widgets.notice import Notice
 from weighbridge.app.window.widgets.save_dialog import save_as
-from weighbridge.engine.api.errors import WeighbridgeError, from_os_error
-from weighbridge.engine.api.paths import local_path
 
-if TYPE_CHECKING:
-    from weighbridge.app.window.main_window import MainWindow, Panel
+from .panel_tabs import PanelTabs
+from .status_bar import StatusBar
 
 
-class Sharing:
-    def __init__(self, window: "MainWindow") -> None:
-        self._window = window
+class ExportActions:
+    def __init__(self, engine: EngineClient, tabs: PanelTabs, notice: Notice, status_bar: StatusBar) -> None:
+        self._engine, self._tabs, self._notice, self._status_bar = engine, tabs, notice, status_bar
+
+    @property
+    def recent_commands(self) -> list[str]:
+        """The command lines of the latest jobs, oldest first."""
+        return list(self._engine.recent_commands)
 
     def copy_command(self, command: str | None = None) -> None:
-        """By default, that of the panel in front."""
+        """Copy a command line to the clipboard. By default it is the one that runs the current panel's job."""
         try:
-            command = command or self._window.engine.command_for(self._window.panel.request())
+            command = command or self._engine.command_for(self._tabs.current.request())
         except ValueError as error:
-            self._window.engine_bar.flash(f"There is no command to copy. {error}")
+            self._status_bar.flash(f"There is no command to copy. {error}")
         else:
-            copy(command)
-            self._window.engine_bar.flash(f"Copied: {command}")
+            copy_text(command)
+            self._status_bar.flash(f"Copied: {command}")
 
     def copy_markdown(self) -> None:
-        window = self._window
-        trouble = [Section("Notice", [window.notice.finding])] if window.notice.finding else []
-        history = "\n".join(window.engine.history)
-        commands = [Section("Last commands", [CodeBlock(history)])] if history else []
-        copy(as_markdown([*window.panel.sections(), *trouble, *commands, sections.setup(window.engine_bar.identity)]))
-        window.engine_bar.flash("Copied this panel as Markdown. It has your paths: read it before you post it.")
+        """Copy a bug report: the current panel's results, any notice, the latest commands and the versions."""
+        report = self._tabs.current.sections()
+        if self._notice.finding:
+            report.append(Section("Notice", [self._notice.finding]))
+        if self.recent_commands:
+            report.append(Section("Last commands", [CodeBlock("\n".join(self.recent_commands))]))
+        copy_text(as_markdown([*report, sections.setup(self._status_bar.identity)]))
+        self._status_bar.flash(
+            "Copied this panel as Markdown. The text contains your paths, so read it before posting."
+        )
 
-    def report(self) -> str:
-        """Of every panel that has something to show."""
-        found = [section for panel in self._window.panels.values() for section in _illustrated(panel)]
-        return as_html([*found, sections.setup(self._window.engine_bar.identity)])
+    def html_report(self) -> str:
+        """Return one HTML page with the results and the charts of every panel."""
+        report = [section for panel in self._tabs.panels.values() for section in _sections_with_charts(panel)]
+        return as_html([*report, sections.setup(self._status_bar.identity)])
 
     def export_report(self) -> None:
-        save_as(self._window, "Export a report", "weighbridge-report", ".html", self.report().encode())
-
-    def choose_runs(self) -> None:
-        kinds = f"Saved runs (*{saved_results.SUFFIX});;All files (*)"
-        choose_local_files(self._window, "Open saved runs", self.open_run, kinds)
-
-    def open_run(self, typed: str) -> None:
-        window = self._window
-        try:
-            path = local_path(typed)
-            run = saved_results.read(path)
-        except (OSError, WeighbridgeError) as error:
-            window.notice.tell((from_os_error(error) if isinstance(error, OSError) else error).finding)
-            return
-        inputs.remember_file(file=str(path))
-        panel = window.kernels if run.sweep else window.fit
-        panel.show_saved(saved_results.name_of(path), run)
-        window.tabs.setCurrentWidget(panel)
+        save_as(self._tabs, "Export a report", "weighbridge-report", ".html", self.html_report().encode())
 
 
-def _illustrated(panel: "Panel") -> list[Section]:
-    if not (found := panel.sections()):
+def _sections_with_charts(panel: Panel) -> list[Section]:
+    """Return a panel's sections, with a picture of each chart that has data appended to the last section."""
+    if not (report := panel.sections()):
         return []
-    pictures = [Picture(each.widget.accessibleName(), png_of(each)) for each in charts_in(panel) if each.table().rows]
-    return [*found[:-1], Section(found[-1].title, [*found[-1].blocks, *pictures])]
+    charts = [chart for chart in charts_in(panel) if chart.table().rows]
+    pictures = [Picture(chart.widget.accessibleName(), png_of(chart)) for chart in charts]
+    return [*report[:-1], Section(report[-1].title, [*report[-1].blocks, *pictures])]

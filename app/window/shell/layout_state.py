@@ -1,20 +1,25 @@
-"""The window's layout, kept between runs."""
+"""The window's size and arrangement, which settings.json keeps from one launch to the next."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 from PySide6.QtCore import QByteArray
+from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.storage import settings
+from weighbridge.app.window.panels.adapter.panel import AdapterPanel
+from weighbridge.app.window.panels.model.panel import ModelPanel
 from weighbridge.engine.api.errors import CannotWrite
 
-if TYPE_CHECKING:
-    from weighbridge.app.window.main_window import MainWindow
+from .menus import Menus
+from .panel_tabs import PanelTabs
 
 
 class _Layout(msgspec.Struct):
-    """`geometry` is Qt's, which sees to a screen that has gone. A share is the tensor tree's, of the width."""
+    """The stored layout. Each `_share` is the tensor tree's fraction of that panel's width.
+
+    `geometry` is in Qt's own format, so that Qt moves the window if its screen is no longer connected.
+    """
 
     geometry: bytes = b""
     panel: str = "Model"
@@ -24,27 +29,30 @@ class _Layout(msgspec.Struct):
     log_shown: bool = False
 
 
-def restore(window: "MainWindow") -> None:
+def restore(window: QWidget, tabs: PanelTabs, menus: Menus) -> None:
+    """Apply the stored layout, or the default one if none is stored or it is invalid."""
     layout = _Layout()
     with suppress(msgspec.ValidationError):
         layout = msgspec.convert(settings.load().get("layout"), _Layout)
     window.restoreGeometry(QByteArray(layout.geometry))
-    window.tabs.setCurrentWidget(window.panels.get(layout.panel, window.model))
-    for panel, share in ((window.model, layout.model_share), (window.adapter, layout.adapter_share)):
+    model, adapter = tabs.panel_of(ModelPanel), tabs.panel_of(AdapterPanel)
+    tabs.setCurrentWidget(tabs.panels.get(layout.panel, model))
+    for panel, share in ((model, layout.model_share), (adapter, layout.adapter_share)):
         if 0 < share < 1:
-            panel.set_share(share)
-    window.menus.memory.setChecked(layout.memory_shown)
-    window.menus.log.setChecked(layout.log_shown)
+            panel.set_tree_share(share)
+    menus.show_memory.setChecked(layout.memory_shown)
+    menus.show_log.setChecked(layout.log_shown)
 
 
-def keep(window: "MainWindow") -> None:
+def save(window: QWidget, tabs: PanelTabs, menus: Menus) -> None:
+    """Store the layout. A failure to write is ignored, so that closing the window never shows an error."""
     layout = _Layout(
         bytes(window.saveGeometry().data()),
-        list(window.panels)[window.tabs.currentIndex()],
-        window.model.share,
-        window.adapter.share,
-        window.menus.memory.isChecked(),
-        window.menus.log.isChecked(),
+        tabs.current.name,
+        tabs.panel_of(ModelPanel).tree_share,
+        tabs.panel_of(AdapterPanel).tree_share,
+        menus.show_memory.isChecked(),
+        menus.show_log.isChecked(),
     )
-    with suppress(CannotWrite):  # Nobody wants a complaint in return for closing a window.
+    with suppress(CannotWrite):
         settings.save(layout=msgspec.to_builtins(layout))

@@ -1,4 +1,4 @@
-"""The log, under the panels."""
+"""The pane below the panels that shows the log."""
 
 import logging
 
@@ -7,42 +7,48 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QPlainTextEdit
 
 from weighbridge.app.storage import log
-from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, code_view, column, copy, label, row
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.clipboard import copy_text
+from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.labels import ElidedLabel, code_view, label
+from weighbridge.app.window.widgets.layouts import column, row
 
-_MOST_LINES = 2000
+_MAX_LINES = 2000
 
 
-class _Forwarder(logging.Handler):
+class _PaneHandler(logging.Handler):
+    """A logging handler that passes each line to the pane by a signal, so that any thread can log."""
+
     def __init__(self, pane: "LogPane") -> None:
         super().__init__()
         self._pane = pane
         self.setFormatter(log.LineFormatter("%H:%M:%S"))
 
     def emit(self, record: logging.LogRecord) -> None:
-        """From any thread."""
         self._pane.logged.emit(self.format(record))
 
 
 class LogPane(Card):
     logged = Signal(str)
-    closed = Signal()
+    close_requested = Signal()
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines, where = code_view("Log"), ElidedLabel("muted")
-        self.lines.setMaximumBlockCount(_MOST_LINES)
+        self.lines, log_path = code_view("Log"), ElidedLabel("muted")
+        self.lines.setMaximumBlockCount(_MAX_LINES)
         self.lines.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        where.setText(str(log.path()))
-        close = button("Close", self.closed.emit, "quiet")
+        log_path.setText(str(log.path()))
+        close = button("Close", self.close_requested.emit, "quiet")
         actions = (
-            button("Copy", lambda: copy(self.lines.toPlainText()), "quiet"),
-            button("Open the file", show_file, "quiet"),
+            button("Copy", lambda: copy_text(self.lines.toPlainText()), "quiet"),
+            button("Open the file", open_log_file, "quiet"),
         )
-        self.fill(column(row(label("Log", "heading"), (where, 1), *actions, close), self.lines, spacing=2))
+        self.set_content(column(row(label("Log", "heading"), (log_path, 1), *actions, close), self.lines, spacing=2))
         self.setFixedHeight(6 * self.fontMetrics().height() + 26)
         self.logged.connect(self.lines.appendPlainText)
-        log.LOGGER.addHandler(_Forwarder(self))
+        log.LOGGER.addHandler(_PaneHandler(self))
 
 
-def show_file() -> None:
+def open_log_file() -> None:
+    """Open the log file in the system's default application."""
     QDesktopServices.openUrl(QUrl.fromLocalFile(log.path()))

@@ -1,17 +1,19 @@
-"""macOS hands a program the files to open as events, not as arguments."""
+"""Files that macOS asks the application to open. It sends them as events, not as command-line arguments."""
+
+from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QObject
 from PySide6.QtGui import QFileOpenEvent
 
-from weighbridge.app.window.main_window import MainWindow
 
+class FileOpenFilter(QObject):
+    """An event filter for the application, which calls `open_path` for each file that macOS sends."""
 
-class OpenRequests(QObject):
-    def __init__(self, window: MainWindow) -> None:
-        super().__init__(window)
-        self._window = window
+    def __init__(self, parent: QObject, open_path: Callable[[str], object]) -> None:
+        super().__init__(parent)
+        self._open_path = open_path
 
     def eventFilter(self, _watched: QObject, event: QEvent) -> bool:
         if isinstance(event, QFileOpenEvent):
-            self._window.open([event.file()])
+            self._open_path(event.file())
         return False

@@ -3,8 +3,9 @@
 from PySide6.QtWidgets import QStatusBar
 
 from weighbridge.app.present.text import SYMBOLS, printable
-from weighbridge.app.window.engine_client import Engine, JobHandle
-from weighbridge.app.window.widgets.basic import ElidedLabel, button, tooltip
+from weighbridge.app.window.engine_client import EngineClient, JobHandle
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.labels import ElidedLabel, tooltip
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Identify
@@ -15,61 +16,65 @@ from .settings_dialog import SettingsDialog
 _FLASH_MS = 5000
 
 
-class EngineBar(QStatusBar):
-    def __init__(self, engine: Engine) -> None:
+class StatusBar(QStatusBar):
+    """The engine's summary, with buttons for Settings and, if the connection is lost, for reconnecting."""
+
+    def __init__(self, engine: EngineClient) -> None:
         super().__init__(sizeGripEnabled=False)
         self._engine = engine
         self._job: JobHandle | None = None
         self.identity: EngineInfo | None = None
         self.dialog: SettingsDialog | None = None
-        self.words = ElidedLabel("muted")
-        self.reconnect_button = button("Reconnect", self.ask, "primary")
+        self.summary = ElidedLabel("muted")
+        self.reconnect_button = button("Reconnect", self.identify_engine, "primary")
         self.settings_button = button("Settings…", self.open_settings, "quiet")
         self.setContentsMargins(10, 0, 6, 2)
-        self.addWidget(self.words, 1)
+        self.addWidget(self.summary, 1)
         self.addPermanentWidget(self.reconnect_button)
         self.addPermanentWidget(self.settings_button)
         self.reconnect_button.hide()
-        engine.switched.connect(self.ask)
-        engine.trouble.connect(self._on_trouble)
-        engine.memory_sampled.connect(self._on_life)
+        engine.switched.connect(self.identify_engine)
+        engine.worker_failed.connect(self._on_worker_failed)
+        engine.memory_sampled.connect(self._on_memory_sample)
 
-    def flash(self, words: str) -> None:
-        self.showMessage(printable(words), _FLASH_MS)
+    def flash(self, message: str) -> None:
+        """Show a message in place of the summary for a few seconds."""
+        self.showMessage(printable(message), _FLASH_MS)
 
     def open_settings(self) -> None:
         self.dialog = SettingsDialog(self.window(), self._engine)
         self.dialog.open()
 
-    def ask(self) -> None:
+    def identify_engine(self) -> None:
+        """Ask the engine for its device and its versions, which also connects to it if necessary."""
         if self._job:
             self._job.abandon()
         self.identity = None
-        self._say("connecting…" if self._engine.choice.host else "starting…")
+        self._show_summary("connecting…" if self._engine.choice.host else "starting…")
         self.reconnect_button.hide()
         self._job = self._engine.submit(Identify(), background=True)
-        self._job.done.connect(self._show)
+        self._job.done.connect(self._show_identity)
 
-    def _say(self, *words: str) -> None:
-        self.words.setText(" · ".join((f"Engine: {self._engine.choice.label}", *words)))
+    def _show_summary(self, *details: str) -> None:
+        self.summary.setText(" · ".join((f"Engine: {self._engine.choice.label}", *details)))
 
-    def _show(self, identity: EngineInfo) -> None:
+    def _show_identity(self, identity: EngineInfo) -> None:
         self.identity, torch = identity, identity.packages["torch"]
         unused = [f"{SYMBOLS['warning']} {each.message}" for each in identity.findings if each.code is Code.GPU_UNUSED]
-        self._say(identity.device, f"torch {torch}" if torch else "no torch", *unused)
+        self._show_summary(identity.device, f"torch {torch}" if torch else "no torch", *unused)
         lines = [
             f"Python {identity.python}, {identity.executable}",
             *(f"{f.message} {f.remedy}" for f in identity.findings),
         ]
-        self.words.setToolTip("".join(map(tooltip, lines)))
+        self.summary.setToolTip("".join(map(tooltip, lines)))
 
-    def _on_trouble(self, finding: Finding) -> None:
+    def _on_worker_failed(self, finding: Finding) -> None:
         if finding.has(Trait.ENGINE_UNREACHABLE):
             self.identity = None
-            self._say(f"{SYMBOLS['error']} {finding.message}")
+            self._show_summary(f"{SYMBOLS['error']} {finding.message}")
             self.reconnect_button.show()
 
-    def _on_life(self) -> None:
-        """Any job reconnects too."""
+    def _on_memory_sample(self) -> None:
+        """Update the summary when a lost engine sends data again, which happens if another job has reconnected."""
         if not self.reconnect_button.isHidden():
-            self.ask()
+            self.identify_engine()

@@ -1,1 +1,1 @@
-"""Widgets that any panel can use."""
+"""General-purpose widgets, layouts and file dialogs."""

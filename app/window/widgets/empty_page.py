@@ -5,10 +5,13 @@ from PySide6.QtWidgets import QPushButton, QWidget
 
 from weighbridge.app.window import theme
 
-from .basic import column, label, row
+from .labels import label
+from .layouts import column, row
 
 
 class EmptyPage(QWidget):
+    """The icon, a title, an explanation and buttons, centred in the panel."""
+
     def __init__(self, title: str, explanation: str, *buttons: QPushButton, below: QWidget | None = None) -> None:
         super().__init__()
         picture = label()

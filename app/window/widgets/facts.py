@@ -1,8 +1,8 @@
-"""A row of values, each under its label."""
+"""A checkpoint's summary: a row of values, each under its label."""
 
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from .basic import ElidedLabel, label
+from .labels import ElidedLabel, label
 
 
 class Facts(QWidget):
@@ -23,7 +23,7 @@ class Facts(QWidget):
         for number in range(self._grid.columnCount()):
             self._grid.setColumnStretch(number, 0)
         for number, (name, value) in enumerate(facts):
-            # The last is the one that can be long, and takes the room that is left.
+            # Only the last value can be long, so it gets the remaining width.
             shown = ElidedLabel("heading") if number == len(facts) - 1 else label(role="heading")
             shown.setText(value if isinstance(shown, ElidedLabel) else value[:48])
             self._grid.addWidget(label(name, "muted"), 0, number)

@@ -1,4 +1,4 @@
-"""Findings, as a user should read them."""
+"""The text box that shows a verdict and its findings."""
 
 from collections.abc import Sequence
 
@@ -11,74 +11,81 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.adapters import Edit
 from weighbridge.engine.api.results.checkpoints import NonFinite
 
-from .rich_text import RichText, heading
+from .rich_text import RichText, severity_html
 
-_MOST_SHOWN, _MOST_FILES = 30, 4
-_MOST_CHARACTERS = 2000
+_MAX_LINKED_TENSORS, _MAX_MESSAGES_PER_GROUP = 30, 4
+_MAX_CHARACTERS = 2000
 
 
 class FindingsView(RichText):
-    bad_clicked = Signal(object)
+    """A text box that is as tall as its text, up to `max_height` pixels."""
 
-    def __init__(self, most_height: int = 260) -> None:
+    tensor_clicked = Signal(object)
+    """Carries the `NonFinite` of a tensor whose link was clicked."""
+
+    def __init__(self, max_height: int = 260) -> None:
         super().__init__("Findings")
-        self._most_height = most_height
+        self._max_height = max_height
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.document().documentLayout().documentSizeChanged.connect(self.updateGeometry)
         self._linked: Sequence[NonFinite] = ()
-        self.anchorClicked.connect(self._follow)
+        self.anchorClicked.connect(self._on_link_clicked)
 
     def show_findings(
         self,
         findings: Sequence[Finding],
         *,
         verdict: tuple[str, str] | None = None,
-        bad: Sequence[NonFinite] = (),
+        non_finite: Sequence[NonFinite] = (),
         changes: Sequence[Edit] = (),
         html: Sequence[str] = (),
         footer: Sequence[str] = (),
     ) -> None:
-        """`verdict` is a severity and a sentence, to stand first. `html` follows it, and `footer` comes last.
+        """Show, in order: the verdict, `html`, a repair's changes, the findings, links to tensors, and `footer`.
 
-        Both of those must be escaped already.
+        `verdict` is a severity and a sentence. `html` and `footer` are paragraphs of HTML that are already escaped.
         """
-        self._linked = bad[:_MOST_SHOWN]
-        blocks = [heading(*verdict)] if verdict else []
+        self._linked = non_finite[:_MAX_LINKED_TENSORS]
+        blocks = [severity_html(*verdict)] if verdict else []
         blocks += html
+        blocks += (_change_html(change) for change in changes)
+        blocks += map(_group_html, text.group_findings(findings))
         blocks += (
-            f"{heading('warning', 'Lossy') if c.lossy else heading('ok', 'Change')}&nbsp;&nbsp;{escape_html(c.description)}"
-            for c in changes
-        )
-        blocks += map(_group, text.group_findings(findings))
-        blocks += (
-            f"<a href='#{number}' style='text-decoration:none'>{escape_html(each.tensor[:_MOST_CHARACTERS])}</a>"
+            f"<a href='#{number}' style='text-decoration:none'>{escape_html(each.tensor[:_MAX_CHARACTERS])}</a>"
             f"<br>{text.non_finite_summary(each)}"
             for number, each in enumerate(self._linked)
         )
-        if len(bad) > _MOST_SHOWN:
-            blocks.append(f"And {len(bad) - _MOST_SHOWN:,} more: tick “Only NaN and Inf” to see them all.")
+        if len(non_finite) > _MAX_LINKED_TENSORS:
+            remaining = len(non_finite) - _MAX_LINKED_TENSORS
+            blocks.append(f"And {remaining:,} more tensors. Tick “Only NaN and Inf” to see them all.")
         blocks += footer
         self.show_html("".join(f"<p style='margin:0 0 9px 0; line-height:112%'>{block}</p>" for block in blocks))
 
     def sizeHint(self) -> QSize:
-        """As tall as its text."""
-        return QSize(200, min(self._most_height, int(self.document().size().height()) + 2))
+        return QSize(200, min(self._max_height, int(self.document().size().height()) + 2))
 
     def minimumSizeHint(self) -> QSize:
         return QSize(200, min(self.sizeHint().height(), 70))
 
-    def _follow(self, link: QUrl) -> None:
-        self.bad_clicked.emit(self._linked[int(link.fragment())])
+    def _on_link_clicked(self, link: QUrl) -> None:
+        self.tensor_clicked.emit(self._linked[int(link.fragment())])
 
 
-def _group(group: list[Finding]) -> str:
+def _change_html(change: Edit) -> str:
+    kind = severity_html("warning", "Lossy") if change.lossy else severity_html("ok", "Change")
+    return f"{kind}&nbsp;&nbsp;{escape_html(change.description)}"
+
+
+def _group_html(group: list[Finding]) -> str:
+    """Return one paragraph for findings that share a code and a remedy."""
     first = group[0]
     where = " · ".join(filter(None, (first.code, text.group_location(group))))
-    lines = [escape_html(finding.message[:_MOST_CHARACTERS]) for finding in group[:_MOST_FILES]]
-    if len(group) > _MOST_FILES:
-        lines.append(f"And {len(group) - _MOST_FILES:,} more: <code>weighbridge check</code> lists them all.")
+    lines = [escape_html(finding.message[:_MAX_CHARACTERS]) for finding in group[:_MAX_MESSAGES_PER_GROUP]]
+    if len(group) > _MAX_MESSAGES_PER_GROUP:
+        remaining = len(group) - _MAX_MESSAGES_PER_GROUP
+        lines.append(f"And {remaining:,} more. <code>weighbridge check</code> lists them all.")
     return (
-        f"{heading(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
+        f"{severity_html(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
         f"<span class='muted'>{escape_html(where)}</span><br>"
         f"{'<br>'.join(lines)}<br>→ {escape_html(first.remedy)}"
     )

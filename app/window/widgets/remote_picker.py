@@ -1,25 +1,29 @@
-"""Chooses a file or a folder on the engine's host."""
+"""The file dialog for a remote engine, which lists folders by running jobs on its host."""
 
 from collections.abc import Callable
 
 from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QStyle, QWidget
 
 from weighbridge.app.present.text import printable
-from weighbridge.app.window.engine_client import Engine, JobHandle
+from weighbridge.app.window.engine_client import EngineClient, JobHandle
 from weighbridge.engine.api.requests import ListFolder
 from weighbridge.engine.api.results.machine import FolderListing
 
-from .basic import ElidedLabel, button, column, row
+from .buttons import button
+from .labels import ElidedLabel
+from .layouts import column, row
 
 
 class RemotePicker(QDialog):
+    """A dialog that calls `on_chosen` with a folder or, if `files` is true, with a file or a folder."""
+
     def __init__(
-        self, parent: QWidget, engine: Engine, title: str, take: Callable[[str], object], *, files: bool
+        self, parent: QWidget, engine: EngineClient, title: str, on_chosen: Callable[[str], object], *, files: bool
     ) -> None:
         super().__init__(parent)
-        self._engine, self._take, self._files = engine, take, files
+        self._engine, self._on_chosen, self._allows_files = engine, on_chosen, files
         self._job: JobHandle | None = None
-        self._rows: list[tuple[str, bool]] = []
+        self._listed: list[tuple[str, bool]] = []
         self.listing: FolderListing | None = None
         self.setWindowTitle(f"{title}, on {engine.choice.host}")
         self.address, self.entries, self.status = QLineEdit(), QListWidget(), ElidedLabel("muted")
@@ -52,40 +56,40 @@ class RemotePicker(QDialog):
         self.status.setText("Listing…")
         self._job = self._engine.submit(ListFolder(path))
         self._job.status.connect(lambda event: self.status.setText(event.text))
-        self._job.done.connect(self._show)
+        self._job.done.connect(self._show_listing)
         self._job.failed.connect(lambda finding: self.status.setText(finding.message))
 
-    def _show(self, listing: FolderListing) -> None:
+    def _show_listing(self, listing: FolderListing) -> None:
         self.listing, self._engine.last_folder = listing, listing.path
-        self._rows = [*((name, True) for name in listing.folders), *((name, False) for name in listing.files)]
+        self._listed = [*((name, True) for name in listing.folders), *((name, False) for name in listing.files)]
         typed = self.address.text().strip().rpartition("/")[2]
         self.address.setText(listing.path)
-        self.status.setText("" if listing.is_complete else "There is more than is shown: type the path.")
+        self.status.setText("" if listing.is_complete else "This folder is too large to list. Type the full path.")
         icons = {True: QStyle.StandardPixmap.SP_DirIcon, False: QStyle.StandardPixmap.SP_FileIcon}
-        drawn = {is_folder: self.style().standardIcon(icon) for is_folder, icon in icons.items()}
+        icons_by_kind = {is_folder: self.style().standardIcon(icon) for is_folder, icon in icons.items()}
         self.entries.clear()
-        for name, is_folder in self._rows:
-            self.entries.addItem(QListWidgetItem(drawn[is_folder], printable(name)))
-        if (typed, False) in self._rows and not listing.path.endswith(typed):
-            self.entries.setCurrentRow(self._rows.index((typed, False)))
+        for name, is_folder in self._listed:
+            self.entries.addItem(QListWidgetItem(icons_by_kind[is_folder], printable(name)))
+        if (typed, False) in self._listed and not listing.path.endswith(typed):
+            self.entries.setCurrentRow(self._listed.index((typed, False)))
 
     def _path_at(self, number: int) -> str:
         assert self.listing
-        return f"{self.listing.path.rstrip('/')}/{self._rows[number][0]}"
+        return f"{self.listing.path.rstrip('/')}/{self._listed[number][0]}"
 
     def _activate(self, number: int) -> None:
-        if self._rows[number][1]:
+        if self._listed[number][1]:
             self.go_to(self._path_at(number))
-        elif self._files:
+        elif self._allows_files:
             self._choose()
 
     def _choose(self) -> None:
-        """What is typed, or selected, or else the folder on show."""
+        """Choose the typed path, or else the selected entry, or else the folder that is listed."""
         if self.listing and (typed := self.address.text().strip()) not in ("", self.listing.path):
-            self._take(typed)
+            self._on_chosen(typed)
             self.accept()
         elif self.listing:
             selected = [index.row() for index in self.entries.selectedIndexes()]
-            usable = [number for number in selected if self._files or self._rows[number][1]]
-            self._take(self._path_at(usable[0]) if usable else self.listing.path)
+            usable = [number for number in selected if self._allows_files or self._listed[number][1]]
+            self._on_chosen(self._path_at(usable[0]) if usable else self.listing.path)
             self.accept()

@@ -10,7 +10,7 @@ from weighbridge.app.window import theme
 
 
 class RichText(QTextBrowser):
-    """Its HTML takes colours by class: a severity, or `muted`."""
+    """A read-only HTML view. To colour an element, give it a severity, `ok` or `muted` as its class."""
 
     def __init__(self, name: str) -> None:
         super().__init__(openLinks=False)
@@ -20,25 +20,31 @@ class RichText(QTextBrowser):
     @theme.redrawn
     def show_html(self, html: str) -> None:
         colours = theme.colours()
-        classes = {name: colours.of(name) for name in SYMBOLS} | {"muted": colours.muted}
-        self.document().setDefaultStyleSheet("".join(f".{name} {{ color: {ink} }}" for name, ink in classes.items()))
+        classes = {name: colours.for_severity(name) for name in SYMBOLS} | {"muted": colours.muted}
+        self.document().setDefaultStyleSheet(
+            "".join(f".{name} {{ color: {colour} }}" for name, colour in classes.items())
+        )
         self.setHtml(html)
 
-    def say(self, words: str) -> None:
-        self.show_html(f"<p>{escape_html(words)}</p>")
+    def show_text(self, text: str) -> None:
+        """Show plain text, escaping any HTML in it."""
+        self.show_html(f"<p>{escape_html(text)}</p>")
 
 
-def heading(severity: str, words: str) -> str:
-    return f"<b class='{severity}'>{SYMBOLS[severity]}&nbsp;{escape_html(words)}</b>"
+def severity_html(severity: str, text: str) -> str:
+    """Return the text in bold, with the colour and the symbol of a severity."""
+    return f"<b class='{severity}'>{SYMBOLS[severity]}&nbsp;{escape_html(text)}</b>"
 
 
-def as_table(table: Table) -> str:
-    """Words at the left, and figures at the right."""
+def table_html(table: Table) -> str:
+    """Return a table as HTML, with its first column aligned left and the others aligned right."""
 
-    def line(cells: Sequence[str], kind: str = "") -> str:
+    def row_html(cells: Sequence[str], css_class: str = "") -> str:
         first, *rest = (escape_html(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
-        figures = "".join(f"<td align='right' class='{kind}' style='padding-left:26px'>{cell}</td>" for cell in rest)
-        return f"<tr><td class='{kind}'>{first}</td>{figures}</tr>"
+        figures = "".join(
+            f"<td align='right' class='{css_class}' style='padding-left:26px'>{cell}</td>" for cell in rest
+        )
+        return f"<tr><td class='{css_class}'>{first}</td>{figures}</tr>"
 
-    lines = (line(table.headers, "muted"), *map(line, table.rows))
-    return f"<table style='margin-bottom:9px'>{''.join(lines)}</table>"
+    rows = (row_html(table.headers, "muted"), *map(row_html, table.rows))
+    return f"<table style='margin-bottom:9px'>{''.join(rows)}</table>"

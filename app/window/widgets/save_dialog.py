@@ -1,4 +1,4 @@
-"""Asks where to put a file, on this machine whichever engine runs the jobs."""
+"""The Save dialog. It writes on this machine, whichever engine runs the jobs."""
 
 import os
 from pathlib import Path
@@ -14,20 +14,24 @@ from weighbridge.engine.api.errors import WeighbridgeError
 
 
 def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes) -> None:
-    """Qt would add no suffix to a name such as `llama-3.1`, so that is done here, and so is asking before replacing."""
+    """Ask for a file name, and write `content` to it. Ask again if the file is an input or cannot be written.
 
-    def chosen(typed: str) -> None:
+    Qt adds no suffix to a name such as `llama-3.1`, so this function adds it, and then asks before replacing a file.
+    """
+
+    def on_chosen(typed: str) -> None:
         path = with_suffix(Path(typed), suffix)
         try:
             inputs.refuse_overwriting(path)
         except WeighbridgeError as error:
-            refuse(error)
+            show_error(error)
             return
         if os.path.lexists(path):
-            box = _message(window, title, f"{path} exists. Replace it?")
+            box = _show_warning(window, title, f"{path} exists. Replace it?")
             box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
             box.setDefaultButton(QMessageBox.StandardButton.No)
-            box.finished.connect(lambda answer: write(path) if answer == QMessageBox.StandardButton.Yes else again())
+            yes = QMessageBox.StandardButton.Yes
+            box.finished.connect(lambda answer: write(path) if answer == yes else ask_again())
         else:
             write(path)
 
@@ -36,25 +40,25 @@ def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes)
             write_atomically(path, content)
             LOGGER.info("Wrote %s", path)
         except WeighbridgeError as error:
-            refuse(error)
+            show_error(error)
 
-    def refuse(error: WeighbridgeError) -> None:
-        _message(window, title, f"{error} {error.remedy}").finished.connect(again)
+    def show_error(error: WeighbridgeError) -> None:
+        _show_warning(window, title, f"{error} {error.remedy}").finished.connect(ask_again)
 
-    def again() -> None:
+    def ask_again() -> None:
         save_as(window, title, name, suffix, content)
 
     window = parent.window()
     dialog = QFileDialog(window, title, "", f"*{suffix}", acceptMode=QFileDialog.AcceptMode.AcceptSave)
     dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
     dialog.selectFile(name + suffix)
-    dialog.fileSelected.connect(chosen)
+    dialog.fileSelected.connect(on_chosen)
     dialog.finished.connect(dialog.deleteLater)
     dialog.open()
 
 
-def _message(window: QWidget, title: str, words: str) -> QMessageBox:
-    box = QMessageBox(QMessageBox.Icon.Warning, title, printable(words), parent=window)
+def _show_warning(window: QWidget, title: str, message: str) -> QMessageBox:
+    box = QMessageBox(QMessageBox.Icon.Warning, title, printable(message), parent=window)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.finished.connect(box.deleteLater)
     box.open()

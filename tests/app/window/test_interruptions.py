@@ -1,7 +1,7 @@
 """Every kind of job is cancelled, has its worker killed, and has the window closed on it, at seeded moments.
 
-The moments are counted in the job's own events. A new worker costs seconds, so in one round a job meets one of the
-three ways. INTERRUPTION_ROUNDS=6 has it meet each twice.
+A moment is a count of the job's own events. Starting a worker takes seconds, so in one round each job is interrupted in
+only one of the three ways. With INTERRUPTION_ROUNDS=6, each job is interrupted twice in each way.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ JOBS = {
     "sweep": lambda at, out: r.Sweep(256, f"{at}/model", dtype="float32", device="cpu"),
     "fit": lambda at, out: r.Fit(f"{at}/tiny", 64, budget_bytes=1 << 30, curve=True),
     "measure": lambda at, out: r.Measure(f"{at}/tiny", 64, device="cpu"),
-    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, max_tokens=512, device="cpu"),
+    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, most_tokens=512, device="cpu"),
 }
 
 
@@ -58,41 +58,41 @@ def is_running(process):
 
 
 def interrupt(window, request, way, moment, wait, monkeypatch):
-    """The processes that were at work then, and whether the job was cut short: a quick one may end first."""
-    job, events, family, deliver = window.engine.submit(request), [], [], JobHandle.deliver
+    """Interrupt a job. Return the engine's processes at that moment, and False if the job finished first."""
+    job, events, processes, deliver = window.engine.submit(request), [], [], JobHandle.deliver
 
     def deliver_and_count(handle, event):
         deliver(handle, event)
         if handle is job and event != Status("Starting the engine"):
             events.append(event)
-            if not family and (len(events) == moment or isinstance(event, Ending)):
+            if not processes and (len(events) == moment or isinstance(event, Ending)):
                 worker = psutil.Process(window.engine.worker_pid)
-                family.extend((worker, *worker.children(recursive=True)))
+                processes.extend((worker, *worker.children(recursive=True)))
                 {"cancel": job.cancel, "kill": worker.kill, "close": window.close}[way]()
 
     with monkeypatch.context() as patch:
         patch.setattr(JobHandle, "deliver", deliver_and_count)
-        wait(lambda: family and (way == "close" or isinstance(events[-1], Ending)))
+        wait(lambda: processes and (way == "close" or isinstance(events[-1], Ending)))
     assert not isinstance(events[-1], Failed) or events[-1].finding.code == "worker-died"
-    if way == "kill":  # So that the next job does not take the blame.
-        wait(lambda: window.engine.worker_pid != family[0].pid)
-    return family, not isinstance(events[-1], Done)
+    if way == "kill":  # Wait for the replacement, so that the next job does not fail in this one's place.
+        wait(lambda: window.engine.worker_pid != processes[0].pid)
+    return processes, not isinstance(events[-1], Done)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("way", WAYS)
 def test_nothing_hangs_lingers_or_is_left_half_written(way, seed, inputs, new_window, tmp_path, wait, monkeypatch):
-    before, window, family, cut_short = digests(inputs), new_window(), [], []
+    before, window, processes, cut_short = digests(inputs), new_window(), [], []
     for kind in list(JOBS)[(WAYS.index(way) + seed) % 3 :: 3]:
         window = window if window.isVisible() else new_window()
         moment = random.Random(f"{kind} {way} {seed}").randint(1, 5)
         request = JOBS[kind](inputs, f"{tmp_path}/out/{kind}")
-        at_work, was_running = interrupt(window, request, way, moment, wait, monkeypatch)
-        family += at_work
+        running, was_running = interrupt(window, request, way, moment, wait, monkeypatch)
+        processes += running
         cut_short.append(was_running)
     window.close()
 
-    wait(lambda: not any(map(is_running, family)))
+    wait(lambda: not any(map(is_running, processes)))
     wait(lambda: not list(tmp_path.rglob(".weighbridge-*")))
     for folder in {path.parent for path in tmp_path.glob("out/**/*.safetensors") if "broken" not in path.parent.name}:
         assert faults(folder) == []

@@ -7,7 +7,7 @@ def test_an_export_is_refused_where_it_would_overwrite_an_input(window, model, t
     (link := tmp_path / "report.html").symlink_to(model / "config.json")
     before = link.read_bytes()
     window.engine.submit(Inspect(str(model)))
-    window.sharing.export_report()
+    window.exports.export_report()
     dialog = window.findChild(QFileDialog)
     dialog.findChild(QLineEdit).setText(str(link))
     dialog.accept()

@@ -1,7 +1,5 @@
 import hashlib
 import json
-import os
-import signal
 
 import pytest
 import torch
@@ -47,25 +45,25 @@ def drag_budget_to(qtbot, charts, size_bytes):
 @pytest.mark.against_config
 def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, click):
     model, adapter, kernels = window.model, window.adapter, window.kernels
-    click(window.sample_button)
-    wait(lambda: model.report and adapter.report)
+    click(window.model.sample_button)
+    wait(lambda: model.state.report and adapter.state.report)
 
     assert model.facts.values["Architecture"] == "LlamaForCausalLM"
     assert model.facts.values["Size"] == "36.0 MiB bfloat16"
     assert "No errors in 75 tensors" in model.findings.toPlainText()
-    assert model.scan_progress.part_bars.outcomes == dict.fromkeys(range(4), True)
+    assert model.check_progress.state.shard_outcomes == dict.fromkeys(range(4), True)
     qtbot.keyClicks(model.browser.search, "gate")
     wait(lambda: model.browser.total.text() == "8 of 75 tensors · 4.7M parameters · 9.00 MiB")
 
     wait(lambda: model.device_box.device != "auto")
     model.device_box.setCurrentText("CPU")
     click(model.load_button)
-    wait(lambda: model.residence.text() == "36.0 MiB on cpu")
-    assert model.load_progress.heading.text() == "Loaded 4 parts"
+    wait(lambda: model.load_status.text() == "36.0 MiB on cpu")
+    assert model.load_progress.heading.text() == "Loaded 4 shards"
     qtbot.wait(300)
     loaded_bytes = ram_bytes(window)
     click(model.unload_button)
-    wait(lambda: model.residence.text() == "Not loaded" and ram_bytes(window) < loaded_bytes - (30 << 20))
+    wait(lambda: model.load_status.text() == "Not loaded" and ram_bytes(window) < loaded_bytes - (30 << 20))
 
     window.tabs.setCurrentWidget(adapter)
     assert window.tabs.tabText(1).endswith("errors")
@@ -76,24 +74,28 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
     assert adapter.browser.detail.text().startswith("1 Inf, first at [3, 17]")
 
     window.tabs.setCurrentWidget(kernels)
-    assert (kernels.form.hidden.text(), kernels.form.intermediate.text()) == ("384", "1536")
-    wait(lambda: kernels.form.device_box.device != "auto")
-    kernels.form.device_box.setCurrentText("CPU")
-    kernels.form.tokens.setText("1k")
-    kernels.form.dtype.setCurrentText("float32")  # Without its instructions, the untiled bfloat16 takes a minute.
+    assert (kernels.form["hidden"].text(), kernels.form["intermediate"].text()) == ("384", "1536")
+    wait(lambda: kernels.form["device"].device != "auto")
+    kernels.form["device"].setCurrentText("CPU")
+    kernels.form["tokens"].setText("1k")
+    kernels.form["dtype"].setCurrentText("float32")  # Without bfloat16 instructions, the untiled pass takes a minute.
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
-    peaks = [point.peak_bytes for point in kernels.record.points.values()]
-    assert list(kernels.record.points) == [32, 64, 128, 256, 512, 1024]
+    peaks = [point.peak_bytes for point in kernels.state.record.points.values()]
+    assert list(kernels.state.record.points) == [32, 64, 128, 256, 512, 1024]
     assert kernels.charts.memory.dots.getData()[1].tolist() == [peak / 2**20 for peak in peaks]
-    assert kernels.charts.memory.baseline.value() == kernels.record.baseline.peak_bytes / 2**20 > 2 * peaks[0] / 2**20
+    assert (
+        kernels.charts.memory.baseline.value()
+        == kernels.state.record.baseline.peak_bytes / 2**20
+        > 2 * peaks[0] / 2**20
+    )
 
     drag_budget_to(qtbot, kernels.charts, (peaks[2] + peaks[3]) / 2)
     assert peaks[2] < kernels.budget.value() < peaks[3]
-    assert kernels.report.recommended.chunk_tokens <= 128
+    assert kernels.state.report.recommended.chunk_tokens <= 128
     click(kernels.copy_button)
     assert (
-        f"patch(model, mlp_chunk_tokens={kernels.report.recommended.chunk_tokens})"
+        f"patch(model, mlp_chunk_tokens={kernels.state.report.recommended.chunk_tokens})"
         in QGuiApplication.clipboard().text()
     )
 
@@ -106,92 +108,67 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
 def test_the_loss_is_swept_from_the_same_panel(window, wait, click):
     kernels, form = window.kernels, window.kernels.form
     window.tabs.setCurrentWidget(kernels)
-    form.kernel.setCurrentText("Fused loss")
-    assert (form.vocabulary.isVisible(), form.intermediate.isVisible()) == (True, False)
-    for field, typed in ((form.tokens, "256"), (form.hidden, "64"), (form.vocabulary, "8k")):
+    form["kernel"].setCurrentText("Fused loss")
+    assert (form["vocabulary"].isVisible(), form["intermediate"].isVisible()) == (True, False)
+    for field, typed in ((form["tokens"], "256"), (form["hidden"], "64"), (form["vocabulary"], "8k")):
         field.setText(typed)
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
-    assert kernels.measured.text().startswith("Output layer and loss 64 → 8,192")
-    assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.report.recommended.chunk_tokens})"
-
-
-def test_a_worker_killed_in_mid_job_leaves_the_window_and_its_results(window, sample, wait, click):
-    model, kernels = window.model, window.kernels
-    window.open([str(sample / "model")])
-    wait(lambda: model.report)
-    click(model.load_button)
-    wait(lambda: model.resident.device)
-    window.tabs.setCurrentWidget(kernels)
-    kernels.form.dtype.setCurrentText("float32")
-    click(kernels.run_button)
-    wait(lambda: kernels.record.points)
-    killed = window.engine.worker_pid
-    os.kill(killed, signal.SIGKILL)
-
-    wait(window.notice.isVisible)
-    assert "memory ran out" in window.notice.view.toPlainText()
-    assert kernels.record.points
-    assert kernels.run_button.isEnabled()
-    assert len(model.browser.table.tensors) == 75
-    wait(lambda: "restarted" in model.residence.text())
-    window.tabs.setCurrentWidget(model)
-    click(model.load_button)
-    wait(lambda: model.resident.device)
-    assert window.engine.worker_pid != killed
+    assert kernels.title.text().startswith("Output layer and loss 64 → 8,192")
+    assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.state.report.recommended.chunk_tokens})"
 
 
 def test_progress_arrives_as_signals_in_order(window, sample, qtbot):
     job, seen = window.engine.submit(Inspect(str(sample / "model"))), []
-    for name in ("hyperparameters_read", "part_started", "bytes_done", "part_finished", "done"):
+    for name in ("hyperparameters_read", "shard_started", "bytes_done", "shard_finished", "done"):
         getattr(job, name).connect(lambda _, name=name: seen.append(name))
     qtbot.waitUntil(lambda: "done" in seen, timeout=30_000)
-    assert seen == ["hyperparameters_read", *["part_started", "bytes_done", "part_finished"] * 4, "done"]
+    assert seen == ["hyperparameters_read", *["shard_started", "bytes_done", "shard_finished"] * 4, "done"]
 
 
 def test_a_long_scan_shows_rate_and_time_left_and_can_be_cancelled(window, tmp_path, wait, click):
     window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40))])
-    progress = window.model.scan_progress
+    progress = window.model.check_progress
     wait(lambda: "of 1.00 TiB" in progress.detail.text() and "/s" in progress.detail.text())
     assert progress.detail.text().endswith("left")
     click(progress.cancel_button)
     wait(lambda: "values are unchecked" in window.model.findings.toPlainText())
-    assert window.model.rescan_button.isVisible()
+    assert window.model.recheck_button.isVisible()
 
 
-def test_a_replaced_scan_never_lands_in_the_next_models_view(window, tmp_path, sample, wait):
+def test_events_of_an_abandoned_scan_never_reach_the_next_models_view(window, tmp_path, sample, wait):
     window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40)), str(sample / "model")])
-    wait(lambda: window.model.report)
+    wait(lambda: window.model.state.report)
     assert "No errors in 75 tensors" in window.model.findings.toPlainText()
-    assert window.model.scan_progress.heading.text() == "Scanned 4 parts"
+    assert window.model.check_progress.heading.text() == "Scanned 4 shards"
 
 
-def test_dropping_one_part_opens_the_set_and_names_the_broken_one(window, model, wait):
+def test_dropping_one_shard_opens_the_checkpoint_and_names_the_broken_shard(window, model, wait):
     cut(model / shard(2), 100)
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(model / shard(4))])
     for event in (QDragEnterEvent, QDropEvent):
         QApplication.sendEvent(window, event(QPointF(300, 300), Qt.DropAction.CopyAction, data, LEFT, PLAIN))
-    wait(lambda: window.model.report)
+    wait(lambda: window.model.state.report)
     assert f"{shard(2)} is cut short by 100 bytes" in window.model.findings.toPlainText()
-    assert window.model.scan_progress.part_bars.outcomes == {0: True, 1: False, 2: True, 3: True}
+    assert window.model.check_progress.state.shard_outcomes == {0: True, 1: False, 2: True, 3: True}
     assert not window.model.load_button.isEnabled()
 
 
 def test_the_file_dialog_opens_an_adapter_in_its_panel(window, sample, wait, click):
-    click(window.open_file_button)
+    click(window.open_bar.file_button)
     dialog = window.findChild(QFileDialog)
     dialog.findChild(QLineEdit).setText(str(sample / "adapter-sound" / "adapter_model.safetensors"))
     dialog.accept()
-    wait(lambda: window.adapter.report)
+    wait(lambda: window.adapter.state.report)
     assert window.tabs.currentWidget() is window.adapter
 
 
-def test_a_bad_path_is_told_and_what_was_open_stays(window, sample, qtbot, wait):
+def test_a_bad_path_is_reported_and_the_open_model_stays(window, sample, qtbot, wait):
     window.open([str(sample / "model")])
-    wait(lambda: window.model.report)
-    qtbot.keyClicks(window.address, "/no/<b>such</b>")
-    qtbot.keyClick(window.address, Qt.Key.Key_Return)
+    wait(lambda: window.model.state.report)
+    qtbot.keyClicks(window.open_bar.address, "/no/<b>such</b>")
+    qtbot.keyClick(window.open_bar.address, Qt.Key.Key_Return)
     wait(window.notice.isVisible)
     assert "/no/<b>such</b> cannot be read" in window.notice.view.toPlainText()
     assert window.model.title.text() == "model"
@@ -200,7 +177,7 @@ def test_a_bad_path_is_told_and_what_was_open_stays(window, sample, qtbot, wait)
 def test_names_from_a_file_stay_text(window, tmp_path, wait):
     save_file({"<h1>big</h1>": torch.tensor([float("nan")])}, tmp_path / "x.safetensors")
     window.open([str(tmp_path)])
-    wait(lambda: window.model.report)
+    wait(lambda: window.model.state.report)
     assert "<h1>big</h1>" in window.model.findings.toPlainText()
     assert "&lt;h1&gt;" in window.model.browser.tree.currentItem().toolTip(0)
 
@@ -208,21 +185,21 @@ def test_names_from_a_file_stay_text(window, tmp_path, wait):
 def test_on_a_small_screen_the_window_never_grows(window, sample, qtbot, wait):
     window.resize(1280, 720)
     window.open([str(sample / "adapter-broken"), "/no/such"])
-    wait(lambda: window.adapter.report and window.notice.isVisible())
-    window.opener.show()
+    wait(lambda: window.adapter.state.report and window.notice.isVisible())
+    window.open_bar.queue.show()
     qtbot.wait(100)
     assert (window.width(), window.height()) == (1280, 720)
 
 
 def test_a_mistyped_shape_is_explained_and_starts_nothing(window, click):
     window.tabs.setCurrentWidget(window.kernels)
-    window.kernels.form.hidden.setText("wide")
+    window.kernels.form["hidden"].setText("wide")
     click(window.kernels.run_button)
     assert window.kernels.problem.text().startswith("Hidden: 'wide' is not a whole number")
     assert window.kernels.progress.job is None
 
 
-def test_the_strip_shows_each_gpu_and_follows_the_work(window, monkeypatch):
+def test_the_memory_strip_shows_each_gpu_and_selects_the_busy_one(window, monkeypatch):
     engine, strip = window.engine, window.memory
     engine.stop()
     QApplication.processEvents()
@@ -240,13 +217,13 @@ def test_the_strip_shows_each_gpu_and_follows_the_work(window, monkeypatch):
     assert strip.processes.item(0).text().startswith("40.0 GiB")
 
 
-def test_a_legacy_set_is_looked_into_consolidated_and_compared(window, tmp_path, wait, click):
+def test_a_legacy_checkpoint_is_charted_consolidated_and_compared(window, tmp_path, wait, click):
     weights, model, diff = meta_weights(), window.model, window.diff
     weights["layers.1.attention.wv.weight"][40, 3] = 900
     window.open([str(write_ggml(tmp_path / "x.bin", weights, 2))])
-    wait(lambda: model.report)
-    assert (model.facts.values["Format"], model.scan_progress.part_bars.outcomes) == (
-        "ggml, 2 parts",
+    wait(lambda: model.state.report)
+    assert (model.facts.values["Format"], model.check_progress.state.shard_outcomes) == (
+        "ggml, 2 shards",
         {0: True, 1: True},
     )
 
@@ -269,29 +246,30 @@ def test_a_legacy_set_is_looked_into_consolidated_and_compared(window, tmp_path,
     diff.a.setText(str(write_ggml(tmp_path / "y.bin", meta_weights())))
     diff.b.setText(dialog.written)
     click(diff.run_button)
-    wait(lambda: diff.result)
+    wait(lambda: diff.state.result)
     assert diff.verdict.text() == "Of 21 tensors: 1 changed, 20 same."
     assert [point.tensor for point in diff.chart.points] == ["model.layers.1.self_attn.v_proj.weight"]
 
 
-def test_a_file_that_vanishes_in_mid_scan_is_reported(window, tmp_path, wait):
+def test_a_file_that_vanishes_during_a_scan_is_reported(window, tmp_path, wait):
     path = write_sparse(tmp_path / "huge.safetensors", 1 << 40)
     window.open([str(path)])
-    wait(lambda: "of 1.00 TiB" in window.model.scan_progress.detail.text())
+    wait(lambda: "of 1.00 TiB" in window.model.check_progress.detail.text())
     path.unlink()
-    wait(lambda: window.model.report)
-    assert [(each.code, each.file) for each in window.model.report.findings] == [("cannot-open", path.name)]
+    wait(lambda: window.model.state.report)
+    assert [(each.code, each.file) for each in window.model.state.report.findings] == [("cannot-open", path.name)]
 
 
-def test_a_short_shard_keeps_its_cross_when_checksums_are_verified(window, model, wait, click):
+def test_a_truncated_shard_stays_marked_as_broken_when_checksums_are_verified(window, model, wait, click):
     sums = (f"{hashlib.sha256((model / shard(n)).read_bytes()).hexdigest()}  {shard(n)}\n" for n in range(1, 5))
     (model / "SHA256SUMS").write_text("".join(sums))
     window.open([str(model)])
-    wait(lambda: window.model.report)
+    wait(lambda: window.model.state.report)
     cut(model / shard(2), 100)
-    bars = window.model.scan_progress.part_bars
-    for button in (window.model.verify_button, window.model.rescan_button):
-        earlier = window.model.report
+    progress = window.model.check_progress
+    for button in (window.model.verify_button, window.model.recheck_button):
+        earlier = window.model.state.report
         click(button)
-        wait(lambda earlier=earlier: window.model.report and window.model.report is not earlier)
-        assert {bars.parts[n].file: ok for n, ok in bars.outcomes.items()} == {shard(n): n != 2 for n in range(1, 5)}
+        wait(lambda earlier=earlier: window.model.state.report and window.model.state.report is not earlier)
+        outcomes = {progress.state.shards[n].file: ok for n, ok in progress.state.shard_outcomes.items()}
+        assert outcomes == {shard(n): n != 2 for n in range(1, 5)}

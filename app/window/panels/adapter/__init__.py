@@ -1,1 +1,1 @@
-"""The Adapter panel."""
+"""The Adapter panel, which checks, scores, repairs and merges an adapter."""

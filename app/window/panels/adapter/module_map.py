@@ -1,4 +1,4 @@
-"""The layer × module map of an adapter."""
+"""The map of an adapter: one cell for each layer and module, shaded by the size of its update."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts.chart_export import Exportable
 from weighbridge.app.window.charts.plotting import Legend
-from weighbridge.app.window.widgets.basic import tooltip
+from weighbridge.app.window.widgets.labels import tooltip
 from weighbridge.engine.api.results.adapters import ModuleSize
 
 Cell = tuple[int | None, str]
-"""A layer, or None for what lies outside the layers, and a module."""
+"""A layer's number and a module's name. The number is None for a module outside the layers."""
 
-_SMALLEST_CELL, _WIDEST_CELL, _MOST_LABEL_WIDTH = 7, 44, 220
+_MIN_CELL_WIDTH, _MAX_CELL_WIDTH, _MAX_LABEL_WIDTH = 7, 44, 220
 _ARROWS: dict[int, tuple[int, int]] = {
     Qt.Key.Key_Left: (-1, 0),
     Qt.Key.Key_Right: (1, 0),
@@ -30,79 +30,82 @@ _CENTRE = Qt.AlignmentFlag.AlignCenter
 
 
 class ModuleMap(Exportable, QWidget):
-    """Layers run across and modules down. A click selects the cell's tensor; another click, its next.
+    """A grid with a column for each layer and a row for each module.
 
-    The arrow keys go from cell to cell.
+    A click selects the cell's first tensor, and further clicks select its others. The arrow keys move between cells.
     """
 
     row_clicked = Signal(int)
+    """Carries the chosen tensor's row in the `TensorTable`."""
 
     def __init__(self) -> None:
         QWidget.__init__(self)
         self.legend: Legend = Legend()
-        self.table = self._figures
+        self.table = self._export_table
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAccessibleName("Map of layers and modules")
         self.show_table(TensorTable())
 
     def show_table(self, table: TensorTable) -> None:
+        """Lay out unshaded cells for an adapter's tensors."""
         self._table = table
         self._selected: int | None = None
-        self._clicked = -1
+        self._last_clicked = -1
         self._cells: dict[Cell, list[int]] = {}
         self._symbols: dict[Cell, str] = {}
         self._sizes: dict[Cell, list[ModuleSize]] = {}
-        self._heat: dict[Cell, float] = {}
+        self._shades: dict[Cell, float] = {}
         for table_row, tensor in enumerate(table.tensors):
             self._cells.setdefault((tensor.layer, tensor.module or ""), []).append(table_row)
         layers = sorted({layer for layer, _ in self._cells}, key=lambda layer: math.inf if layer is None else layer)
         self._columns = {layer: number for number, layer in enumerate(layers)}
         self._rows = {module: number for number, module in enumerate(dict.fromkeys(m for _, m in self._cells))}
         widths = (self.fontMetrics().horizontalAdvance(module) for module in self._rows)
-        self._left = min(max(widths, default=0), _MOST_LABEL_WIDTH) + 12
-        self._line = self.fontMetrics().height() + 4
+        self._label_width = min(max(widths, default=0), _MAX_LABEL_WIDTH) + 12
+        self._row_height = self.fontMetrics().height() + 4
         self.updateGeometry()
         self.update()
 
     @theme.redrawn
-    def show_marks(self, sizes: Sequence[ModuleSize]) -> None:
-        """A cell with several modules, as with experts, is shaded by the largest."""
+    def show_updates(self, sizes: Sequence[ModuleSize]) -> None:
+        """Shade the cells, and mark those with NaN or Inf. A cell with several experts is shaded by the largest."""
         self._symbols, self._sizes = {}, {}
         for size in sizes:
             self._sizes.setdefault((size.layer, size.module), []).append(size)
         is_relative = any(size.relative is not None for size in sizes)
         values = {
-            cell: max((s.relative or 0) if is_relative else s.norm for s in own) for cell, own in self._sizes.items()
+            cell: max((s.relative or 0) if is_relative else s.norm for s in modules)
+            for cell, modules in self._sizes.items()
         }
         low, high = min(values.values(), default=0), max(values.values(), default=0)
-        self._heat = {cell: value / (high or 1) for cell, value in values.items()}
+        self._shades = {cell: value / (high or 1) for cell, value in values.items()}
         span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
         colours = theme.colours()
         scale = [(colours.accent, "■", span)] if values else []
-        faults = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self._table.bad else []
-        self.legend.show_keys(*scale, *faults)
-        for table_row, bad in self._table.bad.items():
+        faults = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self._table.non_finite else []
+        self.legend.show_entries(*scale, *faults)
+        for table_row, bad in self._table.non_finite.items():
             cell = self._cell_of(table_row)
             self._symbols[cell] = "N" if bad.nan_count else self._symbols.get(cell, "∞")
         self.update()
 
-    def size_at(self, table_row: int) -> ModuleSize | None:
-        """That of the module that this tensor belongs to."""
-        name, own = self._table.tensors[table_row].name, self._sizes.get(self._cell_of(table_row), [])
-        size = min(own, key=lambda size: len({*size.tensor.split(".")} ^ {*name.split(".")}), default=None)
-        return None if table_row in self._table.bad else size
+    def module_at(self, table_row: int) -> ModuleSize | None:
+        """Return the module that a tensor belongs to, or None if there is none or the tensor holds NaN or Inf."""
+        name, modules = self._table.tensors[table_row].name, self._sizes.get(self._cell_of(table_row), [])
+        size = min(modules, key=lambda size: len({*size.tensor.split(".")} ^ {*name.split(".")}), default=None)
+        return None if table_row in self._table.non_finite else size
 
     def highlight(self, table_row: int) -> None:
         self._selected = table_row
         self.update()
 
     def cell_rect(self, cell: Cell) -> QRectF:
-        width = min((self.width() - self._left) / len(self._columns), _WIDEST_CELL)
-        left, top = self._left + self._columns[cell[0]] * width, (self._rows[cell[1]] + 1) * self._line
-        return QRectF(left, top, width, self._line)
+        width = min((self.width() - self._label_width) / len(self._columns), _MAX_CELL_WIDTH)
+        left, top = self._label_width + self._columns[cell[0]] * width, (self._rows[cell[1]] + 1) * self._row_height
+        return QRectF(left, top, width, self._row_height)
 
     def minimumSizeHint(self) -> QSize:
-        return QSize(self._left + _SMALLEST_CELL * len(self._columns), self._line * (len(self._rows) + 1))
+        return QSize(self._label_width + _MIN_CELL_WIDTH * len(self._columns), self._row_height * (len(self._rows) + 1))
 
     def sizeHint(self) -> QSize:
         return self.minimumSizeHint()
@@ -113,10 +116,10 @@ class ModuleMap(Exportable, QWidget):
     def paint_picture(self, painter: QPainter) -> None:
         self.render(painter, QPoint(), renderFlags=QWidget.RenderFlag.DrawChildren)
 
-    def _figures(self) -> Table:
+    def _export_table(self) -> Table:
         columns = ("layer", "module", "path", "rank", "scale", "norm", "relative")
         return Table(
-            columns, [[getattr(size, name) for name in columns] for own in self._sizes.values() for size in own]
+            columns, [[getattr(size, name) for name in columns] for modules in self._sizes.values() for size in modules]
         )
 
     def _cell_of(self, table_row: int) -> Cell:
@@ -128,11 +131,11 @@ class ModuleMap(Exportable, QWidget):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if cell := self._cell_at(event.position()):
-            rows = sorted(self._cells[cell], key=lambda table_row: table_row not in self._table.bad)
-            # The bad tensor may be selected already, and a first click on its cell should not move away from it.
-            again = self._selected in rows and self._selected == self._clicked
-            self._clicked = rows[(rows.index(self._clicked) + 1) % len(rows)] if again else rows[0]
-            self.row_clicked.emit(self._clicked)
+            rows = sorted(self._cells[cell], key=lambda table_row: table_row not in self._table.non_finite)
+            # The check may have selected this cell's bad tensor. A first click keeps it, and only a repeat moves on.
+            is_repeat = self._selected in rows and self._selected == self._last_clicked
+            self._last_clicked = rows[(rows.index(self._last_clicked) + 1) % len(rows)] if is_repeat else rows[0]
+            self.row_clicked.emit(self._last_clicked)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if not (self._cells and (step := _ARROWS.get(event.key()))):
@@ -145,11 +148,15 @@ class ModuleMap(Exportable, QWidget):
             x, y = self._columns[layer], self._rows[module]
             ahead = ((x + n * step[0], y + n * step[1]) for n in range(1, len(self._columns) + len(self._rows)))
             cell = next((places[place] for place in ahead if place in places), cell)
-        self.row_clicked.emit(min(self._cells[cell], key=lambda table_row: table_row not in self._table.bad))
+        self.row_clicked.emit(min(self._cells[cell], key=lambda table_row: table_row not in self._table.non_finite))
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and (cell := self._cell_at(QPointF(event.pos()))):
-            bad = [self._table.bad[table_row] for table_row in self._cells[cell] if table_row in self._table.bad]
+            bad = [
+                self._table.non_finite[table_row]
+                for table_row in self._cells[cell]
+                if table_row in self._table.non_finite
+            ]
             place = cell[1] if cell[0] is None else f"Layer {cell[0]}, {cell[1]}"
             lines = [place, *(f"{each.tensor}: {text.non_finite_summary(each)}" for each in bad[:4])]
             lines += map(text.update_size, self._sizes.get(cell, [])[:4])
@@ -169,9 +176,13 @@ class ModuleMap(Exportable, QWidget):
                 area = self.cell_rect(cell).adjusted(1, 1, -1, -1)
                 if area.intersects(event.rect()):
                     symbol = self._symbols.get(cell, "")
-                    heat = self._heat.get(cell)
-                    plain = QColor(colours.border) if heat is None else theme.tint(colours.accent, 0.08 + 0.92 * heat)
-                    painter.fillRect(area, fills.get(symbol, plain))
+                    shade = self._shades.get(cell)
+                    fill = (
+                        QColor(colours.border)
+                        if shade is None
+                        else theme.translucent(colours.accent, 0.08 + 0.92 * shade)
+                    )
+                    painter.fillRect(area, fills.get(symbol, fill))
                     painter.drawText(area, _CENTRE, symbol)
             if self._selected is not None:
                 painter.setPen(QPen(QColor(colours.text), 2))
@@ -180,16 +191,16 @@ class ModuleMap(Exportable, QWidget):
     def _paint_labels(self, painter: QPainter) -> None:
         metrics, first_module = self.fontMetrics(), next(iter(self._rows))
         painter.setPen(QColor(theme.colours().accent if self.hasFocus() else theme.colours().muted))
-        painter.drawText(QRectF(0, 0, self._left, self._line), Qt.AlignmentFlag.AlignVCenter, "layer")
-        free_from = 0.0
+        painter.drawText(QRectF(0, 0, self._label_width, self._row_height), Qt.AlignmentFlag.AlignVCenter, "layer")
+        next_free_x = 0.0
         for layer in self._columns:
-            words, middle = "–" if layer is None else str(layer), self.cell_rect((layer, first_module)).center().x()
-            half = metrics.horizontalAdvance("0" * max(2, len(words))) / 2 + 2
-            if middle - half >= free_from:
-                painter.drawText(QRectF(middle - half, 0, 2 * half, self._line), _CENTRE, words)
-                free_from = middle + half
+            caption, middle = "–" if layer is None else str(layer), self.cell_rect((layer, first_module)).center().x()
+            half = metrics.horizontalAdvance("0" * max(2, len(caption))) / 2 + 2
+            if middle - half >= next_free_x:
+                painter.drawText(QRectF(middle - half, 0, 2 * half, self._row_height), _CENTRE, caption)
+                next_free_x = middle + half
         painter.setPen(QColor(theme.colours().text))
         for module, number in self._rows.items():
-            words = metrics.elidedText(text.printable(module), Qt.TextElideMode.ElideLeft, self._left - 8)
-            area = QRectF(0, (number + 1) * self._line, self._left, self._line)
-            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, words)
+            caption = metrics.elidedText(text.printable(module), Qt.TextElideMode.ElideLeft, self._label_width - 8)
+            area = QRectF(0, (number + 1) * self._row_height, self._label_width, self._row_height)
+            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, caption)

@@ -1,72 +1,55 @@
-"""Previews each change that a repair would make to the open adapter, and makes them."""
+"""The dialog that previews the changes that would repair the open adapter, and then makes them."""
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
+from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present import text
-from weighbridge.app.window.engine_client import Engine
+from weighbridge.app.window.engine_client import EngineClient
+from weighbridge.app.window.forms.option_form import Condition
 from weighbridge.app.window.panels.common.write_dialog import WriteDialog
-from weighbridge.app.window.widgets.basic import choice
-from weighbridge.app.window.widgets.path_fields import PathEdit
 from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.findings import has_error
 from weighbridge.engine.api.requests import Repair
 from weighbridge.engine.api.results.adapters import RepairReport
 from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
-from weighbridge.engine.util.units import parse_alpha
 
 
 class RepairDialog(WriteDialog):
-    def __init__(self, parent: QWidget, engine: Engine, inspection: Inspection, report: CheckReport, base: str) -> None:
-        purpose = "Writes a repaired copy as safetensors, and checks it again. The original stays as it is."
-        super().__init__(parent, engine, inspection, "Repair", purpose, "repaired")
+    """An option is offered only if one of the report's findings needs it. `preview` is the latest job's result."""
+
+    request_type, verb, output_suffix = Repair, "Repair", "repaired"
+    explanation = "Writes a repaired copy as safetensors, and checks the copy. The original adapter is not changed."
+
+    def __init__(
+        self, parent: QWidget, engine: EngineClient, adapter: Inspection, report: CheckReport, base: str
+    ) -> None:
+        super().__init__(parent, engine, adapter, base)
         self.preview: RepairReport | None = None
         self._previewed: Repair | None = None
-        self.base, self.initial = (
-            PathEdit("The base model"),
-            PathEdit("The initial adapter", "As saved before training"),
-        )
-        self.base.setText(base)
-        runtimes = report.adapter.runtimes if report.adapter else ()
-        self.runtime = choice(("As it is", None), *((each.name, each.runtime) for each in runtimes[1:]))
-        self.alpha = QLineEdit(placeholderText="The lora_alpha that it was trained with")
-        self.zero = QCheckBox("Set NaN and Inf to zero, which loses what they held")
-        self.resize_base = QCheckBox("Also write a base with the adapter's vocabulary")
-        self.form.insertRow(1, "Base", self.base.with_buttons(files=None))
-        self.form.addRow("Rewrite for", self.runtime)
-        for name, field, trait in (
-            ("Alpha", self.alpha, Trait.MAY_NEED_ALPHA),
-            ("Initial adapter", self.initial.with_buttons(files=None), Trait.NEEDS_INITIAL_ADAPTER),
-            ("", self.zero, Trait.NON_FINITE),
-            ("", self.resize_base, Trait.RESIZED_VOCABULARY),
-        ):
-            self.form.addRow(name, field)
-            self.form.setRowVisible(self.form.rowCount() - 1, any(each.has(trait) for each in report.findings))
-        typed = (self.base, self.initial, self.alpha)
-        picked = (self.runtime.currentIndexChanged, self.zero.toggled, self.resize_base.toggled)
-        for signal in (*(each.editingFinished for each in typed), self.base.picked, self.initial.picked, *picked):
-            signal.connect(self._preview)
-        self._preview()
+
+        def found(trait: Trait) -> Condition:
+            return lambda: any(finding.has(trait) for finding in report.findings)
+
+        form, serving_runtimes = self.form, report.adapter.runtimes[1:] if report.adapter else ()
+        runtimes = {"No particular runtime": None} | {each.name: each.runtime for each in serving_runtimes}
+        form.add("runtime", "Rewrite for", choices=runtimes)
+        form.add("alpha", placeholder=form.options["alpha"].help, live=False, when=found(Trait.MAY_NEED_ALPHA))
+        initial = form.path_field("initial", "The initial adapter", "The adapter as it was saved before training")
+        form.add_row("Initial adapter", initial.with_buttons(file_filter=None), when=found(Trait.NEEDS_INITIAL_ADAPTER))
+        form.add("zero_non_finite", "Set NaN and Inf to zero, losing those values", when=found(Trait.NON_FINITE))
+        form.add("resize_base", "Also write a base with the adapter's vocabulary", when=found(Trait.RESIZED_VOCABULARY))
+        form.changed.connect(self._start_preview)
+        self._start_preview()
 
     def request(self) -> Repair:
-        return Repair(
-            self.source.path,
-            self.target.text(),
-            base=self.base.text().strip() or None,
-            runtime=self.runtime.currentData(),
-            alpha=parse_alpha(self.alpha.text()) if self.alpha.text().strip() else None,
-            initial=self.initial.text().strip() or None,
-            zero_non_finite=self.zero.isChecked(),
-            resize_base=self.resize_base.isChecked(),
-            force=self.force.isChecked(),
-        )
+        return Repair(self.source.path, **self.arguments())
 
-    def _preview(self) -> None:
+    def _start_preview(self) -> None:
         try:
             request = replace(self.request(), target=None, force=False)
         except ValueError as error:
-            self.say("error", str(error))
+            self.show_message("error", str(error))
             return
         if request != self._previewed:
             self._previewed, self.preview = request, None

@@ -1,4 +1,4 @@
-"""The size of the update by step, through a training run."""
+"""The Run tab: the norm of the adapter's update at each checkpoint of a training run."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,42 +10,46 @@ from PySide6.QtWidgets import QWidget
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
-from weighbridge.app.window.widgets.basic import ElidedLabel, button, column, row, tooltip
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.labels import ElidedLabel, tooltip
+from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.engine.api.results.adapters import RunCheckpoint
 
 _MAX_LINEAR_RATIO = 20
-_MAX_LOG_STEPS = 4
+_MAX_LOG_TICKS = 4
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class RunChart(QWidget):
+    """A click on a point asks to open that checkpoint."""
+
     open_requested = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_sound: str | None = None
+        self._last_healthy: str | None = None
         self._steps: Sequence[RunCheckpoint] = ()
         self._plot: Any = None
         self.verdict = ElidedLabel("heading")
-        self.open_button = button("Open it", lambda: self.open_requested.emit(self._last_sound))
-        self._box = column(row((self.verdict, 1), self.open_button, spacing=12), spacing=2)
-        self.setLayout(self._box)
+        self.open_button = button("Open it", lambda: self.open_requested.emit(self._last_healthy))
+        self._column = column(row((self.verdict, 1), self.open_button, spacing=12), spacing=2)
+        self.setLayout(self._column)
 
     @theme.redrawn
-    def show_run(self, steps: Sequence[RunCheckpoint], last_sound: str | None, selected: str = "") -> None:
-        self._steps, self._last_sound = steps, last_sound
+    def show_run(self, steps: Sequence[RunCheckpoint], last_healthy: str | None, selected: str = "") -> None:
+        self._steps, self._last_healthy = steps, last_healthy
         if not steps:
             return
-        name = next((f"checkpoint-{step.step}" for step in steps if step.path == self._last_sound), "")
-        self.verdict.setText(f"The last sound one is {name}" if name else "No checkpoint is sound")
-        self.open_button.setVisible(bool(name) and selected != last_sound)
+        name = next((f"checkpoint-{step.step}" for step in steps if step.path == self._last_healthy), "")
+        self.verdict.setText(f"The last healthy checkpoint is {name}" if name else "No checkpoint is healthy")
+        self.open_button.setVisible(bool(name) and selected != last_healthy)
         if self._plot is None:
             self._plot = plotting.Plot("Size of the update by step")
             self._plot.table = lambda: Table(
                 ("step", "norm", "fault"), [(s.step, s.norm, s.fault) for s in self._steps]
             )
-            self._box.addWidget(self._plot, 1)
-            self._box.addWidget(self._plot.legend)
+            self._column.addWidget(self._plot, 1)
+            self._column.addWidget(self._plot.legend)
         self._draw(steps, selected)
 
     def _draw(self, steps: Sequence[RunCheckpoint], selected: str) -> None:
@@ -55,26 +59,26 @@ class RunChart(QWidget):
         height_of = self._set_scale([step.norm or 0 for step in measured])
         heights = {step: height_of(step.norm or 0) for step in measured}
         plot.plot([s.step for s in measured], list(heights.values()), pen=plotting.pen(colours.accent), antialias=True)
-        for is_sound, symbol, size, colour in ((True, "o", 8, colours.accent), (False, "x", 12, colours.error)):
-            own = [step for step in measured if (not step.fault) == is_sound]
-            xs, ys = [step.step for step in own], [heights[step] for step in own]
-            dots = plot.dots(xs, ys, list(map(_tip, own)), symbol=symbol, size=size, brush=colour)
-            dots.sigClicked.connect(lambda _, points, *__, own=own: self._open(own[points[0].index()], selected))
-        keys = [(colours.accent, "●", "sound"), (colours.error, "✕", "unsound")]
+        for is_healthy, symbol, size, colour in ((True, "o", 8, colours.accent), (False, "x", 12, colours.error)):
+            group = [step for step in measured if (not step.fault) == is_healthy]
+            xs, ys = [step.step for step in group], [heights[step] for step in group]
+            item = plot.add_points(xs, ys, list(map(_tooltip, group)), symbol=symbol, size=size, brush=colour)
+            item.sigClicked.connect(lambda _, points, *__, group=group: self._open(group[points[0].index()], selected))
+        legend = [(colours.accent, "●", "healthy"), (colours.error, "✕", "unhealthy")]
         if unmeasured := [step for step in steps if step not in heights]:
-            keys.append((colours.error, "┆", "NaN, Inf or unreadable"))
-        for step in unmeasured:  # It has no height, so it gets no point.
+            legend.append((colours.error, "┆", "NaN, Inf or unreadable"))
+        for step in unmeasured:  # These have no norm to plot, so each gets a vertical line.
             line = plotting.pg.InfiniteLine(step.step, pen=plotting.pen(colours.error, 1.5, dashed=True))
-            line.setToolTip(tooltip(_tip(step)))
+            line.setToolTip(tooltip(_tooltip(step)))
             plot.addItem(line)
         for step in (step for step in measured if step.path == selected):
-            plot.dots(
-                [step.step], [heights[step]], [_tip(step)], size=18, pen=plotting.pen(colours.text, 1.5)
+            plot.add_points(
+                [step.step], [heights[step]], [_tooltip(step)], size=18, pen=plotting.pen(colours.text, 1.5)
             ).setZValue(-1)
-            keys.append((colours.text, "○", "selected"))
+            legend.append((colours.text, "○", "selected"))
         plot.getAxis("bottom").setTicks([[(s.step, f"{s.step:,}") for s in steps[:: len(steps) // 9 + 1]]])
         plot.setXRange(0, steps[-1].step or 1, padding=0.04)
-        plot.legend.show_keys(*keys)
+        plot.legend.show_entries(*legend)
 
     def _set_scale(self, norms: Sequence[float]) -> Callable[[float], float]:
         """Make the axis hold every norm, on a log scale if they are far apart. Return the map from norm to height."""
@@ -82,10 +86,10 @@ class RunChart(QWidget):
         is_log = max(positive) > _MAX_LINEAR_RATIO * min(positive)
         self._plot.setLabels(bottom="Step", left="‖ΔW‖, log" if is_log else "‖ΔW‖")
         if not is_log:
-            self._plot.set_y_axis(plotting.nice_ceiling(max(positive)), steps=2)
+            self._plot.set_y_axis(plotting.round_up_axis(max(positive)), steps=2)
             return float
         low, high = math.floor(math.log10(min(positive))), math.ceil(math.log10(max(positive)))
-        stride = math.ceil((high - low) / _MAX_LOG_STEPS)
+        stride = math.ceil((high - low) / _MAX_LOG_TICKS)
         ticks = [(power, "10" + str(power).translate(_SUPERSCRIPTS)) for power in range(low, high + stride, stride)]
         ticks = [(low - stride, "0"), *ticks] if 0 in norms else ticks
         self._plot.getAxis("left").setTicks([ticks])
@@ -97,6 +101,6 @@ class RunChart(QWidget):
             self.open_requested.emit(step.path)
 
 
-def _tip(data: RunCheckpoint) -> str:
-    words = (None if data.norm is None else f"‖ΔW‖ {data.norm:.4g}", data.fault)
-    return f"Step {data.step:,}: {', '.join(filter(None, words))}"
+def _tooltip(step: RunCheckpoint) -> str:
+    details = (None if step.norm is None else f"‖ΔW‖ {step.norm:.4g}", step.fault)
+    return f"Step {step.step:,}: {', '.join(filter(None, details))}"

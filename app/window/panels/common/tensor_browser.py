@@ -1,4 +1,4 @@
-"""The searchable tree of tensors. Rows are made when their group is opened."""
+"""The searchable tree of tensors. A group's rows are created only when it is expanded."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QKeySequence, QShortcut
@@ -7,12 +7,15 @@ from PySide6.QtWidgets import QCheckBox, QHeaderView, QLineEdit, QTreeWidget, QT
 from weighbridge.app.present import text
 from weighbridge.app.state.tensor_index import Node, TensorTable, TensorTree
 from weighbridge.app.window import theme
-from weighbridge.app.window.widgets.basic import Card, ElidedLabel, column, label, row, tooltip
+from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.labels import ElidedLabel, label, tooltip
+from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.engine.util.units import format_count, format_shape, format_size, plural
 
+# Each column's title, and a sample of the widest text that it must hold.
 _COLUMNS = {"Tensor": "", "Shape": "[000000, 00000]", "Type": "bfloat16", "Params": "000.0M", "Size": "00.0 MiB"}
 _VALUES_COLUMN = len(_COLUMNS)
-_MOST_ROWS_OPENED = 60
+_MAX_AUTO_EXPANDED_ROWS = 60
 _TYPING_PAUSE_MS = 120
 
 
@@ -22,6 +25,7 @@ class _Item(QTreeWidgetItem):
 
 class TensorBrowser(Card):
     row_selected = Signal(int)
+    """Carries the selected tensor's row in the `TensorTable`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,20 +33,23 @@ class TensorBrowser(Card):
         self._index = TensorTree(self.table, ())
         self.search = QLineEdit(placeholderText="Search tensors", clearButtonEnabled=True)
         self.search.setAccessibleName("Search tensors")
-        self.only_bad = QCheckBox("Only NaN and Inf")
+        self.only_non_finite = QCheckBox("Only NaN and Inf")
         self.total, self.detail = label(role="muted"), ElidedLabel("muted")
         self.tree = self._make_tree()
-        self.fill(column(row((self.search, 1), self.only_bad), (self.tree, 1), row((self.detail, 1), self.total)))
+        self.set_content(
+            column(row((self.search, 1), self.only_non_finite), (self.tree, 1), row((self.detail, 1), self.total))
+        )
 
-        self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
-        self._pause.timeout.connect(self._filter)
-        self.search.textChanged.connect(lambda: self._pause.start())
-        self.only_bad.clicked.connect(self._filter)
+        self._typing_timer = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
+        self._typing_timer.timeout.connect(self._filter)
+        self.search.textChanged.connect(lambda: self._typing_timer.start())
+        self.only_non_finite.clicked.connect(self._filter)
         for key in ("Down", "Return"):
             QShortcut(QKeySequence(key), self.search, self._go_to_matches, context=Qt.ShortcutContext.WidgetShortcut)
+        self._update_values_column()
 
     def _go_to_matches(self) -> None:
-        if self._pause.isActive():
+        if self._typing_timer.isActive():
             self._filter()
         self.tree.setFocus(Qt.FocusReason.TabFocusReason)
 
@@ -59,7 +66,7 @@ class TensorBrowser(Card):
         tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         _align_figures(tree.headerItem())
         tree.itemExpanded.connect(self._populate)
-        tree.currentItemChanged.connect(self._on_current)
+        tree.currentItemChanged.connect(self._on_selection_changed)
         return tree
 
     @property
@@ -70,21 +77,24 @@ class TensorBrowser(Card):
     def show_table(self, table: TensorTable) -> None:
         self.table = table
         self._reset_filter()
-        self.show_marks()
+
+    def show_scan(self) -> None:
+        """Show which tensors the table's scan found NaN or Inf in, keeping the expanded groups and the selection."""
+        self.only_non_finite.setVisible(bool(self.table.non_finite))
+        self._index = TensorTree(self.table, self._index.rows)
+        self._update_values_column()
 
     @theme.redrawn
-    def show_marks(self) -> None:
-        """After a scan. What the user has opened or selected meanwhile stays as it is."""
-        self.only_bad.setVisible(bool(self.table.bad))
-        self._index = TensorTree(self.table, self._index.rows)
+    def _update_values_column(self) -> None:
         waiting = [self.tree.invisibleRootItem()]
         while waiting:
             children = _children(waiting.pop())
             for item in children:
-                self._mark(item)
+                self._show_values_status(item)
             waiting += children
 
     def select_row(self, table_row: int) -> None:
+        """Reveal and select a tensor, first clearing the search if that hides it."""
         if self._index.position(table_row) is None:
             self._reset_filter()
         position, item = self._index.position(table_row), self.tree.invisibleRootItem()
@@ -96,35 +106,35 @@ class TensorBrowser(Card):
 
     def _reset_filter(self) -> None:
         self.search.clear()
-        self.only_bad.setChecked(False)
-        self.only_bad.setVisible(bool(self.table.bad))
+        self.only_non_finite.setChecked(False)
+        self.only_non_finite.setVisible(bool(self.table.non_finite))
         self._filter()
 
     def _filter(self) -> None:
-        self._pause.stop()
-        rows = self.table.search(self.search.text(), only_bad=self.only_bad.isChecked())
+        self._typing_timer.stop()
+        rows = self.table.search(self.search.text(), only_non_finite=self.only_non_finite.isChecked())
         self._index = TensorTree(self.table, rows)
         self.tree.clear()
         self.detail.setText("")
-        self._add(self.tree.invisibleRootItem(), self._index.root)
+        self._add_children(self.tree.invisibleRootItem(), self._index.root)
         parameters, size_bytes = self._index.subtotals(self._index.root)
-        everything = len(rows) == len(self.table.tensors)
-        of_all = "" if everything else f"{len(rows):,} of "
+        is_unfiltered = len(rows) == len(self.table.tensors)
+        of_all = "" if is_unfiltered else f"{len(rows):,} of "
         counted = f"{of_all}{plural(len(self.table.tensors), 'tensor')}"
         self.total.setText(f"{counted} · {format_count(parameters)} parameters · {format_size(size_bytes)}")
-        self._open_groups(all_levels=not everything)
+        self._expand_groups(all_levels=not is_unfiltered)
         if not rows:
             self.detail.setText(
-                "No name has all those words."
+                "No tensor name contains all these words."
                 if self.table.tensors
-                else "No tensor could be read: see why at the right."
+                else "No tensor could be read. The findings say why."
             )
 
-    def _open_groups(self, *, all_levels: bool) -> None:
-        """Open the way to the layers or, in a search, to the matches: as far as a screenful or two."""
+    def _expand_groups(self, *, all_levels: bool) -> None:
+        """Expand the groups down to the list of layers, or with `all_levels` to the tensors, up to a screen or two."""
         waiting = _children(self.tree.invisibleRootItem())
         shown = len(waiting)
-        while waiting and shown < _MOST_ROWS_OPENED:
+        while waiting and shown < _MAX_AUTO_EXPANDED_ROWS:
             item = waiting.pop(0)
             if all_levels or not any(character.isdigit() for character in item.node.label):
                 item.setExpanded(True)
@@ -133,12 +143,12 @@ class TensorBrowser(Card):
 
     def _populate(self, item: _Item) -> None:
         if item.node.count > 1 and not item.childCount():
-            self._add(item, item.node)
+            self._add_children(item, item.node)
 
-    def _add(self, parent: QTreeWidgetItem, node: Node) -> None:
-        parent.addChildren([self._item(child) for child in self._index.children(node)])
+    def _add_children(self, parent: QTreeWidgetItem, node: Node) -> None:
+        parent.addChildren([self._make_item(child) for child in self._index.children(node)])
 
-    def _item(self, node: Node) -> _Item:
+    def _make_item(self, node: Node) -> _Item:
         parameters, size_bytes = self._index.subtotals(node)
         figures = [format_count(parameters), format_size(size_bytes)]
         if node.count > 1:
@@ -151,30 +161,30 @@ class TensorBrowser(Card):
             item.setToolTip(0, tooltip(tensor.name))
         item.node = node
         _align_figures(item)
-        self._mark(item)
+        self._show_values_status(item)
         return item
 
-    def _mark(self, item: _Item) -> None:
+    def _show_values_status(self, item: _Item) -> None:
         if item.node.count > 1:
             item.setForeground(1, QColor(theme.colours().muted))
-        if not (count := self._index.bad_count(item.node)):
+        if not (count := self._index.non_finite_count(item.node)):
             item.setText(_VALUES_COLUMN, text.SYMBOLS["ok"] if self.table.scanned else "")
             item.setForeground(_VALUES_COLUMN, QColor(theme.colours().ok))
             return
-        words = f"{count:,} bad"
+        status = f"{count:,} bad"
         if item.node.count == 1:
-            bad = self.table.bad[self._index.rows[item.node.start]]
-            words = ", ".join(f"{n:,} {kind}" for n, kind in ((bad.nan_count, "NaN"), (bad.inf_count, "Inf")) if n)
+            bad = self.table.non_finite[self._index.rows[item.node.start]]
+            status = ", ".join(f"{n:,} {kind}" for n, kind in ((bad.nan_count, "NaN"), (bad.inf_count, "Inf")) if n)
             item.setToolTip(_VALUES_COLUMN, tooltip(text.non_finite_summary(bad)))
-        item.setText(_VALUES_COLUMN, f"{text.SYMBOLS['error']} {words}")
+        item.setText(_VALUES_COLUMN, f"{text.SYMBOLS['error']} {status}")
         item.setForeground(_VALUES_COLUMN, QColor(theme.colours().error))
 
-    def _on_current(self) -> None:
+    def _on_selection_changed(self) -> None:
         table_row = self.selected_row
         if table_row is None:
             self.detail.setText("")
             return
-        tensor, bad = self.table.tensors[table_row], self.table.bad.get(table_row)
+        tensor, bad = self.table.tensors[table_row], self.table.non_finite.get(table_row)
         tie = f"the same bytes as {tensor.tied_to}" if tensor.tied_to else ""
         self.detail.setText(
             " · ".join(filter(None, (text.non_finite_summary(bad) if bad else "", tie, f"in {tensor.file}")))

@@ -1,4 +1,4 @@
-"""The selected tensor: its figures, a histogram, and a heat map."""
+"""The statistics, histogram and heat map of the selected tensor."""
 
 import numpy as np
 from PySide6.QtCore import QRectF
@@ -10,64 +10,71 @@ from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
-from weighbridge.app.window.engine_client import Engine
-from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, column, holder, label, row
+from weighbridge.app.window.engine_client import EngineClient
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.findings_view import FindingsView
+from weighbridge.app.window.widgets.labels import ElidedLabel, label
+from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import DescribeTensor
 from weighbridge.engine.api.results.analysis import TensorStatistics
 from weighbridge.engine.api.results.checkpoints import TensorInfo
 
-_COUNTS = "Count by value, log scale"
-_BIN = "{:.3g} to {:.3g}: {:,}"
+_HISTOGRAM_CAPTION = "Count by value, log scale"
+_BIN_TOOLTIP = "{:.3g} to {:.3g}: {:,}"
 
 
 class TensorView(Card):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: EngineClient) -> None:
         super().__init__()
         self._engine = engine
         self.result: TensorStatistics | None = None
-        self.title, self.progress, self.problem = ElidedLabel("heading"), ProgressView(parts=False), FindingsView()
+        self.title, self.progress, self.problem = ElidedLabel("heading"), ProgressView(), FindingsView()
         self._pages = QStackedWidget()
-        self._pages.addWidget(holder(column(self.progress, None)))
+        self._pages.addWidget(as_widget(column(self.progress, None)))
         self._pages.addWidget(self.problem)
-        self.fill(column(row((self.title, 1), button("Close", self.dismiss, "quiet")), (self._pages, 1), spacing=2))
+        self.set_content(
+            column(row((self.title, 1), button("Close", self.dismiss, "quiet")), (self._pages, 1), spacing=2)
+        )
         self.setFixedHeight(9 * self.fontMetrics().height() + 44)
         self.hide()
 
     def _make_charts(self) -> None:
-        """Not before they are needed: charts are most of what it costs to start the window."""
+        """Create the charts. This waits until they are needed, because charts dominate the window's start-up time."""
         self._figures = QFormLayout(verticalSpacing=2, horizontalSpacing=12)
-        self._histogram, self._heat = plotting.Plot("Histogram"), plotting.Plot("Heat map")
-        self._histogram.table, self._histogram.tip_at = self._bins, self._bin_at
-        self._heat.table, self._heat.tip_at = self._cells, self._cell_at
+        self._histogram, self._heat_map = plotting.Plot("Histogram"), plotting.Plot("Heat map")
+        self._histogram.table, self._histogram.tooltip_at = self._histogram_table, self._histogram_tooltip
+        self._heat_map.table, self._heat_map.tooltip_at = self._heat_map_table, self._heat_map_tooltip
         self._histogram.hideAxis("left")
         self._bars = self._histogram.plot(stepMode="center", fillLevel=0, pen=None)
         self.image = pg.ImageItem(axisOrder="row-major")
-        self._heat.addItem(self.image)
-        self._heat.invertY()
-        self._heat.getAxis("left").setGrid(False)
+        self._heat_map.addItem(self.image)
+        self._heat_map.invertY()
+        self._heat_map.getAxis("left").setGrid(False)
         self._heat_caption = ElidedLabel("muted")
         histogram_caption = ElidedLabel("muted")
-        histogram_caption.setText(_COUNTS)
+        histogram_caption.setText(_HISTOGRAM_CAPTION)
         pair = (
             column(histogram_caption, self._histogram, spacing=2),
-            column(self._heat_caption, self._heat, spacing=2),
+            column(self._heat_caption, self._heat_map, spacing=2),
         )
-        self._pages.addWidget(holder(row(self._figures, *((each, 1) for each in pair), spacing=14)))
+        self._pages.addWidget(as_widget(row(self._figures, *((each, 1) for each in pair), spacing=14)))
 
     def dismiss(self) -> None:
+        """Hide the view, and cancel its job."""
         self.progress.abandon()
         self.result = None
         self.hide()
 
-    def describe(self, path: str, tensor: TensorInfo) -> None:
+    def show_tensor(self, path: str, tensor: TensorInfo) -> None:
+        """Start computing the statistics of one tensor of the checkpoint at `path`."""
         self.result = None
         self.title.setText(tensor.name)
         job = self._engine.submit(DescribeTensor(path, tensor.name, tensor.file))
-        self.progress.follow(job, "Measuring")
-        job.done.connect(self._show)
+        self.progress.track(job, "Measuring")
+        job.done.connect(self._show_statistics)
         job.failed.connect(self._show_problem)
         self._pages.setCurrentIndex(0)
         self.show()
@@ -76,7 +83,7 @@ class TensorView(Card):
         self.problem.show_findings([finding])
         self._pages.setCurrentWidget(self.problem)
 
-    def _show(self, result: TensorStatistics) -> None:
+    def _show_statistics(self, result: TensorStatistics) -> None:
         self.result = result
         if self._pages.count() == 2:
             self._make_charts()
@@ -86,24 +93,24 @@ class TensorView(Card):
             self._figures.addRow(label(name, "muted"), label(value, "error" if name == "NaN or Inf" else ""))
         self._show_histogram(result)
         self._show_heat_map(result)
-        self._histogram.caption = f"{result.name}. {_COUNTS}"
-        self._heat.caption = f"{result.name}. {self._heat_caption.text()}"
+        self._histogram.caption = f"{result.name}. {_HISTOGRAM_CAPTION}"
+        self._heat_map.caption = f"{result.name}. {self._heat_caption.text()}"
         self._pages.setCurrentIndex(2)
 
-    def _bins(self) -> Table:
+    def _histogram_table(self) -> Table:
         counts, low, high = (self.result.histogram, self.result.min, self.result.max) if self.result else ((), 0, 0)
         edges = np.linspace(low or 0, high or 0, len(counts) + 1).tolist()
         return Table(("from", "to", "count"), list(zip(edges, edges[1:], counts, strict=False)))
 
-    def _bin_at(self, x: float, _: float) -> str | None:
-        bins = self._bins().rows
-        return _BIN.format(*bins[int(x * len(bins))]) if bins and 0 <= x < 1 else None
+    def _histogram_tooltip(self, x: float, _: float) -> str | None:
+        bins = self._histogram_table().rows
+        return _BIN_TOOLTIP.format(*bins[int(x * len(bins))]) if bins and 0 <= x < 1 else None
 
-    def _cells(self) -> Table:
+    def _heat_map_table(self) -> Table:
         rows = enumerate(self.result.heat_map if self.result else ())
         return Table(("row", "column", "magnitude"), [(y, *cell) for y, cells in rows for cell in enumerate(cells)])
 
-    def _cell_at(self, x: float, y: float) -> str | None:
+    def _heat_map_tooltip(self, x: float, y: float) -> str | None:
         if not (self.result and 0 <= x < 1 and 0 <= y < 1):
             return None
         cells = self.result.heat_map[int(y * len(self.result.heat_map))]
@@ -129,8 +136,8 @@ class TensorView(Card):
         pixels[np.isnan(cells)] = QColor(theme.colours().error).getRgb()
         self.image.setImage(pixels, levels=(0, 255), rect=QRectF(0, 0, 1, 1))
         bad = "; red: NaN, Inf" if result.non_finite_count else ""
-        self._heat_caption.setText(f"Magnitude, to {top:.3g}{bad}")
+        self._heat_caption.setText(f"Magnitude, up to {top:.3g}{bad}")
         columns = result.shape[-1] if result.shape else 1
         for side, length in (("bottom", columns), ("left", int(np.prod(result.shape[:-1])))):
-            self._heat.getAxis(side).setTicks([[(0, "0"), (1, f"{length:,}")]])
-        self._heat.setRange(xRange=(-0.03, 1.14), yRange=(-0.1, 1.1), padding=0)
+            self._heat_map.getAxis(side).setTicks([[(0, "0"), (1, f"{length:,}")]])
+        self._heat_map.setRange(xRange=(-0.03, 1.14), yRange=(-0.1, 1.1), padding=0)

@@ -1,73 +1,119 @@
-"""What the dialogs that write a folder share: the target, the progress, and the outcome."""
+"""The base class of the dialogs that write a new checkpoint: Consolidate, Repair and Merge."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLayout, QWidget
+from PySide6.QtWidgets import QDialog, QLayout, QWidget
 
 from weighbridge.app.present import text
-from weighbridge.app.window.engine_client import Engine
-from weighbridge.app.window.widgets.basic import ElidedLabel, button, column, copy, label, row
+from weighbridge.app.window.engine_client import EngineClient
+from weighbridge.app.window.forms.option_form import OptionForm
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.clipboard import copy_text
+from weighbridge.app.window.widgets.file_dialogs import choose_folder
 from weighbridge.app.window.widgets.findings_view import FindingsView
-from weighbridge.app.window.widgets.path_fields import PathEdit, choose_folder
+from weighbridge.app.window.widgets.labels import ElidedLabel, label
+from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 from weighbridge.engine.api.requests import Request
 from weighbridge.engine.api.results.checkpoints import Inspection
+from weighbridge.engine.util.hub_cache import repo_id
 
-_SUFFIX = re.compile(f"({'|'.join(map(re.escape, WEIGHT_SUFFIXES))})$")
+_WEIGHT_SUFFIX = re.compile(f"({'|'.join(map(re.escape, WEIGHT_SUFFIXES))})$")
 
 
 class WriteDialog(QDialog):
-    """A subclass adds its rows to `form`, and makes the `request`. `written` is the path, once there is one."""
+    """A dialog with the output folder, a job's progress and its outcome. `written` is the output's path once it exists.
 
+    A subclass sets the class variables, and adds its own rows to `form`. If it gives a `base`, the form starts with a
+    row for the base model.
+    """
+
+    request_type: ClassVar[type[Request[Any]]]
+    verb: ClassVar[str]
+    """The dialog's title, and the text of its main button."""
+    explanation: ClassVar[str]
+    output_suffix: ClassVar[str]
+    """What is appended to the source's name to suggest a name for the output."""
     open_requested = Signal(str)
 
-    def __init__(self, parent: QWidget, engine: Engine, source: Inspection, verb: str, purpose: str, tag: str) -> None:
+    def __init__(self, parent: QWidget, engine: EngineClient, source: Inspection, base: str | None = None) -> None:
         super().__init__(parent)
         self.engine, self.source = engine, source
         self.written: str | None = None
-        self.setWindowTitle(verb)
-        self.target, self.force = PathEdit("The folder to make", "A new folder"), QCheckBox("Replace an earlier output")
-        # Paths are the engine's, so this one is only edited as text. Nothing of ours belongs in the Hub's cache.
-        is_cached = source.on_hub or re.search(r"models--[^/\\]+.snapshots.", source.path)
-        self.target.setText("" if is_cached else f"{_SUFFIX.sub('', source.path)}-{tag}")
-        name = f"{_SUFFIX.sub('', source.name.rpartition('/')[2])}-{tag}"
-        inside = button(
-            "Inside…", lambda: choose_folder(self, "Save inside", lambda at: self.target.setText(f"{at}/{name}"))
-        )
-        origin = ElidedLabel()
-        origin.setText(source.path)
-        self.form = QFormLayout(verticalSpacing=8, horizontalSpacing=12)
-        self.form.addRow("From", origin)
-        self.form.addRow("Save to", row((self.target, 1), inside))
-        self.form.addRow("", self.force)
-        self.run_button = button(verb, self._run, "primary")
-        self.progress, self.outcome = ProgressView(parts=False, starter=self.run_button), FindingsView(most_height=240)
-        self.open_button = button("Open the result", self._open, "primary")
+        self.setWindowTitle(self.verb)
+        self.form = OptionForm(self.request_type, engine, spacing=8)
+        self._add_path_rows(base)
+        self.run_button = button(self.verb, lambda: self._with_request(self.start), "primary")
+        self.progress, self.outcome = ProgressView(start_button=self.run_button), FindingsView(max_height=240)
+        self.open_button = button("Open the result", self._open_result, "primary")
         self.copy_button = button("Copy as a command", self._copy_command)
         self.copy_button.setAutoDefault(False)
         buttons = row(self.copy_button, None, button("Close", self.reject), self.run_button, self.open_button)
-        body = column(label(purpose, "muted"), self.form, self.progress, self.outcome, buttons, spacing=14)
+        body = column(label(self.explanation, "muted"), self.form, self.progress, self.outcome, buttons, spacing=14)
         body.setContentsMargins(16, 14, 16, 14)
         body.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         self.setLayout(body)
-        self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
         self.outcome.hide()
-        self.offer_to_run()
-        self.target.textChanged.connect(self.offer_to_run)
-        self.force.toggled.connect(self.offer_to_run)
+        self.show_run_button()
         self.finished.connect(self.progress.abandon)
 
-    def request(self) -> Request[Any]:
-        """May raise a ValueError that is fit to show."""
-        raise NotImplementedError
+    def _add_path_rows(self, base: str | None) -> None:
+        source_path = ElidedLabel()
+        source_path.setText(self.source.path)
+        self.form.rows.setHorizontalSpacing(12)
+        self.form.add_row("From", source_path)
+        if base is not None:
+            base_field = self.form.path_field("base", "The base model")
+            base_field.setText(base)
+            self.form.add_row("Base", base_field.with_buttons(file_filter=None))
+        self.target = self.form.path_field("target", "The folder to create", "A new folder")
+        self.target.setText("" if _is_in_hub_cache(self.source) else self._with_suffix(self.source.path))
+        self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
+        self.target.textChanged.connect(self.show_run_button)
+        self.form.add_row("Save to", row((self.target, 1), button("Inside…", self._choose_parent_folder)))
+        self.form.add("force", "Replace an earlier output").toggled.connect(self.show_run_button)
 
-    def offer_to_run(self) -> None:
+    def request(self) -> Request[Any]:
+        """Return the request for the form's settings, or raise a ValueError that can be shown to the user."""
+        return self.request_type(**{"path": self.source.path} | self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the request's arguments other than its `path`."""
+        return self.form.values()
+
+    def start(self, request: Request[Any]) -> None:
+        job = self.engine.submit(request)
+        self.show_run_button()
+        self.outcome.hide()
+        self.progress.track(job, "Checking")
+        job.done.connect(self._on_done)
+        job.failed.connect(self._on_failed)
+        job.cancelled.connect(lambda: self.show_message("note", "Cancelled. No output was kept."))
+
+    def show_run_button(self) -> None:
+        """Offer to run the job again, in place of the button that opens the last output."""
         self._set_written(None)
+
+    def show_message(self, severity: str, message: str) -> None:
+        self.outcome.show()
+        self.outcome.show_findings((), verdict=(severity, message))
+
+    def show_result(self, result: Any) -> None:
+        self.outcome.show_findings(result.findings, verdict=("ok", text.written_summary(result)))
+
+    def _with_suffix(self, name: str) -> str:
+        """Derive the output's name as text, not as a `Path`, since the engine may be on another operating system."""
+        return f"{_WEIGHT_SUFFIX.sub('', name)}-{self.output_suffix}"
+
+    def _choose_parent_folder(self) -> None:
+        name = self._with_suffix(self.source.name.rpartition("/")[2])
+        choose_folder(self, self.engine, "Save inside", lambda folder: self.target.setText(f"{folder}/{name}"))
 
     def _set_written(self, path: str | None) -> None:
         self.written = path
@@ -75,46 +121,34 @@ class WriteDialog(QDialog):
         self.open_button.setVisible(bool(path))
         (self.open_button if path else self.run_button).setDefault(True)
 
-    def _open(self) -> None:
+    def _open_result(self) -> None:
         self.open_requested.emit(self.written)
         self.accept()
 
     def _copy_command(self) -> None:
-        self._with_request(lambda request: copy(self.engine.command_for(request)))
-
-    def _run(self) -> None:
-        self._with_request(self.start)
+        self._with_request(lambda request: copy_text(self.engine.command_for(request)))
 
     def _with_request(self, use: Callable[[Request[Any]], None]) -> None:
+        """Call `use` with the request, or show why the form is invalid."""
         if not self.target.text().strip():
-            self.say("error", "Name the folder to make.")
+            self.show_message("error", "Enter the folder to save to.")
             return
         try:
             use(self.request())
         except ValueError as error:
-            self.say("error", str(error))
-
-    def start(self, request: Request[Any]) -> None:
-        job = self.engine.submit(request)
-        self.offer_to_run()
-        self.outcome.hide()
-        self.progress.follow(job, "Checking")
-        job.done.connect(self._on_done)
-        job.failed.connect(self._on_failed)
-        job.cancelled.connect(lambda: self.say("note", "Cancelled. Nothing was kept."))
-
-    def say(self, severity: str, words: str) -> None:
-        self.outcome.show()
-        self.outcome.show_findings((), verdict=(severity, words))
+            self.show_message("error", str(error))
 
     def _on_done(self, result: Any) -> None:
         self._set_written(result.path)
         self.outcome.show()
         self.show_result(result)
 
-    def show_result(self, result: Any) -> None:
-        self.outcome.show_findings(result.findings, verdict=("ok", text.written_summary(result)))
-
     def _on_failed(self, finding: Finding) -> None:
         self.outcome.show()
         self.outcome.show_findings([finding])
+
+
+def _is_in_hub_cache(source: Inspection) -> bool:
+    """Return whether the source is on the Hub or in its cache, where no output should be suggested."""
+    path = Path(source.path.replace("\\", "/"))
+    return source.on_hub or any(map(repo_id, (path, *path.parents)))

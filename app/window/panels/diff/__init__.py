@@ -1,1 +1,1 @@
-"""The Diff panel."""
+"""The Diff panel, which compares two checkpoints tensor by tensor."""

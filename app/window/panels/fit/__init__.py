@@ -1,1 +1,1 @@
-"""The Fit panel."""
+"""The Fit panel, which predicts and measures the memory of a training step."""

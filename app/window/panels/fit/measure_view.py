@@ -1,130 +1,114 @@
-"""Real steps on the engine's device, stock and then tiled, beside their prediction."""
+"""The Measure tab: real training steps, stock and then tiled, next to their prediction."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from PySide6.QtWidgets import QMessageBox, QSizePolicy, QWidget
 
 from weighbridge.app.present import fit_text
-from weighbridge.app.storage.saved_results import SavedResults
-from weighbridge.app.window.engine_client import Engine
-from weighbridge.app.window.panels.common.run_buttons import RunButtons
-from weighbridge.app.window.widgets.basic import Card, ElidedLabel, button, column, row
+from weighbridge.app.state.measure import MeasureState
+from weighbridge.app.window.panels.common.panel import PanelContext
+from weighbridge.app.window.panels.common.saved_results_bar import SavedResultsBar
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.findings_view import FindingsView
+from weighbridge.app.window.widgets.labels import ElidedLabel
+from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.app.window.widgets.rich_text import as_table
-from weighbridge.engine.api.errors import WorkerDied
-from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.requests import Measure, Step
+from weighbridge.app.window.widgets.rich_text import table_html
+from weighbridge.engine.api.events import Ending, Event
+from weighbridge.engine.api.requests import Measure
 from weighbridge.engine.api.results.training import Measurement
 
-from .charts import StepChart
+from .step_chart import StepChart
 
-_PURPOSE = (
-    "Loads the model, and takes two real steps on random tokens: stock, and then tiled. "
-    "They run on the CPU if the plan is for it, and otherwise on the engine's best device."
+_EXPLANATION = (
+    "Measure loads the model and runs real training steps on random tokens, first stock and then tiled. "
+    "They run on the CPU if the plan is for the CPU, and otherwise on the engine's best device."
 )
 
 
 class MeasureView(QWidget):
-    def __init__(self, engine: Engine, step: Callable[[], Step]) -> None:
+    """A view of a `MeasureState`. `make_request` reads the form, and raises a ValueError if that is invalid."""
+
+    def __init__(self, context: PanelContext, make_request: Callable[[], Measure]) -> None:
         super().__init__()
-        self._engine, self._step = engine, step
-        self.measured: list[Measurement] = []
-        self.question: QMessageBox | None = None
+        self._engine, self._make_request = context.engine, make_request
+        self.state = MeasureState()
         self.chart: StepChart | None = None
         self.run_button = button("Measure", self._run, "primary")
-        self.progress = ProgressView(parts=False, starter=self.run_button)
-        self.figures = FindingsView(most_height=130)
-        self.runs, self._settings = RunButtons("step"), ElidedLabel("muted")
-        self.runs.changed.connect(self._draw)
+        self.progress = ProgressView(start_button=self.run_button)
+        self.figures, self._command = FindingsView(max_height=130), ElidedLabel("muted")
+        self.saved = SavedResultsBar(self.state.comparison, "step", context.choose_saved_results_requested.emit)
+        self.saved.cleared.connect(self.refresh)
         results = row((self.figures, 1), column(self.run_button, None))
-        top = Card(column(results, row((self._settings, 1), self.runs), self.progress, spacing=2))
+        top = Card(column(results, row((self._command, 1), self.saved), self.progress, spacing=2))
         top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
-        self._box = column(top, None, spacing=10)
-        self.setLayout(self._box)
-        self._draw()
+        self._column = column(top, None, spacing=10)
+        self.setLayout(self._column)
+        self.refresh()
 
-    def request(self) -> Measure:
-        return Measure(**vars(self._step()))
+    def refresh(self) -> None:
+        """Show the state's results in the table and the chart."""
+        results = self.state.comparison.shown
+        self.saved.refresh()
+        self._command.setText(results.command if results else "")
+        if results:
+            self.figures.show_html(self._table_html())
+            if self.chart is None:
+                self.chart = StepChart()
+                self._column.insertWidget(1, self.chart, 100)
+            self.chart.show_measured(results.measured, self.state.overlays(), results.command)
+            self.chart.show()
+        else:
+            self.figures.show_text(_EXPLANATION)
+            if self.chart:
+                self.chart.hide()
+                self.chart.exclude_from_exports()
+
+    def _table_html(self) -> str:
+        comparison = self.state.comparison
+        if not (results := comparison.shown):
+            return ""
+        heading = f"{comparison.name or 'Measured'} on {results.measured[0].device.id}"
+        return table_html(
+            fit_text.measured_table(heading, fit_text.by_variant_name(results.measured) | self.state.overlays())
+        )
 
     def _run(self) -> None:
         try:
-            request = self.request()
+            request = self._make_request()
         except ValueError as error:
             self.figures.show_findings((), verdict=("error", str(error)))
             return
-        self.measured = []
-        self._start(request)
+        self.state.begin(request, self._engine.command_for(request))
+        self._continue()
 
-    def _start(self, request: Measure) -> None:
-        job, begun = self._engine.submit(request), list[Measurement]()
-        self.progress.follow(job, "Measuring")
-        job.step_begun.connect(lambda event: begun.append(event.result_if_killed))
-        job.done.connect(lambda result: self._on_done(request, result))
-        job.failed.connect(lambda finding: self._on_failed(request, finding, begun))
-        job.cancelled.connect(self._restore)
+    def _continue(self) -> None:
+        """Start the next step, or first ask whether to run one that is predicted not to fit."""
+        if self.state.skipped:
+            self._ask_to_run_anyway(self.state.skipped)
+        elif request := self.state.next_request:
+            job = self._engine.submit(request)
+            self.progress.track(job, "Measuring")
+            job.received.connect(self._on_event)
 
-    def _on_failed(self, request: Measure, finding: Finding, begun: list[Measurement]) -> None:
-        if begun and WorkerDied.ran_out_of_memory(finding):
-            self._take(request, begun[0])
-        else:
-            self._restore()
-            self.figures.show_findings([finding], footer=[self._table] if self._table else [])
+    def _on_event(self, event: Event) -> None:
+        self.state.add_event(event)
+        if isinstance(event, Ending):
+            self.refresh()
+            if self.state.failures:
+                self.figures.show_findings(self.state.failures, footer=list(filter(None, [self._table_html()])))
+            self._continue()
 
-    def _restore(self) -> None:
-        """Put back the earlier pair of steps, if only half of a new pair has replaced it."""
-        if self.measured:
-            self.runs.restore()
-
-    def _on_done(self, request: Measure, result: Measurement) -> None:
-        if result.outcome != "skipped":
-            self._take(request, result)
-            return
+    def _ask_to_run_anyway(self, skipped: Measurement) -> None:
         yes, no = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
-        self.question = box = QMessageBox(
-            QMessageBox.Icon.Warning, "Measure", fit_text.run_anyway_question(result), yes | no, self
-        )
+        box = QMessageBox(QMessageBox.Icon.Warning, "Measure", fit_text.run_anyway_question(skipped), yes | no, self)
         box.setDefaultButton(no)
-        box.finished.connect(
-            lambda answer: (
-                self._start(replace(request, run_anyway=True)) if answer == yes else self._take(request, result)
-            )
-        )
+        box.finished.connect(lambda answer: self._on_answer(run_anyway=answer == yes))
         box.finished.connect(box.deleteLater)
         box.open()
 
-    def _take(self, request: Measure, result: Measurement) -> None:
-        """The last steps stay on show until there is one to put in their place."""
-        self.measured.append(result)
-        command = self._engine.command_for(replace(request, run_anyway=False))
-        self.runs.take(SavedResults(command, measured=tuple(self.measured)), is_new=len(self.measured) == 1)
-        if not request.tiled:
-            self._start(replace(request, tiled=True, run_anyway=False))
-
-    def _draw(self) -> None:
-        comparison = self.runs.comparison
-        if run := comparison.shown:
-            overlays = {
-                f"{name}, {fit_text.variant_name(step).lower()}": step
-                for name, other in comparison.overlays.items()
-                for step in other.measured
-            }
-            steps = fit_text.by_variant_name(run.measured) | overlays
-            heading = f"{comparison.name or 'Measured'} on {run.measured[0].device.id}"
-            self._table = as_table(fit_text.measured_table(heading, steps))
-            self.figures.show_html(self._table)
-            self._settings.setText(run.command)
-            if self.chart is None:
-                self.chart = StepChart()
-                self._box.insertWidget(1, self.chart, 100)
-            self.chart.show_measured(run.measured, overlays)
-            self.chart.plot.caption = run.command
-        else:
-            self._table = ""
-            self.figures.say(_PURPOSE)
-            self._settings.setText("")
-        if self.chart:
-            self.chart.setVisible(run is not None)
-            if run is None:
-                self.chart.forget()
+    def _on_answer(self, *, run_anyway: bool) -> None:
+        self.state.answer(run_anyway=run_anyway)
+        self.refresh()
+        self._continue()

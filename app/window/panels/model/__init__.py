@@ -1,1 +1,1 @@
-"""The Model panel."""
+"""The Model panel, which checks, loads and consolidates a model."""

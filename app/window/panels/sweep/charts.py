@@ -1,4 +1,4 @@
-"""Peak memory and speed against chunk size."""
+"""The two charts of a sweep: peak memory and speed against chunk size."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,63 +12,75 @@ from weighbridge.app.present import sweep_text
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
-from weighbridge.app.window.charts.plotting import Chart, Key, pg
-from weighbridge.app.window.widgets.basic import row
+from weighbridge.app.window.charts.plotting import Chart, LegendEntry, pg
+from weighbridge.app.window.widgets.layouts import row
 from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport
 from weighbridge.engine.util.units import format_size
 
 Overlays = Mapping[str, SweepReport]
 Height = Callable[[SweepReport, SweepPoint], float]
 _OVERLAY_SYMBOLS = (("s", "■"), ("t1", "▲"), ("t", "▼"), ("star", "★"))
-_LATER_MS = 100
-_COLUMNS = ("chunk_tokens", "peak_bytes", "predicted_bytes", "seconds", "seconds_min", "seconds_max", "out_of_memory")
+_SPEED_CHART_DELAY_MS = 100
+_CSV_FIELDS = (
+    "chunk_tokens",
+    "peak_bytes",
+    "predicted_bytes",
+    "seconds",
+    "seconds_min",
+    "seconds_max",
+    "out_of_memory",
+)
 
 
 class _Chart(Chart):
-    """Curves over the chunks, on a scale of doublings, with the untiled baseline and a ring on the choice."""
+    """Curves against log₂ of the chunk size, with the untiled baseline and a ring around the recommended point."""
 
     def __init__(self, title: str) -> None:
         super().__init__(title)
         self.plot.setLabel("bottom", "Chunk size, tokens")
         self.dots: Any = None
-        self._choice: int | None = None
+        self._circled_tokens: int | None = None
         self.baseline: Any = None
         self.ring = pg.ScatterPlotItem(size=17, brush=None)
 
-    def begin(self, chunks_tokens: Sequence[int], keys: Sequence[Key], overlays: Overlays) -> None:
+    def reset(self, chunks_tokens: Sequence[int], legend: Sequence[LegendEntry], overlays: Overlays) -> None:
+        """Clear the chart, and set its horizontal axis and its legend."""
         colours = theme.colours()
         self.plot.clear()
+        self.dots = None
+        self.ring.clear()
         self.plot.getAxis("left").setTicks([[]])
         self.plot.getAxis("bottom").setTicks([[(math.log2(chunk), f"{chunk:,}") for chunk in chunks_tokens]])
         self.plot.setXRange(math.log2(chunks_tokens[0]) - 0.5, math.log2(chunks_tokens[-1]) + 0.5, padding=0)
-        others = [(theme.overlay(n), _OVERLAY_SYMBOLS[n % 4][1], name[:80]) for n, name in enumerate(overlays)]
-        self.plot.legend.show_keys(*keys, (colours.ok, "○", "recommended"), *others)
+        others = [(theme.overlay_colour(n), _OVERLAY_SYMBOLS[n % 4][1], name[:80]) for n, name in enumerate(overlays)]
+        self.plot.legend.show_entries(*legend, (colours.ok, "○", "recommended"), *others)
         self.ring.setPen(plotting.pen(colours.ok))
         self.plot.addItem(self.ring)
 
     def draw(self, report: SweepReport, overlays: Overlays, height: Height, tip: Callable[..., str]) -> None:
-        def curve(run: SweepReport, name: str, colour: str, symbol: str) -> Any:
-            points = _measured(run)
-            heights = [height(run, point) for point in points]
+        """Draw a curve for each sweep. `height` and `tip` give a point's vertical position and its tooltip."""
+
+        def curve(sweep: SweepReport, name: str, colour: str, symbol: str) -> Any:
+            points = _measured_points(sweep)
+            heights = [height(sweep, point) for point in points]
             self.plot.plot(_positions(points), heights, pen=plotting.pen(colour, 1.2 if name else 2), antialias=True)
-            tips = [f"{name}{point.chunk_tokens:,} tokens: {tip(run, point)}" for point in points]
-            return self.plot.dots(_positions(points), heights, tips, symbol=symbol, size=8, brush=colour)
+            tips = [f"{name}{point.chunk_tokens:,} tokens: {tip(sweep, point)}" for point in points]
+            return self.plot.add_points(_positions(points), heights, tips, symbol=symbol, size=8, brush=colour)
 
         for number, (name, other) in enumerate(overlays.items()):
-            curve(other, f"{name}, ", theme.overlay(number), _OVERLAY_SYMBOLS[number % 4][0])
+            curve(other, f"{name}, ", theme.overlay_colour(number), _OVERLAY_SYMBOLS[number % 4][0])
         self.dots = curve(report, "", theme.colours().accent, "o")
-        self.show_choice(self._choice)
+        self.circle_chunk(self._circled_tokens)
 
-    def draw_baseline(self, height: float, words: str, *, position: float) -> None:
+    def draw_baseline(self, height: float, text: str, *, position: float, below: bool = False) -> None:
+        """Draw a dashed line, labelled above or `below` at `position`, which is a fraction of the line's length."""
         muted = theme.colours().muted
-        options = {"position": position, "color": muted, "anchors": [(0.5, 1), (0.5, 1)]}
-        self.baseline = pg.InfiniteLine(
-            height, 0, plotting.pen(muted, 1.5, dashed=True), label=words, labelOpts=options
-        )
+        options = {"position": position, "color": muted, "anchors": [(0.5, 0 if below else 1)] * 2}
+        self.baseline = pg.InfiniteLine(height, 0, plotting.pen(muted, 1.5, dashed=True), label=text, labelOpts=options)
         self.plot.addItem(self.baseline)
 
-    def show_choice(self, chunk_tokens: int | None) -> None:
-        self._choice, dots = chunk_tokens, self.dots.getData() if self.dots else ((), ())
+    def circle_chunk(self, chunk_tokens: int | None) -> None:
+        self._circled_tokens, dots = chunk_tokens, self.dots.getData() if self.dots else ((), ())
         chosen = [(x, y) for x, y in zip(*dots, strict=True) if chunk_tokens == round(2**x)]
         self.ring.setData([x for x, _ in chosen], [y for _, y in chosen])
 
@@ -77,70 +89,75 @@ def _positions(points: Sequence[SweepPoint]) -> list[float]:
     return [math.log2(point.chunk_tokens or 1) for point in points]
 
 
-def _measured(report: SweepReport) -> list[SweepPoint]:
+def _measured_points(report: SweepReport) -> list[SweepPoint]:
     return [point for point in report.points if point.peak_bytes and point.seconds]
 
 
 def _speeds(report: SweepReport, point: SweepPoint) -> list[float]:
-    """The median round's, the slowest's and the fastest's."""
+    """Return a point's tokens per second in its median, its slowest and its fastest round."""
     return [report.setup.tokens / (each or math.inf) for each in (point.seconds, point.seconds_max, point.seconds_min)]
 
 
 class SweepCharts(QWidget):
+    """The memory chart and the speed chart. Dragging the budget line emits the new budget in bytes."""
+
     budget_dragged = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
         self._unit_bytes, self._top = 1, 1.0
-        self._runs: dict[str, SweepReport] = {}
-        self._show_later: Callable[[], None] = lambda: None
-        self._later = QTimer(self, singleShot=True, interval=_LATER_MS)
-        self._later.timeout.connect(lambda: self._show_later())
+        self._sweeps: dict[str, SweepReport] = {}
+        self._draw_speed_chart: Callable[[], None] = lambda: None
+        self._speed_timer = QTimer(self, singleShot=True, interval=_SPEED_CHART_DELAY_MS)
+        self._speed_timer.timeout.connect(lambda: self._draw_speed_chart())
         self.memory, self.speed = _Chart("Peak memory"), _Chart("Tokens per second")
         self.memory.plot.table = self.speed.plot.table = self._table
         self.setLayout(row((self.memory, 1), (self.speed, 1), spacing=10))
-        options = {"position": 0.22, "anchors": [(0.5, 1), (0.5, 1)]}
+        options = {"position": 0.01, "anchors": [(0, 1), (0, 1)]}  # The label starts at the left end of the line.
         self.budget = pg.InfiniteLine(angle=0, movable=True, label="", labelOpts=options)
         self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
         self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
 
     @theme.redrawn
-    def show_runs(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
-        """While a sweep goes on, the second chart waits for a later turn of the event loop, to halve the stall."""
+    def show_sweeps(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
+        """Draw a sweep and its overlays. `chunks_tokens` are the sizes that a sweep started here was to measure.
+
+        For such a sweep the speed chart is drawn slightly later, so that each redraw blocks the window half as long.
+        """
         colours = theme.colours()
-        self._runs = {"this sweep": report, **overlays} if report else {}
-        taken = (point.chunk_tokens or 1 for run in self._runs.values() for point in run.points)
-        chunks = sorted({*chunks_tokens, *taken}) or [1 << n for n in range(5, 13)]
+        self._sweeps = {"this sweep": report, **overlays} if report else {}
+        measured_chunks = (point.chunk_tokens or 1 for sweep in self._sweeps.values() for point in sweep.points)
+        chunks = sorted({*chunks_tokens, *measured_chunks}) or [1 << n for n in range(5, 13)]
         self.memory.plot.caption = self.speed.plot.caption = sweep_text.title(report.setup) if report else ""
         self.budget.setVisible(report is not None)
-        self.memory.begin(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
+        self.memory.reset(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
         if report:
             self._show_memory(report, overlays)
 
         def show_speed() -> None:
-            self.speed.begin(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
+            self.speed.reset(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
             if report:
                 self._show_speed(report, overlays)
 
-        self._show_later = show_speed
+        self._draw_speed_chart = show_speed
         if not chunks_tokens:
             show_speed()
-        elif not self._later.isActive():
-            self._later.start()
+        elif not self._speed_timer.isActive():
+            self._speed_timer.start()
 
     @theme.redrawn
-    def show_choice(self, budget_bytes: int | None, chunk_tokens: int | None) -> None:
-        """With no budget, or one beyond the chart, the line waits at the top to be dragged."""
+    def show_recommendation(self, budget_bytes: int | None, chunk_tokens: int | None) -> None:
+        """Draw the budget line and circle the recommended point. With no budget in range, the line is at the top."""
         colour = theme.colours().warning
-        if self.budget.scene() is None:  # Not among the plot's own items, so that a redraw never ends a drag.
+        if self.budget.scene() is None:  # Added to the view box, it survives `clear`, so a redraw never ends a drag.
             self.memory.plot.getViewBox().addItem(self.budget)
         self.budget.setPen(plotting.pen(colour))
         self.budget.setHoverPen(plotting.pen(colour, 4))
         self.budget.setValue(min((budget_bytes or math.inf) / self._unit_bytes, self._top))
         self.budget.label.setColor(colour)
         self.budget.label.setFormat(f"↕ budget {format_size(budget_bytes)}" if budget_bytes else "↕ drag for a budget")
-        self.memory.show_choice(chunk_tokens)
-        self.speed.show_choice(chunk_tokens)
+        self.memory.circle_chunk(chunk_tokens)
+        self.speed.circle_chunk(chunk_tokens)
 
     def _show_memory(self, report: SweepReport, overlays: Overlays) -> None:
         def tip(_: SweepReport, point: SweepPoint) -> str:
@@ -148,46 +165,50 @@ class SweepCharts(QWidget):
 
         colours, plot, baseline = theme.colours(), self.memory.plot, report.baseline
         fitting = [
-            p for p in (baseline, *(p for run in self._runs.values() for p in run.points)) if not p.out_of_memory
+            p for p in (baseline, *(p for sweep in self._sweeps.values() for p in sweep.points)) if not p.out_of_memory
         ]
         largest_bytes = max((max(point.peak_bytes or 0, point.predicted_bytes) for point in fitting), default=1 << 20)
         unit, self._unit_bytes = plotting.size_unit(largest_bytes)
-        self._top = top = plotting.nice_ceiling(largest_bytes / self._unit_bytes)
-        plot.set_y_axis(top, unit)
+        self._top = top = plotting.round_up_axis(largest_bytes / self._unit_bytes)
+        plot.set_y_axis(top, unit, headroom=0.1)  # The budget's label needs room when its line is at the top.
         self.budget.setBounds((top / 200, top))
-        predicted = [point.predicted_bytes / self._unit_bytes for point in _measured(report)]
+        predicted = [point.predicted_bytes / self._unit_bytes for point in _measured_points(report)]
         style = {"symbol": "d", "size": 15, "brush": None, "pen": plotting.pen(colours.second, 1.2)}
-        plot.addItem(pg.ScatterPlotItem(_positions(_measured(report)), predicted, **style))
+        plot.addItem(pg.ScatterPlotItem(_positions(_measured_points(report)), predicted, **style))
         self.memory.draw(report, overlays, lambda _, point: (point.peak_bytes or 0) / self._unit_bytes, tip)
         if baseline.peak_bytes:
-            self.memory.draw_baseline(baseline.peak_bytes / self._unit_bytes, "untiled", position=0.5)
+            self.memory.draw_baseline(baseline.peak_bytes / self._unit_bytes, "untiled", position=0.5, below=True)
         else:
-            words = f"↑ untiled: out of memory, needs {format_size(baseline.predicted_bytes)}"
-            self.memory.draw_baseline(0.8 * top, words, position=0.5)
+            text = f"↑ untiled: out of memory, needs {format_size(baseline.predicted_bytes)}"
+            self.memory.draw_baseline(0.8 * top, text, position=0.5, below=True)
         if failed := [point for point in report.points if point.out_of_memory]:
-            tips = [f"Out of memory: it needs about {format_size(point.predicted_bytes)}" for point in failed]
-            plot.dots(_positions(failed), [0.95 * top] * len(failed), tips, symbol="x", size=13, brush=colours.error)
+            tips = [
+                f"Out of memory: this chunk size needs about {format_size(point.predicted_bytes)}" for point in failed
+            ]
+            plot.add_points(
+                _positions(failed), [0.95 * top] * len(failed), tips, symbol="x", size=13, brush=colours.error
+            )
             plot.addItem(note := pg.TextItem("out of memory", colours.error, anchor=(1, 0)))
             note.setPos(max(_positions(failed)) + 0.4, 0.92 * top)
 
     def _show_speed(self, report: SweepReport, overlays: Overlays) -> None:
-        def tip(run: SweepReport, point: SweepPoint) -> str:
-            return "{:,.0f} tokens/s ({:,.0f} to {:,.0f})".format(*_speeds(run, point))
+        def tip(sweep: SweepReport, point: SweepPoint) -> str:
+            return "{:,.0f} tokens/s ({:,.0f} to {:,.0f})".format(*_speeds(sweep, point))
 
-        points, untiled = _measured(report), _speeds(report, report.baseline)[0]
-        tops = (_speeds(run, point)[2] for run in self._runs.values() for point in _measured(run))
-        self.speed.plot.set_y_axis(plotting.nice_ceiling(max([untiled, *tops]) or 90))
+        points, untiled = _measured_points(report), _speeds(report, report.baseline)[0]
+        tops = (_speeds(sweep, point)[2] for sweep in self._sweeps.values() for point in _measured_points(sweep))
+        self.speed.plot.set_y_axis(plotting.round_up_axis(max([untiled, *tops]) or 90))
         median, slowest, fastest = np.array([_speeds(report, point) for point in points]).reshape(-1, 3).T
         spread = {"x": np.array(_positions(points)), "y": median, "top": fastest - median, "bottom": median - slowest}
         self.speed.plot.addItem(pg.ErrorBarItem(**spread, beam=0.16, pen=plotting.pen(theme.colours().accent, 1)))
-        self.speed.draw(report, overlays, lambda run, point: _speeds(run, point)[0], tip)
+        self.speed.draw(report, overlays, lambda sweep, point: _speeds(sweep, point)[0], tip)
         if untiled:
-            self.speed.draw_baseline(untiled, "untiled", position=0.08)  # The curve is lowest there.
+            self.speed.draw_baseline(untiled, "untiled", position=0.08)  # At the left, the curve is lowest.
 
     def _table(self) -> Table:
         rows = [
-            (name, run.setup.tokens, *(getattr(point, column) for column in _COLUMNS))
-            for name, run in self._runs.items()
-            for point in (run.baseline, *run.points)
+            (name, sweep.setup.tokens, *(getattr(point, column) for column in _CSV_FIELDS))
+            for name, sweep in self._sweeps.items()
+            for point in (sweep.baseline, *sweep.points)
         ]
-        return Table(("run", "tokens", *_COLUMNS), rows)
+        return Table(("run", "tokens", *_CSV_FIELDS), rows)

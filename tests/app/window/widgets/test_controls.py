@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.engine.api import requests
-from weighbridge.engine.checkpoints.file_names import WEIGHT_SUFFIXES
+from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 
 
 def fields_of(form):
@@ -53,11 +53,11 @@ def test_enter_in_any_field_of_a_form_starts_its_job_once(name, kind, window, he
 
 def test_a_text_is_scored_in_the_chosen_or_typed_encoding(window, sample, qtbot, wait, monkeypatch):
     window.open([str(sample / "adapter-sound")])
-    wait(lambda: window.adapter.report)
+    wait(lambda: window.adapter.state.report)
     score, asked = window.adapter.score, []
     score.text.setText("notes.txt")
     assert score.request().encoding is None
-    score.encoding.setCurrentIndex(score.encoding.findData("koi8-r"))
+    score.encoding.setCurrentIndex(score.encoding.findText("koi8-r (Russian)"))
     assert score.request().encoding == "koi8-r"
     monkeypatch.setattr(window.engine, "submit", lambda request: asked.append(request) or JobHandle(None, 0))
     score.encoding.setEditText("cp866")
@@ -70,13 +70,13 @@ def test_every_tab_has_room_for_its_label(size, window, sample, model, qtbot, wa
     window.resize(*size)
     next(model.glob("*.safetensors")).unlink()
     window.open([str(model), str(sample / "adapter-broken")])
-    wait(lambda: window.model.report and window.adapter.report)
+    wait(lambda: window.model.state.report and window.adapter.state.report)
     window.tabs.setCurrentWidget(window.adapter)
-    window.adapter.scan()  # The Runtimes tab is laid out while it is disabled.
+    window.adapter.check()  # The Runtimes tab is laid out while it is disabled.
     window.resize(size[0] + 1, size[1])
     window.adapter.side_tabs.setTabText(0, "Findings")
     window.adapter.side_tabs.tabBar().tabRect(0)
-    wait(lambda: window.adapter.report)
+    wait(lambda: window.adapter.state.report)
     for panel in (window.adapter, window.model):
         window.tabs.setCurrentWidget(panel)
         qtbot.wait(50)
@@ -90,7 +90,7 @@ def test_every_tab_has_room_for_its_label(size, window, sample, model, qtbot, wa
 
 
 def test_the_open_dialog_shows_every_kind_of_file_that_can_be_opened(window, click):
-    click(window.open_file_button)
+    click(window.open_bar.file_button)
     dialog = window.findChild(QFileDialog)
     names = [f"x{suffix}" for suffix in WEIGHT_SUFFIXES]
     names += ["x.ggml.1", "x.bin.2", "x.gguf.part1of2", "x.gguf-split-a", "__0_0.distcp", "config.json"]

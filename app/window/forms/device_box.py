@@ -1,25 +1,27 @@
-"""The choice of device. Listing the devices imports torch in the worker, so it waits until it is wanted."""
+"""The drop-down list of the engine's devices."""
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox
 
-from weighbridge.app.window.engine_client import Engine, JobHandle
+from weighbridge.app.window.engine_client import EngineClient, JobHandle
 from weighbridge.engine.api.requests import ListDevices
 from weighbridge.engine.api.results.machine import DeviceList
 
 
 class DeviceBox(QComboBox):
-    def __init__(self, engine: Engine) -> None:
+    """The devices are listed only when the box is first shown, because listing them imports torch in the worker."""
+
+    def __init__(self, engine: EngineClient) -> None:
         super().__init__()
         self._engine = engine
         self._job: JobHandle | None = None
         self.setAccessibleName("Device")
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
-        self._forget()
-        engine.switched.connect(self._forget)
+        self._reset()
+        engine.switched.connect(self._reset)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._job = None
         self.clear()
         self.addItem("Best device", "auto")
@@ -31,19 +33,19 @@ class DeviceBox(QComboBox):
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
         if self._job is None:
-            # After the scan that opening a model is about to queue.
-            QTimer.singleShot(0, self, lambda: self._ask(background=True))
+            # Wait one turn of the event loop, so that a model that is being opened queues its check first.
+            QTimer.singleShot(0, self, lambda: self._list_devices(background=True))
 
     def showPopup(self) -> None:
-        self._ask(background=False)
+        self._list_devices(background=False)
         super().showPopup()
 
-    def _ask(self, *, background: bool) -> None:
+    def _list_devices(self, *, background: bool) -> None:
         if self.device == "auto":
             self._job = self._engine.submit(ListDevices(), background=background)
-            self._job.done.connect(self._fill)
+            self._job.done.connect(self._show_devices)
 
-    def _fill(self, listed: DeviceList) -> None:
+    def _show_devices(self, listed: DeviceList) -> None:
         if self.device == "auto":
             self.clear()
             for device in listed.devices:

@@ -5,10 +5,11 @@ from weighbridge.app.storage import settings
 from weighbridge.app.window.widgets.remote_picker import RemotePicker
 
 
-def test_a_host_is_chosen_browsed_lost_and_reconnected(window, sshd, other_python, sample, wait, click):
-    bar = window.engine_bar
+def test_a_host_is_chosen_browsed_lost_and_reconnected(new_window, sshd, other_python, sample, wait, click):
+    window = new_window()
+    bar = window.status_bar
     wait(lambda: bar.identity)
-    assert bar.words.text().startswith("Engine: Built in · ") and "torch 2." in bar.words.text()
+    assert bar.summary.text().startswith("Engine: Built in · ") and "torch 2." in bar.summary.text()
     shutil.copytree(sample / "adapter-sound", sshd.folder / "home/my adapter")
 
     click(bar.settings_button)
@@ -22,17 +23,17 @@ def test_a_host_is_chosen_browsed_lost_and_reconnected(window, sshd, other_pytho
         f"ssh://gpu-box{other_python}",
     )
 
-    click(window.open_file_button)
+    click(window.open_bar.file_button)
     picker = window.findChild(RemotePicker)
     wait(lambda: picker.listing)
     picker.entries.setCurrentRow(picker.listing.folders.index("my adapter"))
     click(picker.choose_button)
-    wait(lambda: window.adapter.report)
-    assert window.adapter.report.name == "my adapter"
+    wait(lambda: window.adapter.state.report)
+    assert window.adapter.state.report.name == "my adapter"
 
     cut_connections(sshd)
     wait(bar.reconnect_button.isVisible)
     assert "The connection to gpu-box was lost" in window.notice.view.toPlainText()
     click(bar.reconnect_button)
     wait(lambda: bar.identity)
-    assert (window.notice.isVisible(), window.adapter.report.name) == (False, "my adapter")
+    assert (window.notice.isVisible(), window.adapter.state.report.name) == (False, "my adapter")

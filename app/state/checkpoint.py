@@ -1,0 +1,130 @@
+"""The checkpoint that is open in a panel: its tensors, its check, and the findings to show."""
+
+from collections.abc import Sequence
+
+from weighbridge.app.present import sections, text
+from weighbridge.app.present.blocks import Section
+from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, ValuesScanned
+from weighbridge.engine.api.findings import Finding, errors_in, has_error
+from weighbridge.engine.api.requests import Check, Inspect
+from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, NonFinite, ShardInfo
+
+from .tensor_index import TensorTable
+
+Verdict = tuple[str, str]
+"""A severity or `ok`, and the sentence that is shown above the findings."""
+
+
+class CheckpointState:
+    """An open checkpoint, from its headers (`inspection`) to the end of its check (`report`).
+
+    `partial_report` has the scan of the values while the comparison with the config is still running. `verdict`,
+    `findings` and `non_finite` are what the user should see at this moment.
+    """
+
+    def __init__(self) -> None:
+        self.inspection: Inspection | None = None
+        self.table = TensorTable()
+        self.report: CheckReport | None = None
+        self.partial_report: CheckReport | None = None
+        self.has_errors = False
+        self._last_check: Check | None = None
+        self._set_verdict(("note", ""), ())
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the weights are on the engine's disk. A model on the Hub is downloaded by its first check."""
+        return self.inspection is not None and bool(not self.inspection.on_hub or self.report or self.partial_report)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether a checkpoint is open and the header of every shard could be read."""
+        return self.inspection is not None and not any(shard.fault for shard in self.inspection.parts)
+
+    @property
+    def last_check_verified_checksums(self) -> bool:
+        """Whether the last check was of this checkpoint and verified its checksums, so the next one should too."""
+        last, opened = self._last_check, self.inspection
+        return bool(last and opened and last.path == opened.path and last.checksums)
+
+    def broken_shards(self) -> list[ShardInfo]:
+        """Return the shards that an error among the current findings names."""
+        files = {finding.file for finding in errors_in(self.findings)}
+        return [shard for shard in self.inspection.parts if shard.file in files] if self.inspection else []
+
+    def open(self, inspection: Inspection, table: TensorTable) -> None:
+        """Replace the open checkpoint with one whose headers have just been read."""
+        self.inspection, self.table, self.has_errors = inspection, table, has_error(inspection.findings)
+        self.report = self.partial_report = None
+        if inspection.on_hub:
+            self._last_check = None
+            message = "Only the headers were read from the Hub. Download the weights to check their values."
+            self._set_verdict(("note", message), inspection.findings)
+
+    def close(self) -> None:
+        self.inspection = self.report = self.partial_report = self._last_check = None
+        self.table, self.has_errors = TensorTable(), False
+        self._set_verdict(("note", ""), ())
+
+    def mark_outdated(self) -> None:
+        """Withdraw the verdict while the checkpoint is being opened again, since that may fail."""
+        self._set_verdict(
+            ("warning", "The new check has not run, so these findings may be out of date."), self.findings
+        )
+
+    def begin_check(self, *, checksums: bool = False) -> Check:
+        """Discard the last check's results, and return the request for a new check."""
+        assert self.inspection
+        self.report = self.partial_report = None
+        self._set_verdict(("note", "Scanning the values for NaN and Inf…"), self.inspection.findings)
+        self._last_check = self.check_request(self.inspection.path, checksums=checksums)
+        return self._last_check
+
+    def check_request(self, path: str, *, checksums: bool) -> Check:
+        """Build the request that `begin_check` returns. A subclass adds its own options."""
+        return Check(path, checksums=checksums)
+
+    def add_event(self, event: Event) -> None:
+        """Update the findings with an event of the check that `begin_check` requested."""
+        match event:
+            case ValuesScanned(report):
+                self.partial_report = report
+                self._use_report(
+                    report, ("note", "The values are scanned. Comparing names and shapes with the config…")
+                )
+            case Done(CheckReport() as report):
+                self.report, self.has_errors = report, has_error(report.findings)
+                self._use_report(report, text.verdict(report))
+            case Failed(finding):
+                self._end_early(finding)
+            case Cancelled():
+                self._end_early()
+
+    def last_request(self) -> Check | Inspect:
+        """Return the request whose results are shown. Raise ValueError if no checkpoint is open."""
+        if not self.inspection:
+            raise ValueError("No checkpoint is open in this panel.")
+        return self._last_check or Inspect(self.inspection.path)
+
+    def sections(self) -> list[Section]:
+        """Return the checkpoint's summary and findings as sections of a report."""
+        if not (opened := self.inspection):
+            return []
+        title, facts = f"{opened.kind.capitalize()}: {opened.name}", [("Path", opened.path), *text.summary(opened)]
+        return [sections.checkpoint(title, facts, self.verdict, self.findings, self.report or self.partial_report)]
+
+    def _end_early(self, *causes: Finding) -> None:
+        assert self.inspection
+        if self.partial_report:
+            message = "The values were scanned, but the comparison with the config did not finish."
+            self._use_report(self.partial_report, ("warning", message))
+        else:
+            message = "The scan did not finish, so the values are unchecked."
+            self._set_verdict(("warning", message), (*causes, *self.inspection.findings))
+
+    def _use_report(self, report: CheckReport, verdict: Verdict) -> None:
+        self._set_verdict(verdict, report.findings, report.non_finite)
+        self.table.add_scan(report)
+
+    def _set_verdict(self, verdict: Verdict, findings: Sequence[Finding], non_finite: Sequence[NonFinite] = ()) -> None:
+        self.verdict, self.findings, self.non_finite = verdict, findings, non_finite

@@ -1,0 +1,35 @@
+"""The comparison of two checkpoints that the Diff panel shows."""
+
+import math
+
+from weighbridge.engine.api.events import Done, Event, TensorsCompared
+from weighbridge.engine.api.results.analysis import Difference, TensorChange
+
+
+class DiffState:
+    """The last comparison that finished. It stays while another one runs, and if that one fails.
+
+    `changes` lists the tensors that differ: first those with no relative change, such as added or reshaped ones, and
+    then the others from the most changed to the least.
+    """
+
+    def __init__(self) -> None:
+        self.result: Difference | None = None
+        self.changes: list[TensorChange] = []
+        self._incoming: list[TensorChange] = []
+
+    def begin(self) -> None:
+        self._incoming = []
+
+    def add_event(self, event: Event) -> None:
+        """Collect the tensors that differ, and publish them when the job is done."""
+        match event:
+            case TensorsCompared(changes):
+                self._incoming += (change for change in changes if change.status != "same")
+            case Done(Difference() as result):
+                self.result = result
+                self.changes = sorted(self._incoming, key=lambda change: -(change.relative_change or math.inf))
+
+    def row_of(self, tensor_name: str) -> int:
+        """Return the position in `changes` of the tensor with this name."""
+        return next(row for row, change in enumerate(self.changes) if change.name == tensor_name)

@@ -1,0 +1,73 @@
+"""The interface between the window and its panels."""
+
+from typing import Any, ClassVar
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QPushButton, QWidget
+
+from weighbridge.app.present.blocks import Section
+from weighbridge.app.state.tensor_index import TensorTable
+from weighbridge.app.storage.saved_results import SavedResults
+from weighbridge.app.window.engine_client import EngineClient
+from weighbridge.app.window.widgets.notice import Notify
+from weighbridge.app.window.widgets.recent_list import RecentLists
+from weighbridge.engine.api.requests import Request
+from weighbridge.engine.api.results.checkpoints import Inspection
+
+
+class PanelContext(QObject):
+    """What the window gives every panel: the engine, a way to report a failure, and signals that all panels share."""
+
+    open_requested = Signal(str)
+    """A panel emits this to have the window open a path."""
+    choose_folder_requested = Signal()
+    choose_saved_results_requested = Signal()
+    sample_requested = Signal()
+    sample_written = Signal(object)
+    """Carries the `SamplePaths` of the sample that is about to be opened."""
+    model_changed = Signal(object)
+    """Carries the `Inspection` of the model that was opened in the Model panel, or None when it is closed."""
+
+    def __init__(self, parent: QObject, engine: EngineClient, notify: Notify, recent_lists: RecentLists) -> None:
+        super().__init__(parent)
+        self.engine, self.notify, self.recent_lists = engine, notify, recent_lists
+
+
+class Panel(QWidget):
+    """One tab of the window. A subclass sets `name`, and implements `start`, `request` and `sections`.
+
+    Keep its state in `app.state`, and decorate the methods that draw in colour with `theme.redrawn`.
+    """
+
+    name: ClassVar[str]
+    """The tab's title. settings.json stores it too."""
+    errors_changed = Signal(bool)
+    """Emit this to add or remove the error mark on the panel's tab."""
+
+    def __init__(self, context: PanelContext) -> None:
+        super().__init__()
+        self.context, self.engine = context, context.engine
+
+    def start(self) -> None:
+        """Run the panel's main job. F5 calls this."""
+        raise NotImplementedError
+
+    def request(self) -> Request[Any]:
+        """Return the request that "Copy as a command" should copy, or raise a ValueError that says what is missing."""
+        raise NotImplementedError
+
+    def sections(self) -> list[Section]:
+        """Return the panel's results as sections of a report, or an empty list if it has none."""
+        raise NotImplementedError
+
+    def menu_buttons(self) -> dict[str, QPushButton]:
+        """Return the buttons that the Run menu should also offer, by the text of their menu entries."""
+        return {}
+
+    def offer_checkpoint(self, inspection: Inspection, table: TensorTable) -> bool:
+        """Show a checkpoint that the user opened, if it is of this panel's kind. Return whether it was."""
+        return False
+
+    def offer_saved_results(self, name: str, results: SavedResults) -> bool:
+        """Show saved results that the user opened, if they are of this panel's kind. Return whether they were."""
+        return False

@@ -1,0 +1,91 @@
+"""The charts of a plan: memory against sequence length, and what the memory holds at the peak."""
+
+from weighbridge.app.present import fit_text
+from weighbridge.app.present.blocks import Table
+from weighbridge.app.state.plan import Curves
+from weighbridge.app.window import theme
+from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts.plotting import pg
+from weighbridge.engine.api.results.training import Plan
+from weighbridge.engine.util.units import format_size
+
+from .memory_chart import MemoryChart, model_colour
+
+
+class LengthChart(MemoryChart):
+    """The memory that the stock and the tiled model need at each sequence length."""
+
+    def __init__(self) -> None:
+        super().__init__("Memory by length")
+        self.plot.setLabel("bottom", "Sequence length, tokens")
+
+    def show_curves(self, plan: Plan, curves: Curves) -> None:
+        rows = [
+            (fit_text.VARIANT_NAMES[tiled], *point)
+            for tiled, curve in curves.items()
+            for point in sorted(curve.items())
+        ]
+        self.set_export(f"{plan.name}: {plan.description}", Table(("model", "tokens", "needed_bytes"), rows))
+        self._draw(plan, curves)
+
+    @theme.redrawn
+    def _draw(self, plan: Plan, curves: Curves) -> None:
+        colours, planned_bytes = theme.colours(), max(plan.stock.needed_bytes, plan.tiled.needed_bytes)
+        largest_bytes = max(size for curve in curves.values() for size in curve.values())
+        if plan.budget_bytes:  # Let the stock line run off the top, since fitting it in would flatten everything else.
+            largest_bytes = max(round(1.3 * plan.budget_bytes), planned_bytes)
+        unit_bytes = self.reset_axes(largest_bytes, plan.budget_bytes)
+        self.plot.addItem(pg.InfiniteLine(plan.tokens, 90, plotting.pen(colours.muted, 1, dashed=True)))
+        for tiled, curve in curves.items():
+            lengths, colour = sorted(curve), model_colour(tiled)
+            heights = [curve[tokens] / unit_bytes for tokens in lengths]
+            tips = [
+                f"{fit_text.VARIANT_NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}"
+                for tokens in lengths
+            ]
+            self.plot.plot(lengths, heights, pen=plotting.pen(colour), antialias=True)
+            self.plot.add_points(lengths, heights, tips, symbol="o" if tiled else "s", size=7, brush=colour)
+        longest = max(max(curve) for curve in curves.values())
+        self.plot.getAxis("bottom").setTicks([[(longest * n // 4, f"{longest * n // 4:,}") for n in range(5)]])
+        self.plot.setXRange(-0.02 * longest, 1.08 * longest, padding=0)
+        budget = [(colours.warning, "╌", "budget")] if plan.budget_bytes else []
+        self.plot.legend.show_entries((model_colour(False), "■", "stock"), (model_colour(True), "●", "tiled"), *budget)
+
+
+class BreakdownChart(MemoryChart):
+    """Stacked bars of the weights, gradients, activations and so on, for the stock and the tiled model."""
+
+    def __init__(self) -> None:
+        super().__init__("Memory at the peak")
+        self.plot.setXRange(-0.6, 1.6, padding=0)
+
+    def show_plan(self, plan: Plan) -> None:
+        footprints = (plan.stock, plan.tiled)
+        components = {
+            name: [getattr(each, field) for each in footprints] for name, field in fit_text.MEMORY_CATEGORIES.items()
+        }
+        components["Allowances"] = [sum(each.allowances.values()) for each in footprints]
+        table = Table(("part", "stock_bytes", "tiled_bytes"), [(name, *sizes) for name, sizes in components.items()])
+        self.set_export(f"{plan.name}: {plan.description}", table)
+        self._draw(plan, components)
+
+    @theme.redrawn
+    def _draw(self, plan: Plan, components: dict[str, list[int]]) -> None:
+        totals_bytes = (plan.stock.needed_bytes, plan.tiled.needed_bytes)
+        colours = [*map(theme.series_colour, range(len(components) - 1)), theme.colours().border]
+        # A budget far above the bars is not drawn, because it would flatten them.
+        budget_bytes = plan.budget_bytes if plan.budget_bytes and plan.budget_bytes < 3 * max(totals_bytes) else 0
+        unit_bytes = self.reset_axes(max(budget_bytes, *totals_bytes), budget_bytes)
+        bottoms, legend = [0.0, 0.0], []
+        for (name, sizes), colour in zip(components.items(), colours, strict=True):
+            legend.append((colour, "■", name if name.isupper() else name.lower()))
+            for position, size_bytes in enumerate(sizes):
+                shape = {"x": [position], "y0": bottoms[position], "height": size_bytes / unit_bytes, "width": 0.6}
+                self.plot.addItem(bar := pg.BarGraphItem(**shape, brush=colour, pen=pg.mkPen(None)))
+                bar.setToolTip(f"{name}: {format_size(size_bytes)}")
+                bottoms[position] += size_bytes / unit_bytes
+        ticks = [
+            (n, f"{fit_text.VARIANT_NAMES[n]}, {format_size(size_bytes)}") for n, size_bytes in enumerate(totals_bytes)
+        ]
+        self.plot.getAxis("bottom").setTicks([ticks])
+        self.plot.legend.show_entries(*legend)

@@ -1,0 +1,99 @@
+"""The controls beside the tabs that open checkpoints and saved results, and the routing of each to its panel."""
+
+from collections.abc import Sequence
+
+from PySide6.QtWidgets import QLineEdit, QWidget
+
+from weighbridge.app.client import inputs
+from weighbridge.app.state.tensor_index import TensorTable
+from weighbridge.app.storage import saved_results
+from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
+from weighbridge.app.window.panels.common.panel import PanelContext
+from weighbridge.app.window.widgets import file_dialogs
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.layouts import row
+from weighbridge.app.window.widgets.notice import Notice
+from weighbridge.engine.api.errors import WeighbridgeError, from_os_error
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.results.checkpoints import Inspection
+
+from .open_queue import OpenQueue
+from .panel_tabs import PanelTabs
+
+
+class OpenBar(QWidget):
+    """The Open buttons and the address field. The window places `queue`, which shows the progress of opening."""
+
+    def __init__(self, context: PanelContext, tabs: PanelTabs, notice: Notice) -> None:
+        super().__init__()
+        self._engine, self._tabs, self._notice = context.engine, tabs, notice
+        self._switch_to_next_panel = True
+        self.recent_lists, self.queue = context.recent_lists, OpenQueue(context.engine, context.notify)
+        self.address = QLineEdit(placeholderText="A path, or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct")
+        self.address.setAccessibleName("Path or Hub id")
+        self.address.setAcceptDrops(False)
+        self.file_button = button("Open file…", self.choose_file)
+        folder_button, open_button = button("Open folder…", self.choose_folder), button("Open", self._open_address)
+        self.setLayout(row(folder_button, self.file_button, (self.address, 1), open_button))
+        self.setContentsMargins(0, 0, 0, 3)
+
+        self.address.returnPressed.connect(self._open_address)
+        self.queue.opened.connect(self._show_checkpoint)
+        self.queue.sample_written.connect(context.sample_written)
+        self.recent_lists.chosen.connect(self.open_path)
+        context.open_requested.connect(self.open_path)
+        context.choose_folder_requested.connect(self.choose_folder)
+        context.choose_saved_results_requested.connect(self.choose_saved_results)
+        context.sample_requested.connect(self.open_sample)
+
+    def open(self, paths: Sequence[str]) -> None:
+        """Open each checkpoint or file of saved results in its own panel, and switch to the first checkpoint's."""
+        self._begin(switch_panel=True)
+        saved = list(filter(saved_results.is_results_file, paths))
+        for path in saved:
+            self._open_saved_results(path)
+        self.queue.open(path for path in paths if path not in saved)
+
+    def open_path(self, path: str) -> None:
+        self.open([path])
+
+    def open_sample(self) -> None:
+        self._begin(switch_panel=not isinstance(self._tabs.current, CheckpointPanel))
+        self.queue.open_sample()
+
+    def choose_folder(self) -> None:
+        file_dialogs.choose_folder(self.window(), self._engine, "Open a model or an adapter", self.open_path)
+
+    def choose_file(self) -> None:
+        file_dialogs.choose_file(self.window(), self._engine, "Open any file of a checkpoint", self.open_path)
+
+    def choose_saved_results(self) -> None:
+        name_filter = f"Saved results (*{saved_results.SUFFIX});;All files (*)"
+        file_dialogs.choose_local_files(self.window(), "Open saved results", self._open_saved_results, name_filter)
+
+    def _begin(self, *, switch_panel: bool) -> None:
+        self._notice.dismiss()
+        self._switch_to_next_panel = switch_panel
+
+    def _open_address(self) -> None:
+        if self.address.text().strip():
+            self.open_path(self.address.text())
+
+    def _show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
+        panel = next(each for each in self._tabs.panels.values() if each.offer_checkpoint(inspection, table))
+        self.recent_lists.add_recent(inspection.path)
+        self.address.clear()
+        if self._switch_to_next_panel:
+            self._switch_to_next_panel = False
+            self._tabs.setCurrentWidget(panel)
+
+    def _open_saved_results(self, typed_path: str) -> None:
+        try:
+            path = local_path(typed_path)
+            results = saved_results.read(path)
+        except (OSError, WeighbridgeError) as error:
+            self._notice.show_finding((from_os_error(error) if isinstance(error, OSError) else error).finding)
+            return
+        inputs.remember_file(file=str(path))
+        name, panels = saved_results.name_of(path), self._tabs.panels.values()
+        self._tabs.setCurrentWidget(next(each for each in panels if each.offer_saved_results(name, results)))

@@ -1,0 +1,78 @@
+"""The queue of checkpoints that are being opened, with a progress bar for the current one."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import platformdirs
+from PySide6.QtCore import QTimer, Signal
+
+from weighbridge.app.state.tensor_index import TensorTable
+from weighbridge.app.window.engine_client import EngineClient, JobHandle
+from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.layouts import column
+from weighbridge.app.window.widgets.notice import Notify
+from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.engine.api.requests import Inspect, WriteSample
+from weighbridge.engine.api.results.checkpoints import SamplePaths
+
+_SHOW_AFTER_MS = 400  # Most checkpoints open sooner than this, and a progress bar would only flash.
+_MAX_VISIBLE_SHARDS = 4
+
+
+class OpenQueue(Card):
+    """A card that reads checkpoints' headers one after another. It is visible only while that takes a while."""
+
+    opened = Signal(object, object)
+    """Carries the checkpoint's `Inspection` and its `TensorTable`."""
+    sample_written = Signal(object)
+
+    def __init__(self, engine: EngineClient, notify: Notify) -> None:
+        super().__init__()
+        self._engine, self._notify = engine, notify
+        self._waiting: deque[str] = deque()
+        self.progress = ProgressView(per_shard=True)
+        self.set_content(column(self.progress))
+        self._show_timer = QTimer(self, singleShot=True, interval=_SHOW_AFTER_MS)
+        self._show_timer.timeout.connect(self.show)
+        self.hide()
+
+    def open(self, paths: Iterable[str]) -> None:
+        """Open these paths in order, in place of any that are still waiting or opening."""
+        self._waiting = deque(paths)
+        self._open_next()
+
+    def open_sample(self) -> None:
+        """Write the sample to the engine's cache folder, and then open its model and its broken adapter."""
+        cache = "~/.cache/weighbridge" if self._engine.choice.host else platformdirs.user_cache_dir("weighbridge")
+        self._waiting.clear()
+        job = self._engine.submit(WriteSample(f"{cache}/sample", force=True))
+        self._track(job, "Writing the sample")
+        job.done.connect(self._open_written_sample)
+
+    def _open_written_sample(self, paths: SamplePaths) -> None:
+        self.sample_written.emit(paths)
+        self.open((paths.model, paths.broken_adapter))
+
+    def _open_next(self) -> None:
+        if not self._waiting:
+            return
+        path, table = self._waiting.popleft(), TensorTable()
+        job = self._engine.submit(Inspect(path))
+        self._track(job, f"Opening {path}")
+        job.tensors_listed.connect(lambda event: table.extend(event.tensors))
+        job.done.connect(lambda inspection: self.opened.emit(inspection, table))
+        job.done.connect(self._open_next)
+        job.failed.connect(self._open_next)
+
+    def _track(self, job: JobHandle, heading: str) -> None:
+        self.progress.track(job, heading)
+        self._resize_shard_list()
+        self._show_timer.start()
+        job.shards_planned.connect(self._resize_shard_list)
+        job.ended.connect(self._show_timer.stop)
+        job.ended.connect(self.hide)
+        job.failed.connect(self._notify)
+
+    def _resize_shard_list(self) -> None:
+        bars = self.progress.shard_bars
+        bars.setFixedHeight(min(bars.count(), _MAX_VISIBLE_SHARDS) * max(bars.sizeHintForRow(0), 0))

@@ -1,0 +1,57 @@
+"""Widgets that hold other widgets: cards and tabs."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QLayout, QSizePolicy, QTabWidget, QWidget
+
+from .labels import label
+from .layouts import as_widget, column, scroll_area
+
+
+class Card(QFrame):
+    """A padded box with a border and rounded corners."""
+
+    def __init__(self, layout: QLayout | None = None) -> None:
+        super().__init__()
+        self.setProperty("role", "card")
+        if layout is not None:
+            self.set_content(layout)
+
+    def set_content(self, layout: QLayout) -> None:
+        layout.setContentsMargins(12, 10, 12, 10)
+        self.setLayout(layout)
+
+
+def side_card(title: str, form: QLayout, *footer: QWidget, width_characters: int) -> Card:
+    """Create the fixed-width card at the left of a panel. Its form scrolls, and its footer stays in view."""
+    scroller = scroll_area(as_widget(form))
+    scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    card = Card(column(label(title, "heading"), (scroller, 1), *footer, spacing=6))
+    card.setFixedWidth(width_characters * card.fontMetrics().averageCharWidth() + 36)
+    return card
+
+
+class Tabs(QTabWidget):
+    """A tab widget whose minimum height is that of its current page. A plain QTabWidget uses its tallest page's."""
+
+    def __init__(self, accessible_name: str) -> None:
+        super().__init__()
+        self.tabBar().setAccessibleName(accessible_name)
+        self.setUsesScrollButtons(False)  # This makes it at least as wide as all its labels together.
+        self.currentChanged.connect(self._ignore_hidden_pages)
+
+    def tabInserted(self, _: int) -> None:
+        self._ignore_hidden_pages()
+
+    def _ignore_hidden_pages(self) -> None:
+        for page in filter(None, map(self.widget, range(self.count()))):
+            policy = QSizePolicy.Policy.Preferred if page is self.currentWidget() else QSizePolicy.Policy.Ignored
+            page.setSizePolicy(QSizePolicy.Policy.Preferred, policy)
+
+
+def tabs_of(accessible_name: str, pages: dict[str, QWidget]) -> Tabs:
+    """Create tabs from pages given by title. Each page is wrapped in a widget that adds a margin above it."""
+    tabs = Tabs(accessible_name)
+    for title, page in pages.items():
+        tabs.addTab(wrapper := as_widget(column(page)), title)
+        wrapper.setContentsMargins(0, 8, 0, 0)
+    return tabs
