@@ -1,4 +1,4 @@
-"""Cleans up paths that people have typed or pasted."""
+"""Cleans up paths that people have typed or pasted, and tells from a name what kind of file it is."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from urllib.parse import urlparse
 from .errors import CannotOpen
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
+_TRAINING_CONFIG_NAME = re.compile(r".*\.(ya?ml|json)|training_args.*\.bin")
+_OTHER_JSON_NAME = re.compile(r"((adapter_|generation_|tokenizer_)?config|params|tokenizer|.*\.(index|wbrun))\.json")
 
 
 def local_path(text: str) -> Path:
@@ -31,3 +33,12 @@ def local_path(text: str) -> Path:
         raise CannotOpen("The path is empty or not valid.", remedy="Give a folder, a file or a Hub id.")
     path = Path(text).absolute()
     return path.resolve() if path.name == ".." else path
+
+
+def is_training_config(path: str) -> bool:
+    """Return whether a path is named like a training config: YAML, JSON that is not a model's, or training_args.bin.
+
+    The file is not opened, since it may be on another host. `TrainingConfig.is_model` says if the name misled.
+    """
+    name = re.split(r"[/\\]", path.strip().strip("\"'“”"))[-1].lower()
+    return bool(_TRAINING_CONFIG_NAME.fullmatch(name)) and not _OTHER_JSON_NAME.fullmatch(name)

@@ -7,6 +7,7 @@ from weighbridge.engine.api.cards import Platform, parse_card
 from weighbridge.engine.api.optimizers import Optimizer, parse_optimizer
 from weighbridge.engine.api.options import COUNT, DTYPE, NAMES, SIZE, Option, Syntax
 from weighbridge.engine.api.results.training import Attention, Measurement, Plan, Sharding, Trainer
+from weighbridge.engine.api.results.training_config import TrainingConfig
 
 from .base import JobSpec, Request, checkpoint_argument
 
@@ -146,3 +147,12 @@ class Measure(Step, Request[Measurement]):
 
     tiled: bool = False
     run_anyway: Annotated[bool, Option("Measure a step even if it is predicted not to fit.", flags=("--yes",))] = False
+
+
+@dataclass(frozen=True)
+class ReadTrainingConfig(Request[TrainingConfig]):
+    """Read the settings of `Fit` from a TRL, Axolotl or LLaMA-Factory config, or from a run's training_args.bin."""
+
+    job = JobSpec("training_config:read_training_config", "reading a training config")
+
+    path: Annotated[str, Option("The training config.", positional=True, metavar="FILE", reads="file")]

@@ -28,7 +28,11 @@ class UnmodelledSetting:
 
 @dataclass(frozen=True, slots=True)
 class TrainingConfig:
-    """`settings` has values for fields of the `Fit` request, with the model under `path` if the file names one."""
+    """`settings` has values for fields of the `Fit` request, with the model under `path` if the file names one.
+
+    `is_model` means that the file is no training config, but a model's JSON under an unusual name. `settings` then has
+    only the file itself as `path`.
+    """
 
     file: str
     tool: Tool
@@ -36,3 +40,4 @@ class TrainingConfig:
     taken: tuple[TakenSetting, ...]
     unmodelled: tuple[UnmodelledSetting, ...]
     findings: tuple[Finding, ...] = ()
+    is_model: bool = False
