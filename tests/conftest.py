@@ -5,12 +5,19 @@ import pytest
 import torch
 from hypothesis import settings
 
+from support import leaks
 from support.jobs import result_of
 from weighbridge.engine.api.requests import WriteSample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(50_000)  # As in the worker.
+
+
+@pytest.fixture(autouse=True)
+def _no_leaked_threads_or_processes():
+    with leaks.forbidden():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -44,3 +51,12 @@ def sample(tmp_path_factory):
 def model(sample, tmp_path):
     """A copy of the sample's model, to damage."""
     return shutil.copytree(sample / "model", tmp_path / "model")
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """The command line and its jobs, both in this process."""
+    from support.command_line import CommandLine, InProcessSupervisor  # A bare GPU host lacks what these import.
+
+    monkeypatch.setattr("weighbridge.app.cli.runner.Supervisor", InProcessSupervisor)
+    return CommandLine()

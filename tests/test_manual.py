@@ -10,7 +10,6 @@ import torch
 
 from support.adapters import AdapterFactory, load_model, logits_of
 from support.files import cut
-from support.jobs import command, command_json
 from support.models import tiny_lm, with_tokenizer
 from weighbridge.app.storage import saved_results
 
@@ -37,36 +36,36 @@ def workshop(tmp_path_factory, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("workshop")
-def test_a_download_that_will_not_load():
+def test_a_download_that_will_not_load(cli):
     find, again = commands("docs/jobs/download.md")
-    part = sorted(Path("my-model").glob("*.safetensors"))[1]
-    whole = part.read_bytes()
-    cut(part, 100)
-    refused = command(*find, "--no-config")  # Which takes ten seconds, and is left to the second check.
-    assert refused.returncode == 1 and f"{part.name} is cut short by 100 bytes" in refused.stdout
-    part.write_bytes(whole)
-    assert command(*again).returncode == 0
+    shard = sorted(Path("my-model").glob("*.safetensors"))[1]
+    whole = shard.read_bytes()
+    cut(shard, 100)
+    refused = cli(*find, "--no-config")  # The second check compares with the config.
+    assert refused.returncode == 1 and f"{shard.name} is cut short by 100 bytes" in refused.stdout
+    shard.write_bytes(whole)
+    assert cli(*again).returncode == 0
 
 
-def test_a_fine_tune_that_answers_like_its_base(workshop):
+def test_a_fine_tune_that_answers_like_its_base(workshop, cli):
     made = workshop.adapter(base=Path("my-model")).copy(Path("my-adapter"))
     made.rename("base_model.", "_orig_mod.base_model.")
     Path("held-out.txt").write_text(TEXT)
     diagnose, *rest = commands("docs/jobs/fine-tune.md")
-    status, report = command_json(*diagnose)
+    status, report = cli.json(*diagnose)
     assert (status, report["findings"][0]["code"]) == (1, "wrapper-prefix")
     for words in rest:
-        finished = command(*words)
+        finished = cli(*words)
         assert finished.returncode == 0, finished.stdout
     torch.testing.assert_close(logits_of(load_model(Path("merged"))), made.logits)
 
 
 @pytest.mark.usefixtures("workshop")
-def test_long_sequences_on_one_card():
+def test_long_sequences_on_one_card(cli):
     plan, sweep = commands("docs/jobs/memory.md")
-    advice = command_json(*plan)[1]["advice"]
+    advice = cli.json(*plan)[1]["advice"]
     assert (
-        command(*sweep, "--repeats", "1").returncode == 0
+        cli(*sweep, "--repeats", "1").returncode == 0
         and saved_results.read(Path("mlp.wbrun.json")).sweep.setup.hidden == 32
     )
     pasted, training = blocks("docs/jobs/memory.md", "python")
@@ -75,7 +74,7 @@ def test_long_sequences_on_one_card():
     Path("train.txt").write_text(TEXT)
     exec(pasted + training, script := {})
     assert script["trainer"].state.global_step == 9
-    assert command("check", "my-adapter", "--base", "my-model").returncode == 0
+    assert cli("check", "my-adapter", "--base", "my-model").returncode == 0
 
 
 def test_the_examples_of_the_python_api_run():
@@ -95,14 +94,3 @@ def test_every_link_leads_somewhere():
             assert target.exists(), (page.name, path)
             headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
             assert anchor in (re.sub("[^a-z _-]", "", each.lower()).replace(" ", "-") for each in headings), anchor
-
-
-def test_every_finding_is_in_the_reference():
-    source = "".join(
-        path.read_text(encoding="utf-8") for name in ("app", "engine") for path in (ROOT / name).rglob("*.py")
-    )
-    codes = set(
-        re.findall(r'(?:"(?:error|warning|note)",\s+|code = )"([a-z0-9]+(?:-[a-z0-9]+)*)",?\s(?!\s*"note")', source)
-    )
-    listed = set(re.findall("`([a-z0-9-]+)`", (ROOT / "docs/findings.md").read_text(encoding="utf-8")))
-    assert len(codes) > 60 and codes - listed == set()

@@ -46,12 +46,16 @@ class WorkerProcess:
         self.greeted = False
         self.send(launch.bootstrap_payload)
         self._greeting_timer = threading.Timer(GREETING_TIMEOUT_SECONDS, self._stop_unless_greeted)
-        self._greeting_timer.daemon = True
-        self._greeting_timer.start()
-        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
-        self._log_reader.start()
-        threading.Thread(target=self._write_commands, daemon=True).start()
-        threading.Thread(target=self._read_events, args=(on_event, on_exit), daemon=True).start()
+        self._log_reader = threading.Thread(target=self._read_log)
+        threads = {
+            "greeting": self._greeting_timer,
+            "log": self._log_reader,
+            "commands": threading.Thread(target=self._write_commands),
+            "events": threading.Thread(target=self._read_events, args=(on_event, on_exit)),
+        }
+        for role, thread in threads.items():
+            thread.name, thread.daemon = f"worker {self.pid} {role}", True
+            thread.start()
 
     @property
     def pid(self) -> int:

@@ -12,6 +12,7 @@ import pytest
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtWidgets import QApplication
 
+from support import leaks
 from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.app.window import engine_client
 from weighbridge.app.window.engine_client import JobHandle
@@ -59,6 +60,7 @@ class SharedSupervisor:
 
 
 SHARED = SharedSupervisor()
+leaks.SHARED_WORKERS.append(lambda: SHARED.worker_pid)
 
 
 @pytest.hookimpl(tryfirst=True)
