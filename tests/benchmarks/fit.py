@@ -1,6 +1,7 @@
-"""Predicted against measured memory over a grid, the time to plan a 70B model, and what `patch` saves on SmolLM2."""
+"""`fit` against published and real runs, the time that it takes, and what `patch` saves on SmolLM2."""
 
 import argparse
+import gc
 import itertools
 import sys
 import tempfile
@@ -13,14 +14,19 @@ from pathlib import Path
 import torch
 import transformers
 from commands import processor
+from fit_published import published
 
 from support.jobs import result_of, returned
 from support.real import SMOLLM2, smollm2
-from support.steps import LLAMA_70B, METHODS, save_small
-from weighbridge.engine.api.requests import Fit, Measure, Step
+from support.steps import LLAMA_8B, LLAMA_70B, METHODS, save_small
+from weighbridge.engine import jobs
+from weighbridge.engine.api.events import Done, VerdictReached
+from weighbridge.engine.api.requests import Fit, Measure
+from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.kernels.common.precision import cpu_prefers_float32
 from weighbridge.engine.memory.peaks import track_peak
 from weighbridge.engine.selftest import checks, models, predictions
+from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import recipe
 
 
@@ -76,37 +82,46 @@ def large(_, options):
 
 
 def planning(scratch, _):
-    transformers.LlamaConfig(**LLAMA_70B).save_pretrained(scratch / "70B")
-    request = Fit(
-        str(scratch / "70B"), 8192, dtype="bfloat16", device="cuda", checkpointing=True, budget_bytes=80 << 30
-    )
-    methods = {"QLoRA": METHODS["QLoRA"], "full, FSDP on 16": {"gpus": 16, "sharding": "fsdp"}}
-    if not find_spec("bitsandbytes"):
-        print("Skipped planning for QLoRA: it needs bitsandbytes, which is not installed.")
-        del methods["QLoRA"]
-    # Warms the worker, with a model that is not used again.
-    result_of(replace(request, lora_rank=8, four_bit="QLoRA" in methods))
-    for method, settings in methods.items():
-        start = time.perf_counter()
-        plan = result_of(replace(request, **settings))
-        print(
-            f"planning 70B, {method}: {time.perf_counter() - start:.1f} s; longest {plan.tiled.longest_tokens:,} tokens"
-        )
+    """Time a warm engine on models that it has not seen: to the verdict, and to the end of the searches."""
+    settings = {"dtype": "bfloat16", "checkpointing": True, "trainer": "sft", "autocast": True, "eval_batch": 1}
+    lora = METHODS["QLoRA" if find_spec("bitsandbytes") else "LoRA"]
+    cases = {
+        "warming up": (LLAMA_8B | {"num_hidden_layers": 2, "hidden_size": 1024}, {"quick": True, **lora}),
+        "8B on a 4090": (LLAMA_8B, {"card": "4090", **lora}),
+        "70B on an H100": (LLAMA_70B, {"card": "H100", **lora}),
+        "70B, fully trained with FSDP on 32 H100s": (LLAMA_70B, {"card": "H100", "gpus": 32, "sharding": "fsdp"}),
+    }
+    print()
+    for name, (shapes, own) in cases.items():
+        transformers.LlamaConfig(**shapes).save_pretrained(scratch / name)
+        gc.freeze()  # As the worker does after its imports.
+        start, seconds = time.perf_counter(), {}
+        for event in jobs.run(Fit(str(scratch / name), 8192, **settings | own), Workspace()):
+            seconds[type(event)] = time.perf_counter() - start
+        if VerdictReached in seconds:
+            print(f"Planning {name}: the verdict in {seconds[VerdictReached]:.1f} s, and all in {seconds[Done]:.1f} s")
 
 
 def saving(_, options):
     """One pass each, after a short one to warm up: without bfloat16 instructions, it takes a quarter of an hour."""
     device = options.device
-    step, figures = Step(SMOLLM2, 1500, dtype="bfloat16", lora_rank=16, checkpointing=True, device=device), []
-    plan, model = result_of(Fit(**vars(step))), recipe.with_lora(smollm2().to(device), step)
+    settings = {"dtype": "bfloat16", "lora_rank": 16, "checkpointing": True, "device": device}
+    step, figures = Run(SMOLLM2, 1500, **settings), []
+    plan, model = result_of(Fit(SMOLLM2, 1500, quick=True, **settings)), recipe.with_lora(smollm2().to(device), step)
+
+    def forward_and_backward(ids):
+        loss = recipe.forward(model, recipe.batch_of(ids, step), step).loss
+        loss.backward()
+        return float(loss.detach())
+
     ids = torch.randint(model.config.vocab_size, (1, step.tokens), device=device)
     for name, predicted in (("stock", plan.stock), ("tiled", plan.tiled)):
-        recipe.set_up(model, checkpointing=True, tiled=name == "tiled")
-        recipe.forward_and_backward(model, ids[:, :4], step)
+        recipe.set_up(model, replace(step, tiled=name == "tiled"))
+        forward_and_backward(ids[:, :4])
         model.zero_grad()
         with track_peak(ids.device) as reading:
             start = time.perf_counter()
-            loss = float(recipe.forward_and_backward(model, ids, step))
+            loss = forward_and_backward(ids)
             seconds = time.perf_counter() - start
         figures.append((reading.peak_bytes, seconds))
         sizes = f"{reading.peak_bytes / 2**20:.0f} MiB, predicted {predicted.step_bytes / 2**20:.0f}"
@@ -119,15 +134,18 @@ def saving(_, options):
 
 
 if __name__ == "__main__":
-    parts = {"planning": planning, "grid": grid, "saving": saving, "large": large}
+    parts = {"planning": planning, "published": published, "grid": grid, "saving": saving, "large": large}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Among {', '.join(parts)}. By default, all but large.")
     parser.add_argument("--shrink", type=int, default=1, help="For large: divide its sizes by this, 16 at most.")
     parser.add_argument("--models", nargs="*", help="For the grid: qwen3, gemma2, SmolLM2.")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # As in the worker.
     transformers.logging.disable_progress_bar()
     print(f"{processor()}, on {options.device}")
     with tempfile.TemporaryDirectory() as scratch:
-        failures = [parts[part](Path(scratch), options) for part in options.parts or ("planning", "grid", "saving")]
+        failures = [
+            parts[part](Path(scratch), options) for part in options.parts or ("planning", "published", "grid", "saving")
+        ]
     sys.exit(int(any(failures)))

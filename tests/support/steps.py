@@ -21,6 +21,12 @@ LLAMA_70B = {
     "vocab_size": 128256,
     "max_position_embeddings": 131072,
 }
+LLAMA_8B = LLAMA_70B | {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+}
 _SIZES = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 5, "vocab_size": 3000, "head_dim": 32}
 _OWN = {
     "gemma2": {"sliding_window": 200},

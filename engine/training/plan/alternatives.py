@@ -82,6 +82,15 @@ def _levers(planner: Planner, run: Run) -> Iterator[Lever]:
     yield lever(card and run.optimizer == "adamw", "Use fused AdamW", free, optimizer="adamw-fused")
     yield lever(run.attention in ("eager", "math"), "Let torch choose the attention kernel", free, attention="auto")
     yield lever(
+        card
+        and card.abilities.efficient_attention
+        and run.attention == "auto"
+        and "math" in planner.simulate(run).attention,
+        "Repeat the keys and values, so that the memory-efficient attention kernel runs",
+        "Nothing: it is faster than the math kernel.",
+        attention="efficient",
+    )
+    yield lever(
         card and card.platform == "linux" and not run.expandable_segments,
         "Turn on expandable segments",
         "Almost nothing: the allocator maps memory in pages.",

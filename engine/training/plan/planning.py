@@ -30,7 +30,7 @@ def verdict(planner: Planner, run: Run, name: str) -> Plan:
         tiled=planner.footprint(replace(run, tiled=True)),
         advice=None,
         evidence=wording.evidence(run),
-        findings=tuple(remarks.about_the_run(planner.predictor, run)),
+        findings=tuple(remarks.about_the_run(planner, run)),
         card=run.card,
     )
 

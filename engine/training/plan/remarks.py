@@ -3,20 +3,33 @@
 import math
 from collections.abc import Iterator
 
+from torch.torch_version import TorchVersion
+
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Plan
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.hyperparameters import context_tokens
+from weighbridge.engine.runtime import requirements
 from weighbridge.engine.training.predict.predictor import Predictor
 from weighbridge.engine.training.run import Run, is_stored_in_four_bits
 from weighbridge.engine.util.units import format_size
 
+from .planner import Planner
 from .wording import applicable
 
+_MIN_QUADRATIC_TOKENS = 2048
+"""Below this length, the attention scores are a small part of a step."""
+_PLANNED_TRL = "1.20"
 
-def about_the_run(predictor: Predictor, run: Run) -> Iterator[Finding]:
+
+def about_the_run(planner: Planner, run: Run) -> Iterator[Finding]:
+    yield from _about_the_model(planner.predictor, run)
+    yield from _about_the_stack(run, planner.simulate(run).attention)
+
+
+def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
     config, fake = predictor.config, predictor.fake_model(run)
     if (context := context_tokens(config)) and run.tokens > context:
         message = f"The model's context is {context:,} tokens, and the sequence has {run.tokens:,}."
@@ -33,6 +46,30 @@ def about_the_run(predictor: Predictor, run: Run) -> Iterator[Finding]:
     if not run.card and run.device == "auto" and run.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
         yield Finding("note", Code.PLANNED_FOR_CPU, None, message, "For a GPU, add --device cuda, or choose a --card.")
+
+
+def _about_the_stack(run: Run, attention: frozenset[str]) -> Iterator[Finding]:
+    """Yield what the card and the engine's libraries mean for the run."""
+    if run.card and run.dtype == "bfloat16" and not run.card.abilities.bfloat16:
+        message = f"{run.card.name} has no bfloat16 instructions. torch emulates them, which is several times slower."
+        yield Finding("warning", Code.NO_BFLOAT16, None, message, "Train in float16 instead.")
+    if run.card and run.attention == "auto" and "math" in attention and run.tokens >= _MIN_QUADRATIC_TOKENS:
+        message = (
+            f"On {run.card.name}, torch has no fused attention kernel for this run. Its math kernel keeps float32 "
+            "scores for every pair of tokens, so memory grows with the square of the length."
+        )
+        remedy = "Choose shorter sequences."
+        if run.card.abilities.efficient_attention:
+            remedy = "In a dtype that the card has, and with the keys and values repeated, the memory-efficient kernel "
+            remedy += "runs instead. Plan that with --attention efficient."
+        yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
+    if run.is_trl and (version := requirements.version_of("trl")) and TorchVersion(version) < _PLANNED_TRL:
+        message = (
+            f"The plan follows TRL {_PLANNED_TRL}, which never builds the full logits. The engine has TRL {version}, "
+            "which may build them, and then needs more memory."
+        )
+        remedy = "Update TRL, or plan with --trainer transformers as a guide."
+        yield Finding("warning", Code.OLDER_TRAINER, None, message, remedy)
 
 
 def about_the_searches(predictor: Predictor, run: Run, plan: Plan) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ class Simulation:
     """One run's allocations, which can be tried on devices of any size. The methods take the card and budget to try."""
 
     def __init__(self, schedule: Schedule, attention: frozenset[str], *, expandable: bool) -> None:
-        self._schedule, self._attention, self._expandable = schedule, attention, expandable
+        self._schedule, self.attention, self._expandable = schedule, attention, expandable
         self.requested = add_up(schedule, schedule.timeline.sizes_bytes)
         """The usage by the sizes that tensors ask for, which a GPU's allocator rounds up."""
 
@@ -75,7 +75,7 @@ class Simulation:
             evaluation_bytes=usage.evaluation_bytes,
             needed_bytes=needed_bytes,
             host_bytes=self._schedule.paged_bytes,
-            attention=tuple(sorted(self._attention)),
+            attention=tuple(sorted(self.attention)),
             sources=dict.fromkeys(traced, "traced"),
         )
 

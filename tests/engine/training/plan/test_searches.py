@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import pytest
+
+from support.steps import planned
+from weighbridge.engine.api import cards
+from weighbridge.engine.training.plan import alternatives, limits, planning
+
+GIB = 1 << 30
+LLAMA = {
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+
+
+def test_the_verdict_is_tight_when_the_run_fits_by_under_a_twentieth():
+    planner, run = planned(LLAMA, 2048, device="cuda", expandable_segments=True)
+    needed_bytes = planner.footprint(run).needed_bytes
+    footprints = [planner.footprint(replace(run, budget_bytes=int(needed_bytes * share))) for share in (0.98, 1, 1.06)]
+    assert [(each.verdict, each.fits) for each in footprints] == [("no", False), ("tight", True), ("fits", True)]
+    assert footprints[0].total_bytes + sum(footprints[0].allowances.values()) == footprints[0].needed_bytes
+
+
+def test_the_largest_batch_fits_and_the_next_does_not():
+    planner, run = planned(LLAMA, 1024, card="4090")
+    batch = limits.largest_batch(planner, run)
+    assert batch > 1
+    assert [planner.footprint(replace(run, batch=size)).fits for size in (batch, batch + 1)] == [True, False]
+
+
+def test_evaluation_can_be_what_does_not_fit_and_the_cheapest_remedy_changes_only_that():
+    planner, run = planned(LLAMA, 2048, card="4090", optimizer="adamw-fused", eval_batch=16, expandable_segments=True)
+    footprint = planner.footprint(run)
+    logits_bytes = 16 * 2048 * 128256 * (2 + 4 + 4)  # In bfloat16, cast to float32, and their log-softmax.
+    assert footprint.evaluation_bytes == pytest.approx(3 * footprint.weights_bytes + logits_bytes, rel=0.02)
+    assert footprint.total_bytes < run.budget_bytes and footprint.verdict == "no"
+    assert [change.settings for change in next(alternatives.search(planner, run))] == [{"eval_batch": 4}]
+
+
+def test_each_alternative_fits_with_room_and_keeps_the_effective_batch():
+    planner, run = planned(LLAMA, 2048, batch=8, card="4090", optimizer="sgd", expandable_segments=True)
+    found = [alternatives.apply(run, changes) for changes in alternatives.search(planner, run)]
+    assert planner.footprint(run).verdict == "no" and len(set(found)) == len(found) > 1
+    assert found[0].tiled and found[0].tokens == run.tokens and not found[0].lora_rank
+    for changed in found:
+        assert (planner.footprint(changed).verdict, changed.batch * changed.accumulation) == ("fits", 8)
+
+
+def test_a_card_without_flash_attention_is_first_offered_the_efficient_kernel():
+    planner, run = planned(LLAMA, 8192, card="T4", dtype="float16", lora_rank=8, expandable_segments=True)
+    assert {"attention": "efficient"} in [change.settings for change in next(alternatives.search(planner, run))]
+
+
+def test_a_run_fits_on_the_cards_that_have_the_memory_for_it():
+    planner, run = planned(LLAMA, 2048, batch=8, card="4090")
+    fitting = limits.cards_that_fit(planner, run)
+    assert 24 * GIB < planner.footprint(run).needed_bytes < 40 * GIB
+    assert cards.parse_card("A100-80GB") in fitting and cards.parse_card("4090") not in fitting
+
+
+def test_a_t4_is_warned_of_bfloat16_and_of_the_math_kernel():
+    codes = {
+        card: [finding.code for finding in planning.verdict(*planned(LLAMA, 4096, card=card), "").findings]
+        for card in ("T4", "4090")
+    }
+    assert codes == {"T4": ["no-bfloat16", "quadratic-attention"], "4090": []}
+
+
+def test_a_trl_without_a_tiled_head_is_named(monkeypatch):
+    monkeypatch.setattr("weighbridge.engine.runtime.requirements.version_of", {"trl": "0.24.0"}.get)
+    (finding,) = planning.verdict(*planned(LLAMA, 256, card="4090", trainer="sft"), "").findings
+    assert finding.code == "older-trainer" and "0.24.0" in finding.message
