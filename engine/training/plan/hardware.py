@@ -1,25 +1,69 @@
 """Decides which device a run is planned for."""
 
+import platform
 import re
+from dataclasses import replace
 
-from weighbridge.engine.api.cards import Card, card_named
+import torch
+
+from weighbridge.engine.api import cards
+from weighbridge.engine.api.cards import PLATFORM_TITLES, Card, Platform, card_named
 from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.api.requests import Fit
-from weighbridge.engine.memory import devices
+from weighbridge.engine.memory import devices, spill
 
 
 def card_for(request: Fit) -> Card | None:
     """Return the card that the request asks for, or else the engine's own. None means the CPU."""
-    typed = request.device.strip().lower()
-    asks_for_a_gpu = request.card or request.platform or request.gpus > 1
-    if re.fullmatch("gpu|cuda(:[0-9]+)?", typed) or (typed == "auto" and asks_for_a_gpu):
-        return card_named(request.card, request.platform)
-    if request.gpus > 1:
-        message = f"{request.gpus} GPUs cannot be planned for on {typed}."
-        raise BadRequest(message, remedy="Plan for a GPU, or for one device.")
-    return own_card(devices.choose(typed).id)
+    card = _choose(request)
+    if request.gpus > 1 and (not card or card.platform == "macos"):
+        message = f"{request.gpus} GPUs cannot be planned for on {card.name if card else 'the CPU'}."
+        raise BadRequest(message, remedy="Plan for an NVIDIA or AMD GPU, or for one device.")
+    return card
 
 
 def own_card(device: str) -> Card | None:
-    """Describe one of the engine's own devices. None means the CPU."""
-    return None if device == "cpu" else card_named(None, "macos" if device == "mps" else None)
+    """Describe one of the engine's own devices, with no memory, so that only a budget gives a verdict.
+
+    None means the CPU.
+    """
+    if device == "cpu":
+        return None
+    if device == "mps":
+        return card_named(None, "macos")
+    properties, system = torch.cuda.get_device_properties(device), _own_platform()
+    is_amd = bool(torch.version.hip)
+    architecture = properties.gcnArchName.split(":")[0] if is_amd else f"sm_{properties.major}{properties.minor}"
+    card = cards.card_like(properties.name, architecture, properties.multi_processor_count, system)
+    if len(matches := cards.matching_names(properties.name)) == 1:
+        listed = card_named(matches[0], system)
+        return replace(card, context_bytes=listed.context_bytes, context_source=listed.context_source)
+    return card
+
+
+def _choose(request: Fit) -> Card | None:
+    typed = request.device.strip().lower()
+    is_cuda = bool(re.fullmatch("gpu|cuda(:[0-9]+)?", typed))
+    if request.card and (is_cuda or typed in ("auto", "mps")):
+        return _named(request.card, "macos" if typed == "mps" else request.platform)
+    if request.platform == "macos" and (is_cuda or typed in ("auto", "mps")):
+        return card_named(None, "macos")
+    if is_cuda or (typed == "auto" and (request.platform or request.gpus > 1)):
+        device = typed if ":" in typed else "cuda:0"
+        is_own = request.platform in (None, _own_platform()) and device in {each.id for each in devices.list_usable()}
+        return own_card(device) if is_own else card_named(None, request.platform)
+    return own_card(devices.choose(typed).id)
+
+
+def _named(name: str, system: Platform | None) -> Card:
+    """Return a card of the table. One for a desktop is by default in the engine's computer, and so on its system."""
+    usual, possible = card_named(name, None), cards.platforms_of(name)
+    if system and system not in possible:
+        remedy = f"Plan for {PLATFORM_TITLES[usual.platform]}, or choose another card."
+        raise BadRequest(f"torch cannot train on the {usual.name} under {PLATFORM_TITLES[system]}.", remedy=remedy)
+    return card_named(name, system or (_own_platform() if usual.group in ("consumer", "workstation") else None))
+
+
+def _own_platform() -> Platform:
+    """Return the system under which this engine would use an NVIDIA or AMD card."""
+    return "windows" if platform.system() == "Windows" else "wsl" if spill.can_spill() else "linux"
