@@ -76,6 +76,11 @@ def test_the_math_kernel_costs_four_float32_matrices_of_scores_a_head(autocast):
     assert quadratic_bytes(GROUPED, "T4", autocast=autocast) == pytest.approx(4 * 4 * HEADS, rel=0.01)
 
 
+def test_the_math_kernel_saves_one_float32_matrix_a_head_even_under_autocast():
+    two_layers = GROUPED | {"num_hidden_layers": 2}
+    assert quadratic_bytes(two_layers, "T4", autocast=True) == pytest.approx((4 + 1) * 4 * HEADS, rel=0.01)
+
+
 def test_a_window_costs_a_mask_unless_the_flash_package_runs():
     """SDPA's mask is made of booleans, and then copied to 16 bits."""
     assert quadratic_bytes(WINDOWED, "A100 80GB") == pytest.approx(1 + 2, rel=0.02)
