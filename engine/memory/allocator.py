@@ -92,11 +92,13 @@ class CachingAllocator:
         self._pools: dict[tuple[int, bool], _Pool] = {}
         self.allocated_bytes = self.peak_allocated_bytes = 0
         self.reserved_bytes = self.peak_reserved_bytes = 0
+        self.has_been_full = False
 
     def allocate(self, size_bytes: int, stream: int = 0) -> Block:
         size_bytes = rounded_up(size_bytes or 1, BLOCK_MULTIPLE_BYTES)
         pool = self._pool(stream, is_small=size_bytes <= MAX_SMALL_BYTES)
         if not (block := self._best_fit(pool, size_bytes) or self._from_device(pool, size_bytes)):
+            self.has_been_full = True
             self.empty_cache()
             if not (block := self._from_device(pool, size_bytes)):
                 raise DeviceFull

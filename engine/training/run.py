@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from weighbridge.engine.api.cards import Abilities, Card
+from weighbridge.engine.api.cards import Abilities, Card, card_named
 from weighbridge.engine.api.errors import BadRequest
-from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Step
+from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Fit, Step
 from weighbridge.engine.api.results.training import Sharding
 from weighbridge.engine.checkpoints import hyperparameters
 
@@ -35,7 +35,7 @@ class Run(Step):
         run = replace(
             run,
             card=card,
-            budget_bytes=run.budget_bytes or (card.usable_bytes if card else None),
+            budget_bytes=run.budget_bytes or _card_memory_bytes(request, card),
             dtype=run.dtype or hyperparameters.from_config(config).dtype or "float32",
             four_bit=run.four_bit or is_stored_in_four_bits(config),
             autocast=run.float32_weights if run.autocast is None else run.autocast,
@@ -74,10 +74,22 @@ class Run(Step):
         return min(MAX_SEQUENCE_TOKENS, MAX_TOKENS_IN_A_BATCH // max(self.batch, self.eval_batch or 0))
 
 
+def _card_memory_bytes(request: Step, card: Card | None) -> int | None:
+    """Return the memory of the card that the request names. It is the budget even in a plan for the CPU."""
+    if card is None and isinstance(request, Fit) and request.card:
+        card = card_named(request.card, None)
+    return card.usable_bytes if card else None
+
+
 def is_stored_in_four_bits(config: dict[str, Any]) -> bool:
     """Return whether the config says that bitsandbytes has already quantised the checkpoint to 4 bits."""
     settings = config.get("quantization_config")
     return isinstance(settings, dict) and bool(settings.get("load_in_4bit") or settings.get("_load_in_4bit"))
+
+
+def runs_flash_attention(card: Card) -> bool:
+    """Return whether the flash-attn package runs on the card. Unlike torch's kernel, it is built for Windows too."""
+    return card.abilities.flash_attention or (card.platform == "windows" and card.abilities.bfloat16)
 
 
 def _refuse_impossible(run: Run) -> None:
@@ -87,12 +99,6 @@ def _refuse_impossible(run: Run) -> None:
     if run.tokens > run.max_tokens:
         message = f"A batch can have {MAX_TOKENS_IN_A_BATCH:,} tokens at most."
         raise BadRequest(message, remedy="Choose a shorter sequence or a smaller batch.")
-    if (
-        run.attention == "flash"
-        and run.card
-        and not run.card.abilities.flash_attention
-        and run.card.platform != "windows"
-    ):
-        raise BadRequest(
-            f"FlashAttention does not run on {run.card.name}.", remedy="Choose another attention, or auto."
-        )
+    if run.attention == "flash" and run.card and not runs_flash_attention(run.card):
+        message = f"FlashAttention does not run on {run.card.name}."
+        raise BadRequest(message, remedy="Choose another attention, or auto.")

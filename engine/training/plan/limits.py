@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from weighbridge.engine.api import cards
-from weighbridge.engine.training.run import MAX_TOKENS_IN_A_BATCH, Run
+from weighbridge.engine.api.cards import Card
+from weighbridge.engine.training.run import MAX_TOKENS_IN_A_BATCH, Run, runs_flash_attention
 from weighbridge.engine.training.simulate.simulation import capacity_bytes
 from weighbridge.engine.training.simulate.usage import Usage
 
@@ -28,11 +29,17 @@ def largest_batch(planner: Planner, run: Run) -> int:
 
 
 def cards_that_fit(planner: Planner, run: Run) -> tuple[str, ...]:
-    """Return the cards of the table that the run fits on, each with the attention kernel that it would run."""
-    platform = run.card and run.card.platform
-    every = (cards.card_named(name, platform if platform == "windows" else None) for name in cards.names())
-    able = (card for card in every if card.abilities.flash_attention or run.attention != "flash")
-    return tuple(card.name for card in able if planner.fits(replace(run, card=card, budget_bytes=card.usable_bytes)))
+    """Return the cards of the table that can train the run and have the memory, each with its own attention kernel."""
+    every = (cards.card_named(name, run.card.platform if run.card else None) for name in cards.names())
+    runs = (replace(run, card=card, budget_bytes=card.usable_bytes) for card in every if _can_train(card, run))
+    return tuple(each.card.name for each in runs if each.card and planner.fits(each))
+
+
+def _can_train(card: Card, run: Run) -> bool:
+    """A Mac has one GPU, and a card that only emulates bfloat16 is too slow to count."""
+    has_dtype = card.abilities.bfloat16 or run.dtype != "bfloat16"
+    has_attention = run.attention != "flash" or runs_flash_attention(card)
+    return has_dtype and has_attention and (run.gpus == 1 or card.platform != "macos")
 
 
 def _largest(planner: Planner, run_at: Callable[[int], Run], start: int, sizes: range) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from weighbridge.engine.api.cards import PLATFORM_TITLES
 from weighbridge.engine.api.optimizers import OPTIMIZERS
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.util.units import format_size, plural
@@ -41,10 +42,10 @@ def evidence(run: Run) -> str:
         return "Traced for this CPU. Such predictions have been checked against real steps on a CPU."
     if run.card.platform == "macos":
         return "Traced for an Apple GPU, with CUDA's allocator in place of Apple's. It is untested on a Mac."
-    return (
-        f"Traced for {run.card.name} on {run.card.platform.capitalize()}. Such predictions have been checked against "
-        "runs that others published for NVIDIA GPUs, and against real steps on a CPU."
-    )
+    traced = f"Traced for {run.card.name} on {PLATFORM_TITLES[run.card.platform]}."
+    if run.card.abilities.rocm:
+        return f"{traced} Such predictions have been checked for NVIDIA GPUs, but never for AMD's."
+    return f"{traced} Such predictions have been checked against runs that others published for NVIDIA GPUs."
 
 
 def advice(asked: Run, advised: Run, needed_bytes: int) -> str:

@@ -1,6 +1,5 @@
 """Replays a schedule through the model of CUDA's caching allocator, on devices of different sizes."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from weighbridge.engine.memory.allocator import (
@@ -39,7 +38,8 @@ class Replay:
         self._events = self._without_small_buffers(schedule.timeline.events)
         third_step = schedule.timeline.events[schedule.step]
         self._events += [event for event in third_step if self._blocks_bytes[abs(event)] > MAX_SMALL_BYTES]
-        self._outcomes: dict[int | None, Outcome | None] = {}
+        self._outcomes: dict[int, Outcome | None] = {}
+        self._never_full: Outcome | None = None
 
     def _without_small_buffers(self, events: list[int]) -> list[int | None]:
         """Replay the small buffers. Return the other events, with None wherever the small pool took a segment."""
@@ -59,15 +59,15 @@ class Replay:
                     rest.append(None)
         return rest
 
-    @cached_property
+    @property
     def unlimited(self) -> Outcome:
         """The outcome on a device that never runs out."""
-        return self._play(None)
+        return self._never_full or self._play(None)
 
     def within(self, capacity_bytes: int) -> Outcome | None:
         """Return the outcome on a device that gives the allocator this much, or None if the run dies there."""
-        if "unlimited" in vars(self) and capacity_bytes >= self.unlimited.reserved_bytes:
-            return self.unlimited
+        if self._never_full and capacity_bytes >= self._never_full.reserved_bytes:
+            return self._never_full
         if capacity_bytes not in self._outcomes:
             try:
                 self._outcomes[capacity_bytes] = self._play(capacity_bytes)
@@ -106,4 +106,7 @@ class Replay:
                 allocator.free(blocks.pop(-event))
             else:
                 allocator.empty_cache()
-        return Outcome(allocator.peak_reserved_bytes, blocks_bytes)
+        outcome = Outcome(allocator.peak_reserved_bytes, blocks_bytes)
+        if not allocator.has_been_full:
+            self._never_full = outcome
+        return outcome

@@ -77,3 +77,8 @@ def test_a_trl_without_a_tiled_head_is_named(monkeypatch):
     monkeypatch.setattr("weighbridge.engine.runtime.requirements.version_of", {"trl": "0.24.0"}.get)
     (finding,) = planning.verdict(*planned(LLAMA, 256, card="4090", trainer="sft"), "").findings
     assert finding.code == "older-trainer" and "0.24.0" in finding.message
+
+
+def test_a_card_is_the_budget_of_a_plan_for_the_cpu():
+    _, run = planned(LLAMA, 256, card="T4", device="cpu")
+    assert (run.card, run.budget_bytes) == (None, 14_912 << 20)
