@@ -59,7 +59,7 @@ def main(folder: Path) -> None:
     fit.form["tokens"].setText("16k")
     fit.form.method.setCurrentIndex(1)
     fit.form.model.pick(str(_write_config(Path(os.environ["XDG_CACHE_HOME"], "Llama-3.1-8B"))))
-    wait(lambda: fit.state.plan and not fit.progress.job)
+    wait(lambda: fit.state.is_complete and not fit.progress.job)
     fit.form.model.setText("Llama-3.1-8B")
     for panel in (fit, model, adapter, kernels):
         window.tabs.setCurrentWidget(panel)

@@ -1,11 +1,13 @@
 """Progress bars for a terminal. They vanish when the job ends, and are not shown if stderr is redirected."""
 
+from collections.abc import Iterable
 from typing import Self
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from weighbridge.app.present import fit_verdict
 from weighbridge.app.present.text import printable
 from weighbridge.engine.api.events import (
     BytesDone,
@@ -15,6 +17,7 @@ from weighbridge.engine.api.events import (
     ShardStarted,
     Status,
     StepsDone,
+    VerdictReached,
 )
 from weighbridge.engine.util.units import format_size
 
@@ -31,12 +34,23 @@ class _AmountColumn(ProgressColumn):
         return Text(f"{format_size(task.completed)} of {format_size(task.total)}{rate}")
 
 
+class _ProgressWithHeadline(Progress):
+    """Bars under a sentence, which gives an early result while the job goes on."""
+
+    headline = ""
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        if self.headline:
+            yield Text(self.headline, "bold")
+        yield from super().get_renderables()
+
+
 class ProgressBars:
     """One bar for the whole job, and one for the current shard."""
 
     def __init__(self, console: Console) -> None:
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), _AmountColumn(), TimeRemainingColumn())
-        self._bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._bars = _ProgressWithHeadline(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._overall = self._bars.add_task("Starting", total=None)
         self._shard = self._bars.add_task("", visible=False)
         self._plan: ShardsPlanned | None = None
@@ -55,6 +69,8 @@ class ProgressBars:
         match event:
             case Status(text):
                 bars.update(self._overall, description=printable(text))
+            case VerdictReached(plan):
+                bars.headline = printable(fit_verdict.verdict(plan).text)
             case ShardsPlanned(activity, shards):
                 self._plan = event
                 bars.reset(

@@ -1,9 +1,11 @@
-"""Text and tables for plans and measurements, shared by the window, the command line and reports."""
+"""The figures of plans and measurements, shared by the window, the command line and reports."""
 
 from collections.abc import Iterable, Mapping
 
-from weighbridge.engine.api.results.training import Footprint, Measurement, Plan
-from weighbridge.engine.util.units import format_size
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.results.training import Measurement, Plan
+from weighbridge.engine.util.units import format_count, format_size
 
 from .blocks import Table
 
@@ -16,7 +18,8 @@ MEMORY_CATEGORIES = {
     "Logits": "logits_bytes",
 }
 """The categories of memory at a step's peak: each one's label, and its field in `Footprint`."""
-_ALLOWANCE_LABELS = {"cuda_context": "CUDA context", "fragmentation": "Fragmentation", "sharding": "Sharding"}
+_ALLOWANCE_LABELS = {"cuda_context": "Context", "fragmentation": "Fragmentation", "sharding": "Communication"}
+_SOURCE_LABELS = {"measured": "measured", "traced": "traced", "allowed": "allowed for"}
 VARIANT_NAMES = ("Stock", "Tiled")
 
 
@@ -30,42 +33,52 @@ def by_variant_name(steps: Iterable[Measurement]) -> dict[str, Measurement]:
     return {variant_name(step): step for step in steps}
 
 
-def margin(footprint: Footprint) -> str:
-    """Describe how far a footprint is from the budget, such as "2.00 GiB to spare"."""
-    return f"{format_size(abs(footprint.margin_bytes or 0))} {'to spare' if footprint.fits else 'over'}"
-
-
-def _fits_cell(footprint: Footprint) -> str:
-    return f"{'yes' if footprint.fits else 'no'}, {margin(footprint)}"
-
-
-def longest_sequence(footprint: Footprint) -> str:
-    """Describe the longest sequence that fits the budget."""
-    return f"{footprint.longest_tokens:,} tokens" if footprint.longest_tokens else "none"
+def model_title(plan: Plan) -> str:
+    return f"{plan.name}: {format_count(plan.parameters)} parameters, {format_count(plan.trained_parameters)} trained"
 
 
 def table(plan: Plan) -> Table:
-    """Return a plan's memory by category, with a column each for the stock and the tiled model."""
-    footprints = (plan.stock, plan.tiled)
-    rows = [
-        (label, *(format_size(getattr(footprint, field)) for footprint in footprints))
-        for label, field in MEMORY_CATEGORIES.items()
-    ]
-    rows.append(("Total, traced", *(format_size(footprint.total_bytes) for footprint in footprints)))
-    rows.append(("  of which the step", *(format_size(footprint.step_bytes) for footprint in footprints)))
-    for key in plan.stock.allowances:
-        sizes = (format_size(footprint.allowances[key]) for footprint in footprints)
-        rows.append((f"{_ALLOWANCE_LABELS[key]} (estimated)", *sizes))
+    """Return a plan's memory, stock and tiled, with the source of each figure. Rows that do not apply are left out.
+
+    The higher of the two allocated peaks and the allowances below them add up to what is needed.
+    """
+    footprints, sources = (plan.stock, plan.tiled), {"host_bytes": "traced", **plan.stock.sources}
+
+    def row(label: str, key: str) -> list[tuple[str, ...]]:
+        sizes = [each.allowances.get(key, getattr(each, key, None)) for each in footprints]
+        return [(label, *(format_size(size or 0) for size in sizes), source(key))] if any(sizes) else []
+
+    def source(key: str) -> str:
+        return _SOURCE_LABELS.get(sources.get(key, ""), "")
+
+    keys = {
+        "Allocated peak": "total_bytes",
+        **{f"  {label}": field for label, field in MEMORY_CATEGORIES.items()},
+        "Evaluation peak": "evaluation_bytes",
+        **{label: key for key, label in _ALLOWANCE_LABELS.items()},
+        "Needed": "needed_bytes",
+    }
+    rows = [each for label, key in keys.items() for each in row(label, key)]
     if plan.budget_bytes:
-        rows.append((f"Fits in {format_size(plan.budget_bytes)}", *map(_fits_cell, footprints)))
-        rows.append(("Longest sequence", *map(longest_sequence, footprints)))
-    return Table(("At the peak", *VARIANT_NAMES), rows)
+        rows.append(("Available", *[format_size(plan.budget_bytes)] * 2, source("budget_bytes") or "given"))
+    rows += row("Reserved peak", "reserved_bytes") + row("Host memory", "host_bytes")
+    if plan.stock.attention:
+        rows.append(("Attention kernel", *(", ".join(each.attention) for each in footprints), "traced"))
+    return Table(("Memory of one device", *VARIANT_NAMES, "Source"), rows)
 
 
-def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int) -> str:
+def findings(plan: Plan) -> list[Finding]:
+    """Return a plan's findings, without those that only repeat the table of settings that are not modelled."""
+    has_table = plan.training_config and plan.training_config.unmodelled
+    return [each for each in plan.findings if not (has_table and each.code == Code.NOT_MODELLED)]
+
+
+def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int | None) -> str:
     """Format a measured size, followed by the percentage by which the prediction was above or below it."""
     if not measured_bytes:
         return "–"
+    if not predicted_bytes:
+        return format_size(measured_bytes)
     return f"{format_size(measured_bytes)} (predicted {predicted_bytes / measured_bytes - 1:+z.1%})"
 
 
@@ -87,6 +100,11 @@ def measured_table(heading: str, steps: Mapping[str, Measurement]) -> Table:
         ("Tokens per second", *(f"{step.tokens_per_second:,.0f}" if step.stages else "–" for step in measured)),
         ("Loss", *map(loss, measured)),
     ]
+    if any(step.evaluation_bytes for step in measured):
+        evaluation = (
+            _with_prediction_error(step.evaluation_bytes, step.predicted.evaluation_bytes) for step in measured
+        )
+        rows.insert(1, ("Evaluation", *evaluation))
     if any(step.reserved_bytes for step in measured):
         reserved = (format_size(step.reserved_bytes) if step.reserved_bytes else "–" for step in measured)
         rows.insert(1, ("Reserved", *reserved))

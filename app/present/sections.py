@@ -12,7 +12,7 @@ from weighbridge.engine.api.results.machine import EngineInfo
 from weighbridge.engine.api.results.scoring import Scores
 from weighbridge.engine.api.results.training import Plan
 
-from . import fit_text, score_text, sweep_text, text
+from . import fit_advice, fit_inputs, fit_text, fit_verdict, score_text, sweep_text, text
 from .blocks import Block, CodeBlock, Paragraph, Section, Table
 
 _MAX_ROWS = 100
@@ -79,13 +79,22 @@ def scores(result: Scores) -> Section:
 
 def plan(result: Plan) -> Section:
     blocks: list[Block] = [
-        Paragraph(result.description),
+        fit_verdict.verdict(result),
+        Paragraph(f"{fit_text.model_title(result)}. {result.description}."),
         fit_text.table(result),
         Paragraph(result.evidence),
-        *result.findings,
+        *_truncated(Table(_NO_HEADERS, fit_verdict.limits(result) + fit_verdict.other_cards(result))),
     ]
-    if result.advice:
-        blocks += (Paragraph(result.advice.words, "ok"), CodeBlock(result.advice.python))
+    if config := result.training_config:
+        blocks += _truncated(fit_inputs.taken_table(config)) + _truncated(fit_inputs.unmodelled_table(config))
+    if data := result.data:
+        summary = f"{fit_inputs.dataset_title(data)}. {fit_inputs.cut_off(data)} {fit_inputs.worst_batch(data)}"
+        blocks += (Paragraph(summary), fit_inputs.lengths_table(data))
+    blocks += fit_text.findings(result)
+    for suggestion in fit_advice.suggestions(result):
+        blocks.append(Paragraph(suggestion.title, suggestion.severity))
+        blocks += _truncated(Table(("Change", "Cost"), [(each.words, each.cost) for each in suggestion.changes]))
+        blocks += map(CodeBlock, filter(None, (suggestion.config, suggestion.python)))
     return Section(f"Fit: {result.name}", blocks)
 
 

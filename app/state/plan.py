@@ -1,6 +1,9 @@
 """The plan that the Fit panel shows, and its curve of memory against sequence length."""
 
-from weighbridge.engine.api.events import Cancelled, Event, Failed, LengthTraced, PlanReady
+from collections.abc import Mapping
+from typing import Any
+
+from weighbridge.engine.api.events import Cancelled, Event, Failed, LengthTraced, PlanReady, VerdictReached
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.api.results.training import Plan
@@ -12,39 +15,55 @@ Curves = dict[bool, dict[int, int]]
 
 
 class PlanState:
-    """The latest plan. A Fit job sends the plan first, and then the points of its curve one by one.
+    """The latest plan. A Fit job sends the verdict, then the results of its searches, and then the points of its curve.
 
     `request` is the job that is running or finished, and is None after a failure. `is_current` is false while `plan`
-    is for earlier settings. When there is no plan, `verdict` or `failures` says why.
+    is for earlier settings. `is_searching` is true between the verdict and the whole plan, and `is_complete` once
+    that has arrived. When there is no plan, or its searches failed, `verdict` or `failures` says why.
     """
 
     def __init__(self) -> None:
         self.request: Fit | None = None
+        self._planned: Fit | None = None
         self.plan: Plan | None = None
         self.curves: Curves = {}
-        self.is_current = False
+        self.is_current = self.is_complete = False
         self.verdict: Verdict | None = None
         self.failures: tuple[Finding, ...] = ()
 
-    def begin(self, request: Fit) -> None:
-        """Record that a job has started. The previous plan stays, marked as out of date, until the new one arrives."""
+    @property
+    def is_searching(self) -> bool:
+        return self.is_current and not self.is_complete and self.request is not None
+
+    def begin(self, request: Fit | None) -> None:
+        """Record that a plan, or with None the reading of a config, has started. The last plan stays, out of date."""
         self.request, self.is_current, self.verdict, self.failures = request, False, None, ()
+        self.is_complete, self._planned = False, request
+
+    def would_change(self, settings: Mapping[str, Any]) -> bool:
+        """Return whether any of these values for options of `Fit` differs from the one that was planned with."""
+        return any(getattr(self._planned, name, None) != value for name, value in settings.items())
 
     def reject_settings(self, problem: str) -> None:
         """Discard the plan, because the form's settings are invalid for the reason given."""
         self._discard(verdict=("error", problem))
 
     def add_event(self, event: Event) -> None:
-        """Update the plan with an event of its job. A cancel keeps a plan that has arrived, with part of its curve."""
+        """Update the plan with an event of its job. A cancel or a failure keeps as much of it as has arrived."""
         match event:
-            case PlanReady(plan):
-                self.plan, self.is_current = plan, True
+            case VerdictReached(plan) | PlanReady(plan):
+                self.plan, self.is_current, self.is_complete = plan, True, isinstance(event, PlanReady)
                 self.curves = {
                     False: {plan.tokens: plan.stock.needed_bytes},
                     True: {plan.tokens: plan.tiled.needed_bytes},
                 }
             case LengthTraced():
                 self.curves[event.tiled][event.tokens] = event.needed_bytes
+            case Failed(finding) if self.is_current:
+                self.request, self.failures = None, (finding,)
+            case Cancelled() if self.is_searching:
+                self.request = None
+                self.verdict = ("note", "The searches were cancelled. To run them, press Enter in the form.")
             case Failed(finding):
                 self._discard(finding)
             case Cancelled() if not self.is_current:
@@ -54,4 +73,5 @@ class PlanState:
 
     def _discard(self, *failures: Finding, verdict: Verdict | None = None) -> None:
         self.request = self.plan = None
-        self.is_current, self.verdict, self.failures = False, verdict, failures
+        self.is_current = self.is_complete = False
+        self.verdict, self.failures = verdict, failures

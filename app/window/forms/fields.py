@@ -1,11 +1,14 @@
 """One input widget for each kind of option. Its parsing, limits, choices and tooltip come from the declaration.
 
 Every field has `values`, which returns request arguments by name or raises `InvalidOption`, and `on_change`.
+All but the device's also have `show_values`, which takes such arguments.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QStandardItem, QStandardItemModel
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
 from weighbridge.app.window.engine_client import EngineClient
@@ -38,6 +41,9 @@ class TextField(QLineEdit):
 
     def values(self) -> dict[str, Any]:
         return {self._option.name: self.value()}
+
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        self.setText(self._option.format(values[self._option.name]))
 
     def on_change(self, slot: Slot) -> None:
         (self.textChanged if self._live else self.editingFinished).connect(slot)
@@ -77,6 +83,9 @@ class ChoiceField(QComboBox):
     def values(self) -> dict[str, Any]:
         return {self._option.name: self.value()}
 
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        self.select(values[self._option.name])
+
     def on_change(self, slot: Slot) -> None:
         self.currentTextChanged.connect(slot)
 
@@ -86,13 +95,28 @@ class CombinedField(QComboBox):
 
     def __init__(self, options: Mapping[str, Option], choices: Mapping[str, dict[str, Any]]) -> None:
         super().__init__()
-        self._choices = choices
+        self._options, self._choices = options, choices
         self.names = tuple(dict.fromkeys(name for values in choices.values() for name in values))
         self.addItems(list(choices))
         self.setToolTip("".join(tooltip(f"{options[n].label}: {options[n].help}", wrap=True) for n in self.names))
 
     def values(self) -> dict[str, Any]:
         return self._choices[self.currentText()]
+
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        """Select the first entry that sets these values, if there is one."""
+        for title, entry in self._choices.items():
+            if all(values[name] == entry.get(name, self._options[name].default) for name in self.names):
+                self.setCurrentText(title)
+                return
+
+    def insert_heading(self, heading: str, before: str) -> None:
+        """Put a heading, which cannot be selected, above the entry with the title `before`."""
+        item, font = QStandardItem(heading), self.font()
+        font.setBold(True)
+        item.setFont(font)
+        item.setFlags(Qt.ItemFlag.NoItemFlags)
+        cast(QStandardItemModel, self.model()).insertRow(self.findText(before), item)
 
     def on_change(self, slot: Slot) -> None:
         self.currentTextChanged.connect(slot)
@@ -110,6 +134,9 @@ class SwitchField(QCheckBox):
     def values(self) -> dict[str, Any]:
         return {self._option.name: self.isChecked()}
 
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        self.setChecked(values[self._option.name])
+
     def on_change(self, slot: Slot) -> None:
         self.toggled.connect(slot)
 
@@ -125,6 +152,9 @@ class PathField(PathEdit):
 
     def values(self) -> dict[str, Any]:
         return {self._option.name: self._option.parse(self.text())}
+
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        self.pick(values[self._option.name] or "")
 
     def on_change(self, slot: Slot) -> None:
         self.editingFinished.connect(slot)

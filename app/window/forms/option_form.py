@@ -7,16 +7,18 @@ A repeatable option has no widget, so its form must supply it.
 """
 
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFormLayout, QLayout, QSizePolicy, QWidget
 
 from weighbridge.app.window.engine_client import EngineClient
-from weighbridge.app.window.widgets.layouts import row
-from weighbridge.engine.api.options import options_of
+from weighbridge.app.window.widgets.containers import Tabs
+from weighbridge.app.window.widgets.layouts import as_widget, column, row, scroll_area
+from weighbridge.engine.api.options import InvalidOption, options_of
 
-from .fields import ChoiceField, CombinedField, Field, PathField, SwitchField, TextField
+from .fields import ChoiceField, CombinedField, DeviceField, Field, PathField, SwitchField, TextField
 
 Condition = Callable[[], object]
 _Field = TypeVar("_Field", bound=Field)
@@ -30,15 +32,27 @@ class OptionForm(QWidget):
     def __init__(self, request_type: type, engine: EngineClient, *, spacing: int = 6) -> None:
         super().__init__()
         self.options, self._engine = options_of(request_type), engine
-        self.rows = QFormLayout(self, verticalSpacing=spacing)
-        self.rows.setContentsMargins(0, 0, 0, 0)
+        self.rows = QFormLayout(verticalSpacing=spacing)
+        self.column = column(self.rows)
+        self.setLayout(self.column)
         self._fields: dict[str, Field] = {}
-        self._conditions: list[tuple[QWidget | QLayout, Condition]] = []
+        self._conditions: list[tuple[QFormLayout, QWidget | QLayout, Condition]] = []
         self._inactive: set[Field] = set()
         self.changed.connect(self._apply_conditions)
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def add_page(self, tabs: Tabs, title: str) -> None:
+        """Start a tab of a long form. The rows that are added from now on go into it, and scroll if they must."""
+        self.rows = QFormLayout(verticalSpacing=self.rows.verticalSpacing())
+        self.rows.setContentsMargins(0, 8, 0, 0)
+        page = scroll_area(as_widget(self.rows))
+        page.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        tabs.addTab(page, title)
 
     def add(self, name: str, label: str = "", *, when: Condition | None = None, **field_settings: Any) -> Any:
         """Add a row for one option, and return its field. See `field` for the settings and `add_row` for `when`."""
@@ -53,7 +67,7 @@ class OptionForm(QWidget):
         """
         self.rows.addRow(label, content)
         if when:
-            self._conditions.append((content, when))
+            self._conditions.append((self.rows, content, when))
             self._apply_conditions()
 
     def add_pair(
@@ -86,6 +100,8 @@ class OptionForm(QWidget):
         if choices is None and option.choices:
             values = (None, *option.choices) if initial is None and not option.is_required else option.choices
             choices = {titles.get(value, value or "Default"): value for value in values}
+        if choices is None and option.value_type is bool and initial is None:
+            choices = {"Default": None, "On": True, "Off": False}
         field: Field
         if choices is not None:
             field = ChoiceField(option, choices, editable=editable)
@@ -121,12 +137,27 @@ class OptionForm(QWidget):
         for name, field in self._fields.items():
             if (only is None or name in only) and field not in self._inactive:
                 arguments |= field.values()
+        return {name: value for name, value in arguments.items() if only is None or name in only}
+
+    def valid_values(self) -> dict[str, Any]:
+        """Return the arguments from the rows that apply, leaving out any that are blank but required, or invalid."""
+        arguments: dict[str, Any] = {}
+        for name in self._fields:
+            with suppress(InvalidOption):
+                arguments |= self.values(only=[name])
         return arguments
+
+    def show_values(self, values: Mapping[str, Any]) -> None:
+        """Put a request's arguments into the fields. A field whose options are not all given is left as it is."""
+        for field in dict.fromkeys(self._fields.values()):
+            names = {name for name, each in self._fields.items() if each is field}
+            if names <= values.keys() and not isinstance(field, DeviceField):
+                field.show_values(values)
 
     def _apply_conditions(self) -> None:
         self._inactive = set()
-        for content, when in self._conditions:
-            self.rows.setRowVisible(content, applies := bool(when()))
+        for rows, content, when in self._conditions:
+            rows.setRowVisible(content, applies := bool(when()))
             if not applies:
                 self._inactive |= {field for field in self._fields.values() if _contains(content, field)}
 

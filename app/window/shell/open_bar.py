@@ -14,7 +14,7 @@ from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.layouts import row
 from weighbridge.app.window.widgets.notice import Notice
 from weighbridge.engine.api.errors import WeighbridgeError, from_os_error
-from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.paths import is_training_config, local_path
 from weighbridge.engine.api.results.checkpoints import Inspection
 
 from .open_queue import OpenQueue
@@ -47,12 +47,15 @@ class OpenBar(QWidget):
         context.sample_requested.connect(self.open_sample)
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open each checkpoint or file of saved results in its own panel, and switch to the first checkpoint's."""
+        """Open checkpoints, saved results and training configs, each in its own panel, and switch to one of those."""
         self._begin(switch_panel=True)
         saved = list(filter(saved_results.is_results_file, paths))
         for path in saved:
             self._open_saved_results(path)
-        self.queue.open(path for path in paths if path not in saved)
+        configs = list(filter(is_training_config, paths))
+        if configs:
+            self._open_training_config(configs[0])
+        self.queue.open(path for path in paths if path not in saved + configs)
 
     def open_path(self, path: str) -> None:
         self.open([path])
@@ -65,7 +68,9 @@ class OpenBar(QWidget):
         file_dialogs.choose_folder(self.window(), self._engine, "Open a model or an adapter", self.open_path)
 
     def choose_file(self) -> None:
-        file_dialogs.choose_file(self.window(), self._engine, "Open any file of a checkpoint", self.open_path)
+        file_dialogs.choose_file(
+            self.window(), self._engine, "Open any file of a checkpoint, or a training config", self.open_path
+        )
 
     def choose_saved_results(self) -> None:
         name_filter = f"Saved results (*{saved_results.SUFFIX});;All files (*)"
@@ -86,6 +91,13 @@ class OpenBar(QWidget):
         if self._switch_to_next_panel:
             self._switch_to_next_panel = False
             self._tabs.setCurrentWidget(panel)
+
+    def _open_training_config(self, path: str) -> None:
+        self._switch_to_next_panel = False
+        self.address.clear()
+        self._tabs.setCurrentWidget(
+            next(each for each in self._tabs.panels.values() if each.offer_training_config(path))
+        )
 
     def _open_saved_results(self, typed_path: str) -> None:
         try:

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QPushButton, QWidget
 
 
 def button(text: str, on_click: Callable[[], object], role: str = "") -> QPushButton:
-    """Create a button. `role` selects its style in style.qss: `primary`, `quiet` or `small`."""
+    """Create a button. `role` selects its style in style.qss: `primary`, `quiet`, `small` or `narrow`."""
     widget = _Button(text)
     widget.setProperty("role", role)
     widget.clicked.connect(lambda: on_click())

@@ -39,6 +39,18 @@ class Tabs(QTabWidget):
         self.setUsesScrollButtons(False)  # This makes it at least as wide as all its labels together.
         self.currentChanged.connect(self._ignore_hidden_pages)
 
+    def add_page(self, page: QWidget, title: str) -> None:
+        """Add a tab whose page is wrapped in a widget that adds a margin above it."""
+        self.addTab(wrapper := as_widget(column(page)), title)
+        wrapper.setContentsMargins(0, 8, 0, 0)
+
+    def index_of_page(self, page: QWidget) -> int:
+        """Return the index of a page that was added by `add_page`."""
+        return self.indexOf(page.parentWidget() or page)
+
+    def show_page(self, page: QWidget) -> None:
+        self.setCurrentIndex(self.index_of_page(page))
+
     def tabInserted(self, _: int) -> None:
         self._ignore_hidden_pages()
 
@@ -49,9 +61,8 @@ class Tabs(QTabWidget):
 
 
 def tabs_of(accessible_name: str, pages: dict[str, QWidget]) -> Tabs:
-    """Create tabs from pages given by title. Each page is wrapped in a widget that adds a margin above it."""
+    """Create tabs from pages given by title."""
     tabs = Tabs(accessible_name)
     for title, page in pages.items():
-        tabs.addTab(wrapper := as_widget(column(page)), title)
-        wrapper.setContentsMargins(0, 8, 0, 0)
+        tabs.add_page(page, title)
     return tabs

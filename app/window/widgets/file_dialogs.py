@@ -10,7 +10,9 @@ from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 from .remote_picker import RemotePicker
 
 _SPLIT_FILE_PATTERNS = ("*.bin.*", "*.ggml.*", "*.gguf.part*", "*.gguf-split-*", "*.distcp")
-_PATTERNS = " ".join((*(f"*{suffix}" for suffix in WEIGHT_SUFFIXES), *_SPLIT_FILE_PATTERNS, "*.json"))
+_PATTERNS = " ".join(
+    (*(f"*{suffix}" for suffix in WEIGHT_SUFFIXES), *_SPLIT_FILE_PATTERNS, "*.json", "*.yaml", "*.yml")
+)
 CHECKPOINT_FILTER = f"Weights, indexes and configs ({_PATTERNS});;All files (*)"
 OnChosen = Callable[[str], object]
 

@@ -1,6 +1,6 @@
 """Text with headings and tables, which can be selected and copied."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from PySide6.QtWidgets import QTextBrowser
 
@@ -36,15 +36,21 @@ def severity_html(severity: str, text: str) -> str:
     return f"<b class='{severity}'>{SYMBOLS[severity]}&nbsp;{escape_html(text)}</b>"
 
 
-def table_html(table: Table) -> str:
-    """Return a table as HTML, with its first column aligned left and the others aligned right."""
+def table_html(table: Table, *, text_columns: Container[int] = (), bold_labels: Container[str] = ()) -> str:
+    """Return a table as HTML. Its first column and the `text_columns` are aligned left, and the others right.
+
+    A row is bold if its first cell is one of `bold_labels`.
+    """
 
     def row_html(cells: Sequence[str], css_class: str = "") -> str:
         first, *rest = (escape_html(cell).replace("  ", "&nbsp;&nbsp;&nbsp;") for cell in cells)
         figures = "".join(
-            f"<td align='right' class='{css_class}' style='padding-left:26px'>{cell}</td>" for cell in rest
+            f"<td align='{'left' if number in text_columns else 'right'}' class='{css_class}' "
+            f"style='padding-left:26px'>{cell}</td>"
+            for number, cell in enumerate(rest, 1)
         )
-        return f"<tr><td class='{css_class}'>{first}</td>{figures}</tr>"
+        style = " style='font-weight:600'" if cells[0] in bold_labels else ""
+        return f"<tr{style}><td class='{css_class}'>{first}</td>{figures}</tr>"
 
     rows = (row_html(table.headers, "muted"), *map(row_html, table.rows))
     return f"<table style='margin-bottom:9px'>{''.join(rows)}</table>"

@@ -31,6 +31,6 @@ def test_a_cancelled_load_can_be_started_again():
 
 @pytest.mark.parametrize("killed_to_cancel", [False, True])
 def test_a_lost_worker_unloads_the_weights_with_a_note_only_if_a_cancel_caused_it(killed_to_cancel, loaded):
-    note = loaded.lose_worker(WorkerLost(None, killed_to_cancel=to_cancel))
+    note = loaded.lose_worker(WorkerLost(None, killed_to_cancel=killed_to_cancel))
     assert bool(note) == killed_to_cancel and loaded.can_load and "restarted" in loaded.status
     assert loaded.lose_worker(WorkerLost(None, killed_to_cancel=True)) is None

@@ -37,7 +37,7 @@ JOBS = {
     "sweep": lambda at, out: r.Sweep(256, f"{at}/model", dtype="float32", device="cpu"),
     "fit": lambda at, out: r.Fit(f"{at}/tiny", 64, budget_bytes=1 << 30, curve=True),
     "measure": lambda at, out: r.Measure(f"{at}/tiny", 64, device="cpu"),
-    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, most_tokens=512, device="cpu"),
+    "score": lambda at, out: r.Score(f"{at}/tiny", __file__, max_tokens=512, device="cpu"),
 }
 
 

@@ -68,6 +68,10 @@ class Panel(QWidget):
         """Show a checkpoint that the user opened, if it is of this panel's kind. Return whether it was."""
         return False
 
+    def offer_training_config(self, path: str) -> bool:
+        """Start reading a training config that the user opened, if this panel uses them. Return whether it does."""
+        return False
+
     def offer_saved_results(self, name: str, results: SavedResults) -> bool:
         """Show saved results that the user opened, if they are of this panel's kind. Return whether they were."""
         return False

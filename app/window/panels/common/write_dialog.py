@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Signal
@@ -22,7 +21,7 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 from weighbridge.engine.api.requests import Request
 from weighbridge.engine.api.results.checkpoints import Inspection
-from weighbridge.engine.util.hub_cache import repo_id
+from weighbridge.engine.util.hub_cache import is_in_cache
 
 _WEIGHT_SUFFIX = re.compile(f"({'|'.join(map(re.escape, WEIGHT_SUFFIXES))})$")
 
@@ -73,7 +72,8 @@ class WriteDialog(QDialog):
             base_field.setText(base)
             self.form.add_row("Base", base_field.with_buttons(file_filter=None))
         self.target = self.form.path_field("target", "The folder to create", "A new folder")
-        self.target.setText("" if _is_in_hub_cache(self.source) else self._with_suffix(self.source.path))
+        is_from_hub = self.source.on_hub or is_in_cache(f"{self.source.path}/")  # No output belongs in the cache.
+        self.target.setText("" if is_from_hub else self._with_suffix(self.source.path))
         self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
         self.target.textChanged.connect(self.show_run_button)
         self.form.add_row("Save to", row((self.target, 1), button("Inside…", self._choose_parent_folder)))
@@ -146,9 +146,3 @@ class WriteDialog(QDialog):
     def _on_failed(self, finding: Finding) -> None:
         self.outcome.show()
         self.outcome.show_findings([finding])
-
-
-def _is_in_hub_cache(source: Inspection) -> bool:
-    """Return whether the source is on the Hub or in its cache, where no output should be suggested."""
-    path = Path(source.path.replace("\\", "/"))
-    return source.on_hub or any(map(repo_id, (path, *path.parents)))

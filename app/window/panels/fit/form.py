@@ -1,57 +1,162 @@
-"""The form that describes the training step to plan."""
+"""The form that describes the training run to plan."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from weighbridge.app.present import cards
+from PySide6.QtCore import Qt
+
+from weighbridge.app.present import fit_inputs
+from weighbridge.app.state.fit_settings import FitSettings, Settings
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.option_form import OptionForm
 from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.containers import Tabs
+from weighbridge.app.window.widgets.file_dialogs import choose_file
+from weighbridge.app.window.widgets.labels import ElidedLabel
 from weighbridge.app.window.widgets.layouts import row
+from weighbridge.engine.api import cards
+from weighbridge.engine.api.optimizers import OPTIMIZERS
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.requests import Fit, Measure, Step
+from weighbridge.engine.api.results.training_config import TrainingConfig
 from weighbridge.engine.util.units import format_size
 
-_FULL_FINE_TUNING = "Full fine-tuning"
-_METHODS = {"LoRA": {}, "QLoRA (4-bit base)": {"four_bit": True}, _FULL_FINE_TUNING: {}}
-_MIXED_PRECISION = {"None": {}, "Autocast": {"autocast": True}, "Autocast, float32 weights": {"float32_weights": True}}
+_FULL_FINE_TUNING, _QLORA, _CPU = "Full fine-tuning", "QLoRA (4-bit base)", "The engine's CPU"
+_METHODS = {"LoRA": {}, _QLORA: {"four_bit": True}, _FULL_FINE_TUNING: {}}
+_MIXED_PRECISION = {
+    "None": {},
+    "Autocast": {"autocast": True},
+    "Autocast, float32 weights": {"float32_weights": True},
+    "No autocast, float32 weights": {"float32_weights": True, "autocast": False},
+}
+_TRAINERS = {"plain": "A plain loop", "transformers": "Trainer", "sft": "TRL's SFTTrainer", "dpo": "TRL's DPOTrainer"}
+_PLATFORMS = {None: "The card's usual one", **cards.PLATFORM_TITLES}
+_OTHER_DEVICES = {"Another NVIDIA GPU": {"device": "cuda"}, _CPU: {"device": "cpu"}}
 _INITIAL_CARD = "RTX 3090"
+_DATASET_FILTER = "Datasets (*.jsonl *.json *.csv *.tsv *.txt *.parquet *.arrow);;All files (*)"
 
 
 class FitForm(OptionForm):
-    """The options of `Fit`. The form starts with a typical LoRA run, which differs from the command's defaults."""
+    """The options of `Fit`, with the rarer ones on a second tab.
+
+    The form starts with a typical LoRA run, which differs from the command's defaults.
+    """
 
     def __init__(self, engine: EngineClient) -> None:
-        super().__init__(Fit, engine, spacing=5)
-        self.model = self.path_field("path", "The model", "A folder, a config or a Hub id")
-        browse = button("…", self.model.browse_for_folder)
+        super().__init__(Fit, engine, spacing=4)
+        self.settings, self.pages = FitSettings(with_widgets=self), Tabs("Settings of the run")
+        self.column.addWidget(self.pages, 1)
+        self.add_page(self.pages, "Training run")
+        self._add_model_and_data()
+        self._add_training()
+        self._add_card()
+        common_names = set(self._fields)
+        self.add_page(self.pages, "More")
+        self._add_rarer_settings()
+        self._rarer_names = self._fields.keys() - common_names
+        self.changed.connect(self._count_rarer_settings)
+
+    def _add_model_and_data(self) -> None:
+        self.model = self.path_field("path", "The model", "Folder, Hub id or config")
+        browse = button("…", self.model.browse_for_folder, "narrow")
         browse.setAccessibleName("Choose the model")
         self.add_row("Model", row((self.model, 1), browse, spacing=6))
+        self._config_name, self.forget_button = ElidedLabel(), button("Forget", self._forget_config, "small")
+        self.forget_button.setToolTip("Keep the form as it is, and stop giving changes in this file's format.")
+        config_row = row((self._config_name, 1), self.forget_button, spacing=6)
+        self.add_row("Config", config_row, when=lambda: self.settings.config)
+        data = self.path_field("data", "The dataset", "Optional")
+        browse = button(
+            "…", lambda: choose_file(self, self._engine, "The dataset", data.pick, _DATASET_FILTER), "narrow"
+        )
+        browse.setAccessibleName("Choose the dataset")
+        self.add_row("Dataset", row((data, 1), browse, spacing=6))
         self.add_pair("Length, batch", (self.field("tokens", initial=4096), 2), (self.field("batch"), 1))
+
+    def _add_training(self) -> None:
+        self.add("trainer", titles=_TRAINERS)
         self.method = self.add_combined("Training", _METHODS)
         rank = self.field("lora_rank", initial=16, required=True)
         targets = self.field("lora_targets", placeholder="all linear layers")
         self.add_pair("Rank, targets", (rank, 1), (targets, 3), when=self.is_lora)
-        self.add("dtype", "Data type", titles={None: "The model's"})
         self.add_combined("Mixed precision", _MIXED_PRECISION)
-        self.add("optimizer")
+        self.add("optimizer", titles={name: spec.title for name, spec in OPTIMIZERS.items()})
         self.add("checkpointing", "Gradient checkpointing", initial=True)
-        self.add("device", "Plan for", choices={"An NVIDIA GPU": "cuda", "The engine's CPU": "cpu"})
+
+    def _add_card(self) -> None:
+        titles = {
+            name: f"{name}, {format_size(cards.card_named(name, None).usable_bytes or 0)}" for name in cards.names()
+        }
+        self.card = self.add_combined("Card", {titles[name]: {"card": name} for name in titles} | _OTHER_DEVICES)
+        for group, names in cards.names_by_group().items():
+            self.card.insert_heading(group[0].upper() + group[1:], before=titles[names[0]])
+        self.card.insert_heading("Other", before=next(iter(_OTHER_DEVICES)))
+        self.card.setMaxVisibleItems(16)
+        self.card.view().setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAsNeeded)
+        self.card.setCurrentText(titles[_INITIAL_CARD])
+        budget = self.add("budget_bytes", "Memory")
+
+        def show_hint() -> None:
+            budget.setPlaceholderText("All of the card's" if "card" in self.card.values() else "Such as 24 GiB")
+
+        self.card.on_change(show_hint)
+        show_hint()
+
+    def _add_rarer_settings(self) -> None:
+        self.add("accumulation")
+        self.add("eval_batch", placeholder="No evaluation")
+        self.add("dtype", "Data type", titles={None: "The model's"})
+        self.add("attention")
+        self.add("lora_dropout", when=self.is_lora)
+        self.add("double_quant", "Double quantisation", when=lambda: self.method.currentText() == _QLORA)
+        self.add("padded", "Padded batches")
+        self.add("keep_outputs", "The loop keeps outputs")
         sharding = self.field("sharding", titles={name: name.upper() for name in self.options["sharding"].choices})
-        self.add_pair("GPUs", (self.field("gpus"), 1), (sharding, 2))
-        sizes = cards.memory_bytes()
-        budgets = {f"{name}, {format_size(size_bytes)}": size_bytes for name, size_bytes in sizes.items()}
-        self.add("budget_bytes", choices=budgets, editable=True).setCurrentIndex(list(sizes).index(_INITIAL_CARD))
+        self.add_pair("GPUs", (self.field("gpus"), 1), (sharding, 2), when=self._is_for_a_gpu)
+        self.add("platform", "System", titles=_PLATFORMS, when=self._is_for_a_gpu)
+        self.add("expandable_segments", when=self._is_for_a_gpu)
+
+    def _count_rarer_settings(self) -> None:
+        """Say in the second tab's title how many of its settings are in use, since they are out of sight."""
+        values = self.valid_values()
+        count = sum(values[name] != self.options[name].default for name in self._rarer_names & values.keys())
+        self.pages.setTabText(1, f"More ({count} set)" if count else "More")
 
     def is_lora(self) -> bool:
         return self.method.currentText() != _FULL_FINE_TUNING
 
+    def _is_for_a_gpu(self) -> bool:
+        return self.card.currentText() != _CPU
+
     def has_model(self) -> bool:
         return bool(self.model.text().strip())
+
+    def apply_config(self, config: TrainingConfig) -> None:
+        """Fill the form from a training config."""
+        self._show(self.settings.with_config(self.valid_values(), config))
+
+    def apply_changes(self, changes: Mapping[str, Any]) -> None:
+        """Change some options, as a suggestion says."""
+        self._show(self.settings.with_changes(self.valid_values(), changes))
+
+    def _forget_config(self) -> None:
+        self.settings.forget_config()
+        self.changed.emit()
+
+    def _show(self, values: Settings) -> None:
+        # Full fine-tuning hides the rank, whose field keeps its text for a return to LoRA.
+        is_full = not (values["lora_rank"] or values["four_bit"])
+        self.show_values({name: value for name, value in values.items() if not (is_full and name == "lora_rank")})
+        if is_full:
+            self.method.setCurrentText(_FULL_FINE_TUNING)
+        self._config_name.setText(fit_inputs.file_name(self.settings.config.file) if self.settings.config else "")
+        self.changed.emit()
 
     def fit_request(self) -> Fit:
         """Return the request for a plan with its curve, or raise a ValueError that can be shown to the user."""
         self._require_model()
-        return Fit(**self.values(), curve=True)
+        return self.settings.request(self.values())
 
     def measure_request(self) -> Measure:
         """Return the request for a real step, or raise a ValueError that can be shown to the user.
@@ -59,7 +164,9 @@ class FitForm(OptionForm):
         A step that is planned for a GPU runs on the engine's best device, since the engine may have no NVIDIA GPU.
         """
         self._require_model()
-        request = Measure(**self.values(only=options_of(Step)))
+        names = options_of(Step)
+        hidden = {name: value for name, value in self.settings.without_widgets.items() if name in names}
+        request = Measure(**hidden | self.values(only=names))
         return replace(request, device="cpu" if request.device == "cpu" else "auto")
 
     def _require_model(self) -> None:

@@ -1,4 +1,4 @@
-"""The base class of the Fit panel's charts."""
+"""The base classes of the Fit panel's charts."""
 
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.window import theme
@@ -11,12 +11,24 @@ def model_colour(tiled: bool) -> str:
     return theme.colours().accent if tiled else theme.colours().second
 
 
-class MemoryChart(Chart):
-    """A chart whose vertical axis is memory.
+class FitChart(Chart):
+    """A chart that can be kept out of exports.
 
     A subclass sets its export table outside its `theme.redrawn` method, so that a change of colours does not undo
     `exclude_from_exports`.
     """
+
+    def set_export(self, caption: str, table: Table) -> None:
+        """Set the caption of an exported picture, and the data of an exported CSV file."""
+        self.plot.caption, self.plot.table = caption, lambda: table
+
+    def exclude_from_exports(self) -> None:
+        """Keep an outdated chart out of reports and exports. It may stay on the screen, faded."""
+        self.set_export("", Table((), ()))
+
+
+class MemoryChart(FitChart):
+    """A chart whose vertical axis is memory."""
 
     def reset_axes(self, largest_bytes: float, budget_bytes: int | None = None) -> int:
         """Clear the plot, scale it for values up to `largest_bytes`, and return the number of bytes in its unit."""
@@ -27,11 +39,3 @@ class MemoryChart(Chart):
             pen = plotting.pen(theme.colours().warning, 1.5, dashed=True)
             self.plot.addItem(pg.InfiniteLine(budget_bytes / unit_bytes, 0, pen))
         return unit_bytes
-
-    def set_export(self, caption: str, table: Table) -> None:
-        """Set the caption of an exported picture, and the data of an exported CSV file."""
-        self.plot.caption, self.plot.table = caption, lambda: table
-
-    def exclude_from_exports(self) -> None:
-        """Keep an outdated chart out of reports and exports. It may stay on the screen, faded."""
-        self.set_export("", Table((), ()))

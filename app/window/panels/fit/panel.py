@@ -1,40 +1,38 @@
-"""The Fit panel: will my training step fit in memory?"""
+"""The Fit panel: will my training run fit in memory?"""
 
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGraphicsOpacityEffect, QSizePolicy, QStackedWidget
+from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
-from weighbridge.app.present import fit_text, sections
+from weighbridge.app.present import fit_inputs, sections
 from weighbridge.app.present.blocks import Section
-from weighbridge.app.present.text import escape_html
 from weighbridge.app.state.plan import PlanState
 from weighbridge.app.storage.saved_results import SavedResults
+from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.panels.common.panel import Panel, PanelContext
-from weighbridge.app.window.widgets.buttons import button, on_enter
-from weighbridge.app.window.widgets.clipboard import copy_text
-from weighbridge.app.window.widgets.containers import Card, side_card, tabs_of
+from weighbridge.app.window.widgets.buttons import on_enter
+from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.empty_page import EmptyPage
-from weighbridge.app.window.widgets.findings_view import FindingsView
-from weighbridge.app.window.widgets.labels import code_view
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.app.window.widgets.rich_text import severity_html, table_html
-from weighbridge.engine.api.events import Cancelled, Event, Failed, LengthTraced, PlanReady
-from weighbridge.engine.api.requests import Fit, Measure
+from weighbridge.engine.api.events import Cancelled, Event, Failed, LengthTraced, PlanReady, VerdictReached
+from weighbridge.engine.api.requests import Fit, Measure, ReadTrainingConfig
 from weighbridge.engine.api.results.checkpoints import Inspection
-from weighbridge.engine.api.results.training import Plan
+from weighbridge.engine.api.results.training_config import TrainingConfig
 from weighbridge.engine.util.hub_cache import repo_id
-from weighbridge.engine.util.units import format_size
 
 from .form import FitForm
 from .measure_view import MeasureView
-from .plan_charts import BreakdownChart, LengthChart
+from .plan_tabs import PlanTabs
+from .verdict_view import VerdictView
 
 _TYPING_PAUSE_MS = 250
+_FORM_CHARACTERS, _PROGRESS_CHARACTERS = 57, 46
 _EXPLANATION = (
-    "Open a model, or type a Hub id. Only its config is needed: no weights are downloaded, and no GPU is used."
+    "Open a model, type a Hub id, or drop a TRL, Axolotl or LLaMA-Factory config here.\n"
+    "No weights are downloaded, and no GPU is used."
 )
 
 
@@ -46,31 +44,26 @@ class FitPanel(Panel):
     def __init__(self, context: PanelContext) -> None:
         super().__init__(context)
         self.state = PlanState()
-        self.charts: tuple[LengthChart, BreakdownChart] | None = None
-        self.form, self.progress = FitForm(self.engine), ProgressView()
-        self.verdict, self.figures = FindingsView(max_height=130), FindingsView(max_height=600)
-        self.python = code_view("Python to paste")
-        self.copy_button = button("Copy", lambda: copy_text(f"{self.python.toPlainText()}\n"))
+        self.form, self.progress, self.verdict = FitForm(self.engine), ProgressView(), VerdictView()
         self.measure = MeasureView(context, self.form.measure_request)
+        self.tabs = PlanTabs(self.state, self.measure)
+        self._config_job: JobHandle | None = None
         self._typing_timer = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
         self._typing_timer.timeout.connect(self._plan)
         self.form.changed.connect(self._typing_timer.start)
+        self.tabs.advice.applied.connect(self.form.apply_changes)
         on_enter(self.form, self._plan_now)
         context.model_changed.connect(self._suggest_model)
         self._lay_out()
 
     def _lay_out(self) -> None:
-        side = side_card("Training step", column(self.form, None), self.progress, width_characters=44)
-        self._chart_row = row(spacing=10)
-        self._plan_pages = {
-            "Charts": as_widget(self._chart_row),
-            "Figures": Card(column(self.figures)),
-            "Python": Card(row((self.python, 1), column(self.copy_button, None))),
-        }
-        self.tabs = tabs_of("Views of the plan", self._plan_pages | {"Measure": self.measure})
-        self._pages, top = QStackedWidget(), Card(column(self.verdict))
+        character_width = self.fontMetrics().averageCharWidth()
+        side = Card(column(self.form))
+        side.setFixedWidth(_FORM_CHARACTERS * character_width)
+        self.progress.setFixedWidth(_PROGRESS_CHARACTERS * character_width)
+        self._pages, top = QStackedWidget(), Card(row((self.verdict, 1), column(self.progress, None), spacing=16))
         top.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
-        self._pages.addWidget(EmptyPage("Will my training step fit?", _EXPLANATION))
+        self._pages.addWidget(EmptyPage("Will my training run fit?", _EXPLANATION))
         self._pages.addWidget(as_widget(column(top, (self.tabs, 1), spacing=4)))
         self.setLayout(row(side, (self._pages, 1), spacing=10))
         self.progress.hide()
@@ -87,6 +80,13 @@ class FitPanel(Panel):
     def sections(self) -> list[Section]:
         return ([sections.plan(self.state.plan)] if self.state.plan else []) + self.measure.saved.sections()
 
+    def offer_training_config(self, path: str) -> bool:
+        self._config_job = job = self.engine.submit(ReadTrainingConfig(path))
+        self.state.begin(None)
+        self._track(job, "Reading", f"Reading {fit_inputs.file_name(path)}…")
+        job.done.connect(self._apply_config)
+        return True
+
     def offer_saved_results(self, name: str, results: SavedResults) -> bool:
         if results.sweep:
             return False
@@ -97,16 +97,27 @@ class FitPanel(Panel):
             self._pages.setCurrentIndex(1)
         self.measure.state.comparison.open(name, results)
         self.measure.refresh()
-        self.tabs.setCurrentIndex(self.tabs.count() - 1)
+        self.tabs.show_page(self.measure)
         return True
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        self._typing_timer.start()
+        if not self._is_reading_config():  # Otherwise a plan of the old form would replace a refusal of the config.
+            self._typing_timer.start()
+
+    def _is_reading_config(self) -> bool:
+        return self.progress.job is not None and self.progress.job is self._config_job
 
     def _suggest_model(self, model: Inspection | None) -> None:
         if model:
             self.form.model.suggest(model.name if repo_id(Path(model.path)) else model.path)
+
+    def _apply_config(self, config: TrainingConfig) -> None:
+        self.form.apply_config(config)
+        if not self.form.has_model():
+            self.state.reject_settings(f"{fit_inputs.file_name(config.file)} names no model. Enter one in the form.")
+            self._show_no_plan()
+        self._plan_now()
 
     def _plan_now(self) -> None:
         """Plan without waiting for a pause in the typing, and even if the form has not changed."""
@@ -116,7 +127,11 @@ class FitPanel(Panel):
 
     def _plan(self, *, repeat: bool = False) -> None:
         """Start a job for the form's settings. A hidden panel waits, because the first plan has to import torch."""
-        if not (self.isVisible() and self.form.has_model()):
+        self._typing_timer.stop()
+        if not (self.isVisible() and self.form.has_model()) or self._is_reading_config():
+            return
+        if self.form.settings.needs_reading(self.form.model.text()):
+            self.offer_training_config(self.form.model.text())
             return
         try:
             request = self.form.fit_request()
@@ -126,71 +141,38 @@ class FitPanel(Panel):
             self.state.reject_settings(str(error))
             self._show_no_plan()
             return
-        if request == self.state.request and not repeat:
-            return
-        job = self.engine.submit(request)
-        self.state.begin(request)
-        self.progress.track(job, "Planning")
+        if request != self.state.request or repeat:
+            self.state.begin(request)
+            self._track(self.engine.submit(request), "Planning", "Planning…")
+
+    def _track(self, job: JobHandle, heading: str, placeholder: str) -> None:
+        self.progress.track(job, heading)
         self.progress.show()
-        blank_lines = "<br>&nbsp;" * 2  # These keep the card as tall as a verdict, so that the charts do not jump.
-        self.verdict.show_findings((), html=[severity_html("note", "Planning…") + blank_lines])
-        self._fade_if_outdated()
+        self.verdict.show_waiting(placeholder)
+        self._show_results()
         job.ended.connect(self.progress.hide)
         job.received.connect(self._on_event)
 
     def _on_event(self, event: Event) -> None:
         self.state.add_event(event)
-        if isinstance(event, PlanReady):
-            self._show_plan(event.plan)
-        elif isinstance(event, LengthTraced) and self.state.plan and self.charts:
-            self.charts[0].show_curves(self.state.plan, self.state.curves)
-        elif isinstance(event, Failed | Cancelled) and not self.state.plan:
-            self._show_no_plan()
+        match event:
+            case VerdictReached(plan) | PlanReady(plan):
+                self.verdict.show_state(self.state)
+                self.tabs.show_plan(plan)
+                self._show_results()
+            case LengthTraced():
+                self.tabs.show_curves()
+            case Failed() | Cancelled() if self.state.plan:
+                self.verdict.show_state(self.state)
+                self.tabs.show_advice(self.state.plan)
+            case Failed() | Cancelled():
+                self._show_no_plan()
 
     def _show_no_plan(self) -> None:
-        self.verdict.show_findings(self.state.failures, verdict=self.state.verdict)
-        self._fade_if_outdated()
-        for chart in self.charts or ():
-            chart.exclude_from_exports()
+        self.verdict.show_state(self.state)
+        self.tabs.exclude_from_exports()
+        self._show_results()
 
-    def _fade_if_outdated(self) -> None:
-        """Show the results, and fade and disable those of the plan while they are for earlier settings."""
+    def _show_results(self) -> None:
         self._pages.setCurrentIndex(1)
-        for page in self._plan_pages.values():
-            page.setEnabled(self.state.is_current)
-            fade = QGraphicsOpacityEffect(page)
-            fade.setOpacity(0.3)
-            fade.setEnabled(not self.state.is_current)
-            page.setGraphicsEffect(fade)
-
-    def _show_plan(self, plan: Plan) -> None:
-        if self.charts is None:
-            self.charts = LengthChart(), BreakdownChart()
-            for chart, stretch in zip(self.charts, (3, 2), strict=True):
-                self._chart_row.addWidget(chart, stretch)
-        self.charts[0].show_curves(plan, self.state.curves)
-        self.charts[1].show_plan(plan)
-        self.verdict.show_findings(plan.findings, html=[_summary_html(plan)])
-        title, table = escape_html(f"{plan.name}: {plan.description}"), table_html(fit_text.table(plan))
-        self.figures.show_findings((), html=[title, table, escape_html(plan.evidence)])
-        self.python.setPlainText(plan.advice.python if plan.advice else "")
-        self.python.setPlaceholderText(
-            "No settings fit in this budget." if plan.budget_bytes else "Enter a budget to get settings that fit in it."
-        )
-        self.copy_button.setEnabled(plan.advice is not None)
-        self._fade_if_outdated()
-
-
-def _summary_html(plan: Plan) -> str:
-    """Return one line each for the stock and the tiled model, saying whether it fits, and a line of advice."""
-    lines = []
-    for name, footprint in zip(fit_text.VARIANT_NAMES, (plan.stock, plan.tiled), strict=True):
-        needed = f"{name}: {format_size(footprint.needed_bytes)}"
-        if footprint.fits is None:
-            lines.append(severity_html("note", needed))
-        else:
-            verdict = severity_html("ok" if footprint.fits else "error", f"{needed}, {fit_text.margin(footprint)}.")
-            lines.append(f"{verdict}&nbsp; Longest sequence: {fit_text.longest_sequence(footprint)}.")
-    if plan.advice:
-        lines.append(f"{plan.advice.words} The Python tab has the code.")
-    return "<br>".join(lines)
+        self.tabs.fade_if_outdated()

@@ -1,15 +1,18 @@
-"""The charts of a plan: memory against sequence length, and what the memory holds at the peak."""
+"""The charts of a plan: memory against sequence length, what the memory holds at the peak, and a dataset's lengths."""
 
-from weighbridge.app.present import fit_text
+import math
+
+from weighbridge.app.present import fit_inputs, fit_text
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.state.plan import Curves
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
+from weighbridge.engine.api.results.dataset import DatasetLengths
 from weighbridge.engine.api.results.training import Plan
-from weighbridge.engine.util.units import format_size
+from weighbridge.engine.util.units import format_size, plural
 
-from .memory_chart import MemoryChart, model_colour
+from .memory_chart import FitChart, MemoryChart, model_colour
 
 
 class LengthChart(MemoryChart):
@@ -64,6 +67,8 @@ class BreakdownChart(MemoryChart):
         components = {
             name: [getattr(each, field) for each in footprints] for name, field in fit_text.MEMORY_CATEGORIES.items()
         }
+        if any(extra := [max((each.evaluation_bytes or 0) - each.total_bytes, 0) for each in footprints]):
+            components["Evaluation"] = extra  # What it needs beyond training, so that each bar ends at what is needed.
         components["Allowances"] = [sum(each.allowances.values()) for each in footprints]
         table = Table(("part", "stock_bytes", "tiled_bytes"), [(name, *sizes) for name, sizes in components.items()])
         self.set_export(f"{plan.name}: {plan.description}", table)
@@ -88,4 +93,35 @@ class BreakdownChart(MemoryChart):
             (n, f"{fit_text.VARIANT_NAMES[n]}, {format_size(size_bytes)}") for n, size_bytes in enumerate(totals_bytes)
         ]
         self.plot.getAxis("bottom").setTicks([ticks])
+        self.plot.legend.show_entries(*legend)
+
+
+class DatasetChart(FitChart):
+    """A histogram of the lengths of a dataset's examples, with the limit at which they are cut off."""
+
+    def __init__(self) -> None:
+        super().__init__("Examples by length")
+        self.plot.setLabel("bottom", "Length, tokens")
+
+    def show_lengths(self, data: DatasetLengths) -> None:
+        self.set_export(fit_inputs.dataset_title(data), Table(("up_to_tokens", "examples"), data.histogram))
+        self._draw(data)
+
+    @theme.redrawn
+    def _draw(self, data: DatasetLengths) -> None:
+        colours, start = theme.colours(), 0
+        self.plot.clear()
+        tallest = max((count for _, count in data.histogram), default=0)
+        self.plot.set_y_axis(4 * math.ceil(plotting.round_up_axis(tallest) / 4))
+        for end, count in data.histogram:
+            bar = pg.BarGraphItem(x0=[start], x1=[end], height=count, brush=colours.accent, pen=colours.surface)
+            bar.setToolTip(f"{start:,} to {end:,} tokens: {plural(count, 'example')}")
+            self.plot.addItem(bar)
+            start = end
+        legend = [(colours.accent, "■", "examples")]
+        if data.limit_tokens and data.cut_examples:
+            self.plot.addItem(pg.InfiniteLine(data.limit_tokens, 90, plotting.pen(colours.warning, 1.5, dashed=True)))
+            legend.append((colours.warning, "╌", f"cut off at {data.limit_tokens:,}"))
+        self.plot.getAxis("bottom").setTicks([[(start * n // 4, f"{start * n // 4:,}") for n in range(5)]])
+        self.plot.setXRange(-0.02 * start, 1.08 * start, padding=0)
         self.plot.legend.show_entries(*legend)

@@ -85,10 +85,10 @@ def test_a_step_that_will_not_fit_is_run_only_if_the_user_agrees(run_anyway, win
     assert (request.tiled, request.run_anyway) == (not run_anyway, run_anyway)
 
 
-@pytest.mark.parametrize(("plan_for", "device"), [("The engine's CPU", "cpu"), ("An NVIDIA GPU", "auto")])
+@pytest.mark.parametrize(("plan_for", "device"), [("The engine's CPU", "cpu"), ("Another NVIDIA GPU", "auto")])
 def test_steps_are_measured_on_the_cpu_if_the_plan_is_for_it(plan_for, device, window):
     window.fit.form.model.setText("org/name")
-    window.fit.form["device"].setCurrentText(plan_for)
+    window.fit.form.card.setCurrentText(plan_for)
     assert window.fit.form.measure_request().device == device
 
 
@@ -122,7 +122,7 @@ def test_cancelling_the_rest_of_the_curve_leaves_the_plan(window, held_jobs):
     window.fit.start()
     for event in (PlanReady(plan), Cancelled()):
         latest(held_jobs, Fit).deliver(event)
-    assert window.fit.state.plan == plan and "Stock" in window.fit.verdict.toPlainText()
+    assert window.fit.state.plan == plan and "The stock run needs" in window.fit.verdict.toPlainText()
 
 
 def test_a_cleared_chart_stays_cleared_when_the_colours_change(window):

@@ -1,0 +1,103 @@
+"""The answer of `fit` in words: whether the run fits, how large it can be, and which cards it fits on."""
+
+from typing import NamedTuple
+
+from weighbridge.engine.api import cards
+from weighbridge.engine.api.results.training import Footprint, Plan
+from weighbridge.engine.util.units import format_size, plural
+
+from .blocks import Paragraph
+
+SEVERITIES = {"fits": "ok", "tight": "warning", "no": "error", None: "note"}
+"""The severity in which each verdict is shown. A plan with no budget has no verdict."""
+_MAX_LISTED_CARDS = 6
+
+
+class Clause(NamedTuple):
+    severity: str
+    text: str
+
+
+def verdict_clauses(plan: Plan) -> tuple[Clause, Clause]:
+    """Return the two halves of the verdict's sentence, on the stock and the tiled run, so that each has its colour."""
+    stock, tiled = plan.stock, plan.tiled
+    return (
+        Clause(_severity(stock), f"The stock run {_outcome(stock, plan.budget_bytes, f' {_place(plan)}')};"),
+        Clause(_severity(tiled), f"the tiled run {_outcome(tiled, plan.budget_bytes)}."),
+    )
+
+
+def verdict(plan: Plan) -> Paragraph:
+    """Return the verdict as one sentence, with the severity of the stock run, which is the one that the user has."""
+    stock, tiled = verdict_clauses(plan)
+    return Paragraph(f"{stock.text} {tiled.text}", stock.severity)
+
+
+def _severity(footprint: Footprint) -> str:
+    return SEVERITIES[footprint.verdict]
+
+
+def _place(plan: Plan) -> str:
+    """Say which device the plan is for, such as "on the T4 (14.6 GiB)"."""
+    if not plan.card:
+        return f"in {format_size(plan.budget_bytes)} on the CPU" if plan.budget_bytes else "on the CPU"
+    device = f"the {plan.card.name}"
+    return f"on {device} ({format_size(plan.budget_bytes)})" if plan.budget_bytes else f"on {device}"
+
+
+def _outcome(footprint: Footprint, budget_bytes: int | None, place: str = "") -> str:
+    margin = format_size(abs(footprint.margin_bytes or 0))
+    match footprint.verdict:
+        case "fits":
+            return f"fits{place}, with {margin} to spare"
+        case "tight":
+            return f"is tight{place}, with only {margin} to spare"
+        case "no":
+            return f"does not fit{place}, by {margin}{_cause(footprint, budget_bytes or 0)}"
+    return f"needs {format_size(footprint.needed_bytes)}{place}"
+
+
+def _cause(footprint: Footprint, budget_bytes: int) -> str:
+    """Name the part of a run that runs out of memory, unless that is simply the training step."""
+    if footprint.weights_bytes + footprint.allowances.get("cuda_context", 0) > budget_bytes:
+        return ", and cannot even load its weights"
+    return " in evaluation" if (footprint.evaluation_bytes or 0) > footprint.total_bytes else ""
+
+
+def limits(plan: Plan) -> list[tuple[str, str]]:
+    """Return the longest sequence and the largest batch as (label, value). Those not searched for are left out."""
+
+    def both(stock: int | None, tiled: int | None, unit: str = "") -> str:
+        if stock is None or tiled is None:
+            return ""
+        stock_text, tiled_text = (f"{size:,}{unit}" if size else "none" for size in (stock, tiled))
+        return f"{stock_text}, stock or tiled" if stock == tiled else f"stock {stock_text}, tiled {tiled_text}"
+
+    found = {
+        "Longest sequence": both(plan.stock.longest_tokens, plan.tiled.longest_tokens, " tokens"),
+        "Largest batch": both(plan.stock.largest_batch, plan.tiled.largest_batch),
+    }
+    return [(label, value) for label, value in found.items() if value]
+
+
+def other_cards(plan: Plan) -> list[tuple[str, str]]:
+    """Return the cards that the stock and the tiled run fit on, as (label, value), if they were tried."""
+    stock, tiled = plan.stock.cards, plan.tiled.cards
+    if stock is None or tiled is None:
+        return []
+    if stock == tiled:
+        return [("Both fit on", _summarise_cards(stock))]
+    return [("Stock fits on", _summarise_cards(stock)), ("Tiled fits on", _summarise_cards(tiled))]
+
+
+def _summarise_cards(names: tuple[str, ...]) -> str:
+    """Count the cards, and name the smallest of each group. A remote engine may know cards that this table lacks."""
+    known = [cards.card_named(name, None) for name in cards.names() if name in names]
+    known.sort(key=lambda card: card.usable_bytes or 0)
+    if len(names) <= _MAX_LISTED_CARDS:
+        return ", ".join(dict.fromkeys([*(card.name for card in known), *names])) or "none of the known cards"
+    smallest: dict[cards.Group | None, str] = {}
+    for card in known:
+        smallest.setdefault(card.group, card.name)
+    examples = ", ".join(name if group and group in name else f"{name} ({group})" for group, name in smallest.items())
+    return f"{plural(len(names), 'card')}. The smallest of each kind: {examples}"

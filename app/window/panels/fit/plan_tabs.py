@@ -1,0 +1,83 @@
+"""The tabs under the verdict, which show each part of a plan as it arrives."""
+
+from PySide6.QtWidgets import QGraphicsOpacityEffect, QWidget
+
+from weighbridge.app.present import fit_advice
+from weighbridge.app.state.plan import PlanState
+from weighbridge.app.window.widgets.containers import Tabs
+from weighbridge.app.window.widgets.layouts import as_widget, row
+from weighbridge.engine.api.results.training import Plan
+
+from .advice_view import AdviceView
+from .detail_views import ConfigView, DatasetView, FiguresView
+from .plan_charts import BreakdownChart, LengthChart
+
+
+class PlanTabs(Tabs):
+    """Views of a `PlanState`, and then the Measure tab. Config and Dataset appear only if the plan has them."""
+
+    def __init__(self, state: PlanState, measure: QWidget) -> None:
+        super().__init__("Views of the plan")
+        self._state = state
+        self.charts: tuple[LengthChart, BreakdownChart] | None = None
+        self.figures, self.advice, self.config, self.dataset = FiguresView(), AdviceView(), ConfigView(), DatasetView()
+        self._chart_row = row(spacing=10)
+        self._plan_pages = {
+            "Charts": as_widget(self._chart_row),
+            "Figures": self.figures,
+            "Advice": self.advice,
+            "Config": self.config,
+            "Dataset": self.dataset,
+        }
+        for title, page in (self._plan_pages | {"Measure": measure}).items():
+            self.add_page(page, title)
+        for page in (self.config, self.dataset):
+            self.setTabVisible(self.index_of_page(page), False)
+
+    def show_plan(self, plan: Plan) -> None:
+        if self.charts is None:
+            self.charts = LengthChart(), BreakdownChart()
+            for chart, stretch in zip(self.charts, (3, 2), strict=True):
+                self._chart_row.addWidget(chart, stretch)
+        self.show_curves()
+        self.charts[1].show_plan(plan)
+        self.figures.show_plan(plan)
+        self.show_advice(plan)
+        if plan.training_config:
+            self.config.show_config(plan.training_config)
+        if plan.data:
+            self.dataset.show_lengths(plan.data)
+        else:
+            self.dataset.exclude_from_exports()
+        self.setTabVisible(self.index_of_page(self.config), plan.training_config is not None)
+        self.setTabVisible(self.index_of_page(self.dataset), plan.data is not None)
+
+    def show_curves(self) -> None:
+        if self.charts and self._state.plan:
+            self.charts[0].show_curves(self._state.plan, self._state.curves)
+
+    def show_advice(self, plan: Plan) -> None:
+        found = [(each, self._state.would_change(each.settings)) for each in fit_advice.suggestions(plan)]
+        self.advice.show_suggestions(found, self._why_no_advice(plan))
+        title = f"Advice ({len(found)})" if plan.alternatives else "Advice"
+        self.setTabText(self.index_of_page(self.advice), title)
+
+    def _why_no_advice(self, plan: Plan) -> str:
+        if not plan.budget_bytes:
+            return "Choose a card, or enter its memory, to get settings that fit."
+        if self._state.is_complete:
+            return "No settings were found that fit with room to spare."
+        return "Searching for settings that fit…" if self._state.is_searching else "The search did not finish."
+
+    def exclude_from_exports(self) -> None:
+        for view in (*(self.charts or ()), self.dataset):
+            view.exclude_from_exports()
+
+    def fade_if_outdated(self) -> None:
+        """Fade and disable the plan's pages while they are for earlier settings."""
+        for page in self._plan_pages.values():
+            page.setEnabled(self._state.is_current)
+            fade = QGraphicsOpacityEffect(page)
+            fade.setOpacity(0.3)
+            fade.setEnabled(not self._state.is_current)
+            page.setGraphicsEffect(fade)
