@@ -16,6 +16,8 @@ from .atomic_write import with_suffix
 
 FORMAT, VERSION, SUFFIX = "weighbridge-run", 1, ".wbrun.json"
 _MAX_BYTES = 10**7
+_NEWER_FIELDS = {"reserved_bytes", "spilled_bytes", "evaluation_bytes", "needed_bytes", "host_bytes"}
+_NEWER_FIELDS |= {"attention", "sources", "verdict", "largest_batch", "cards"}
 _REMEDY = "Measure again and save the results, with File > Save results or with --save."
 
 
@@ -44,10 +46,8 @@ def encode(results: SavedResults) -> bytes:
 
 
 def _without_unset_new_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """Leave out the fields that older files lack if they are None, so that such a file is saved again unchanged."""
-    return {
-        name: value for name, value in fields if name not in ("reserved_bytes", "spilled_bytes") or value is not None
-    }
+    """Leave out the fields that older files lack if they are empty, so that such a file is saved again unchanged."""
+    return {name: value for name, value in fields if value or name not in _NEWER_FIELDS}
 
 
 def is_results_file(typed: str) -> bool:

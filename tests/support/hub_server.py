@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import threading
-import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlparse
@@ -47,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("X-Error-Code", error)
         self.end_headers()
         if self.command == "GET":
-            time.sleep(10 if stall else 0)
+            self.server.stopped.wait(10 if stall else 0)
             with suppress(OSError):
                 self.wfile.write(body)
 
@@ -60,8 +59,10 @@ def serve(folder):
     """Yield the running server. `fetched` lists the files downloaded, and setting `stall` delays the weights."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.fetched, server.stall = folder, [], False
+        server.stopped = threading.Event()
         server.busy = {}  # For "api", "range" and "GET": the statuses with which the next such requests are refused.
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
+        server.stopped.set()
         server.shutdown()
