@@ -10,19 +10,18 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import BadJson, BadRequest, reporting_read_errors
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints import limits
+from weighbridge.engine.datasets.conversations import (
+    Conversation,
+    alpaca_turns,
+    is_conversation,
+    normalise_turn,
+    replace_lone_surrogates,
+)
+from weighbridge.engine.datasets.decoding import detect_encoding
 from weighbridge.engine.util.units import plural
 
-Conversation = list[dict[str, Any]]
 Example = str | Conversation
-_ROLE_BY_SHAREGPT_SPEAKER = {"human": "user", "gpt": "assistant"}
 _RECORD_REMEDY = 'Give each record a "text" field, a "messages" field, or "prompt" and "completion" fields.'
-
-# Detection is limited to the encodings that editors save. Otherwise chardet takes short Western texts for Baltic ones.
-_COMMON_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp866", "koi8-r"),
-    *("gb18030", "big5", "cp932", "euc-jp", "iso2022-jp", "cp949"),
-)
 _MAX_UNDECODABLE_SHARE = 0.01
 _ENCODING_REMEDY = "Give the file's encoding with --encoding, such as utf-8, cp1251 or shift_jis."
 
@@ -50,7 +49,7 @@ def read_examples(path: Path, encoding: str | None = None) -> tuple[Iterator[Exa
 
 def _decode(raw: bytes, path: Path, given_encoding: str | None) -> tuple[str, list[Finding]]:
     """Decode a file, with a note if a legacy encoding was detected or a few bytes had to be replaced."""
-    encoding = given_encoding or _detect_encoding(raw)
+    encoding = given_encoding or detect_encoding(raw, len(raw) + 1)
     try:
         text, name = raw.decode(encoding, errors="replace"), codecs.lookup(encoding).name
     except (LookupError, UnicodeError) as error:
@@ -66,12 +65,6 @@ def _decode(raw: bytes, path: Path, given_encoding: str | None) -> tuple[str, li
         message = f"{path.name} is not valid UTF-8, and was read as {name}."
     remedy = f"No action is needed if {name} is right. Otherwise, {_ENCODING_REMEDY.lower()}"
     return text, [Finding("note", Code.TEXT_ENCODING, path.name, message, remedy)]
-
-
-def _detect_encoding(raw: bytes) -> str:
-    import chardet
-
-    return chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_COMMON_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _starts_with_json_line(text: str) -> bool:
@@ -90,7 +83,7 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             message = f"{path.name} is not valid JSON: {error}."
             raise BadJson(message, file=path, remedy="Correct the JSON syntax at that position.") from error
     else:
-        records = document if isinstance(document, list) and not _is_conversation(document) else [document]
+        records = document if isinstance(document, list) and not is_conversation(document) else [document]
         yield from ((f"Record {number}", record) for number, record in enumerate(records, 1))
         return
     for number, line in enumerate(text.split("\n"), 1):  # `splitlines` would also split at U+2028 in a JSON string.
@@ -101,44 +94,21 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             raise BadJson(f"Line {number} of {path.name} is not JSON: {error}.", file=path, remedy=remedy) from error
 
 
-def _is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, dict) and "role" in turn for turn in value)
-
-
 def _to_example(path: Path, location: str, record: Any) -> Example:
     """Convert a record in one of the common dataset formats to a text or a conversation."""
     match record:
         case {"messages": turns} | {"conversations": turns} if isinstance(turns, list) and turns:
-            turns = [_normalise_turn(turn) for turn in turns]
-            if _is_conversation(turns):
+            turns = [normalise_turn(turn) for turn in turns]
+            if is_conversation(turns):
                 return turns
         case {"text": str(text)} | str(text):
-            return _replace_lone_surrogates(text)
+            return replace_lone_surrogates(text)
         case {"prompt": str(prompt), "completion": str(completion)}:
-            return _replace_lone_surrogates(prompt + completion)
+            return replace_lone_surrogates(prompt + completion)
         case {"instruction": str(instruction), "output": str(output)}:  # The Alpaca format.
-            instruction += f"\n\n{record['input']}" if record.get("input") else ""
-            turns = [{"role": "user", "content": instruction}, {"role": "assistant", "content": output}]
-            return [_normalise_turn(turn) for turn in turns]
-        case {"prompt": list(prompt), "completion": list(completion)} if _is_conversation(prompt + completion):
+            return alpaca_turns(instruction, record.get("input"), output)
+        case {"prompt": list(prompt), "completion": list(completion)} if is_conversation(prompt + completion):
             return prompt + completion
-        case list(turns) if _is_conversation(turns):
+        case list(turns) if is_conversation(turns):
             return turns
     raise BadJson(f"{location} of {path.name} holds nothing to score.", file=path, remedy=_RECORD_REMEDY)
-
-
-def _normalise_turn(turn: Any) -> Any:
-    """Convert a ShareGPT turn, or one whose content is a list of text pieces, to a `role` and a string `content`."""
-    match turn:
-        case {"from": str(speaker), "value": content}:
-            return _normalise_turn({"role": _ROLE_BY_SHAREGPT_SPEAKER.get(speaker, speaker), "content": content})
-        case {"content": str(content)}:
-            return turn | {"content": _replace_lone_surrogates(content)}
-        case {"content": list(pieces)} if all(isinstance(piece, dict) and "text" in piece for piece in pieces):
-            return _normalise_turn(turn | {"content": "".join(str(piece["text"]) for piece in pieces)})
-    return turn
-
-
-def _replace_lone_surrogates(text: str) -> str:
-    """Replace each unpaired surrogate, such as half an emoji, with "?". JSON allows them, but tokenizers do not."""
-    return text.encode(errors="replace").decode()

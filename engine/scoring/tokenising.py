@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import transformers
-
 from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.datasets import tokenising
+from weighbridge.engine.datasets.conversations import Conversation
 from weighbridge.engine.runtime.helper_processes import short_message
 
-from .texts import Conversation, Example
+from .texts import Example
 
 TokenIds = list[int]
 
@@ -36,14 +36,7 @@ def load_tokenizer(base_folder: Path, adapter_folder: Path | None) -> Any:
     """Load the adapter's tokenizer and chat template where it has them, and otherwise the base model's."""
     preferred = TokenizerFiles(adapter_folder or base_folder)
     folder = preferred.folder if preferred.has_vocabulary else base_folder
-    remedy = "Copy the model's tokenizer files into its folder."
-    if not TokenizerFiles(folder).has_vocabulary:
-        raise BadRequest(f"{folder.name} has no tokenizer.", file=folder, remedy=remedy)
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except Exception as error:
-        message = f"The tokenizer in {folder.name} cannot be loaded: {short_message(error)}."
-        raise BadRequest(message, file=folder, remedy=remedy) from error
+    tokenizer = tokenising.load_tokenizer(folder, folder.name)
     tokenizer.chat_template = (
         preferred.chat_template or tokenizer.chat_template or TokenizerFiles(base_folder).chat_template
     )

@@ -22,9 +22,9 @@ _HUB_ADDRESSES = (
 _PLAIN_ADDRESS = re.compile(rf"(?P<id>{_NAME}(/{_NAME})?)(@{_REVISION})?")
 
 
-DownloadScope = Literal["config", "headers", "outline", "weights", "everything"]
-"""How much of a Hub model to download. "outline" adds the tokenizer and the other small files to the headers, and
-"everything" adds them to the weights."""
+DownloadScope = Literal["config", "tokenizer", "headers", "outline", "weights", "everything"]
+"""How much of a Hub model to download. "tokenizer" adds the tokenizer to the config. "outline" adds it and the other
+small files to the headers, and "everything" adds them to the weights."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from weighbridge.engine.checkpoints.file_names import (
     COMPANION_FILES,
     META_PARAMS,
     MODEL_CONFIG,
+    TOKENIZER_FILES,
     VOCABULARY_FILES,
 )
 from weighbridge.engine.checkpoints.formats.registry import weight_suffixes
@@ -32,6 +33,8 @@ from weighbridge.engine.util.units import abbreviated_list
 from .address import Address, DownloadScope
 from .hub_folder import HubFolder
 from .hub_requests import HubBusy, with_retries
+
+_WITHOUT_WEIGHTS = ("config", "tokenizer")
 
 
 class _Plan(NamedTuple):
@@ -96,7 +99,7 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
     names = frozenset(path.name for path in paths if path.parent == folder)
     entry = subpath.name if subpath in paths and not stands_for_its_folder(subpath.name) else None
     wanted = [name for name in (MODEL_CONFIG, ADAPTER_CONFIG, META_PARAMS) if name in names]
-    if not (want == "config" and wanted):
+    if not (want in _WITHOUT_WEIGHTS and wanted):
         if not (groups := find_groups(names)):
             folders = sorted({str(path.parent) for path in paths if path.name.endswith(weight_suffixes())})
             remedy = f"Give the link to one of its folders: {abbreviated_list(folders, 6)}." if folders else None
@@ -117,6 +120,8 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
     # Offline, nothing could tell an adapter that has no tokenizer from one whose tokenizer was left on the Hub.
     if want in ("outline", "everything") or (want == "weights" and ADAPTER_CONFIG in names):
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANION_FILES)]
+    elif want == "tokenizer":
+        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in TOKENIZER_FILES)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]
     planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)
     return _Plan(names, entry, sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename)))
@@ -154,10 +159,13 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: ShardProgres
 def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) -> Path:
     """Return what the cache holds, if that is all that the job needs. Otherwise raise why the Hub did not answer."""
     cached, failure = _cached_path(address), _explain_hub_error(address.repo_id, hub_error)
-    if not (cached and (want == "config" or cached.is_file() or _is_complete(cached))):
+    if not (cached and (want in _WITHOUT_WEIGHTS or cached.is_file() or _is_complete(cached))):
         raise failure from hub_error
-    if want == "everything" and _lacks_tokenizer(cached if cached.is_dir() else cached.parent):
+    if want in ("tokenizer", "everything") and _lacks_tokenizer(cached if cached.is_dir() else cached.parent):
         cause = failure if isinstance(failure, HubBusy) else f"The Hub did not send it: {_first_line(hub_error)}"
+        if want == "tokenizer":
+            message = f"The cached copy of {address.repo_id} has no tokenizer. {cause}"
+            raise DownloadFailed(message, file=address.repo_id) from hub_error
         raise DownloadFailed(
             f"The cached copy of {address.repo_id} has its weights, but no tokenizer. {cause}",
             file=address.repo_id,

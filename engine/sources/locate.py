@@ -24,9 +24,13 @@ class Source:
     remote: Folder | None = None
 
     @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
     def address(self) -> str:
         """Return the string that `from_pretrained` would take: the Hub id, or else the local folder."""
-        return self.name if "/" in self.name else str(self.path if self.path.is_dir() else self.path.parent)
+        return self.name if "/" in self.name else str(self.folder)
 
 
 def open_source(text: str, want: DownloadScope = "weights") -> Job[tuple[Source, Checkpoint]]:

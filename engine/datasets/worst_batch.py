@@ -1,0 +1,53 @@
+"""Turns a request that names a dataset into one for the batch that needs the most memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Fit
+from weighbridge.engine.api.results.dataset import DatasetLengths
+
+from . import summary
+from .batches import Batch, candidates
+from .collation import Collation
+from .scanning import Scan
+
+_MIN_TOKENS = 2
+
+
+class WorstBatch(NamedTuple):
+    """The request with the worst batch's shape, and what to tell the user about the dataset."""
+
+    request: Fit
+    data: DatasetLengths
+    findings: tuple[Finding, ...]
+
+
+def find_worst_batch(
+    request: Fit, path: Path, scan: Scan, collation: Collation, needed_bytes: Callable[[Fit], int]
+) -> WorstBatch:
+    """Choose among the candidates by `needed_bytes`, which predicts a request. `request.tokens` is the length limit."""
+    limit = request.tokens if request.tokens < MAX_SEQUENCE_TOKENS else None
+    kept = scan.lengths.with_prompts_under(limit) if limit else scan.lengths
+    if not kept:
+        message = f"Every prompt in {path.name} fills the limit of {limit:,} tokens, so TRL would drop every example."
+        raise BadRequest(message, file=path, remedy="Choose a longer length.")
+    if not limit and (tokens := int(kept.longer[0])) > MAX_SEQUENCE_TOKENS:
+        message = (
+            f"{path.name} has an example of {tokens:,} tokens, and at most {MAX_SEQUENCE_TOKENS:,} can be planned."
+        )
+        raise BadRequest(message, file=path, remedy="Give the length at which your trainer cuts examples off.")
+    batches = candidates(kept, collation)
+    longest = max(batches, key=lambda batch: (batch.examples, batch.tokens))
+
+    def request_for(batch: Batch) -> Fit:
+        size = request.batch if batch.examples == longest.examples else batch.examples
+        return replace(request, tokens=max(batch.tokens, _MIN_TOKENS), padded=batch.is_padded, batch=size)
+
+    worst = max(batches, key=lambda batch: needed_bytes(request_for(batch))) if len(batches) > 1 else longest
+    data = summary.summarise(path.name, scan.lengths, limit, len(scan.lengths) - len(kept), worst)
+    findings = (*summary.about_the_cut(data), *summary.about_the_batch(path.name, worst, longest), *scan.findings)
+    return WorstBatch(request_for(worst), data, findings)
