@@ -53,6 +53,7 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
     fit: (
         "fit my-model --tokens 16k --lora-rank 16 --qlora --card 4090",
         "fit my-model --tokens 2k --lora-rank 16 --measure",
+        "fit sft.yaml --card 4090 --batch 2",
     ),
     selftest: ("selftest", "selftest --engine ssh://gpu-box --device cuda:1"),
     doctor: ("doctor", "doctor --engine ssh://gpu-box"),

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -11,6 +12,23 @@ from weighbridge.engine.api.requests import Request
 
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+_CONTEXT = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+
+
+@dataclass(frozen=True)
+class TypedOptions:
+    """Annotates a parameter that receives a dict of only those options of these requests that the user typed.
+
+    The command builds the requests itself, and checks for the `optional` ones, which they would otherwise require.
+    """
+
+    request_types: tuple[type, ...]
+    optional: tuple[str, ...] = ()
+
+    @property
+    def options(self) -> list[Option]:
+        by_name = {name: option for kind in self.request_types for name, option in options_of(kind).items()}
+        return [replace(each, is_required=False) if name in self.optional else each for name, each in by_name.items()]
 
 
 def typer_parser(parse: Callable[[str], Any]) -> Callable[[object], Any]:
@@ -32,8 +50,9 @@ def with_request_options(function: Command) -> Command:
     have. One annotated `list[SomeRequest]` takes several paths, and receives a request for each.
     """
     request_types: dict[str, Any] = {}
+    typed_options: dict[str, TypedOptions] = {}
     derived: dict[str, inspect.Parameter] = {}
-    own: list[inspect.Parameter] = []
+    own: dict[str, inspect.Parameter] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         takes_many = get_origin(parameter.annotation) is list
         kind = get_args(parameter.annotation)[0] if takes_many else parameter.annotation
@@ -41,8 +60,11 @@ def with_request_options(function: Command) -> Command:
             request_types[name] = kind, takes_many
             for option in options_of(kind).values():
                 derived[option.name] = _parameter(option, takes_many=takes_many and option.name == "path")
+        elif get_origin(kind) is Annotated and isinstance(marker := get_args(kind)[1], TypedOptions):
+            typed_options[name] = marker
+            derived |= {each.name: each for option in marker.options for each in _with_off_switch(option)}
         else:
-            own.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+            own[name] = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
 
     def run(**values: Any) -> None:
         requests = {
@@ -51,9 +73,10 @@ def with_request_options(function: Command) -> Command:
             else _request(kind, values)
             for name, (kind, takes_many) in request_types.items()
         }
-        function(**requests, **{parameter.name: values[parameter.name] for parameter in own})
+        typed = {name: _typed(marker.options, values) for name, marker in typed_options.items()}
+        function(**requests, **typed, **{name: values[name] for name in own})
 
-    parameters = [*derived.values(), *own]
+    parameters = list((derived | {"context": _CONTEXT} | own).values())
     run.__name__, run.__doc__ = function.__name__, function.__doc__
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     vars(run)["__signature__"] = inspect.Signature(parameters)
@@ -64,6 +87,27 @@ def _request(request_type: type, values: dict[str, Any]) -> Any:
     """Build a request from typer's values. An option that is None was not given, and keeps the field's default."""
     given = {name: values[name] for name in options_of(request_type) if values[name] is not None}
     return request_type(**{name: tuple(value) if isinstance(value, list) else value for name, value in given.items()})
+
+
+def _typed(options: list[Option], values: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that are on the command line, even if with their default values."""
+    source_of = values["context"].get_parameter_source
+    typed = {each.name: values[each.name] for each in options if source_of(each.name).name == "COMMANDLINE"}
+    for option in options:
+        if values.get(f"no_{option.name}"):
+            if option.name in typed:
+                raise typer.BadParameter(f"Give either {option.flags[0]} or {option.off_flag}, not both.")
+            typed[option.name] = None
+    return typed
+
+
+def _with_off_switch(option: Option) -> list[inspect.Parameter]:
+    """Return the option's parameter, and one for its `off_flag` if it takes a value."""
+    parameters = [_parameter(option, takes_many=False)]
+    if option.off_flag and option.value_type is not bool:
+        switch = typer.Option(False, option.off_flag, help=f"Do without the {option.flags[0]} of a training config.")
+        parameters.append(parameters[0].replace(name=f"no_{option.name}", default=switch, annotation=bool))
+    return parameters
 
 
 def _parameter(option: Option, *, takes_many: bool) -> inspect.Parameter:
@@ -89,7 +133,6 @@ def _parameter(option: Option, *, takes_many: bool) -> inspect.Parameter:
         declaration = typer.Argument(default, **settings)
     else:
         first, *aliases = option.flags
-        declaration = typer.Option(
-            default, f"{first}/{option.off_flag}" if option.off_flag else first, *aliases, **settings
-        )
+        is_on_off = option.off_flag and option.value_type is bool
+        declaration = typer.Option(default, f"{first}/{option.off_flag}" if is_on_off else first, *aliases, **settings)
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=declaration, annotation=annotation)

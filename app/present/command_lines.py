@@ -13,7 +13,8 @@ from weighbridge.engine.api.requests import Request
 def command_line(request: Request[Any], engine: str = "builtin") -> str | None:
     """Return the command that runs `request` on `engine`, quoted for this system's shell, with defaults left out.
 
-    Returns None for a request that has no command, such as listing a folder.
+    Returns None for a request that has no command, such as listing a folder. Settings that came from a training config
+    are written as flags, so that the command works without that file.
     """
     if not request.job.command:
         return None

@@ -61,7 +61,10 @@ class Option:
     flags: tuple[str, ...] = ()
     """Its spellings, by default the field's name with dashes. A copied command uses the first."""
     off_flag: str | None = None
-    """The flag that turns a switch off. A switch whose default is not False gets `--no-…` unless this is set."""
+    """The flag that turns a switch off. A switch whose default is not False gets `--no-…` unless this is set.
+
+    For an option that takes a value, it is a flag that sets None, to undo what a training config gives.
+    """
     positional: bool = False
     repeatable: bool = False
     """The flag can be given several times, and the field is the tuple of its values."""

@@ -20,12 +20,16 @@ class Step:
 
     path: Annotated[
         str,
-        checkpoint_argument("MODEL", "A model's folder, its config.json or a Hub id. Only --measure needs weights."),
+        checkpoint_argument(
+            "MODEL",
+            "A model's folder, its config.json or a Hub id. Only --measure needs weights. Or a training config: TRL's, "
+            "Axolotl's or LLaMA-Factory's, or a training_args.bin. Flags override its settings.",
+        ),
     ]
     tokens: Annotated[
         int,
         Option(
-            "The sequence length, such as 4096 or 16k.",
+            "The sequence length, such as 4096 or 16k. It is required without a training config or --data.",
             label="Length",
             syntax=COUNT,
             minimum=2,
@@ -38,6 +42,7 @@ class Step:
         int | None,
         Option(
             "The LoRA rank. Without it, every weight is trained.",
+            off_flag="--no-lora",
             metavar="R",
             label="Rank",
             syntax=COUNT,
@@ -53,7 +58,12 @@ class Step:
         float, Option("The lora_dropout of LoraConfig.", label="LoRA dropout", minimum=0, maximum=0.99)
     ] = 0.0
     four_bit: Annotated[
-        bool, Option("Quantise the base model to NF4, with double quantisation.", flags=("--qlora", "--four-bit"))
+        bool,
+        Option(
+            "Quantise the base model to NF4, with double quantisation.",
+            flags=("--qlora", "--four-bit"),
+            off_flag="--no-qlora",
+        ),
     ] = False
     float32_weights: Annotated[
         bool,
@@ -61,6 +71,7 @@ class Step:
             "Keep the weights that are not 4-bit in float32, and compute under autocast. This is mixed precision or, "
             "with --qlora, prepare_model_for_kbit_training.",
             flags=("--float32-weights", "--prepare-kbit"),
+            off_flag="--no-float32-weights",
         ),
     ] = False
     double_quant: Annotated[bool, Option("With --qlora, quantise the blocks' scales too.")] = True
@@ -75,7 +86,7 @@ class Step:
             syntax=Syntax("NAME", parse_optimizer),
         ),
     ] = "adamw"
-    checkpointing: Annotated[bool, Option("Use gradient checkpointing.")] = False
+    checkpointing: Annotated[bool, Option("Use gradient checkpointing.", off_flag="--no-checkpointing")] = False
     device: Annotated[str, Option("auto, cpu or cuda. Planning for a GPU works without having one.")] = "auto"
     trainer: Annotated[
         Trainer, Option("The training loop: a bare one, transformers' Trainer, or TRL's SFTTrainer or DPOTrainer.")
@@ -85,7 +96,13 @@ class Step:
     ] = 1
     eval_batch: Annotated[
         int | None,
-        Option("Also evaluate the loss, in batches of this size.", label="Evaluation batch", syntax=COUNT, minimum=1),
+        Option(
+            "Also evaluate the loss, in batches of this size.",
+            off_flag="--no-eval",
+            label="Evaluation batch",
+            syntax=COUNT,
+            minimum=1,
+        ),
     ] = None
     keep_outputs: Annotated[
         bool, Option("The loop holds the model's outputs, and so the logits, through backward.")
@@ -98,7 +115,11 @@ class Step:
         ),
     ] = "auto"
     padded: Annotated[
-        bool, Option("The sequences of a batch differ in length, so attention gets a mask for the padding.")
+        bool,
+        Option(
+            "The sequences of a batch differ in length, so attention gets a mask for the padding.",
+            off_flag="--no-padded",
+        ),
     ] = False
 
 
@@ -120,12 +141,17 @@ class Fit(Step, Request[Plan]):
     ] = None
     platform: Annotated[Platform | None, Option("The operating system that the run is on.")] = None
     expandable_segments: Annotated[
-        bool, Option("Run with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces fragmentation.")
+        bool,
+        Option(
+            "Run with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which reduces fragmentation.",
+            off_flag="--no-expandable-segments",
+        ),
     ] = False
     data: Annotated[
         str | None,
         Option(
             "A dataset to tokenise. The plan is for its worst batch, with sequences cut off at --tokens.",
+            off_flag="--no-data",
             metavar="FILE",
             label="Dataset",
             reads="file",
@@ -156,3 +182,5 @@ class ReadTrainingConfig(Request[TrainingConfig]):
     job = JobSpec("training_config:read_training_config", "reading a training config")
 
     path: Annotated[str, Option("The training config.", positional=True, metavar="FILE", reads="file")]
+    model: str | None = None
+    """The model to use in place of the config's own. Some defaults depend on its architecture and its dtype."""

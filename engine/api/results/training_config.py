@@ -6,6 +6,8 @@ from typing import Any, Literal
 from weighbridge.engine.api.findings import Finding
 
 Tool = Literal["TRL", "Axolotl", "LLaMA-Factory", "Trainer"]
+Direction = Literal["more", "less", "either"]
+"""Whether the real run needs more memory than the plan or less, or could need either."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class UnmodelledSetting:
     key: str
     value: str
     effect: str
+    direction: Direction = "either"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +44,16 @@ class TrainingConfig:
     unmodelled: tuple[UnmodelledSetting, ...]
     findings: tuple[Finding, ...] = ()
     is_model: bool = False
+    pads_batches: bool = False
+    """Whether the tool pads a batch to its longest sequence, so that `padded` follows from the batch size."""
+    is_packed: bool = False
+    """Whether the tool packs examples into full rows, so that their own lengths do not matter."""
+
+    def overridden(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings as they would be if the file had the overrides in it, with tuples in place of lists."""
+        settings = {name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()}
+        if "batch" in overrides and self.pads_batches:
+            settings["padded"] = overrides["batch"] > 1
+        if "lora_rank" in overrides and not overrides["lora_rank"]:
+            settings |= {"lora_targets": (), "lora_dropout": 0.0, "four_bit": False}
+        return settings | overrides

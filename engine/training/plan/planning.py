@@ -1,11 +1,22 @@
 """Makes a plan: first the verdict, and then the searches, which take longer."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Job, LengthTraced
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS
+from weighbridge.engine.api.results.dataset import DatasetLengths
 from weighbridge.engine.api.results.training import Advice, Alternative, Footprint, Plan
+from weighbridge.engine.api.results.training_config import TrainingConfig
+from weighbridge.engine.training.configs.changes import lines_to_change
+from weighbridge.engine.training.configs.loading import load_config_file
+from weighbridge.engine.training.configs.tools import interpret
 from weighbridge.engine.training.run import Run
 
 from . import alternatives, limits, remarks, wording
@@ -18,6 +29,9 @@ _CURVE_SIXTEENTHS = (16, 1, 8, 4, 12, 2)  # The ends come first, so that the cha
 def verdict(planner: Planner, run: Run, name: str) -> Plan:
     """Predict the run as it is asked for, with the stock model and with the tiled one."""
     fake = planner.predictor.fake_model(run)
+    config = None
+    if run.training_config:
+        config = interpret(load_config_file(local_path(run.training_config)), planner.predictor.config).result()
     return Plan(
         name=name,
         description=wording.describe(run),
@@ -30,9 +44,22 @@ def verdict(planner: Planner, run: Run, name: str) -> Plan:
         tiled=planner.footprint(replace(run, tiled=True)),
         advice=None,
         evidence=wording.evidence(run),
-        findings=tuple(remarks.about_the_run(planner, run)),
+        findings=(*remarks.about_the_run(planner, run), *(_about_the_config(config, run) if config else ())),
         card=run.card,
+        training_config=config,
     )
+
+
+def _about_the_config(config: TrainingConfig, run: Run) -> Iterator[Finding]:
+    name = Path(config.file).name
+    yield from config.findings
+    if run.sharding == "fsdp" and run.gpus == 1:
+        message = "The config uses FSDP, but this plan is for one GPU, which holds the whole model."
+        yield Finding("note", Code.NOT_MODELLED, name, message, "Give the number of GPUs (--gpus on the command line).")
+    if config.is_packed and run.tokens < (row_tokens := config.settings.get("tokens", 0)):
+        message = f"The config packs examples into rows of {row_tokens:,} tokens, and this plan is for {run.tokens:,}."
+        remedy = "Plan at the config's length and without a dataset, unless you change the config too."
+        yield Finding("warning", Code.NOT_MODELLED, name, message, remedy)
 
 
 def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[Plan]:
@@ -43,10 +70,10 @@ def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[P
     if run.budget_bytes:
         activity = "Searching for settings that fit"
         plan = replace(
-            plan, advice=(yield from planner.in_background(activity, partial(advice, planner, run, address)))
+            plan, advice=(yield from planner.in_background(activity, partial(advice, planner, run, address, plan.data)))
         )
         if stock.verdict != "fits":
-            found = yield from planner.in_background(activity, partial(_alternatives, planner, run, address))
+            found = yield from planner.in_background(activity, partial(_alternatives, planner, run, address, plan.data))
             plan = replace(plan, alternatives=found)
     return replace(plan, findings=(*remarks.about_the_searches(planner.predictor, run, plan), *plan.findings))
 
@@ -66,32 +93,45 @@ def _with_limits(planner: Planner, run: Run, footprint: Footprint) -> Job[Footpr
     return footprint
 
 
-def advice(planner: Planner, run: Run, address: str) -> Advice | None:
+def advice(planner: Planner, run: Run, address: str, data: DatasetLengths | None = None) -> Advice | None:
     """Return the settings that fit with the least recomputation, if any do."""
     if not (advised := alternatives.least_recomputation(planner, run)):
         return None
     needed_bytes = planner.footprint(advised).needed_bytes
     words = wording.advice(run, advised, needed_bytes)
-    code = python(advised, address, planner.predictor.fake_model(run))
-    return Advice(advised.checkpointing, advised.tiled, advised.chunk_tokens, advised.batch, needed_bytes, words, code)
+    code, config = _to_paste(planner, advised, address, data)
+    return Advice(
+        advised.checkpointing, advised.tiled, advised.chunk_tokens, advised.batch, needed_bytes, words, code, config
+    )
 
 
-def _alternatives(planner: Planner, run: Run, address: str) -> tuple[Alternative, ...]:
+def _alternatives(planner: Planner, run: Run, address: str, data: DatasetLengths | None) -> tuple[Alternative, ...]:
     found = []
     for changes in alternatives.search(planner, run):
         changed = alternatives.apply(run, changes)
         footprint = planner.footprint(changed)
         names = dict.fromkeys(name for change in changes for name in change.settings if name != "tiled")
+        code, config = _to_paste(planner, changed, address, data)
         alternative = Alternative(
             changes=tuple(change.adjustment for change in changes),
             settings={name: getattr(changed, name) for name in names if getattr(changed, name) != getattr(run, name)},
             tiled=changed.tiled,
             needed_bytes=footprint.needed_bytes,
             verdict=footprint.verdict or "fits",
-            python=python(changed, address, planner.predictor.fake_model(changed)),
+            python=code,
+            config=config,
         )
         found.append(alternative)
     return tuple(found)
+
+
+def _to_paste(planner: Planner, run: Run, address: str, data: DatasetLengths | None) -> tuple[str, str | None]:
+    """Return the Python that sets the run up, and the lines to change in the training config if there is one."""
+    fake = planner.predictor.fake_model(run)
+    if data and run.tokens == data.worst_batch_tokens:  # That is the dataset's length, and the user's limit can stay.
+        run = replace(run, tokens=data.limit_tokens or MAX_SEQUENCE_TOKENS)
+    file = load_config_file(local_path(run.training_config)) if run.training_config else None
+    return python(run, address, fake), lines_to_change(file, run, planner.predictor.config) if file else None
 
 
 def curve(planner: Planner, run: Run, plan: Plan) -> Job[None]:

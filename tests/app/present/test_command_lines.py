@@ -19,7 +19,8 @@ from weighbridge.engine.api import requests as r
 ROOT = Path(__file__).parents[3]
 CLI = build_cli()
 ODD = "-my 'odd' $(path); é"
-STEP = r.Step(ODD, 16384, 2, "float16", 8, ("q_proj", "v_proj"), 0.05, True, True, True, "sgd", True, "cpu")
+STEP = r.Step(ODD, 16384, 2, "float16", 8, ("q_proj", "v_proj"), 0.05, True, True, False, False, "sgd", True, "cpu")
+STEP = replace(STEP, trainer="dpo", accumulation=4, eval_batch=2, keep_outputs=True, attention="eager", padded=True)
 EVERY_FIELD_SET = [
     r.WriteSample(ODD, True),
     r.Inspect(ODD),
@@ -75,6 +76,11 @@ def test_a_copied_command_leaves_out_the_defaults():
     assert command_line(fit) == "weighbridge fit my-model --tokens 4096 --lora-rank 16 --qlora --budget 24GiB"
     assert command_line(r.Measure("m", 8, tiled=True)) == "weighbridge fit --measure m --tokens 8"
     assert command_line(r.ListDevices()) is None
+
+
+def test_settings_from_a_training_config_are_copied_as_flags(request_of):
+    request = r.Fit("m", 1024, 8, trainer="sft", checkpointing=True, padded=True, eval_batch=8, double_quant=False)
+    assert request_of(command_line(replace(request, training_config="sft.yaml"))) == request
 
 
 def test_a_copied_measurement_keeps_the_settings_of_its_step(request_of):
