@@ -15,8 +15,8 @@ StageKey = tuple[StagePhase, int | None]
 class Allocation:
     """One tensor's storage, or a buffer that an operation uses internally. `layer` is the one that allocated it.
 
-    A layer's output, and the gradient of its input, are handed on to the neighbouring layer. All that are handed along
-    one route in one pass have the same `relay`, so that any layer can release the one from its own neighbour.
+    A layer's outputs, and the gradients of its inputs, are handed on to the neighbouring layer. All that are handed
+    along one route in one pass have the same `relay`, so that any layer can release the one from its own neighbour.
     """
 
     size_bytes: int
@@ -26,10 +26,15 @@ class Allocation:
 
 
 class Relay(NamedTuple):
-    """A route from layer to layer. `direction` is +1 for outputs and −1 for gradients, and `sweep` counts forwards."""
+    """A route from layer to layer.
+
+    `direction` is +1 for outputs and −1 for gradients, `sweep` counts forward passes, and `position` is the tensor's
+    among the layer's outputs.
+    """
 
     direction: int
     sweep: int
+    position: int
 
 
 class Change(Enum):
@@ -79,6 +84,7 @@ class Weight(NamedTuple):
 
     `item_bytes` is the width of an element in forward and backward, and `loaded_item_bytes` its width before any cast.
     A 4-bit weight has elements of half a byte, and `scales_bytes` has the sizes of the tensors stored beside it.
+    `is_trained` means that a step on text gives it a gradient.
     """
 
     name: str

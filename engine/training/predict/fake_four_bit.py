@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from weighbridge.engine.training.run import Run
+from weighbridge.engine.training.run import Run, is_stored_in_four_bits
 from weighbridge.engine.training.step import recipe
 from weighbridge.engine.util.integers import ceil_div
 
@@ -16,12 +16,19 @@ def is_four_bit(tensor: Tensor) -> bool:
     return type(tensor).__name__ == "Params4bit"
 
 
-def replace_linear_layers(model: Any, run: Run) -> None:
+def unquantised_modules(config: dict[str, Any]) -> list[str] | None:
+    """Return the modules that a checkpoint stored in 4 bits has kept in 16, if it lists them."""
+    names = config["quantization_config"].get("llm_int8_skip_modules") if is_stored_in_four_bits(config) else None
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else None
+
+
+def replace_linear_layers(model: Any, run: Run, unquantised: list[str] | None) -> None:
     """Put 4-bit layers in a model on the meta device, wherever transformers would when loading it."""
     from transformers.integrations import replace_with_bnb_linear
-    from transformers.quantizers.base import get_keys_to_not_convert
+    from transformers.quantizers.base import HfQuantizer
 
-    replace_with_bnb_linear(model, get_keys_to_not_convert(model), recipe.four_bit_settings(run))
+    kept = HfQuantizer.get_modules_to_not_convert(model, unquantised, model._keep_in_fp32_modules)
+    replace_with_bnb_linear(model, kept, recipe.four_bit_settings(run))
     model.is_loaded_in_4bit = True
     for module in model.modules():
         if type(module).__name__ == "Linear4bit" and module.bias is not None:

@@ -1,5 +1,6 @@
 """A model with fake weights, in which a few decoder layers represent all of them."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,14 @@ from torch import Tensor, nn
 
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import recipe
-from weighbridge.engine.training.step.models import decoder_layers, parsed_config
+from weighbridge.engine.training.step.models import backbone_of, decoder_layers, parsed_config
 from weighbridge.engine.training.traces import Inventory, Weight
 
-from . import fake_four_bit
+from . import fake_four_bit, skipping
+from .building import build_on_meta
 from .fake_tensors import Fakes
+from .omissions import omissions_of
+from .token_loops import LoopLengths
 
 SETTINGS = (
     *("dtype", "lora_rank", "lora_targets", "lora_dropout", "four_bit", "double_quant", "float32_weights"),
@@ -24,25 +28,32 @@ SETTINGS = (
 class FakeModel:
     """A transformers model, wrapped by PEFT if the run has LoRA, that allocates no real memory.
 
-    Of the layers that are built alike, the first represents the rest, which are emptied and return their input. Layer 0
-    represents only itself, since its input is not another layer's output.
+    Of the layers that are built alike, the first represents the rest, which are emptied and return their input. With
+    `every_layer`, none is emptied. `lora_excluded` names the linear layers that "all-linear" has to leave out.
     """
 
-    def __init__(self, config: dict[str, Any], run: Run) -> None:
+    def __init__(self, config: dict[str, Any], run: Run, *, every_layer: bool = False) -> None:
         parsed, auto = parsed_config(config)
         self.auto_class: str = auto.__name__
-        with torch.device("meta"):
-            base = auto.from_config(parsed, dtype=recipe.loading_dtype(run))
-        base.tie_weights()  # transformers 5.0 leaves this out on the meta device.
+        self.base = base = build_on_meta(parsed, auto, recipe.loading_dtype(run))
         self.parameters = sum(parameter.numel() for parameter in base.parameters())
-        self.base, self.backbone, self.layers = base, base.base_model, decoder_layers(base)
-        layer_types = getattr(parsed.get_text_config(), "layer_types", None) or ()
-        self._representatives = _representatives(self.layers, layer_types, run.lora_targets)
+        self.backbone, self.layers = backbone_of(base), decoder_layers(base)
+        names = {type(each).__module__ for layer in self.layers for each in layer.modules()}
+        self.code = [sys.modules[name] for name in sorted(names) if name.startswith("transformers.models.")]
+        self.short_loops: LoopLengths = {}
+        self.omissions = omissions_of(parsed, base, self.layers, self.code)
+        self.lora_excluded = recipe.lora_exclusions(base, run)
+        unquantised = fake_four_bit.unquantised_modules(config)
+        self._representatives = list(range(len(self.layers)))
+        if not every_layer:
+            layer_types = getattr(parsed.get_text_config(), "layer_types", None) or ()
+            singled_out = [*run.lora_targets, *(unquantised or ())]
+            self._representatives = skipping.representatives(self.layers, layer_types, singled_out)
         self.skipped = frozenset(range(len(self.layers))) - set(self._representatives)
         self.traced_layers = [layer for number, layer in enumerate(self.layers) if number not in self.skipped]
-        self._empty_the_skipped_layers()
+        skipping.empty_layers([self.layers[number] for number in self.skipped], self.traced_layers)
         if run.four_bit:
-            fake_four_bit.replace_linear_layers(base, run)
+            fake_four_bit.replace_linear_layers(base, run, unquantised)
         with torch.device("meta"):
             self.model = recipe.with_lora(base, run)
         if run.trainer == "dpo":  # DPOTrainer turns all dropout off.
@@ -51,24 +62,17 @@ class FakeModel:
         self.fakes = Fakes()
         self.fakes.routing.watch(self.model)
         self._make_tensors_fake(run)
-        self.inventory = Inventory(tuple(self._weights(run)), tuple(self._representatives))
+        self._tensors, weights = zip(*self._weights(run), strict=True)
+        self.inventory = Inventory(weights, tuple(self._representatives))
 
-    def _empty_the_skipped_layers(self) -> None:
-        output_length: int | None = None  # Of the tuple that the layers return, if they return one.
+    def train_only(self, parameters: set[Tensor]) -> None:
+        """Note that a step gives gradients to these parameters alone. The optimizer keeps no state for the others.
 
-        def record_output(_layer: Any, _args: Any, output: Any) -> None:
-            nonlocal output_length
-            output_length = None if isinstance(output, Tensor) else len(output)
-
-        def return_input(hidden_states: Tensor, *_: Any, **__: Any) -> Any:
-            return hidden_states if output_length is None else (hidden_states, *[None] * (output_length - 1))
-
-        for layer in self.traced_layers:
-            layer.register_forward_hook(record_output)
-        for layer in (self.layers[number] for number in self.skipped):
-            for table in (layer._modules, layer._parameters, layer._buffers):
-                table.clear()
-            layer.forward = return_input
+        A step on text does not reach a vision tower, for example.
+        """
+        pairs = zip(self._tensors, self.inventory.weights, strict=True)
+        weights = tuple(weight._replace(is_trained=tensor in parameters) for tensor, weight in pairs)
+        self.inventory = self.inventory._replace(weights=weights)
 
     def _make_tensors_fake(self, run: Run) -> None:
         fakes: dict[Tensor, Tensor] = {}  # Tied weights stay tied.
@@ -86,21 +90,23 @@ class FakeModel:
                     for name, tensor in table.items():
                         if tensor is not None:
                             table[name] = fakes[tensor] = fakes[tensor] if tensor in fakes else fake_of(tensor, module)
+        self._loaded_item_bytes = {fake: tensor.element_size() for tensor, fake in fakes.items()}
 
-    def _weights(self, run: Run) -> Iterator[Weight]:
-        """Yield the weights of the whole model, with each skipped layer's copied from its representative."""
+    def _weights(self, run: Run) -> Iterator[tuple[Tensor, Weight]]:
+        """Yield the weights of the whole model, each with its tensor. A skipped layer has its representative's."""
         in_layers = {tensor for layer in self.layers for _, tensor in _named_tensors(layer)}
         for name, tensor in _named_tensors(self.base):
             if tensor not in in_layers:
-                yield _describe(name, None, tensor, run)
+                yield tensor, _describe(name, None, tensor, self._loaded_item_bytes[tensor], run)
         paths = {module: path for path, module in self.base.named_modules()}
-        own = {
-            number: [_describe(name, number, tensor, run) for name, tensor in _named_tensors(self.layers[number])]
-            for number in set(self._representatives)
-        }
+        own: dict[int, list[tuple[Tensor, Weight]]] = {}
+        for number in sorted(set(self._representatives)):
+            named = [(name, tensor) for name, tensor in _named_tensors(self.layers[number]) if tensor in in_layers]
+            own[number] = [(t, _describe(name, number, t, self._loaded_item_bytes[t], run)) for name, t in named]
+            in_layers -= {tensor for _, tensor in named}  # A weight that layers share belongs to the first of them.
         for number, representative in enumerate(self._representatives):
-            for weight in own[representative]:
-                yield weight._replace(name=f"{paths[self.layers[number]]}.{weight.name}", layer=number)
+            for tensor, weight in own[representative]:
+                yield tensor, weight._replace(name=f"{paths[self.layers[number]]}.{weight.name}", layer=number)
 
 
 def _named_tensors(module: Any) -> list[tuple[str, Tensor]]:
@@ -118,10 +124,9 @@ def _dtype_in_a_step(parameter: Tensor, run: Run) -> torch.dtype:
     return torch.float32 if run.float32_weights else parameter.dtype
 
 
-def _describe(name: str, layer: int | None, tensor: Any, run: Run) -> Weight:
-    loaded_bytes = recipe.loading_dtype(run).itemsize
+def _describe(name: str, layer: int | None, tensor: Any, loaded_bytes: int, run: Run) -> Weight:
     if scales := recipe.quantisation_tensors(tensor):
-        scales_bytes = tuple(each.nbytes for each in scales)
+        scales_bytes, loaded_bytes = tuple(each.nbytes for each in scales), recipe.loading_dtype(run).itemsize
         return Weight(name, layer, tuple(tensor.quant_state.shape), 0.5, loaded_bytes, "base", False, scales_bytes)
     shape, item_bytes = tuple(tensor.shape), tensor.element_size()
     if not isinstance(tensor, nn.Parameter):
@@ -129,19 +134,3 @@ def _describe(name: str, layer: int | None, tensor: Any, run: Run) -> Weight:
     if run.lora_rank and tensor.requires_grad:
         return Weight(name, layer, shape, item_bytes, item_bytes, "adapter", True)
     return Weight(name, layer, shape, item_bytes, loaded_bytes, "base", tensor.requires_grad)
-
-
-def _representatives(layers: list[Any], layer_types: Any, lora_targets: tuple[str, ...]) -> list[int]:
-    """Return, for each layer, the number of the first one that is built like it.
-
-    Boolean attributes count too: they set apart, for example, the layer whose keys and values later ones share.
-    """
-    firsts: dict[object, int] = {}
-    representatives = []
-    for number, layer in enumerate(layers):
-        shapes = tuple((name, tuple(parameter.shape)) for name, parameter in layer.named_parameters())
-        flags = tuple(value for each in layer.modules() for value in vars(each).values() if isinstance(value, bool))
-        own_targets = tuple(target for target in lora_targets if f".{number}." in f".{target}.")
-        kind = (number == 0, type(layer), shapes, flags, own_targets, *layer_types[number : number + 1])
-        representatives.append(firsts.setdefault(kind, number))
-    return representatives

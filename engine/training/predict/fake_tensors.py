@@ -43,6 +43,8 @@ class Fakes:
         """Run one operation on fake tensors. `inputs` are the tensors among its arguments."""
         if func is torch.ops.aten.nonzero.default and self.routing.experts and isinstance(args[0], FakeTensor):
             return self.routing.nonzero(args[0])
+        if func is torch.ops.aten._local_scalar_dense.default and self.routing.choices and args[0].dtype == torch.int64:
+            return self.routing.count(args[0])
         if substitute := _SUBSTITUTES.get(func):
             with self.mode:
                 return substitute(*args, **kwargs)

@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from weighbridge.engine.training.step.recipe import trained_parameters
 from weighbridge.engine.training.step.stages import first_tensor, is_in_backward, on_gradient
 from weighbridge.engine.training.traces import Category, Relay
@@ -53,24 +55,28 @@ def labelling_categories(fake: FakeModel, tracer: Tracer) -> Iterator[None]:
 
 @contextmanager
 def labelling_relays(fake: FakeModel, tracer: Tracer) -> Iterator[None]:
-    """Mark each layer's output, and the gradient that comes back for it, as handed on."""
+    """Mark each layer's outputs, and the gradients that come back for them, as handed on."""
     sweeps = 0
 
     def count_sweep(*_: Any) -> None:
         nonlocal sweeps
         sweeps += 1
 
-    def mark(relay: Relay, value: Any) -> None:
-        if allocation := tracer.allocation_of(first_tensor(value)):
+    def mark_gradient(relay: Relay, layer: int | None, gradient: Tensor) -> None:
+        if (allocation := tracer.allocation_of(gradient)) and allocation.layer != layer:
             allocation.relay = relay
 
     def after_layer(_layer: Any, _args: Any, output: Any) -> None:
-        if not is_in_backward():
-            mark(Relay(+1, sweeps), output)
-            on_gradient(output, partial(mark, Relay(-1, sweeps)))
+        if is_in_backward():
+            return
+        for position, value in enumerate(output if isinstance(output, tuple | list) else [output]):
+            allocation = tracer.allocation_of(tensor := first_tensor(value))
+            if allocation and allocation.layer == tracer.stage[1] and not allocation.relay:
+                allocation.relay = Relay(+1, sweeps, position)
+                on_gradient(tensor, partial(mark_gradient, Relay(-1, sweeps, position), allocation.layer))
 
     with ExitStack() as hooks:
         hooks.enter_context(fake.backbone.register_forward_pre_hook(count_sweep))
-        for layer in fake.traced_layers:
+        for layer in fake.traced_layers if fake.skipped else ():
             hooks.enter_context(layer.register_forward_hook(after_layer))
         yield

@@ -4,36 +4,34 @@ Models and traces are cached, so that a search, or a form that follows its contr
 """
 
 import json
-import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
 from weighbridge.engine.api.cards import Abilities, Card
-from weighbridge.engine.api.errors import Unsupported, WeighbridgeError
 from weighbridge.engine.api.optimizers import OPTIMIZERS, Optimizer
 from weighbridge.engine.kernels.common.dry_run import on_device
 from weighbridge.engine.kernels.common.precision import Precision
-from weighbridge.engine.runtime import requirements
-from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import attention, optimizers, recipe
 from weighbridge.engine.training.step.models import ONE_AT_A_TIME
 from weighbridge.engine.training.step.stages import reporting_stages
 from weighbridge.engine.training.traces import Change, PassTrace, UpdateTrace
 
-from . import fake_model, tracing_thread
+from . import fake_model, token_loops, tracing_thread
 from .cuda_attention import FLASH_PACKAGE
 from .cuda_emulation import emulating_gpu
+from .failures import explaining_failures
 from .fake_model import FakeModel
 from .fake_tensors import Fakes
 from .labels import labelling_categories, labelling_relays
+from .router_loss import counting_every_router
+from .survey import survey
 from .tracer import Tracer
 from .trainers import LOSSES
 
@@ -50,7 +48,7 @@ class Predictor:
         self.config, self._config_json = config, json.dumps(config)
 
     def fake_model(self, run: Run) -> FakeModel:
-        return _on_the_tracing_thread(partial(_build, self._config_json, run.only(*fake_model.SETTINGS)))
+        return _on_the_tracing_thread(partial(_build, self._config_json, run.only(*fake_model.SETTINGS)), self.config)
 
     def trace_training(self, run: Run) -> PassTrace:
         """Trace one batch's forward and backward."""
@@ -63,46 +61,40 @@ class Predictor:
     def _trace(self, run: Run, *, is_training: bool) -> PassTrace:
         key = run.only(*fake_model.SETTINGS, *_PASS_SETTINGS)
         key = replace(key, card=run.card and Card("", None, 0, run.card.abilities))
-        return _on_the_tracing_thread(partial(_trace_pass, self._config_json, key, is_training))
+        return _on_the_tracing_thread(
+            partial(_trace_pass, self._config_json, key, is_training), self.config, run.tokens
+        )
 
 
 def trace_update(run: Run, shape: tuple[int, ...], item_bytes: int) -> UpdateTrace:
     """Trace the run's optimizer on one parameter."""
     dtype = torch.float32 if item_bytes == 4 else recipe.compute_dtype(run)
-    return _on_the_tracing_thread(partial(_trace_update, run.optimizer, shape, dtype, run.abilities))
+    return _on_the_tracing_thread(partial(_trace_update, run.optimizer, shape, dtype, run.abilities), {})
 
 
-def _on_the_tracing_thread(call: Callable[[], _T]) -> _T:
+def _on_the_tracing_thread(call: Callable[[], _T], config: dict[str, Any], tokens: int = 0) -> _T:
     def guarded() -> _T:
-        with ONE_AT_A_TIME, _explaining_failures():
+        with ONE_AT_A_TIME, explaining_failures(config, tokens):
             return call()
 
     return tracing_thread.run(guarded)
 
 
-@contextmanager
-def _explaining_failures() -> Iterator[None]:
-    """Turn whatever goes wrong in torch, transformers or PEFT into an error that names the cause."""
-    fake_log = logging.getLogger("torch._subclasses.fake_tensor")
-    fake_log.disabled = True  # It prints the traceback of whatever it raises.
-    try:
-        yield
-    except (WeighbridgeError, ImportError):
-        raise
-    except Exception as error:
-        is_dynamic = isinstance(error, DataDependentOutputException | DynamicOutputShapeException)
-        if not is_dynamic and (too_old := requirements.as_missing_package(error)):
-            raise too_old from error
-        cause = "the shapes of its tensors depend on their values" if is_dynamic else short_message(error)
-        remedy = "Check the config. With LoRA, name the targets: a router of experts may not take an adapter."
-        raise Unsupported(f"This model's step cannot be traced: {cause}.", remedy=remedy) from error
-    finally:
-        fake_log.disabled = False
-
-
 @lru_cache(maxsize=6)
 def _build(config_json: str, run: Run) -> FakeModel:
-    return FakeModel(json.loads(config_json), run)
+    """Build the model with a few layers that represent the rest or, where that would be wrong, with all of them."""
+    fake = FakeModel(json.loads(config_json), run)
+    if not _passes_survey(fake, run) and fake.skipped:
+        fake = FakeModel(json.loads(config_json), run, every_layer=True)
+        _passes_survey(fake, run)
+    return fake
+
+
+def _passes_survey(fake: FakeModel, run: Run) -> bool:
+    """A failure is left for the trace to report, since the model may only refuse so short a sequence."""
+    with suppress(Exception), _tracing(fake.fakes, None) as tracer:
+        return survey(fake, run, tracer)
+    return False
 
 
 @contextmanager
@@ -133,6 +125,8 @@ def _trace_pass(config_json: str, run: Run, is_training: bool) -> PassTrace:
         stack.enter_context(reporting_stages(fake.backbone, fake.layers, tracer.begin_stage, fake.skipped))
         stack.enter_context(labelling_categories(fake, tracer))
         stack.enter_context(labelling_relays(fake, tracer))
+        stack.enter_context(token_loops.shortening(fake.code, fake.short_loops, tracer))
+        stack.enter_context(counting_every_router(fake, tracer))
         loss, outputs = LOSSES[run.trainer](fake, batch, run, partial(tracer.begin_stage, ("forward", None)))
         if not run.keep_outputs:
             del outputs

@@ -2,6 +2,7 @@
 
 The loop asks `nonzero` which experts have tokens, and then which tokens each has. Fake tensors have no values to answer
 with, so the tokens are shared evenly. What backward keeps is the same however they are shared.
+Other routers count each expert's tokens and read the counts, and get the same answer.
 """
 
 from typing import Any
@@ -16,10 +17,13 @@ class EvenRouting:
     def __init__(self) -> None:
         self.experts = 0
         """How many the running module has, and 0 outside one."""
+        self.choices = 0
+        """How many times the running router chooses an expert, over all the tokens, and 0 outside one."""
 
     def watch(self, model: nn.Module) -> None:
         for name, module in model.named_modules():
-            if "experts" in name.split(".") and hasattr(module, "num_experts"):
+            is_router = name.endswith("router") and hasattr(module, "top_k")
+            if (is_router or "experts" in name.split(".")) and hasattr(module, "num_experts"):
                 module.register_forward_pre_hook(self._enter)
                 module.register_forward_hook(self._leave, always_call=True)
 
@@ -29,8 +33,14 @@ class EvenRouting:
             return torch.arange(self.experts)[:, None]
         return torch.zeros(ceil_div(mask.numel(), self.experts), mask.dim(), dtype=torch.int64)
 
-    def _enter(self, module: Any, _args: Any) -> None:
+    def count(self, element: Tensor) -> int:
+        """Return the value of one element of a router's tensor of counts."""
+        share, remainder = divmod(self.choices, self.experts)
+        return share + (int(element.storage_offset()) < remainder)
+
+    def _enter(self, module: Any, args: Any) -> None:
         self.experts = module.num_experts
+        self.choices = args[0].shape[:-1].numel() * getattr(module, "top_k", 0) if args else 0
 
     def _leave(self, *_: Any) -> None:
-        self.experts = 0
+        self.experts = self.choices = 0

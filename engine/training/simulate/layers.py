@@ -1,6 +1,6 @@
 """Expands the trace of a few layers into the allocations of all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ class _Turn(NamedTuple):
 
 def _turns(sections: list[Section], representatives: Sequence[int]) -> Iterator[_Turn]:
     """Yield the sections in the order of the whole model, with each layer's taken from its representative."""
+    if len(set(representatives)) == len(representatives):  # All were traced, and may have run in any order, or twice.
+        yield from (_Turn(each.stage, each.stage[1], each.changes) for each in sections)
+        return
     for (phase, is_in_layers), group in groupby(sections, lambda each: (each.stage[0], each.stage[1] is not None)):
         if not is_in_layers:
             yield from (_Turn(each.stage, None, each.changes) for each in group)
@@ -42,6 +45,8 @@ class PassExpansion:
     - in its own layer, that layer's buffer;
     - if it was handed on, the buffer from the neighbouring layer;
     - anywhere else, as with autocast's cached casts, the buffers of all those layers.
+
+    The gradient of a tensor that many layers read, such as shared keys and values, is summed into one buffer.
     """
 
     def __init__(self, timeline: Timeline, representatives: Sequence[int], device: OneDevice) -> None:
@@ -73,6 +78,10 @@ class PassExpansion:
                 release = timeline.free if change is Change.FREE else self._device.take_gradient
                 for buffer in self._take(allocation, turn, is_last=is_last):
                     release(buffer)
+        if turn.stage[0] == "backward":
+            for change, allocation in turn.changes:
+                if change is Change.ALLOCATE and len(buffers := self._live.get(allocation, {})) > 1:
+                    timeline.free(buffers.pop(layer))
 
     def _take(self, allocation: Allocation, turn: _Turn, *, is_last: bool) -> list[int]:
         """Remove from the live buffers those that the allocation stands for in this turn, and return them."""
@@ -80,14 +89,21 @@ class PassExpansion:
         if allocation.layer == turn.traced_layer:
             owners = [layer]
         elif allocation.relay:
-            owners = [self._neighbour(allocation.relay, turn)]
+            owners = self._sender(allocation.relay, turn, buffers)
         else:
             owners = list(buffers) if is_last else []
         return [buffers.pop(owner) for owner in owners if owner in buffers]
 
-    def _neighbour(self, relay: Relay, turn: _Turn) -> int | None:
-        """Return the layer that handed a tensor to this turn. The loss, which is None, hands the first gradient."""
-        layer, last = turn.stage[1], len(self._representatives) - 1
-        if layer is None or turn.traced_layer != self._representatives[layer]:  # This is code after the layers.
-            return last if relay.direction > 0 else 0
-        return None if layer - relay.direction > last else layer - relay.direction
+    def _sender(self, relay: Relay, turn: _Turn, owners: Iterable[int | None]) -> list[int | None]:
+        """Return the owner that handed a tensor to this turn, if any did: the nearest one before it on the route.
+
+        The loss, which is None, comes after the last layer and hands it the first gradient.
+        """
+
+        def place(layer: int | None) -> int:
+            return relay.direction * (len(self._representatives) if layer is None else layer)
+
+        layer = turn.stage[1]
+        if layer is not None and turn.traced_layer == self._representatives[layer]:  # Else it is after the layers.
+            owners = [owner for owner in owners if place(owner) < place(layer)]
+        return sorted(owners, key=place)[-1:]

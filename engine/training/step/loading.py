@@ -12,7 +12,7 @@ from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import is_stored_in_four_bits
 from weighbridge.engine.util.units import abbreviated_list
 
-from .models import ONE_AT_A_TIME, parsed_config
+from .models import ONE_AT_A_TIME, parsed_config, supply_token_types
 
 
 def refuse_unloadable(checkpoint: Checkpoint, name: str) -> None:
@@ -54,4 +54,5 @@ def load_model(
     if missing := sorted({*loading_info["missing_keys"], *(each[0] for each in loading_info["mismatched_keys"])}):
         message = f"{folder.name} does not match its config: {abbreviated_list(missing)} would be random."
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.")
+    supply_token_types(model)
     return model

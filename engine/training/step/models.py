@@ -1,8 +1,12 @@
 """Finds the transformers class for a config, and a model's decoder layers. No code from a checkpoint is ever run."""
 
+import inspect
+import re
+import sys
 import threading
 from typing import Any
 
+import torch
 import transformers
 from torch import nn
 
@@ -12,6 +16,7 @@ from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.runtime.helper_processes import short_message
 
 _MAX_LAYERS = 1000
+_NEEDS_TOKEN_TYPES = re.compile(r"`(\w*token_type_ids)` is required as a model input when training")
 ONE_AT_A_TIME = threading.Lock()
 """Hold this while building or tracing a model.
 
@@ -28,24 +33,35 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
     if (hyperparameters.from_config(config).layers or 0) > _MAX_LAYERS:
         raise Unsupported(f"The config is past the limit of {_MAX_LAYERS:,} layers.", remedy=remedy)
     try:
-        parsed = transformers.CONFIG_MAPPING[kind].from_dict(against_config.buildable_config(config))
+        parsed = transformers.CONFIG_MAPPING[kind].from_dict(_with_floats(against_config.buildable_config(config)))
     except Exception as error:
         raise BadRequest(
             f"transformers refuses the config: {short_message(error)}.", remedy="Correct config.json."
         ) from error
+    if parsed.is_encoder_decoder:
+        message = f"This {kind} model is an encoder-decoder, not a causal language model."
+        raise Unsupported(message, remedy="Give a decoder-only model.")
     for mapping, auto in (
         (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.AutoModelForCausalLM),
         (transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, transformers.AutoModelForImageTextToText),
     ):
-        if type(parsed) in mapping and not parsed.is_encoder_decoder:
+        if type(parsed) in mapping:
             return parsed, auto
     raise Unsupported(f"A {kind} model is not a causal language model.", remedy=remedy)
 
 
+def _with_floats(value: Any) -> Any:
+    """Decode the floats that JSON lacks. transformers writes infinity as `{"__float__": "Infinity"}`."""
+    if isinstance(value, dict):
+        is_float = value.keys() == {"__float__"}
+        return float(value["__float__"]) if is_float else {key: _with_floats(each) for key, each in value.items()}
+    return [_with_floats(each) for each in value] if isinstance(value, list) else value
+
+
 def max_positions(config: dict[str, Any]) -> int | None:
     """Return the size of the model's table of learned positions. Rotary positions have no such limit, and give None."""
-    is_rotary = getattr(parsed_config(config)[0].get_text_config(), "rope_parameters", None)
-    return None if is_rotary else hyperparameters.context_tokens(config)
+    text = parsed_config(config)[0].get_text_config()
+    return None if getattr(text, "rope_parameters", None) else hyperparameters.context_tokens(text.to_dict())
 
 
 def refuse_past_positions(tokens: int, config: dict[str, Any]) -> None:
@@ -55,9 +71,32 @@ def refuse_past_positions(tokens: int, config: dict[str, Any]) -> None:
 
 
 def decoder_layers(model: Any) -> list[Any]:
-    """Return the decoder's layers, which are its `ModuleList` with the most parameters."""
-    lists = (each for each in model.get_decoder().modules() if isinstance(each, nn.ModuleList))
-    return list(max(lists, key=lambda each: sum(p.numel() for p in each.parameters()), default=()))
+    """Return the decoder's layers, which are its `ModuleList` with the most parameters. A repeated one comes once."""
+    for owner in (model.get_decoder(), model):  # Some models call their output layer the decoder.
+        if lists := [each for each in owner.modules() if isinstance(each, nn.ModuleList)]:
+            return list(max(lists, key=lambda each: sum(p.numel() for p in each.parameters())).children())
+    return []
+
+
+def backbone_of(model: Any) -> Any:
+    """Return the module that turns token ids into the last hidden states. For most models that is `base_model`."""
+    parts = (each for each in model.get_decoder().modules() if isinstance(each, transformers.PreTrainedModel))
+    headless = (each for each in (model.base_model, *parts) if each.get_output_embeddings() is None)
+    return next(headless, model.base_model)
+
+
+def supply_token_types(model: Any) -> None:
+    """Mark every token as text, for a vision-language model that refuses to train without its processor's marks."""
+    if not model.config.sub_configs:
+        return
+    if not (needed := _NEEDS_TOKEN_TYPES.search(inspect.getsource(sys.modules[type(model).__module__]))):
+        return
+
+    def supply(module: Any, _args: Any, kwargs: dict[str, Any]) -> None:
+        if module.training and kwargs.get(needed[1]) is None and kwargs.get("input_ids") is not None:
+            kwargs[needed[1]] = torch.zeros_like(kwargs["input_ids"])
+
+    model.base_model.register_forward_pre_hook(supply, with_kwargs=True)
 
 
 def without_peft(model: Any) -> Any:

@@ -1,17 +1,22 @@
 """Sets a model up for training and runs its forward pass, as a user's script would."""
 
+import re
 import warnings
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.kernels import patch, unpatch
+from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.util.units import abbreviated_list
+
+_MAMBA_TYPES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+"""PEFT refuses to adapt their `out_proj`, whose weight the fused kernels read without calling the module."""
 
 
 def compute_dtype(run: Run) -> torch.dtype:
@@ -36,21 +41,35 @@ def four_bit_settings(run: Run) -> Any:
     )
 
 
+def lora_exclusions(model: Any, run: Run) -> tuple[str, ...]:
+    """Return the names of the linear layers that cannot take an adapter, though "all-linear" would give them one.
+
+    Some routers are linear layers that return their choice of experts too, and a grouped layer has other shapes.
+    """
+    if not run.lora_rank or run.lora_targets:
+        return ()
+    linear = ((path, each) for path, each in model.named_modules() if isinstance(each, nn.Linear))
+    names = {path.rpartition(".")[2] for path, each in linear if re.search("Router|Grouped", type(each).__name__)}
+    return (*sorted(names), *["out_proj"] * (model.config.model_type in _MAMBA_TYPES))
+
+
 def with_lora(model: Any, run: Run) -> Any:
     """Wrap the model in PEFT's LoRA, unless the run trains every weight."""
     if not run.lora_rank:
         return model
     import peft
 
-    targets = list(run.lora_targets) or "all-linear"
-    config = peft.LoraConfig(r=run.lora_rank, target_modules=targets, lora_dropout=run.lora_dropout)
+    targets, excluded = list(run.lora_targets) or "all-linear", list(lora_exclusions(model, run)) or None
+    config = peft.LoraConfig(
+        r=run.lora_rank, target_modules=targets, exclude_modules=excluded, lora_dropout=run.lora_dropout
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
             return peft.get_peft_model(model, config)
     except ValueError as error:
         paths = (path for path, each in model.named_modules() if hasattr(each, "in_features") or hasattr(each, "nf"))
         names = abbreviated_list(sorted({path.rpartition(".")[2] for path in paths}), 12)
-        message = f"PEFT refuses the targets {', '.join(run.lora_targets) or 'all-linear'}."
+        message = f"PEFT refuses the targets {', '.join(run.lora_targets) or 'all-linear'}: {short_message(error)}."
         raise BadRequest(message, remedy=f"Choose the targets among {names}.") from error
 
 

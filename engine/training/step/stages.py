@@ -41,12 +41,12 @@ def reporting_stages(
     5.17, run a layer's hooks again when they recompute it; those calls are ignored.
     """
 
-    def before_layer(number: int, _layer: Any, args: Any) -> None:
+    def before_layer(number: int, _layer: Any, args: Any, kwargs: Any) -> None:
         if is_in_backward():
             return
         begin_stage(("forward", number))
         if number == 0:
-            on_gradient(args, lambda _: begin_stage(("backward", None)))
+            on_gradient(args or kwargs, lambda _: begin_stage(("backward", None)))
 
     def after_layer(number: int, _layer: Any, _args: Any, output: Any) -> None:
         if not is_in_backward():
@@ -55,7 +55,7 @@ def reporting_stages(
     with ExitStack() as hooks:
         hooks.enter_context(backbone.register_forward_hook(lambda *_: begin_stage(("loss", None))))
         for number, layer in enumerate(layers):
-            hooks.enter_context(layer.register_forward_pre_hook(partial(before_layer, number)))
+            hooks.enter_context(layer.register_forward_pre_hook(partial(before_layer, number), with_kwargs=True))
             if number not in skipped:
                 hooks.enter_context(layer.register_forward_hook(partial(after_layer, number)))
         yield

@@ -10,7 +10,7 @@ from support.jobs import failure_of, result_of
 from support.steps import METHODS, save_small
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.runtime import requirements
-from weighbridge.engine.training.predict import fake_model
+from weighbridge.engine.training.predict import skipping
 from weighbridge.engine.training.step import optimizers
 
 
@@ -49,7 +49,7 @@ def test_a_few_layers_give_what_tracing_them_all_gives(family, settings, tmp_pat
         plans.append(
             result_of(Fit(str(tmp_path / family), 300, dtype="bfloat16", device="cuda", quick=True, **settings))
         )
-        monkeypatch.setattr(fake_model, "_representatives", lambda layers, *_: list(range(len(layers))))
+        monkeypatch.setattr(skipping, "representatives", lambda layers, *_: list(range(len(layers))))
     for few, every in ((plans[0].stock, plans[1].stock), (plans[0].tiled, plans[1].tiled)):
         assert [s.peak_bytes for s in few.stages] == pytest.approx([s.peak_bytes for s in every.stages], rel=0.01)
 
