@@ -29,7 +29,8 @@ def lines_to_change(file: ConfigFile, run: Run, model_config: dict[str, Any]) ->
     """
 
     def unmet(changes: dict[str, Any]) -> list[str]:
-        settings = {"tokens": MAX_SEQUENCE_TOKENS} | interpret(file.with_changes(changes), model_config).settings
+        settings = interpret(file.with_changes(changes), model_config).settings
+        settings.setdefault("tokens", MAX_SEQUENCE_TOKENS)
         configured = Run("", **{name: settings[name] for name in _SETTINGS if name in settings})
         actual, wanted = _in_effect(configured, model_config), _in_effect(run, model_config)
         return [name for name in _SETTINGS if getattr(actual, name) != getattr(wanted, name)]

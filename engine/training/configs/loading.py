@@ -24,7 +24,9 @@ def load_config_file(path: Path) -> ConfigFile:
         if size_bytes > _MAX_BYTES:
             raise BadRequest(f"{path.name} is over 1 MiB, too large for a config.", file=path, remedy=_GIVE_A_CONFIG)
         raw = path.read_bytes()
-    return load_saved_arguments(path, raw) if path.suffix.lower() == ".bin" else _load_yaml(path, decode_text(raw)[0])
+    if path.suffix.lower() == ".bin":
+        return load_saved_arguments(path, raw)
+    return _load_yaml(path, decode_text(raw)[0].replace("\N{NO-BREAK SPACE}", " "))  # As copied from a web page.
 
 
 def _load_yaml(path: Path, text: str) -> ConfigFile:

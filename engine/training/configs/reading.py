@@ -85,7 +85,7 @@ class Reading:
 
     def take_lora_targets(self, key: str, every_linear_layer: str) -> None:
         """Take the modules to adapt. `every_linear_layer` is the tool's word for all of them."""
-        targets = self.take(key, names, (every_linear_layer,))
+        targets: tuple[str, ...] = self.take(key, names, (every_linear_layer,))
         if not all(re.fullmatch(r"[\w.-]+", target) for target in targets):
             self.leave_out(key, effects.TARGET_PATTERN)
             targets = ()

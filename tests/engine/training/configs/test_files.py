@@ -24,12 +24,13 @@ ALIASES = "a0: &a0 {key: a value that is long enough to count}\n" + "".join(
         f"# Café\n---\n{CLEAN}".replace("\n", "  # A comment.\r\n").encode("cp1252"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("0.05", "5e-2").replace("true", '"True"').replace("2048", "'2048'"),
         CLEAN.replace("[q_proj, k_proj]", "q_proj, k_proj"),
         CLEAN.replace("max_length: 2048", "shared: &shared {max_length: 2048}\n<<: *shared"),
         CLEAN + "optim: null\nbf16: ~\nlora_r:\ndeepspeed: None\nfsdp: ''\n",
     ],
-    ids=["comments, CRLF", "BOM", "UTF-16", "strings", "commas", "anchor", "null"],
+    ids=["comments, CRLF", "BOM", "UTF-16", "no-break spaces", "strings", "commas", "anchor", "null"],
 )
 def test_a_file_as_people_write_it_reads_like_a_clean_one(content, read):
     config = read(content)

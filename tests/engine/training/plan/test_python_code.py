@@ -66,7 +66,6 @@ def paste(model_folder, monkeypatch, tmp_path):
     """Return a function that plans a run and executes its Python. Whatever the code changes globally is undone."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # TRL reports every trainer.
     monkeypatch.setattr(sdpa_attention, "use_gqa_in_sdpa", sdpa_attention.use_gqa_in_sdpa)
 
     def run_the_code(tiled=False, **settings):
@@ -122,7 +121,6 @@ def test_a_real_trainer_with_the_pasted_settings_has_the_planned_peak(settings, 
     with track_peak(torch.device("cpu")) as reading:
         trainer.train()
     planned_bytes = max(footprint.total_bytes, footprint.evaluation_bytes or 0)
-    print("RATIO", planned_bytes / (weights_bytes + reading.peak_bytes))
     assert planned_bytes == pytest.approx(weights_bytes + reading.peak_bytes, rel=0.05)
 
 
