@@ -1,12 +1,16 @@
 """How each trainer gets a batch's loss from the model. These run on fake tensors, and only their memory is right."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.api.results.training import Trainer
+from weighbridge.engine.kernels import patch, unpatch
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import recipe
 
@@ -24,43 +28,91 @@ def _plain(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Te
 
 
 def _transformers(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Tensor, Any]:
-    """Under mixed precision, accelerate casts all the model's outputs to float32."""
+    """Under autocast, accelerate casts all the model's outputs to float32."""
     from accelerate.utils import convert_to_fp32
 
-    outputs = recipe.forward(fake.model, batch, run)
+    run = _under_accelerate(run)
+    outputs = recipe.forward(fake.model, batch | _inputs(batch), run)
     if run.is_mixed_precision:
         outputs = convert_to_fp32(outputs)
     return outputs.loss, outputs
 
 
 def _sft(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Tensor, Any]:
-    return _log_probabilities(fake, batch, run).sum(), None
+    return _trl_loss(fake, _inputs(batch), run, with_routers=_balances_experts(fake)), None
 
 
 def _dpo(fake: FakeModel, batch: Batch, run: Run, begin_forward: BeginForward) -> tuple[Tensor, Any]:
-    """The reference model runs after the trained one, while that one's activations wait for backward.
-
-    With LoRA it is the same model with the adapter turned off. Otherwise it is a copy, which allocates the same.
-    """
-    trained = _log_probabilities(fake, batch, run)
+    """The reference model runs after the trained one, while that one's activations wait for backward."""
+    inputs = _inputs(batch)
+    trained = _trl_loss(fake, inputs, run, with_routers=_balances_experts(fake))
     begin_forward()
-    with torch.no_grad(), fake.model.disable_adapter() if run.lora_rank else torch.no_grad():
-        reference = _log_probabilities(fake, batch, run)
-    return (trained - reference).sum(), None
+    with torch.no_grad(), _as_the_reference(fake, run):
+        reference = _trl_loss(fake, inputs, run, with_routers=False)
+    return trained - reference, None
 
 
-def _log_probabilities(fake: FakeModel, batch: Batch, run: Run) -> Tensor:
+@contextmanager
+def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
+    """Make the model allocate what DPO's reference does.
+
+    With LoRA that is the same model with a copy of the adapter. Otherwise TRL loads the model again, so that the
+    reference is in evaluation mode and has not been through `patch`.
+    """
+    with ExitStack() as stack:
+        if not run.lora_rank:
+            stack.callback(fake.model.train, fake.model.training)
+            fake.model.eval()
+            if run.tiled:
+                stack.callback(patch, fake.model, mlp_chunk_tokens=run.chunk_tokens, loss_chunk_tokens=run.chunk_tokens)
+                unpatch(fake.model)
+        yield
+
+
+def _under_accelerate(run: Run) -> Run:
+    """With FSDP2, accelerate has each unit cast as it is gathered, and uses no autocast."""
+    return replace(run, autocast=False) if run.is_sharded else run
+
+
+def _inputs(batch: Batch) -> Batch:
+    """Return the backbone's inputs. Collators give a mask even where nothing is padded."""
+    mask = batch["attention_mask"] if "attention_mask" in batch else torch.ones_like(batch["input_ids"])
+    return {"input_ids": batch["input_ids"], "attention_mask": mask}
+
+
+def _trl_loss(fake: FakeModel, inputs: Batch, run: Run, *, with_routers: bool) -> Tensor:
     """Run the backbone, and then TRL's own tiled head in place of the model's. Every token is taken to have a label."""
-    inputs = {name: tensor for name, tensor in batch.items() if name != "labels"}
+    if hasattr(head := fake.base.get_output_embeddings(), "base_layer"):
+        message = "TRL's trainers read the output layer's weight directly, and refuse a LoRA adapter on it."
+        raise BadRequest(message, remedy="Take lm_head out of the LoRA targets, or use transformers' Trainer.")
     has_triton = bool(run.abilities and run.abilities.triton)
-    with recipe.autocast(run, "cpu"):
-        outputs = fake.backbone(**inputs, use_cache=False)
+    is_capped = getattr(fake.base.config.get_text_config(), "final_logit_softcapping", None) is not None
+    with recipe.autocast(_under_accelerate(run), "cpu"):
+        outputs = fake.backbone(**inputs, use_cache=False, **({"output_router_logits": True} if with_routers else {}))
         hidden = outputs.last_hidden_state[:, :-1]
         rows = hidden.clone(memory_format=torch.contiguous_format) if has_triton else hidden  # It picks labelled rows.
-        weight = fake.base.get_output_embeddings().weight
-        arguments = rows.flatten(0, 1), weight, has_triton, run.card is not None
-        result: Tensor = TiledLogProbabilities.apply(*arguments)  # type: ignore[no-untyped-call]
-    return result
+        arguments = head.weight, has_triton, run.card is not None, is_capped
+        loss: Tensor = TiledLogProbabilities.apply(rows.flatten(0, 1), *arguments).sum()  # type: ignore[no-untyped-call]
+        del rows
+        if with_routers and outputs.router_logits:
+            loss = loss + _balancing_loss(fake, outputs.router_logits, inputs["attention_mask"])
+    return loss
+
+
+def _balances_experts(fake: FakeModel) -> bool:
+    """TRL adds the routers' auxiliary loss wherever the config has a weight for it, even if the model would not."""
+    config = fake.base.config.get_text_config()
+    return hasattr(config, "output_router_logits") and bool(getattr(config, "router_aux_loss_coef", 0))
+
+
+def _balancing_loss(fake: FakeModel, traced_logits: tuple[Tensor, ...], mask: Tensor) -> Any:
+    """Return the auxiliary loss over all the layers with experts, of which only a few have been traced."""
+    from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
+
+    layers = {weight.layer for weight in fake.inventory.weights if "expert" in weight.name}
+    logits = (*traced_logits, *[traced_logits[-1]] * (len(layers) - len(traced_logits)))
+    chosen = fake.base.config.get_text_config().num_experts_per_tok
+    return load_balancing_loss_func(logits, logits[0].shape[-1], chosen, mask)
 
 
 LOSSES: dict[Trainer, Callable[[FakeModel, Batch, Run, BeginForward], tuple[Tensor, Any]]] = {

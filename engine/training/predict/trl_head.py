@@ -24,12 +24,14 @@ class TiledLogProbabilities(torch.autograd.Function):
     """Maps hidden states of shape (tokens, hidden) and the head's weight to one log-probability for each token."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, has_triton: bool, is_cuda: bool) -> Tensor:
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor, has_triton: bool, is_cuda: bool, is_capped: bool) -> Tensor:
         ctx.save_for_backward(hidden, weight)
         ctx.dtype, ctx.has_triton = autocast_dtype("cpu") or hidden.dtype, has_triton
+        ctx.copies = _COPIES_IN_BACKWARD + (torch.float32,) * is_capped  # Soft-capping keeps its tanh.
         ctx.sums_in_float32 = is_cuda and _CUDA_SUMS_IN_FLOAT32
         statistics = [hidden.new_empty(len(hidden), dtype=torch.float32) for _ in range(_STATISTICS_PER_TOKEN)]
-        tile, _operands = _first_tile(hidden, weight, ctx.dtype)
+        tile, (_rows, words) = _first_tile(hidden, weight, ctx.dtype)
+        del words
         if not has_triton:
             _allocate_together(tile, _COPIES_IN_FORWARD)
         return statistics[0]
@@ -42,14 +44,16 @@ class TiledLogProbabilities(torch.autograd.Function):
             for each, is_needed in zip(inputs, ctx.needs_input_grad, strict=False)
         ]
         tile, operands = _first_tile(inputs[0], inputs[1], ctx.dtype)
+        if len(inputs[1]) > _TILE_WORDS:  # The next slice of the weight is cast while this one is still held.
+            inputs[1][_TILE_WORDS : 2 * _TILE_WORDS].to(ctx.dtype)
         if not ctx.has_triton:
-            _allocate_together(tile, _COPIES_IN_BACKWARD)
+            _allocate_together(tile, ctx.copies)
         for total, operand in zip(sums, reversed(operands), strict=True):
             if total is not None and not ctx.sums_in_float32:
                 _float32_operands = tile.float(), operand.float()
                 del _float32_operands
         casts = (None if total is None else total.to(each.dtype) for total, each in zip(sums, inputs, strict=True))
-        return *casts, None, None
+        return *casts, None, None, None
 
 
 def _first_tile(hidden: Tensor, weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, tuple[Tensor, Tensor]]:

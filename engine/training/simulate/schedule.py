@@ -1,18 +1,15 @@
 """Lays out a whole run on one device: loading, the first step, a later step, and evaluation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from weighbridge.engine.training.run import Run
-from weighbridge.engine.training.traces import Inventory, PassTrace, UpdateTrace
+from weighbridge.engine.training.traces import Inventory, PassTrace
 
 from .layers import PassExpansion
-from .parallelism import device_for
+from .parallelism import DataParallel, OneDevice
+from .sharding import FullySharded
 from .timeline import Timeline
-from .updates import add_update
-
-TraceUpdate = Callable[[tuple[int, ...], int], UpdateTrace]
-"""Returns the optimizer's trace for a parameter's shape and element size."""
+from .updates import TraceUpdate, add_update, trace_updates
 
 _BYTES_PER_ID = 8
 
@@ -34,10 +31,9 @@ def lay_out(
     run: Run, inventory: Inventory, training: PassTrace, evaluation: PassTrace | None, trace_update: TraceUpdate
 ) -> Schedule:
     timeline = Timeline()
-    device = device_for(timeline, run, inventory.weights)
-    trained = device.trained_tensors()
-    by_shape = {tensor: trace_update(*tensor) for tensor in set(trained)}
-    updates = [by_shape[tensor] for tensor in trained]
+    device_class = FullySharded if run.is_sharded else DataParallel if run.gpus > 1 else OneDevice
+    device = device_class(timeline, run, inventory.weights)
+    updates = trace_updates(run, device, trace_update)
 
     def add_pass(trace: PassTrace) -> list[int]:
         return PassExpansion(timeline, inventory.representatives, device).add(trace.sections)
@@ -50,7 +46,7 @@ def lay_out(
             device.begin_batch(is_first=batch == 0, is_last=batch == batches - 1)
             outputs = add_pass(training)
         timeline.begin_stage(("optimizer", None))
-        add_update(timeline, updates, is_first=is_first)
+        add_update(timeline, run, updates, is_first=is_first)
         timeline.free_all(outputs)
         device.zero_gradients()
         return slice(start, len(timeline.events))
