@@ -4,13 +4,14 @@ import gc
 import math
 import queue
 import time
+from collections import Counter
 from dataclasses import replace
 
 import torch
 
 from weighbridge.engine.api.events import Event, Job, Peak, Phase, Status, StepsDone, StepStarted
 from weighbridge.engine.api.requests import Measure
-from weighbridge.engine.api.results.training import Measurement
+from weighbridge.engine.api.results.training import Measurement, Stage
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.memory import devices
 from weighbridge.engine.runtime.progress import StopFlag, in_thread
@@ -21,6 +22,7 @@ from weighbridge.engine.training.step.models import refuse_past_positions
 from weighbridge.engine.training.traces import StageKey
 
 from . import real_step
+from .meter import STEPS
 
 _RAM_HEADROOM = 1.15  # The C library keeps some of the memory that is freed.
 
@@ -39,7 +41,7 @@ def predict_and_measure(request: Measure, checkpoint: Checkpoint) -> Job[Measure
         return replace(result, outcome="skipped")
     yield StepStarted(result)
 
-    progress, stop = _Progress(run, chosen.id, len(predicted.stages)), StopFlag()
+    progress, stop = _Progress(run, chosen.id, predicted.stages), StopFlag()
 
     def on_stage(step: int, stage: StageKey) -> None:
         stop.raise_if_cancelled()
@@ -77,9 +79,11 @@ def predict_and_measure(request: Measure, checkpoint: Checkpoint) -> Job[Measure
 class _Progress:
     """Turns the stages, which the training thread reports, into events."""
 
-    def __init__(self, run: Run, device: str, stages_per_batch: int) -> None:
+    def __init__(self, run: Run, device: str, stages: tuple[Stage, ...]) -> None:
         self._model, self._device = "tiled" if run.tiled else "stock", device
-        self._total = 2 * ((stages_per_batch - 1) * run.accumulation + 1)
+        phases = Counter(stage.phase for stage in stages)
+        forward = (phases["forward"] + phases["loss"]) * (2 if run.trainer == "dpo" else 1)  # The reference's too.
+        self._total = STEPS * ((forward + phases["backward"]) * run.accumulation + 1) + forward * bool(run.eval_batch)
         self._latest: Event = Status("Loading the model")
         self._phases: queue.SimpleQueue[Phase] = queue.SimpleQueue()
         self._done, self._since = 0, time.perf_counter()
@@ -92,7 +96,8 @@ class _Progress:
             self._since = now
         self._done = min(self._done + 1, self._total)
         place = phase if layer is None else f"{phase}, layer {layer}"
-        self._latest = StepsDone(f"The {self._model} step, {step + 1} of 2: {place}", self._done, self._total)
+        work = f"step, {step + 1} of {STEPS}" if step < STEPS else "model's evaluation"
+        self._latest = StepsDone(f"The {self._model} {work}: {place}", self._done, self._total)
 
     def next_event(self) -> Event:
         return self._latest if self._phases.empty() else self._phases.get()
