@@ -106,16 +106,16 @@ def _sets_total_batch(file: ConfigFile) -> bool:
     return file.is_on("batch_size") and not file.is_on("gradient_accumulation_steps")
 
 
-def _bf16_mode(value: Any) -> str | bool:
-    return str(value) if value in ("auto", "full") else switch(value)
+def _bf16_mode(value: Any) -> str:
+    return str(value) if value in ("auto", "full") else shown(switch(value))
 
 
 def _read_precision(reading: Reading) -> None:
     """Axolotl loads the weights in the dtype of mixed precision. `auto` is planned as on a card that has bfloat16."""
     file = reading.file
-    bf16: str | bool = reading.take("bf16", _bf16_mode, "auto")
+    bf16 = reading.take("bf16", _bf16_mode, "auto")
     fp16 = file.parse("fp16", switch)
-    if bf16 is True or file.is_on("bfloat16") or (bf16 and not fp16):
+    if bf16 == "true" or file.is_on("bfloat16") or (bf16 != "false" and not fp16):
         reading.set_precision("bfloat16", None if bf16 == "full" else "bfloat16")
     elif reading.take("fp16", switch, False) or file.is_on("float16"):
         reading.set_precision("float16", "float16" if fp16 else None)
