@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch.torch_version import TorchVersion
 
@@ -27,6 +28,15 @@ _PLANNED_TRL = "1.20"
 def about_the_run(planner: Planner, run: Run) -> Iterator[Finding]:
     yield from _about_the_model(planner.predictor, run)
     yield from _about_the_stack(run, planner.simulate(run).attention)
+    # Without a flash kernel, it is the mask that makes transformers repeat the keys and values for the efficient one.
+    may_need_mask = run.padded and run.budget_bytes and run.card and not run.card.abilities.flash_attention
+    if may_need_mask and planner.fits(run) and not planner.fits(replace(run, padded=False)):
+        message = (
+            "A batch in which every sequence has the full length needs no mask. Attention then takes the math kernel "
+            "on this card, and the run does not fit."
+        )
+        remedy = "Give --data to see whether such a batch can occur, or plan with --attention efficient."
+        yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
 
 
 def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:

@@ -82,3 +82,9 @@ def test_a_trl_without_a_tiled_head_is_named(monkeypatch):
 def test_a_card_is_the_budget_of_a_plan_for_the_cpu():
     _, run = planned(LLAMA, 256, card="T4", device="cpu")
     assert (run.card, run.budget_bytes) == (None, 14_912 << 20)
+
+
+def test_a_padded_run_on_a_t4_is_warned_that_a_full_batch_would_not_fit():
+    config = LLAMA | {"vocab_size": 1000}
+    plan = planning.verdict(*planned(config, 4096, batch=2, card="T4", dtype="float16", padded=True), "")
+    assert (plan.stock.verdict, [finding.code for finding in plan.findings]) == ("fits", ["quadratic-attention"])
