@@ -31,7 +31,7 @@ def dataset(model: Any, run: Run, examples: int) -> Any:
     sequences = random_ids(model, examples * run.sequences_per_example, run.tokens).tolist()
     if not run.is_trl:
         return [{"input_ids": ids, "labels": ids, "attention_mask": [1] * len(ids)} for ids in sequences]
-    from datasets import Dataset
+    from datasets import Dataset  # type: ignore[import-untyped]
 
     if run.trainer == "sft":
         return Dataset.from_dict({"input_ids": sequences})

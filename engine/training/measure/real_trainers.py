@@ -115,7 +115,7 @@ def _collate_with_padding(collate: Callable[[Any], dict[str, Tensor]], examples:
     return batch
 
 
-class _StepReporter(transformers.TrainerCallback):
+class _StepReporter(transformers.TrainerCallback):  # type: ignore[misc]
     """Reports the trainer's steps to the meter. Whatever is put in `outputs` is held until the step ends."""
 
     def __init__(self, meter: Meter) -> None:

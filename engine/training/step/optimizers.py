@@ -20,7 +20,7 @@ def build(name: Optimizer, parameters: list[Tensor], device_type: str) -> torch.
     """Build the optimizer as it would be on `device_type`, wherever the parameters really are."""
     optimizer: torch.optim.Optimizer = _constructor(name, device_type)(parameters, lr=LEARNING_RATE)
     if OPTIMIZERS[name].library == "bitsandbytes" and dry_run.is_active():
-        optimizer.step = partial(_traced_step, optimizer.step, device_type)  # type: ignore[method-assign]
+        optimizer.step = partial(_traced_step, optimizer.step, device_type)  # type: ignore[method-assign, assignment]
     return optimizer
 
 
