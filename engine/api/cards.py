@@ -45,6 +45,8 @@ class Abilities(NamedTuple):
     """The GPU has the shared memory for the flash kernel's backward at every head width from 193 to 256."""
     rocm: bool = False
     """The attention kernels are AMD's, which take other inputs than NVIDIA's."""
+    trl_pads: bool = False
+    """Under SDPA, TRL pads a batch to a multiple of 128 tokens, since cuDNN keeps a graph for every shape."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +144,7 @@ def _nvidia_abilities(capability: int, platform: Platform) -> Abilities:
         flash_attention=has_flash,
         triton=capability >= 70 and platform != "windows",
         wide_flash_heads=has_flash and not _has_small_multiprocessors(capability),
+        trl_pads=capability // 10 in (9, 10),
     )
 
 

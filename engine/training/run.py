@@ -21,6 +21,7 @@ class Run(Step):
 
     gpus: int = 1
     sharding: Sharding = "ddp"
+    fsdp_version: int | None = None
     expandable_segments: bool = False
     card: Card | None = None
     budget_bytes: int | None = None
@@ -58,6 +59,14 @@ class Run(Step):
     @property
     def is_sharded(self) -> bool:
         return self.gpus > 1 and self.sharding == "fsdp"
+
+    @property
+    def may_keep_layer_inputs(self) -> bool:
+        """Whether each layer's input, and its gradient, may stay allocated until the whole backward pass has ended.
+
+        FSDP1 keeps them when a layer has frozen weights and reentrant checkpointing, as in the usual FSDP-QLoRA recipe.
+        """
+        return self.is_sharded and self.fsdp_version != 2 and bool(self.lora_rank) and self.checkpointing
 
     @property
     def is_trl(self) -> bool:

@@ -131,6 +131,15 @@ class Fit(Step, Request[Plan]):
 
     gpus: Annotated[int, Option("The number of GPUs to train on.", label="GPUs", minimum=1, maximum=100_000)] = 1
     sharding: Annotated[Sharding, Option("Whether each GPU has the whole model (ddp) or a shard (fsdp).")] = "ddp"
+    fsdp_version: Annotated[
+        int | None,
+        Option(
+            "FSDP's version, 1 or 2. Without it the plan holds for both; with LoRA, version 1 can need more.",
+            label="FSDP version",
+            minimum=1,
+            maximum=2,
+        ),
+    ] = None
     budget_bytes: Annotated[int | None, Option("The memory of one device.", flags=("--budget",), syntax=SIZE)] = None
     card: Annotated[
         str | None,

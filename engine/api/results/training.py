@@ -46,7 +46,8 @@ class Footprint:
     total_bytes: int
     """The peak of training, as `max_memory_allocated` counts it."""
     allowances: dict[str, int]
-    """What `needed_bytes` has beyond the allocated peak: `cuda_context`, `fragmentation`, and NCCL's `sharding`."""
+    """What `needed_bytes` has beyond the allocated peak: `cuda_context`, `fragmentation`, NCCL's `sharding`, and on
+    Windows a `paged_optimizer`'s state."""
     stages: tuple[Stage, ...]
     evaluation_bytes: int | None = None
     """The allocated peak of evaluation, with the weights and the optimizer's state."""

@@ -92,6 +92,9 @@ def read_fsdp(reading: Reading, key: str, fsdp_config: Any) -> None:
     if isinstance(fsdp_config, str) and (path := reading.file.find(fsdp_config)):
         fsdp_config = read_json_object(path, [])
     options = {str(name).removeprefix("fsdp_"): value for name, value in as_mapping(fsdp_config).items()}
+    version = shown(options.get("version") or reading.file.get("fsdp_version") or written).removeprefix("fsdp")
+    if version in ("1", "2"):
+        reading.settings["fsdp_version"] = int(version)
     words = "" if isinstance(written, Mapping) else shown(written).lower()
     if is_on(options.get("activation_checkpointing")):
         reading.record("fsdp_config.activation_checkpointing", True)

@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from unittest import mock
+from typing import Any
 
 import huggingface_hub.constants
 import torch
@@ -21,7 +21,9 @@ def isolated(device: torch.device) -> Iterator[str]:
     with ExitStack() as stack:
         stack.callback(_reset_singletons)
         stack.enter_context(_silenced())
-        stack.enter_context(mock.patch.object(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True))
+        hub: Any = huggingface_hub.constants
+        stack.callback(setattr, hub, "HF_HUB_DISABLE_TELEMETRY", hub.HF_HUB_DISABLE_TELEMETRY)
+        hub.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports each trainer that is built.
         alone = {"LOCAL_RANK": -1, "WORLD_SIZE": 1, "ACCELERATE_TORCH_DEVICE": device}
         stack.enter_context(patch_environment(**alone, ACCELERATE_MIXED_PRECISION="no"))
         yield stack.enter_context(tempfile.TemporaryDirectory(prefix="weighbridge-"))

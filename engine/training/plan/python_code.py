@@ -117,6 +117,7 @@ def _four_bit_arguments(run: Run) -> list[str]:
         'bnb_4bit_quant_type="nf4"',
         f"bnb_4bit_use_double_quant={run.double_quant}",
         f'bnb_4bit_compute_dtype="{run.dtype}"',
+        *([f'bnb_4bit_quant_storage="{run.dtype}"'] if run.is_sharded else []),  # FSDP shards only floats.
     ]
 
 

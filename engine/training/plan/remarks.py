@@ -73,6 +73,11 @@ def _about_the_stack(run: Run, attention: frozenset[str]) -> Iterator[Finding]:
             remedy = "In a dtype that the card has, and with the keys and values repeated, the memory-efficient kernel "
             remedy += "runs instead. Plan that with --attention efficient."
         yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
+    if run.may_keep_layer_inputs and run.fsdp_version is None:
+        message = (
+            "The plan allows for FSDP1, which with LoRA can keep two hidden states for each layer through backward."
+        )
+        yield Finding("note", Code.OLDER_TRAINER, None, message, "If you use FSDP2, add --fsdp-version 2.")
     if run.is_trl and (version := requirements.version_of("trl")) and TorchVersion(version) < _PLANNED_TRL:
         message = (
             f"The plan follows TRL {_PLANNED_TRL}, which never builds the full logits. The engine has TRL {version}, "

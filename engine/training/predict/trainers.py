@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.api.results.training import Trainer
@@ -39,12 +40,12 @@ def _transformers(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> t
 
 
 def _sft(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Tensor, Any]:
-    return _trl_loss(fake, _inputs(batch), run, with_routers=_balances_experts(fake)), None
+    return _trl_loss(fake, _trl_inputs(fake, batch, run), run, with_routers=_balances_experts(fake)), None
 
 
 def _dpo(fake: FakeModel, batch: Batch, run: Run, begin_forward: BeginForward) -> tuple[Tensor, Any]:
     """The reference model runs after the trained one, while that one's activations wait for backward."""
-    inputs = _inputs(batch)
+    inputs = _trl_inputs(fake, batch, run)
     trained = _trl_loss(fake, inputs, run, with_routers=_balances_experts(fake))
     begin_forward()
     with torch.no_grad(), _as_the_reference(fake, run):
@@ -78,6 +79,13 @@ def _inputs(batch: Batch) -> Batch:
     """Return the backbone's inputs. Collators give a mask even where nothing is padded."""
     mask = batch["attention_mask"] if "attention_mask" in batch else torch.ones_like(batch["input_ids"])
     return {"input_ids": batch["input_ids"], "attention_mask": mask}
+
+
+def _trl_inputs(fake: FakeModel, batch: Batch, run: Run) -> Batch:
+    """On some cards TRL pads the batch to a multiple of 128 tokens, if attention is SDPA."""
+    is_sdpa = fake.base.config._attn_implementation == "sdpa" or run.attention == "efficient"
+    padding = -run.tokens % 128 if is_sdpa and run.abilities and run.abilities.trl_pads else 0
+    return {name: functional.pad(each, (0, padding)) if padding else each for name, each in _inputs(batch).items()}
 
 
 def _trl_loss(fake: FakeModel, inputs: Batch, run: Run, *, with_routers: bool) -> Tensor:

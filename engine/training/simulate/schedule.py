@@ -31,8 +31,7 @@ def lay_out(
     run: Run, inventory: Inventory, training: PassTrace, evaluation: PassTrace | None, trace_update: TraceUpdate
 ) -> Schedule:
     timeline = Timeline()
-    device_class = FullySharded if run.is_sharded else DataParallel if run.gpus > 1 else OneDevice
-    device = device_class(timeline, run, inventory.weights)
+    device = _device(timeline, run, inventory, training)
     updates = trace_updates(run, device, trace_update)
 
     def add_pass(trace: PassTrace) -> list[int]:
@@ -59,6 +58,13 @@ def lay_out(
         timeline.free_all(add_pass(evaluation))
     evaluating = slice(step.stop, len(timeline.events)) if evaluation else None
     return Schedule(timeline, step, evaluating, sum(update.paged_bytes for update in updates))
+
+
+def _device(timeline: Timeline, run: Run, inventory: Inventory, training: PassTrace) -> OneDevice:
+    if not run.is_sharded:
+        return (DataParallel if run.gpus > 1 else OneDevice)(timeline, run, inventory.weights)
+    handed_on = (each.size_bytes for section in training.sections for _, each in section.changes if each.relay)
+    return FullySharded(timeline, run, inventory.weights, hidden_bytes=max(handed_on, default=0))
 
 
 def _inputs_bytes(run: Run) -> int:

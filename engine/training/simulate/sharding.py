@@ -1,4 +1,4 @@
-"""What a device holds under FSDP2: its shards, and the buffers through which units are gathered and reduced."""
+"""What a device holds under FSDP: its shards, and the buffers through which units are gathered and reduced."""
 
 import math
 from collections import defaultdict
@@ -28,8 +28,11 @@ class FullySharded(OneDevice):
     copied into one buffer and reduced to this device's shard.
     """
 
-    def __init__(self, timeline: Timeline, run: Run, weights: tuple[Weight, ...]) -> None:
+    def __init__(self, timeline: Timeline, run: Run, weights: tuple[Weight, ...], hidden_bytes: int) -> None:
+        """`hidden_bytes` is the size of the hidden states that one layer hands to the next."""
         super().__init__(timeline, run, weights)
+        self._hidden_bytes = hidden_bytes
+        self._kept_by_fsdp1: list[int] = []
         self._units = _units(run, weights, self._reference)
         self._last_layer = max((unit for unit in self._units if isinstance(unit, int)), default=0)
         self._gathered: dict[_Unit, list[int]] = {}
@@ -66,6 +69,8 @@ class FullySharded(OneDevice):
                 self._prefetch(self._last_layer)
         else:
             self._finish("head", has_gradients=previous == ("loss", None))
+            if self._run.may_keep_layer_inputs and layer is not None and layer < self._last_layer:
+                self._kept_by_fsdp1 += [self._timeline.allocate(self._hidden_bytes, "activations") for _ in range(2)]
             self._gather("embedding" if layer is None else layer, is_prefetched=True)
             if layer is not None:
                 self._prefetch(layer - 1 if layer else "embedding")
@@ -78,6 +83,7 @@ class FullySharded(OneDevice):
         for unit in units:
             self._finish(unit, has_gradients=self._has_backward)
         self._stage, self._has_backward = None, False
+        self._timeline.free_all(self._kept_by_fsdp1)
         self._timeline.free_all(self._gather_buffer)
         self._timeline.free_all(self._reduce_buffer)
 

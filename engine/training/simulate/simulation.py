@@ -28,7 +28,7 @@ class Simulation:
         return Replay(self._schedule, expandable=self._expandable)
 
     def fits(self, run: Run) -> bool:
-        capacity = capacity_bytes(run)
+        capacity = capacity_bytes(run) - self._unpageable_bytes(run)
         return self.requested.peak_bytes <= capacity and (not run.card or self._replay.within(capacity) is not None)
 
     def footprint(self, run: Run) -> Footprint:
@@ -42,7 +42,9 @@ class Simulation:
 
     def _on_a_gpu(self, run: Run, card: Card) -> Footprint:
         replay, outside = self._replay, _outside_the_allocator(run)
-        capacity = capacity_bytes(run) if run.budget_bytes else None
+        if unpageable_bytes := self._unpageable_bytes(run):
+            outside["paged_optimizer"] = unpageable_bytes
+        capacity = capacity_bytes(run) - unpageable_bytes if run.budget_bytes else None
         outcome = replay.within(capacity) if capacity and self.fits(run) else None
         outcome = outcome or replay.unlimited
         usage = add_up(self._schedule, outcome.blocks_bytes)
@@ -52,6 +54,8 @@ class Simulation:
         sources = footprint.sources | dict.fromkeys(("reserved_bytes", "needed_bytes", "fragmentation"), simulated)
         sources |= dict.fromkeys(outside, "allowed")
         sources["cuda_context"] = card.context_source
+        if unpageable_bytes:
+            sources["paged_optimizer"] = "traced"
         if run.budget_bytes and run.budget_bytes == card.usable_bytes:
             sources["budget_bytes"] = card.usable_source
         fragmentation_bytes = least_bytes - max(footprint.total_bytes, footprint.evaluation_bytes or 0)
@@ -59,8 +63,13 @@ class Simulation:
             footprint,
             allowances=outside | {"fragmentation": fragmentation_bytes},
             reserved_bytes=outcome.reserved_bytes,
+            host_bytes=footprint.host_bytes - unpageable_bytes,
             sources=sources,
         )
+
+    def _unpageable_bytes(self, run: Run) -> int:
+        """Windows cannot oversubscribe unified memory, so a paged state stays on the device, outside the allocator."""
+        return self._schedule.paged_bytes if run.card and run.card.platform in ("windows", "wsl") else 0
 
     def _of(self, usage: Usage, needed_bytes: int) -> Footprint:
         passes_bytes = max(peak for (phase, _), peak in usage.stages.items() if phase != "optimizer")
@@ -89,9 +98,9 @@ def _outside_the_allocator(run: Run) -> dict[str, int]:
 def possible_error(run: Run) -> float:
     """Return the share of its needs that a run must have to spare, or else it is too close to call.
 
-    FSDP's versions and wrapping policies differ in ways that a run's settings do not show, so it gets more.
+    FSDP's wrapping policies differ in ways that a run's settings do not show, so it gets more.
     """
-    return 0.2 if run.is_sharded else 0.05
+    return 0.1 if run.is_sharded else 0.05
 
 
 def capacity_bytes(run: Run) -> int:

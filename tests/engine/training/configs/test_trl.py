@@ -66,7 +66,7 @@ def test_without_targets_lora_adapts_what_peft_would(family, read, write):
         ("packing: true\nattn_implementation: kernels-community/flash-attn2", {"padded": False, "attention": "flash"}),
         ("env:\n  PYTORCH_CUDA_ALLOC_CONF: expandable_segments:True", {"expandable_segments": True}),
         ("fsdp: full_shard auto_wrap\nnproc_per_node: 4", {"sharding": "fsdp", "gpus": 4}),
-        ("accelerate_config: fsdp2", {"sharding": "fsdp"}),
+        ("accelerate_config: fsdp2", {"sharding": "fsdp", "fsdp_version": 2}),
         ("output_dir: runs/Qwen-DPO", {"trainer": "dpo"}),
         ("output_dir: runs/endpoint", {"trainer": "sft"}),
     ],

@@ -5,6 +5,7 @@ import pytest
 from support.published import published_runs
 
 RUNS = [run for run in published_runs() if run.source != "fms-acceleration"]
+SHARDED_RUNS = [run for run in published_runs() if "fsdp" in run.flags]
 
 
 def cases(runs, quick):
@@ -21,3 +22,8 @@ def test_the_allocated_peak_is_the_published_one(run):
 @pytest.mark.parametrize("run", cases([run for run in RUNS if run.outcome], quick=(5,)))
 def test_a_run_fits_if_it_completed_and_not_if_it_ran_out_of_memory(run):
     assert run.predict().fits == (run.outcome == "completed")
+
+
+@pytest.mark.parametrize("run", cases(SHARDED_RUNS, quick=(3,)))
+def test_the_allocated_peak_under_fsdp1_is_near_the_published_one(run):
+    assert run.predict().total_bytes == pytest.approx(run.allocated_bytes, rel=0.1)

@@ -88,3 +88,19 @@ def test_a_padded_run_on_a_t4_is_warned_that_a_full_batch_would_not_fit():
     config = LLAMA | {"vocab_size": 1000}
     plan = planning.verdict(*planned(config, 4096, batch=2, card="T4", dtype="float16", padded=True), "")
     assert (plan.stock.verdict, [finding.code for finding in plan.findings]) == ("fits", ["quadratic-attention"])
+
+
+def test_a_paged_optimizers_state_waits_on_the_host_except_on_windows():
+    plans = [planned(LLAMA, 128, card="4090", optimizer="paged-adamw-32bit", platform=on) for on in ("linux", "wsl")]
+    linux, wsl = (planner.footprint(run) for planner, run in plans)
+    state_bytes = pytest.approx(4 * linux.weights_bytes, rel=1e-3)  # Two float32 moments for each 16-bit weight.
+    assert (linux.host_bytes, wsl.host_bytes, wsl.allowances["paged_optimizer"]) == (state_bytes, 0, state_bytes)
+
+
+def test_trl_pads_to_a_multiple_of_128_tokens_on_hopper_alone():
+    def step_bytes(card, tokens, **settings):
+        planner, run = planned(LLAMA, tokens, card=card, trainer="sft", lora_rank=8, **settings)
+        return planner.footprint(run).step_bytes
+
+    assert step_bytes("H100", 129) == pytest.approx(step_bytes("H100", 256, padded=True), rel=0.02)
+    assert step_bytes("A100-80GB", 129) < 0.6 * step_bytes("A100-80GB", 256)

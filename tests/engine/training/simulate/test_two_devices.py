@@ -41,7 +41,10 @@ def test_ddp_and_fsdp2_need_what_was_predicted(tmp_path):
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     ranks = [subprocess.Popen([sys.executable, script, rank, tmp_path], env=environment) for rank in "01"]
     try:
-        plans = [Planner(config).footprint(Run("", gpus=2, eval_batch=1, **settings)) for config, settings in cases]
+        plans = [
+            Planner(config).footprint(Run("", gpus=2, fsdp_version=2, eval_batch=1, **settings))
+            for config, settings in cases
+        ]
         assert [rank.wait(timeout=250) for rank in ranks] == [0, 0]
     finally:
         for rank in ranks:
