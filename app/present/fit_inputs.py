@@ -1,7 +1,10 @@
 """Text and tables for what a plan took from the user's own files: a training config and a dataset."""
 
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
 
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.dataset import DatasetLengths
 from weighbridge.engine.api.results.training_config import TrainingConfig
 from weighbridge.engine.util.units import plural
@@ -9,7 +12,6 @@ from weighbridge.engine.util.units import plural
 from .blocks import Table
 
 _PERCENTILE_LABELS = {"min": "Shortest", "p50": "Median", "p90": "90%", "p99": "99%", "max": "Longest"}
-_LISTED_LENGTHS = 8
 
 
 def file_name(path: str) -> str:
@@ -22,10 +24,10 @@ def config_title(config: TrainingConfig) -> str:
 
 
 def taken_table(config: TrainingConfig) -> Table:
-    """Return the settings that the plan follows: first the file's own, and then the tool's defaults."""
+    """Return the settings that were taken from a config: first the file's own, and then the tool's defaults."""
     ordered = sorted(config.taken, key=lambda each: each.is_default)
     rows = [(each.key, f"{each.value} (default)" if each.is_default else each.value) for each in ordered]
-    return Table((f"Taken from {config_title(config)}", "Value"), rows)
+    return Table((f"Read from {config_title(config)}", "Value"), rows)
 
 
 def unmodelled_table(config: TrainingConfig) -> Table:
@@ -68,6 +70,10 @@ def worst_batch(data: DatasetLengths) -> str:
     sentence = f"The plan is for the worst batch, {len(lengths):,} × {plural(data.worst_batch_tokens, 'token')}"
     if set(lengths) <= {data.worst_batch_tokens}:
         return f"{sentence}."
-    if len(lengths) > _LISTED_LENGTHS:
-        return f"{sentence}, padded from lengths of {min(lengths):,} to {max(lengths):,}."
-    return f"{sentence}, padded from {' / '.join(f'{tokens:,}' for tokens in lengths)}."
+    return f"{sentence}, in which the shortest sequence is padded from {min(lengths):,}."
+
+
+def dataset_sentences(data: DatasetLengths, findings: Iterable[Finding]) -> list[str]:
+    """Describe the cut and the worst batch, for an output that also has these findings, which may describe the cut."""
+    is_said = any(each.code == Code.DATA_CUT_OFF for each in findings)
+    return [worst_batch(data)] if is_said else [cut_off(data), worst_batch(data)]

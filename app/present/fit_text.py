@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Measurement, Plan
 from weighbridge.engine.util.units import format_count, format_size
 
@@ -18,7 +16,12 @@ MEMORY_CATEGORIES = {
     "Logits": "logits_bytes",
 }
 """The categories of memory at a step's peak: each one's label, and its field in `Footprint`."""
-_ALLOWANCE_LABELS = {"cuda_context": "Context", "fragmentation": "Fragmentation", "sharding": "Communication"}
+_ALLOWANCE_LABELS = {
+    "cuda_context": "Context",
+    "fragmentation": "Fragmentation",
+    "sharding": "Communication",
+    "paged_optimizer": "Paged optimizer state",
+}
 _SOURCE_LABELS = {"measured": "measured", "traced": "traced", "allowed": "allowed for"}
 VARIANT_NAMES = ("Stock", "Tiled")
 
@@ -53,7 +56,7 @@ def table(plan: Plan) -> Table:
 
     keys = {
         "Allocated peak": "total_bytes",
-        **{f"  {label}": field for label, field in MEMORY_CATEGORIES.items()},
+        **{f"  · {label}": field for label, field in MEMORY_CATEGORIES.items()},
         "Evaluation peak": "evaluation_bytes",
         **{label: key for key, label in _ALLOWANCE_LABELS.items()},
         "Needed": "needed_bytes",
@@ -65,12 +68,6 @@ def table(plan: Plan) -> Table:
     if plan.stock.attention:
         rows.append(("Attention kernel", *(", ".join(each.attention) for each in footprints), "traced"))
     return Table(("Memory of one device", *VARIANT_NAMES, "Source"), rows)
-
-
-def findings(plan: Plan) -> list[Finding]:
-    """Return a plan's findings, without those that only repeat the table of settings that are not modelled."""
-    has_table = plan.training_config and plan.training_config.unmodelled
-    return [each for each in plan.findings if not (has_table and each.code == Code.NOT_MODELLED)]
 
 
 def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int | None) -> str:

@@ -88,9 +88,9 @@ def plan(result: Plan) -> Section:
     if config := result.training_config:
         blocks += _truncated(fit_inputs.taken_table(config)) + _truncated(fit_inputs.unmodelled_table(config))
     if data := result.data:
-        summary = f"{fit_inputs.dataset_title(data)}. {fit_inputs.cut_off(data)} {fit_inputs.worst_batch(data)}"
+        summary = " ".join([f"{fit_inputs.dataset_title(data)}.", *fit_inputs.dataset_sentences(data, result.findings)])
         blocks += (Paragraph(summary), fit_inputs.lengths_table(data))
-    blocks += fit_text.findings(result)
+    blocks += result.findings
     for suggestion in fit_advice.suggestions(result):
         blocks.append(Paragraph(suggestion.title, suggestion.severity))
         blocks += _truncated(Table(("Change", "Cost"), [(each.words, each.cost) for each in suggestion.changes]))

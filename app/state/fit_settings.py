@@ -20,7 +20,7 @@ _KEPT_UNLESS_SET = frozenset(
 class FitSettings:
     """What the form's widgets cannot hold: the training config that filled them, and settings that have no widget.
 
-    `with_config` and `with_changes` take the widgets' values, and return the values that the widgets should now show.
+    The `with_…` methods take the widgets' values, and return the values that the widgets should now show.
     """
 
     def __init__(self, with_widgets: Container[str]) -> None:
@@ -28,15 +28,24 @@ class FitSettings:
         self.without_widgets: Settings = {}
         self._with_widgets = with_widgets
         self._model_file: str | None = None
+        self._config_read_for: str | None = None
 
     def request(self, shown: Settings) -> Fit:
         """Return the request for a plan with its curve."""
-        settings = self.without_widgets | shown | {"curve": True, "training_config": self.config and self.config.file}
-        return Fit(**settings)
+        file = self.config.file if self.config else None
+        return Fit(**self.without_widgets | shown, curve=True, training_config=file)
 
     def needs_reading(self, model: str) -> bool:
         """Return whether the text of the model's field names a training config, rather than a model."""
         return is_training_config(model) and model != self._model_file
+
+    def needs_rereading(self, model: str) -> bool:
+        """Return whether the config was read for another model, or for none. Some of a tool's defaults depend on it."""
+        return self.config is not None and model != self._config_read_for
+
+    def is_padded(self, batch: int) -> bool | None:
+        """Return whether the config's tool would pad a batch of this size, or None if that is not for it to decide."""
+        return self.config.overridden({"batch": batch})["padded"] if self.config and self.config.pads_batches else None
 
     def with_config(self, shown: Settings, config: TrainingConfig) -> Settings:
         """Take the run from a config. Whatever it leaves out goes back to the default, as on the command line."""
@@ -48,8 +57,16 @@ class FitSettings:
         if self.needs_reading(kept.get("path", "")):
             del kept["path"]
         self.config, self.without_widgets = config, {}
-        self._model_file = config.settings.get("path", self._model_file)
+        self._config_read_for = config.settings.get("path")
+        self._model_file = self._config_read_for or self._model_file
         return self._split(_defaults() | kept | _from_json(config.settings))
+
+    def with_reread_config(self, shown: Settings, config: TrainingConfig, model: str) -> Settings:
+        """Take only what reading the config for this model has changed, so that the user's own edits stay."""
+        before = _defaults() | (self.config.settings if self.config else {})
+        changes = {name: value for name, value in (_defaults() | config.settings).items() if value != before.get(name)}
+        self.config, self._config_read_for = config, model
+        return self._split(_defaults() | self.without_widgets | shown | _from_json(changes))
 
     def forget_config(self) -> None:
         """Go back to planning what the widgets show, and nothing else."""

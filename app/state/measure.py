@@ -8,9 +8,17 @@ from weighbridge.engine.api.errors import WorkerDied
 from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, StepStarted
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Measure
-from weighbridge.engine.api.results.training import Measurement
+from weighbridge.engine.api.results.training import Measurement, Plan
 
 from .comparison import Comparison
+
+
+def as_planned(request: Measure, plan: Plan) -> Measure:
+    """Give a measurement the shape of the batch that was planned, which a dataset decides."""
+    if not plan.data:
+        return request
+    examples = len(plan.data.worst_batch_lengths) // (2 if request.trainer == "dpo" else 1)
+    return replace(request, tokens=plan.tokens, batch=examples, padded=plan.data.worst_batch_padded)
 
 
 class MeasureRecord:

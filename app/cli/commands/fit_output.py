@@ -9,6 +9,7 @@ from rich.text import Text
 from weighbridge.app.cli.terminal import print_code, print_findings, print_line, print_table, sparkline
 from weighbridge.app.present import fit_advice, fit_inputs, fit_text, fit_verdict
 from weighbridge.app.present.text import SYMBOLS, printable
+from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.dataset import DatasetLengths
 from weighbridge.engine.api.results.training import Measurement, Plan
 from weighbridge.engine.api.results.training_config import TrainingConfig
@@ -30,10 +31,10 @@ def print_plan(console: Console, plan: Plan, measurements: tuple[Measurement, ..
     if plan.training_config:
         _print_config(console, plan.training_config)
     if plan.data:
-        _print_dataset(console, plan.data)
-    if findings := fit_text.findings(plan):
+        _print_dataset(console, plan.data, plan.findings)
+    if plan.findings:
         print_line(console)
-        print_findings(console, findings)
+        print_findings(console, plan.findings)
     _print_suggestions(console, fit_advice.suggestions(plan))
 
 
@@ -76,10 +77,9 @@ def _print_measurements(console: Console, measurements: tuple[Measurement, ...])
 def _print_config(console: Console, config: TrainingConfig) -> None:
     (heading, _), taken = fit_inputs.taken_table(config)
     print_line(console)
-    print_line(console, heading, "bold")
-    width = max((len(key) for key, _ in taken), default=0)
+    _print_prose(console, f"{heading}; flags override these", "bold")
     for key, value in taken:
-        _print_prose(console, value, prefix=f"  {key:{width}}  ")
+        print_line(console, f"  {key}: {value}")
     (heading, _), unmodelled = fit_inputs.unmodelled_table(config)
     if unmodelled:
         print_line(console)
@@ -89,11 +89,10 @@ def _print_config(console: Console, config: TrainingConfig) -> None:
         _print_prose(console, effect, "italic", "    ")
 
 
-def _print_dataset(console: Console, data: DatasetLengths) -> None:
+def _print_dataset(console: Console, data: DatasetLengths, findings: Sequence[Finding]) -> None:
     print_line(console)
     _print_prose(console, fit_inputs.dataset_title(data), "bold")
-    _print_prose(console, fit_inputs.cut_off(data))
-    _print_prose(console, fit_inputs.worst_batch(data))
+    _print_prose(console, " ".join(fit_inputs.dataset_sentences(data, findings)))
     lengths = fit_inputs.lengths_table(data)
     print_table(console, *lengths, right_aligned=range(1, len(lengths.headers)))
     if data.histogram:

@@ -95,7 +95,7 @@ def test_advice_that_is_one_of_the_alternatives_is_not_repeated(python, count):
 
 def test_a_dataset_is_described_by_its_cut_and_its_worst_batch():
     assert "shortens 8 examples (4.0%), and cuts off 1,000 tokens (2.0%)" in fit_inputs.cut_off(DATA)
-    assert "2 × 512 tokens, padded from 512 / 300" in fit_inputs.worst_batch(DATA)
+    assert "2 × 512 tokens, in which the shortest sequence is padded from 300" in fit_inputs.worst_batch(DATA)
 
 
 def test_every_output_has_the_whole_plan_and_keeps_a_users_text_as_text():

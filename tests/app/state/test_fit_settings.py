@@ -57,3 +57,17 @@ def test_dropping_float32_weights_keeps_the_autocast_that_they_implied(settings)
     shown = settings.with_config(SHOWN, config(float32_weights=True))
     request = settings.request(settings.with_changes(shown, {"float32_weights": False}))
     assert (request.float32_weights, request.autocast) == (False, True)
+
+
+def test_a_config_is_read_again_for_another_model_and_the_users_edits_stay(settings):
+    shown = settings.with_config(SHOWN, config(batch=2, lora_rank=8)) | {"batch": 6}
+    assert settings.needs_rereading("org/model")
+    shown = settings.with_reread_config(shown, config(batch=2, lora_rank=8, lora_targets=["q_proj"]), "org/model")
+    assert (shown["path"], shown["batch"], shown["lora_targets"]) == ("org/model", 6, ("q_proj",))
+    assert not settings.needs_rereading("org/model")
+
+
+def test_padding_follows_the_batch_only_if_the_tool_pads(settings):
+    assert settings.is_padded(4) is None
+    settings.with_config(SHOWN, TrainingConfig("run.yml", "TRL", {}, (), (), pads_batches=True))
+    assert (settings.is_padded(1), settings.is_padded(4)) == (False, True)

@@ -45,7 +45,7 @@ class ConfigView(Card):
     def __init__(self) -> None:
         super().__init__()
         self.taken, self.unmodelled = RichText("Settings taken"), RichText("Settings not modelled")
-        self.set_content(row((self.taken, 3), (self.unmodelled, 2), spacing=16))
+        self.set_content(row((self.taken, 2), (self.unmodelled, 1), spacing=16))
 
     def show_config(self, config: TrainingConfig) -> None:
         self.taken.show_html(table_html(fit_inputs.taken_table(config), text_columns=(1,)))
@@ -67,7 +67,7 @@ class DatasetView(QWidget):
     def show_lengths(self, data: DatasetLengths) -> None:
         title = f"<b>{escape_html(fit_inputs.dataset_title(data))}</b>"
         sentences = map(escape_html, (fit_inputs.cut_off(data), fit_inputs.worst_batch(data)))
-        self.text.show_html(_paragraphs([title, *sentences]) + table_html(fit_inputs.lengths_table(data)))
+        self.text.show_html(title + table_html(fit_inputs.lengths_table(data)) + _paragraphs(sentences))
         if self.chart is None:
             self.chart = DatasetChart()
             self._row.addWidget(self.chart, 1)

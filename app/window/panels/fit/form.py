@@ -31,7 +31,7 @@ _MIXED_PRECISION = {
     "No autocast, float32 weights": {"float32_weights": True, "autocast": False},
 }
 _TRAINERS = {"plain": "A plain loop", "transformers": "Trainer", "sft": "TRL's SFTTrainer", "dpo": "TRL's DPOTrainer"}
-_PLATFORMS = {None: "The card's usual one", **cards.PLATFORM_TITLES}
+_PLATFORMS = dict[str | None, str]([(None, "The card's usual one"), *cards.PLATFORM_TITLES.items()])
 _OTHER_DEVICES = {"Another NVIDIA GPU": {"device": "cuda"}, _CPU: {"device": "cpu"}}
 _INITIAL_CARD = "RTX 3090"
 _DATASET_FILTER = "Datasets (*.jsonl *.json *.csv *.tsv *.txt *.parquet *.arrow);;All files (*)"
@@ -56,6 +56,7 @@ class FitForm(OptionForm):
         self._add_rarer_settings()
         self._rarer_names = self._fields.keys() - common_names
         self.changed.connect(self._count_rarer_settings)
+        self["batch"].textEdited.connect(self._pad_as_the_config_would)
 
     def _add_model_and_data(self) -> None:
         self.model = self.path_field("path", "The model", "Folder, Hub id or config")
@@ -114,6 +115,12 @@ class FitForm(OptionForm):
         self.add("keep_outputs", "The loop keeps outputs")
         sharding = self.field("sharding", titles={name: name.upper() for name in self.options["sharding"].choices})
         self.add_pair("GPUs", (self.field("gpus"), 1), (sharding, 2), when=self._is_for_a_gpu)
+        self.add(
+            "fsdp_version",
+            "FSDP version",
+            placeholder="1 or 2",
+            when=lambda: self._is_for_a_gpu() and self["sharding"].value() == "fsdp",
+        )
         self.add("platform", "System", titles=_PLATFORMS, when=self._is_for_a_gpu)
         self.add("expandable_segments", when=self._is_for_a_gpu)
 
@@ -132,9 +139,17 @@ class FitForm(OptionForm):
     def has_model(self) -> bool:
         return bool(self.model.text().strip())
 
-    def apply_config(self, config: TrainingConfig) -> None:
-        """Fill the form from a training config."""
-        self._show(self.settings.with_config(self.valid_values(), config))
+    def apply_config(self, config: TrainingConfig, reread_for: str | None = None) -> None:
+        """Fill the form from a training config, or update it from one that was read again for another model."""
+        if reread_for:
+            self._show(self.settings.with_reread_config(self.valid_values(), config, reread_for))
+        else:
+            self._show(self.settings.with_config(self.valid_values(), config))
+
+    def _pad_as_the_config_would(self) -> None:
+        batch = self.valid_values().get("batch")
+        if batch and (is_padded := self.settings.is_padded(batch)) is not None:
+            self["padded"].setChecked(is_padded)
 
     def apply_changes(self, changes: Mapping[str, Any]) -> None:
         """Change some options, as a suggestion says."""

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
 from weighbridge.app.present import fit_inputs, sections
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.state.measure import as_planned
 from weighbridge.app.state.plan import PlanState
 from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.app.window.engine_client import JobHandle
@@ -45,7 +46,7 @@ class FitPanel(Panel):
         super().__init__(context)
         self.state = PlanState()
         self.form, self.progress, self.verdict = FitForm(self.engine), ProgressView(), VerdictView()
-        self.measure = MeasureView(context, self.form.measure_request)
+        self.measure = MeasureView(context, self._measure_request)
         self.tabs = PlanTabs(self.state, self.measure)
         self._config_job: JobHandle | None = None
         self._typing_timer = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
@@ -75,16 +76,13 @@ class FitPanel(Panel):
             self._plan_now()
 
     def request(self) -> Fit | Measure:
-        return self.form.measure_request() if self.measure.isVisible() else self.form.fit_request()
+        return self._measure_request() if self.measure.isVisible() else self.form.fit_request()
 
     def sections(self) -> list[Section]:
         return ([sections.plan(self.state.plan)] if self.state.plan else []) + self.measure.saved.sections()
 
     def offer_training_config(self, path: str) -> bool:
-        self._config_job = job = self.engine.submit(ReadTrainingConfig(path))
-        self.state.begin(None)
-        self._track(job, "Reading", f"Reading {fit_inputs.file_name(path)}…")
-        job.done.connect(self._apply_config)
+        self._read_config(ReadTrainingConfig(path))
         return True
 
     def offer_saved_results(self, name: str, results: SavedResults) -> bool:
@@ -112,8 +110,18 @@ class FitPanel(Panel):
         if model:
             self.form.model.suggest(model.name if repo_id(Path(model.path)) else model.path)
 
-    def _apply_config(self, config: TrainingConfig) -> None:
-        self.form.apply_config(config)
+    def _measure_request(self) -> Measure:
+        request = self.form.measure_request()
+        return as_planned(request, self.state.plan) if self.state.plan and self.state.is_current else request
+
+    def _read_config(self, request: ReadTrainingConfig) -> None:
+        self._config_job = job = self.engine.submit(request)
+        self.state.begin(None)
+        self._track(job, "Reading", f"Reading {fit_inputs.file_name(request.path)}…")
+        job.done.connect(lambda config: self._apply_config(config, request.model))
+
+    def _apply_config(self, config: TrainingConfig, reread_for: str | None) -> None:
+        self.form.apply_config(config, reread_for)
         if not self.form.has_model():
             self.state.reject_settings(f"{fit_inputs.file_name(config.file)} names no model. Enter one in the form.")
             self._show_no_plan()
@@ -130,9 +138,15 @@ class FitPanel(Panel):
         self._typing_timer.stop()
         if not (self.isVisible() and self.form.has_model()) or self._is_reading_config():
             return
-        if self.form.settings.needs_reading(self.form.model.text()):
-            self.offer_training_config(self.form.model.text())
-            return
+        settings, model = self.form.settings, self.form.model.text()
+        if settings.needs_reading(model):
+            self._read_config(ReadTrainingConfig(model))
+        elif settings.config and settings.needs_rereading(model):
+            self._read_config(ReadTrainingConfig(settings.config.file, model))
+        else:
+            self._submit_plan(repeat=repeat)
+
+    def _submit_plan(self, *, repeat: bool) -> None:
         try:
             request = self.form.fit_request()
         except ValueError as error:

@@ -45,6 +45,8 @@ class PlanTabs(Tabs):
         self.show_advice(plan)
         if plan.training_config:
             self.config.show_config(plan.training_config)
+            count = len(plan.training_config.unmodelled)
+            self.setTabText(self.index_of_page(self.config), f"Config ({count} not modelled)" if count else "Config")
         if plan.data:
             self.dataset.show_lengths(plan.data)
         else:

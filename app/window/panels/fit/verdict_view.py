@@ -1,22 +1,18 @@
 """The text at the top of the Fit panel: the verdict, the limits and the findings."""
 
-from weighbridge.app.present import fit_text, fit_verdict
+from weighbridge.app.present import fit_verdict
 from weighbridge.app.present.text import SYMBOLS, escape_html
 from weighbridge.app.state.plan import PlanState
 from weighbridge.app.window.widgets.findings_view import FindingsView
 from weighbridge.app.window.widgets.rich_text import severity_html
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Plan
-from weighbridge.engine.util.units import plural
 
 
 class VerdictView(FindingsView):
     def __init__(self) -> None:
         super().__init__(max_height=110)
         self.setAccessibleName("Verdict")
-        self.setMinimumHeight(
-            4 * self.fontMetrics().height()
-        )  # As tall as most verdicts, so that the tabs do not jump.
 
     def show_waiting(self, activity: str) -> None:
         self._show_lines([severity_html("note", activity)])
@@ -32,13 +28,12 @@ class VerdictView(FindingsView):
             lines.append("<span class='muted'>Searching for the limits, other cards and better settings…</span>")
         lines += [escape_html(state.verdict[1])] if state.verdict else []
         lines += filter(None, [escape_html(_limits(state.plan))])
-        lines += map(_finding_html, (*state.failures, *fit_text.findings(state.plan)))
-        if (config := state.plan.training_config) and config.unmodelled:
-            left_out = f"The plan leaves out {plural(len(config.unmodelled), 'setting')} of your config: see Config."
-            lines.append(f"{_symbol_html('warning')} {left_out}")
+        findings = sorted((*state.failures, *state.plan.findings), key=lambda each: list(SYMBOLS).index(each.severity))
+        lines += map(_finding_html, findings)
         self._show_lines(lines)
 
     def _show_lines(self, lines: list[str]) -> None:
+        self.setMinimumHeight(round(3.5 * self.fontMetrics().height()))  # So that the tabs below do not jump.
         self.show_html(f"<p style='line-height:115%'>{'<br>'.join(lines)}</p>")
 
 
@@ -46,10 +41,6 @@ def _limits(plan: Plan) -> str:
     return " ".join(f"{label}: {value}." for label, value in fit_verdict.limits(plan))
 
 
-def _symbol_html(severity: str) -> str:
-    return f"<b class='{severity}'>{SYMBOLS[severity]}</b>"
-
-
 def _finding_html(finding: Finding) -> str:
     remedy = f"<span class='muted'>{escape_html(finding.remedy)}</span>"
-    return f"{_symbol_html(finding.severity)} {escape_html(finding.message)} {remedy}"
+    return f"<b class='{finding.severity}'>{SYMBOLS[finding.severity]}</b> {escape_html(finding.message)} {remedy}"

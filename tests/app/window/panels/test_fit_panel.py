@@ -14,11 +14,33 @@ from weighbridge.engine.api.results.training import Adjustment, Alternative, Pla
 from weighbridge.engine.api.results.training_config import TakenSetting, TrainingConfig
 
 SETTINGS = {
-    "path": "org/model", "tokens": 2048, "batch": 4, "dtype": "float16", "lora_rank": 8, "lora_dropout": 0.05,
-    "lora_targets": ("q_proj", "v_proj"), "four_bit": True, "double_quant": False, "float32_weights": True,
-    "autocast": False, "optimizer": "paged-adamw-8bit", "checkpointing": True, "trainer": "sft", "padded": True,
-    "accumulation": 2, "eval_batch": 8, "keep_outputs": True, "attention": "eager", "gpus": 2, "sharding": "fsdp",
-    "budget_bytes": 10 << 30, "card": "T4", "platform": "linux", "expandable_segments": True, "data": "a.jsonl",
+    "path": "org/model",
+    "tokens": 2048,
+    "batch": 4,
+    "dtype": "float16",
+    "lora_rank": 8,
+    "lora_dropout": 0.05,
+    "lora_targets": ("q_proj", "v_proj"),
+    "four_bit": True,
+    "double_quant": False,
+    "float32_weights": True,
+    "autocast": False,
+    "optimizer": "paged-adamw-8bit",
+    "checkpointing": True,
+    "trainer": "sft",
+    "padded": True,
+    "accumulation": 2,
+    "eval_batch": 8,
+    "keep_outputs": True,
+    "attention": "eager",
+    "gpus": 2,
+    "sharding": "fsdp",
+    "budget_bytes": 10 << 30,
+    "card": "T4",
+    "platform": "linux",
+    "expandable_segments": True,
+    "data": "a.jsonl",
+    "fsdp_version": 1,
 }
 CONFIG = TrainingConfig("/runs/run.yml", "TRL", SETTINGS, (TakenSetting("output_dir", "<b>out", False),), ())
 
