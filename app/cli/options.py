@@ -123,6 +123,8 @@ def _parameter(option: Option, *, takes_many: bool) -> inspect.Parameter:
         annotation = list[str]
     elif option.syntax:
         annotation, settings["parser"] = Any, typer_parser(option.syntax.parse)
+        if completions := option.syntax.completions:
+            settings["autocompletion"] = lambda: list(completions())
         default = default if default in (..., None) else option.format(default)
     else:
         settings |= {"min": option.minimum, "max": option.maximum, "case_sensitive": not option.choices}

@@ -43,9 +43,9 @@ def model_title(plan: Plan) -> str:
 def table(plan: Plan) -> Table:
     """Return a plan's memory, stock and tiled, with the source of each figure. Rows that do not apply are left out.
 
-    The higher of the two allocated peaks and the allowances below them add up to what is needed.
+    The highest of the allocated peaks and the allowances below them add up to what is needed.
     """
-    footprints, sources = (plan.stock, plan.tiled), {"host_bytes": "traced", **plan.stock.sources}
+    footprints, sources = (plan.stock, plan.tiled), plan.stock.sources
 
     def row(label: str, key: str) -> list[tuple[str, ...]]:
         sizes = [each.allowances.get(key, getattr(each, key, None)) for each in footprints]
@@ -54,10 +54,12 @@ def table(plan: Plan) -> Table:
     def source(key: str) -> str:
         return _SOURCE_LABELS.get(sources.get(key, ""), "")
 
+    loading_is_highest = any((each.loading_bytes or 0) > each.total_bytes for each in footprints)
     keys = {
         "Allocated peak": "total_bytes",
         **{f"  · {label}": field for label, field in MEMORY_CATEGORIES.items()},
         "Evaluation peak": "evaluation_bytes",
+        **({"Loading peak": "loading_bytes"} if loading_is_highest else {}),
         **{label: key for key, label in _ALLOWANCE_LABELS.items()},
         "Needed": "needed_bytes",
     }

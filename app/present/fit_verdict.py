@@ -59,7 +59,9 @@ def _outcome(footprint: Footprint, budget_bytes: int | None, place: str = "") ->
 
 def _cause(footprint: Footprint, budget_bytes: int) -> str:
     """Name the part of a run that runs out of memory, unless that is simply the training step."""
-    if footprint.weights_bytes + footprint.allowances.get("cuda_context", 0) > budget_bytes:
+    if (footprint.loading_bytes or footprint.weights_bytes) + footprint.allowances.get(
+        "cuda_context", 0
+    ) > budget_bytes:
         return ", and cannot even load its weights"
     return " in evaluation" if (footprint.evaluation_bytes or 0) > footprint.total_bytes else ""
 

@@ -8,7 +8,7 @@ The command line's flag, the engine's check of limits, a form's parsing and "Cop
 The field's type decides the rest: a `bool` is a switch, a `Literal` is a choice, and `| None` means "not given".
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache, partial
 from types import NoneType
@@ -26,6 +26,8 @@ class Syntax(NamedTuple):
     parse: Callable[[str], Any]
     format: Callable[[Any], str] = str
     choices: tuple[str, ...] = ()
+    completions: Callable[[], Iterable[str]] | None = None
+    """Returns what a shell can offer, where `parse` takes more spellings than could be listed as choices."""
 
 
 def _join_with_commas(values: tuple[object, ...]) -> str:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from weighbridge.engine.api.cards import Card, matching_names
+from weighbridge.engine.api.cards import Card
 from weighbridge.engine.api.requests import Fit
-from weighbridge.engine.util.tables import load_table
 
 TRL_TRAINERS = ("sft", "dpo")
 _TRL_MULTIPLE_FOR_CUDNN = 128
@@ -29,7 +28,7 @@ class Collation:
 def collation_for(request: Fit, card: Card | None, *, supports_sdpa: bool) -> Collation:
     """Return the rules of the request's trainer on this card. `request.tokens` is the length limit."""
     uses_sdpa = supports_sdpa and request.attention not in ("flash", "eager")
-    rounds_up = request.trainer in TRL_TRAINERS and uses_sdpa and card is not None and _has_cudnn_attention(card)
+    rounds_up = request.trainer in TRL_TRAINERS and uses_sdpa and card is not None and card.abilities.trl_pads
     return Collation(
         batch=request.batch,
         limit_tokens=request.tokens,
@@ -37,9 +36,3 @@ def collation_for(request: Fit, card: Card | None, *, supports_sdpa: bool) -> Co
         has_pairs=request.trainer == "dpo",
         fills_last_batch=request.gpus > 1 and request.trainer != "plain",  # accelerate repeats examples to fill it.
     )
-
-
-def _has_cudnn_attention(card: Card) -> bool:
-    """Return whether the compute capability is 9.x or 10.x. cuDNN keeps a graph for each shape, so TRL makes few."""
-    architectures = {name: row["arch"] for rows in load_table("cards").values() for name, row in rows.items()}
-    return any(architectures[name].startswith(("sm_9", "sm_10")) for name in matching_names(card.name))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import BadRequest, reporting_read_errors
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Trainer
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG, TOKENIZER_FILES
+from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.util.units import plural
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import transformers
 
-from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.runtime.helper_processes import short_message
 
 from .conversations import ROLE_BY_SHAREGPT_SPEAKER

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.errors import BadRequest
+from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.datasets import tokenising
 from weighbridge.engine.datasets.conversations import Conversation
 from weighbridge.engine.runtime.helper_processes import short_message

@@ -12,12 +12,11 @@ from weighbridge.app.cli.outputs import Outputs, ReplaceFiles, Report, Save
 from weighbridge.app.cli.runner import exit_with_result, run_job, run_or_exit
 from weighbridge.app.present import fit_text, sections
 from weighbridge.app.present.command_lines import command_line
-from weighbridge.app.state.measure import MeasureRecord
+from weighbridge.app.state.measure import MeasureRecord, as_planned
 from weighbridge.app.storage import settings
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.paths import is_training_config
 from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Fit, Measure, ReadTrainingConfig
-from weighbridge.engine.api.results.training import Plan
 from weighbridge.engine.api.results.training_config import TrainingConfig
 
 from .fit_output import print_plan
@@ -37,7 +36,7 @@ def fit(
     force: ReplaceFiles = False,
     as_json: Json = False,
 ) -> None:
-    """Predict a training step's memory, for the stock model and for the tiled one that `patch` makes."""
+    """Predict a training run's memory, for the stock model and for the tiled one that `patch` makes."""
     if save and not measure:
         raise typer.BadParameter("--save saves measurements: add --measure, or write the plan with --report.")
     reading = ReadTrainingConfig(typed["path"], model)
@@ -51,7 +50,7 @@ def fit(
         write_failures = outputs.write(lambda: [sections.plan(plan)])
         exit_with_result(plan, print_plan, as_json=as_json, write_failures=write_failures)
 
-    measure_request = _as_planned(_request(Measure, options), plan)
+    measure_request = as_planned(_request(Measure, options), plan)
     record = _measure(measure_request)
     plan = replace(plan, findings=(*record.failures, *plan.findings))
     results = record.results(command_line(replace(measure_request, run_anyway=False), settings.engine()) or "")
@@ -86,16 +85,6 @@ def _options(
 
 def _request(request_type: type[_Step], options: dict[str, Any]) -> _Step:
     return request_type(**{name: value for name, value in options.items() if name in options_of(request_type)})
-
-
-def _as_planned(request: Measure, plan: Plan) -> Measure:
-    """Give the measurement the shape of the batch that was planned, which a dataset decides."""
-    if not plan.data:
-        return request
-    data, batch = plan.data, request.batch
-    if data.examples - data.dropped_examples >= batch:  # The worst batch may be an epoch's last, which is smaller.
-        batch = len(data.worst_batch_lengths) // (2 if request.trainer == "dpo" else 1)
-    return replace(request, tokens=plan.tokens, batch=batch, padded=data.worst_batch_padded)
 
 
 def _measure(request: Measure) -> MeasureRecord:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from weighbridge.engine.adapters.tokenizers import CHAT_TEMPLATE_FILE, TokenizerFiles
 from weighbridge.engine.checkpoints.file_names import COMPANION_FILES, TOKENIZER_FILES
+from weighbridge.engine.checkpoints.tokenizer_files import CHAT_TEMPLATE_FILE, TokenizerFiles
 from weighbridge.engine.writing.companions import copy_companions
 from weighbridge.engine.writing.shards import write_json
 

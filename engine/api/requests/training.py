@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from weighbridge.engine.api.cards import Platform, parse_card
+from weighbridge.engine.api.cards import Platform, names, parse_card
 from weighbridge.engine.api.optimizers import Optimizer, parse_optimizer
 from weighbridge.engine.api.options import COUNT, DTYPE, NAMES, SIZE, Option, Syntax
 from weighbridge.engine.api.results.training import Attention, Measurement, Plan, Sharding, Trainer
@@ -145,7 +145,7 @@ class Fit(Step, Request[Plan]):
         str | None,
         Option(
             "The GPU to plan for, such as 4090, H100 or A100-80GB. --budget gives it another amount of memory.",
-            syntax=Syntax("NAME", parse_card),
+            syntax=Syntax("NAME", parse_card, completions=lambda: [name.replace(" ", "-") for name in names()]),
         ),
     ] = None
     platform: Annotated[Platform | None, Option("The operating system that the run is on.")] = None

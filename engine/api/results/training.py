@@ -46,11 +46,13 @@ class Footprint:
     total_bytes: int
     """The peak of training, as `max_memory_allocated` counts it."""
     allowances: dict[str, int]
-    """What `needed_bytes` has beyond the allocated peak: `cuda_context`, `fragmentation`, NCCL's `sharding`, and on
+    """What `needed_bytes` has beyond the highest peak: `cuda_context`, `fragmentation`, NCCL's `sharding`, and on
     Windows a `paged_optimizer`'s state."""
     stages: tuple[Stage, ...]
     evaluation_bytes: int | None = None
     """The allocated peak of evaluation, with the weights and the optimizer's state."""
+    loading_bytes: int | None = None
+    """The allocated peak of loading the model, which can be the highest if weights are quantised or cast."""
     reserved_bytes: int | None = None
     """`max_memory_reserved` on this card, or on a large enough one if the run does not fit. A CPU has none."""
     needed_bytes: int = 0

@@ -53,6 +53,13 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
     if run.four_bit and (share := four_bit / fake.parameters) < 0.5:
         message = f"Only {share:.0%} of the weights are in 4 bits: transformers quantises only plain linear layers."
         yield Finding("warning", Code.HARDLY_PACKED, None, message, "Experts and embeddings stay in 16 bits.")
+    if run.card and (packages := fake.omissions.kernel_packages):
+        message = f"The plan follows this model's plain torch code. With {' or '.join(packages)}, a GPU needs less."
+        yield Finding("note", Code.NOT_MODELLED, None, message, "With those installed, use --measure on that GPU.")
+    if media := " or ".join(fake.omissions.media):
+        message = f"The plan is for text alone. It does not count {media} in a batch"
+        message += ", nor all the weights that encode them." if fake.omissions.lacks_towers else "."
+        yield Finding("note", Code.NOT_MODELLED, None, message, f"If you train on {media}, leave a wider margin.")
     if not run.card and run.device == "auto" and run.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
         yield Finding("note", Code.PLANNED_FOR_CPU, None, message, "For a GPU, add --device cuda, or choose a --card.")
@@ -95,6 +102,8 @@ def about_the_searches(predictor: Predictor, run: Run, plan: Plan) -> Iterator[F
             f"No setting of checkpointing, tiling or batch size fits in {format_size(run.budget_bytes)}. The weights, "
             f"their gradients and the optimizer alone take {format_size(plan.tiled.stages[-1].peak_bytes)}."
         )
+        if (evaluation_bytes := plan.tiled.evaluation_bytes or 0) > max(plan.tiled.total_bytes, run.budget_bytes):
+            message = f"Evaluation takes {format_size(evaluation_bytes)}, whatever the checkpointing and tiling."
         remedy = "Choose one of the alternatives." if plan.alternatives else f"Try {', or '.join(applicable(ways))}."
         yield Finding("warning", Code.DOES_NOT_FIT, None, message, remedy)
     context = context_tokens(predictor.config)

@@ -58,7 +58,7 @@ class Simulation:
             sources["paged_optimizer"] = "traced"
         if run.budget_bytes and run.budget_bytes == card.usable_bytes:
             sources["budget_bytes"] = card.usable_source
-        fragmentation_bytes = least_bytes - max(footprint.total_bytes, footprint.evaluation_bytes or 0)
+        fragmentation_bytes = least_bytes - max(footprint.total_bytes, usage.evaluation_bytes or 0, usage.loading_bytes)
         return replace(
             footprint,
             allowances=outside | {"fragmentation": fragmentation_bytes},
@@ -73,7 +73,7 @@ class Simulation:
 
     def _of(self, usage: Usage, needed_bytes: int) -> Footprint:
         passes_bytes = max(peak for (phase, _), peak in usage.stages.items() if phase != "optimizer")
-        traced = ("total_bytes", "step_bytes", "needed_bytes", *["evaluation_bytes"] * bool(usage.evaluation_bytes))
+        traced = ("total_bytes", "step_bytes", "loading_bytes", "evaluation_bytes", "needed_bytes", "host_bytes")
         weights, gradients, optimizer, activations, mlp, logits = usage.at_peak.values()
         return Footprint(
             *(weights, gradients, optimizer, activations, mlp, logits),
@@ -82,6 +82,7 @@ class Simulation:
             allowances={},
             stages=tuple(Stage(*stage, peak_bytes) for stage, peak_bytes in usage.stages.items()),
             evaluation_bytes=usage.evaluation_bytes,
+            loading_bytes=usage.loading_bytes,
             needed_bytes=needed_bytes,
             host_bytes=self._schedule.paged_bytes,
             attention=tuple(sorted(self.attention)),

@@ -23,6 +23,7 @@ class Usage(NamedTuple):
     at_peak: dict[Category, int]
     stages: dict[StageKey, int]
     resident_bytes: int
+    loading_bytes: int
     evaluation_bytes: int | None
     peak_bytes: int
 
@@ -43,4 +44,5 @@ def add_up(schedule: Schedule, sizes_bytes: Sequence[int]) -> Usage:
     at_peak = {category: int(requested[columns == column].sum()) for column, category in enumerate(_CATEGORIES)}
     at_peak["activations"] += int(before[peak]) - sum(at_peak.values())  # The allocator's rounding.
     evaluation_bytes = int(before[schedule.evaluation].max()) if schedule.evaluation else None
-    return Usage(at_peak, stages, int(before[step.start]), evaluation_bytes, int(before.max()))
+    loading_bytes = int(before[: timeline.stages[0][0] + 1].max())
+    return Usage(at_peak, stages, int(before[step.start]), loading_bytes, evaluation_bytes, int(before.max()))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.jobs import command
 from support.models import with_tokenizer
 from support.steps import save_small
 from weighbridge.app.cli.runner import run_or_exit
@@ -150,3 +151,9 @@ def test_a_configs_dataset_is_measured_at_the_planned_length(cli, folder):
     assert (status, plan["tokens"]) == (0, 91)
     assert plan["measured"]["stock"]["predicted"]["total_bytes"] == plan["stock"]["total_bytes"]
     assert plan["measured"]["stock"]["total_bytes"] == pytest.approx(plan["stock"]["total_bytes"], rel=0.05)
+
+
+def test_a_shell_completes_the_names_of_cards():
+    words = {"COMP_WORDS": "weighbridge fit m --card RTX-409", "COMP_CWORD": "4"}
+    finished = command(env=os.environ | words | {"_WEIGHBRIDGE_COMPLETE": "complete_bash"})
+    assert "RTX-4090" in finished.stdout.split()

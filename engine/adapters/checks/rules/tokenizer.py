@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from weighbridge.engine.adapters.checks.context import AdapterContext, Fault
-from weighbridge.engine.adapters.tokenizers import TokenizerFiles
 from weighbridge.engine.api.codes import Code
+from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.util.units import abbreviated_list, plural
 
 _REMEDY = "Serve the adapter with its own tokenizer and chat template, or merge it, which copies them into the model."

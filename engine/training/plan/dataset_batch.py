@@ -1,0 +1,32 @@
+"""Finds the batch of a user's dataset that needs the most memory."""
+
+from dataclasses import replace
+from functools import partial
+
+from weighbridge.engine.api.cards import Card
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.paths import local_path
+from weighbridge.engine.api.requests import Fit
+from weighbridge.engine.datasets.collation import collation_for
+from weighbridge.engine.datasets.scanning import scan
+from weighbridge.engine.datasets.worst_batch import WorstBatch, find_worst_batch
+from weighbridge.engine.sources.locate import Source
+from weighbridge.engine.training.run import Run
+
+from .planner import Planner
+
+
+def worst_batch(request: Fit, data: str, source: Source, planner: Planner, card: Card | None) -> Job[WorstBatch]:
+    """Tokenise the file at `data` with the tokenizer of `source`, and predict each batch that could be the worst."""
+    path, config = local_path(data), planner.predictor.config
+    # The model is built first, so that impossible settings are refused before a large file is read.
+    shortest = Run.of(replace(request, tokens=2), config, card)
+    fake = yield from planner.in_background("Tracing", lambda: planner.predictor.fake_model(shortest))
+    collation = collation_for(request, card, supports_sdpa=fake.base._supports_sdpa)
+    scanned = yield from scan(path, source.folder, source.name, request.trainer)
+
+    def needed_bytes(candidate: Fit) -> int:
+        return planner.footprint(Run.of(candidate, config, card)).needed_bytes
+
+    find = partial(find_worst_batch, request, path, scanned, collation, needed_bytes)
+    return (yield from planner.in_background("Finding the worst batch", find))
