@@ -26,6 +26,8 @@ class Run(Step):
     card: Card | None = None
     budget_bytes: int | None = None
     training_config: str | None = None
+    pads_batches: bool = False
+    """Whether `padded` follows the batch size: several sequences are padded to one length, and a lone one is not."""
     tiled: bool = False
     chunk_tokens: int | None = None
 
@@ -47,6 +49,10 @@ class Run(Step):
     def only(self, *names: str) -> Self:
         """Return a run with these settings and the defaults of all others, as the key of a cache."""
         return replace(type(self)("", 0), **{name: getattr(self, name) for name in names})
+
+    def padding_at(self, batch: int) -> bool:
+        """Return whether attention gets a mask if the batch size is changed to this one."""
+        return batch * self.sequences_per_example > 1 if self.pads_batches and batch != self.batch else self.padded
 
     @property
     def abilities(self) -> Abilities | None:

@@ -144,8 +144,8 @@ def _smaller_batch(run: Run, size: int) -> Change:
     accumulation = run.accumulation * run.batch // size
     words = f"Use batches of {size}, and accumulate {accumulation}"
     cost = "Short batches can leave the GPU partly idle. The gradients are the same."
-    unpadded = {"padded": False} if size * run.sequences_per_example == 1 else {}  # A lone sequence needs no padding.
-    return Change(Adjustment(words, cost), {"batch": size, "accumulation": accumulation} | unpadded)
+    settings = {"batch": size, "accumulation": accumulation, "padded": run.padding_at(size)}
+    return Change(Adjustment(words, cost), settings)
 
 
 def least_recomputation(planner: Planner, run: Run) -> Run | None:

@@ -25,7 +25,7 @@ def longest_tokens(planner: Planner, run: Run) -> int:
 def largest_batch(planner: Planner, run: Run) -> int:
     """Return the largest batch of this length that fits, or 0."""
     sizes = range(1, MAX_TOKENS_IN_A_BATCH // run.tokens + 1)
-    return _largest(planner, lambda batch: replace(run, batch=batch), run.batch, sizes)
+    return _largest(planner, lambda batch: replace(run, batch=batch, padded=run.padding_at(batch)), run.batch, sizes)
 
 
 def cards_that_fit(planner: Planner, run: Run) -> tuple[str, ...]:

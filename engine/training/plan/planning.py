@@ -64,6 +64,8 @@ def _about_the_config(config: TrainingConfig, run: Run) -> Iterator[Finding]:
 
 def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[Plan]:
     """Add the limits, the other cards and the better settings to a plan. `address` is the model's, for the Python."""
+    config = plan.training_config
+    run = replace(run, pads_batches=config.pads_batches if config else run.padded or plan.data is not None)
     stock = yield from _with_limits(planner, run, plan.stock)
     tiled = yield from _with_limits(planner, replace(run, tiled=True), plan.tiled)
     plan = replace(plan, stock=stock, tiled=tiled)
