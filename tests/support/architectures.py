@@ -11,6 +11,8 @@ FINE_TUNED_FAMILIES = (
     *("deepseek_v3", "gpt_oss", "glm4_moe", "phi", "phi3", "phimoe", "granitemoehybrid", "mamba", "mamba2"),
     *("falcon_mamba", "falcon_h1", "jamba", "nemotron_h", "lfm2", "lfm2_moe", "olmo2", "olmo3", "olmoe", "mllama"),
 )
+_PAIRS_OF_MODELS = ("musicgen", "musicgen_melody", "vision-encoder-decoder")
+"""Encoder-decoders that are put together from other models."""
 
 
 def _text(**settings):
@@ -59,8 +61,7 @@ def model_types():
 
 
 def _is_encoder_decoder(kind):
-    config_class = transformers.CONFIG_MAPPING[kind]
-    return config_class.has_no_defaults_at_init or config_of(kind).get("is_encoder_decoder", False)
+    return kind in _PAIRS_OF_MODELS or config_of(kind).get("is_encoder_decoder", False)
 
 
 def config_of(kind):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from weighbridge.engine.training.run import Run, is_stored_in_four_bits
 from weighbridge.engine.training.step import recipe
+from weighbridge.engine.training.step.models import four_bit_exclusions
 from weighbridge.engine.util.integers import ceil_div
 
 _WEIGHTS_PER_SCALE, _SCALES_PER_NESTED_SCALE = 64, 256
@@ -17,8 +18,10 @@ def is_four_bit(tensor: Tensor) -> bool:
 
 
 def unquantised_modules(config: dict[str, Any]) -> list[str] | None:
-    """Return the modules that a checkpoint stored in 4 bits has kept in 16, if it lists them."""
-    names = config["quantization_config"].get("llm_int8_skip_modules") if is_stored_in_four_bits(config) else None
+    """Return the modules that stay in 16 bits, or None for transformers' default. A 4-bit checkpoint lists its own."""
+    if not is_stored_in_four_bits(config):
+        return list(four_bit_exclusions(config)) or None
+    names = config["quantization_config"].get("llm_int8_skip_modules")
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else None
 
 
@@ -29,7 +32,7 @@ def replace_linear_layers(model: Any, run: Run, unquantised: list[str] | None) -
 
     kept = HfQuantizer.get_modules_to_not_convert(model, unquantised, model._keep_in_fp32_modules)
     replace_with_bnb_linear(model, kept, recipe.four_bit_settings(run))
-    model.is_loaded_in_4bit = True
+    model.is_loaded_in_4bit = model.config._is_quantized = True
     for module in model.modules():
         if type(module).__name__ == "Linear4bit" and module.bias is not None:
             module.bias.data = module.bias.data.to(recipe.compute_dtype(run))

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from weighbridge.engine.api.cards import Abilities, Card
+from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.optimizers import OPTIMIZERS, Optimizer
 from weighbridge.engine.kernels.common.dry_run import on_device
 from weighbridge.engine.kernels.common.precision import Precision
@@ -128,6 +129,9 @@ def _trace_pass(config_json: str, run: Run, is_training: bool) -> PassTrace:
         stack.enter_context(token_loops.shortening(fake.code, fake.short_loops, tracer))
         stack.enter_context(counting_every_router(fake, tracer))
         loss, outputs = LOSSES[run.trainer](fake, batch, run, partial(tracer.begin_stage, ("forward", None)))
+        if loss is None:
+            message = f"{type(fake.base).__name__} returns no loss for its labels, as a causal language model would."
+            raise Unsupported(message, remedy="Plan the language model that it is built on, as a lower bound.")
         if not run.keep_outputs:
             del outputs
         if is_training:

@@ -12,7 +12,7 @@ from weighbridge.engine.runtime.helper_processes import short_message
 from weighbridge.engine.training.run import is_stored_in_four_bits
 from weighbridge.engine.util.units import abbreviated_list
 
-from .models import ONE_AT_A_TIME, parsed_config, supply_token_types
+from .models import ONE_AT_A_TIME, four_bit_exclusions, parsed_config, supply_token_types
 
 
 def refuse_unloadable(checkpoint: Checkpoint, name: str) -> None:
@@ -35,6 +35,8 @@ def load_model(
         parsed.quantization_config = config["quantization_config"]
     transformers.logging.disable_progress_bar()
     quantisation = {"quantization_config": four_bit} if four_bit and not is_stored_in_four_bits(config) else {}
+    if quantisation and (excluded := four_bit_exclusions(config)):
+        four_bit.llm_int8_skip_modules = list(excluded)
     try:
         with ONE_AT_A_TIME:
             model, loading_info = auto.from_pretrained(

@@ -17,6 +17,10 @@ from weighbridge.engine.runtime.helper_processes import short_message
 
 _MAX_LAYERS = 1000
 _NEEDS_TOKEN_TYPES = re.compile(r"`(\w*token_type_ids)` is required as a model input when training")
+_READ_DIRECTLY = {
+    "mamba": ("dt_proj",),
+    **dict.fromkeys(("gemma3n", "gemma3n_text"), ("prediction_coefs", "correction_coefs")),
+}
 ONE_AT_A_TIME = threading.Lock()
 """Hold this while building or tracing a model.
 
@@ -47,7 +51,7 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
     ):
         if type(parsed) in mapping:
             return parsed, auto
-    raise Unsupported(f"A {kind} model is not a causal language model.", remedy=remedy)
+    raise Unsupported(f"To transformers' auto classes, {kind} is not a causal language model.", remedy=remedy)
 
 
 def _with_floats(value: Any) -> Any:
@@ -56,6 +60,15 @@ def _with_floats(value: Any) -> Any:
         is_float = value.keys() == {"__float__"}
         return float(value["__float__"]) if is_float else {key: _with_floats(each) for key, each in value.items()}
     return [_with_floats(each) for each in value] if isinstance(value, list) else value
+
+
+def four_bit_exclusions(config: dict[str, Any]) -> tuple[str, ...]:
+    """Return the `llm_int8_skip_modules` that the model needs in 4 bits, or nothing if the default will do.
+
+    A few models read a linear layer's weight without calling the layer, which fails once the weight is packed.
+    """
+    names = _READ_DIRECTLY.get(config["model_type"], ())
+    return ("lm_head", *names) if names else ()
 
 
 def max_positions(config: dict[str, Any]) -> int | None:

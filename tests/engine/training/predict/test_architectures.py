@@ -50,6 +50,14 @@ def test_a_family_that_people_fine_tune_is_planned_with_qlora_on_all_its_linear_
     assert planner.simulate(run).requested.peak_bytes > planner.predictor.fake_model(run).parameters / 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("structure", ["a loop over tokens", "three kinds of layer", "a router that is a linear layer"])
+def test_qlora_really_runs_as_planned_where_a_model_uses_linear_layers_in_its_own_way(structure, tmp_path):
+    step = Measure(str(save_tiny(tmp_path, structure)), 32, dtype="float32", device="cpu", **METHODS["QLoRA"])
+    measured = result_of(step)
+    assert measured.predicted.total_bytes == pytest.approx(measured.total_bytes, rel=0.05)
+
+
 def test_a_loop_over_tokens_is_traced_in_as_many_operations_at_any_length():
     planner, run = planned(_config("mamba"), 1024, dtype="bfloat16", card="A100-80GB")
     traces = [planner.predictor.trace_training(replace(run, tokens=tokens)) for tokens in (1024, 65536)]
