@@ -14,7 +14,9 @@ from pathlib import Path
 import torch
 import transformers
 from commands import processor
+from fit_architectures import architectures
 from fit_published import published
+from fit_trainers import trainers
 
 from support.jobs import result_of, returned
 from support.real import SMOLLM2, smollm2
@@ -134,9 +136,19 @@ def saving(_, options):
 
 
 if __name__ == "__main__":
-    parts = {"planning": planning, "published": published, "grid": grid, "saving": saving, "large": large}
+    parts = {
+        "planning": planning,
+        "published": published,
+        "trainers": trainers,
+        "architectures": architectures,
+        "grid": grid,
+        "saving": saving,
+        "large": large,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"Among {', '.join(parts)}. By default, all but large.")
+    parser.add_argument(
+        "parts", nargs="*", help=f"Among {', '.join(parts)}. By default, all but large and architectures."
+    )
     parser.add_argument("--shrink", type=int, default=1, help="For large: divide its sizes by this, 16 at most.")
     parser.add_argument("--models", nargs="*", help="For the grid: qwen3, gemma2, SmolLM2.")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -146,6 +158,7 @@ if __name__ == "__main__":
     print(f"{processor()}, on {options.device}")
     with tempfile.TemporaryDirectory() as scratch:
         failures = [
-            parts[part](Path(scratch), options) for part in options.parts or ("planning", "published", "grid", "saving")
+            parts[part](Path(scratch), options)
+            for part in options.parts or ("planning", "published", "trainers", "grid", "saving")
         ]
     sys.exit(int(any(failures)))

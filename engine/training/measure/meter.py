@@ -11,7 +11,7 @@ from weighbridge.engine.api.results.training import Stage
 from weighbridge.engine.memory import devices
 from weighbridge.engine.memory.peaks import track_peak
 from weighbridge.engine.training.step import recipe
-from weighbridge.engine.training.step.models import decoder_layers, without_peft
+from weighbridge.engine.training.step.models import backbone_of, decoder_layers, without_peft
 from weighbridge.engine.training.step.stages import reporting_stages
 from weighbridge.engine.training.traces import StageKey
 
@@ -51,7 +51,7 @@ class Meter:
         weights_bytes = _size_bytes(models)
         with ExitStack() as stack:
             for base in map(without_peft, models):
-                backbone = base.base_model
+                backbone = backbone_of(base)
                 stack.enter_context(backbone.register_forward_pre_hook(lambda *_: self.begin_stage(("forward", None))))
                 stack.enter_context(reporting_stages(backbone, decoder_layers(base), self.begin_stage))
             self._reading = stack.enter_context(track_peak(self._device))

@@ -9,6 +9,7 @@ from weighbridge.engine.api.cards import Card
 from weighbridge.engine.training.run import MAX_TOKENS_IN_A_BATCH, Run, runs_flash_attention
 from weighbridge.engine.training.simulate.simulation import capacity_bytes
 from weighbridge.engine.training.simulate.usage import Usage
+from weighbridge.engine.training.step.models import max_positions
 
 from .planner import Planner
 
@@ -19,7 +20,14 @@ _FIRST_STEP_BACK = 0.02
 
 def longest_tokens(planner: Planner, run: Run) -> int:
     """Return the longest sequence that fits, to within 1%, or 0. That length has itself been traced."""
-    return _largest(planner, lambda tokens: replace(run, tokens=tokens), run.tokens, range(2, run.max_tokens + 1))
+    sizes = range(2, max_tokens(planner, run) + 1)
+    return _largest(planner, lambda tokens: replace(run, tokens=tokens), run.tokens, sizes)
+
+
+def max_tokens(planner: Planner, run: Run) -> int:
+    """Return the longest sequence worth trying. A model with learned positions cannot run past the end of its table."""
+    positions = max_positions(planner.predictor.config) or run.max_tokens
+    return min(max(positions, run.tokens), run.max_tokens)
 
 
 def largest_batch(planner: Planner, run: Run) -> int:

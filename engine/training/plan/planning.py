@@ -141,7 +141,9 @@ def curve(planner: Planner, run: Run, plan: Plan) -> Job[None]:
 
     They are even steps up to a power of two, so that after a small change in the form they have been traced already.
     """
-    end = min(1 << int(1.2 * max(plan.tokens, plan.tiled.longest_tokens or 0)).bit_length(), run.max_tokens)
+    end = min(
+        1 << int(1.2 * max(plan.tokens, plan.tiled.longest_tokens or 0)).bit_length(), limits.max_tokens(planner, run)
+    )
     for tokens in dict.fromkeys(max(end * share // 16, 2) for share in _CURVE_SIXTEENTHS):
         for tiled in (False, True):
             point = partial(planner.footprint, replace(run, tokens=tokens, tiled=tiled))

@@ -8,6 +8,7 @@ from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS
 from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE
 from weighbridge.engine.training.predict.fake_model import FakeModel
 from weighbridge.engine.training.run import Run
+from weighbridge.engine.training.step.models import four_bit_exclusions
 
 from .wording import applicable
 
@@ -94,14 +95,17 @@ def _attention(run: Run) -> list[str]:
 
 def _model(run: Run, address: str, fake: FakeModel) -> list[str]:
     names = applicable({"model": True, "reference": _has_reference(run)})
-    lines = [_call("nf4 = BitsAndBytesConfig", _four_bit_arguments(run))] if run.four_bit else []
+    lines = [_call("nf4 = BitsAndBytesConfig", _four_bit_arguments(run, fake))] if run.four_bit else []
     lines += [_call(f"{name} = {fake.auto_class}.from_pretrained", _loading(run, address)) for name in names]
     if run.four_bit and run.float32_weights:
         lines.append("model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)")
     if run.lora_rank:
-        targets = _quoted(list(run.lora_targets) or "all-linear")
-        dropout = f", lora_dropout={run.lora_dropout}" if run.lora_dropout else ""
-        lines.append(f"model = get_peft_model(model, LoraConfig(r={run.lora_rank}, target_modules={targets}{dropout}))")
+        settings = {
+            f"r={run.lora_rank}, target_modules={_quoted(list(run.lora_targets) or 'all-linear')}": True,
+            f"exclude_modules={_quoted(list(fake.lora_excluded))}": fake.lora_excluded,
+            f"lora_dropout={run.lora_dropout}": run.lora_dropout,
+        }
+        lines.append(f"model = get_peft_model(model, LoraConfig({', '.join(applicable(settings))}))")
     if run.checkpointing:
         is_renamed = not hasattr(fake.model, "gradient_checkpointing_enable")  # Announced for version 6.
         lines.append(f"model.{'activation' if is_renamed else 'gradient'}_checkpointing_enable()")
@@ -111,13 +115,15 @@ def _model(run: Run, address: str, fake: FakeModel) -> list[str]:
     return lines
 
 
-def _four_bit_arguments(run: Run) -> list[str]:
+def _four_bit_arguments(run: Run, fake: FakeModel) -> list[str]:
+    skipped = list(four_bit_exclusions(fake.base.config.to_dict()))
     return [
         "load_in_4bit=True",
         'bnb_4bit_quant_type="nf4"',
         f"bnb_4bit_use_double_quant={run.double_quant}",
         f'bnb_4bit_compute_dtype="{run.dtype}"',
         *([f'bnb_4bit_quant_storage="{run.dtype}"'] if run.is_sharded else []),  # FSDP shards only floats.
+        *([f"llm_int8_skip_modules={_quoted(skipped)}"] if skipped else []),
     ]
 
 

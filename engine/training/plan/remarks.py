@@ -54,8 +54,14 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
         message = f"Only {share:.0%} of the weights are in 4 bits: transformers quantises only plain linear layers."
         yield Finding("warning", Code.HARDLY_PACKED, None, message, "Experts and embeddings stay in 16 bits.")
     if run.card and (packages := fake.omissions.kernel_packages):
-        message = f"The plan follows this model's plain torch code. With {' or '.join(packages)}, a GPU needs less."
-        yield Finding("note", Code.NOT_MODELLED, None, message, "With those installed, use --measure on that GPU.")
+        message = (
+            "The state-space or linear-attention layers were planned as plain torch runs them. With "
+            f"{' and '.join(packages)} installed, a GPU runs fused kernels, which usually need much less memory."
+        )
+        yield Finding("note", Code.NOT_MODELLED, None, message, "Install them, and use --measure on that GPU.")
+    if fake.lora_excluded:
+        message = f"The plan has no adapter on {', '.join(fake.lora_excluded)}, which cannot take one."
+        yield Finding("note", Code.NOT_MODELLED, None, message, "List those in LoraConfig's exclude_modules too.")
     if media := " or ".join(fake.omissions.media):
         message = f"The plan is for text alone. It does not count {media} in a batch"
         message += ", nor all the weights that encode them." if fake.omissions.lacks_towers else "."

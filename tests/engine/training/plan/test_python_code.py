@@ -130,3 +130,11 @@ def test_the_allocator_is_set_up_before_torch_is_imported(model_folder):
     code = python(run, "model", planner.predictor.fake_model(run))
     assert code.index('os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"') < code.index("from ")
     assert 'attn_implementation="flash_attention_2"' in code
+
+
+def test_the_python_leaves_out_the_layers_that_cannot_be_adapted_or_quantised(small):
+    request = Fit(small("mamba"), 16, dtype="bfloat16", device="cpu", budget_bytes=1 << 40, **METHODS["QLoRA"])
+    config = json.loads(Path(request.path, "config.json").read_text())
+    exec(planning.advice(Planner(config), Run.of(request, config), request.path).python, pasted := {})
+    ids = torch.arange(4)[None]
+    assert pasted["model"].train()(input_ids=ids, labels=ids).loss.isfinite()

@@ -104,3 +104,7 @@ def test_trl_pads_to_a_multiple_of_128_tokens_on_hopper_alone():
 
     assert step_bytes("H100", 129) == pytest.approx(step_bytes("H100", 256, padded=True), rel=0.02)
     assert step_bytes("A100-80GB", 129) < 0.6 * step_bytes("A100-80GB", 256)
+
+
+def test_the_longest_sequence_stops_where_learned_positions_end():
+    assert limits.longest_tokens(*planned({"model_type": "gpt2", "n_layer": 2}, 512, card="H100")) == 1024
