@@ -17,9 +17,10 @@ _CONTEXT = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotati
 
 @dataclass(frozen=True)
 class TypedOptions:
-    """Annotates a parameter that receives a dict of only those options of these requests that the user typed.
+    """An annotation for a command's parameter that receives a dict of the options given on the command line.
 
-    The command builds the requests itself, and checks for the `optional` ones, which they would otherwise require.
+    The command gets a flag for each option of `request_types`, and builds the requests itself. Options named in
+    `optional` may be omitted even if a request requires them, so the command must check for those.
     """
 
     request_types: tuple[type, ...]
@@ -102,10 +103,15 @@ def _typed(options: list[Option], values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_off_switch(option: Option) -> list[inspect.Parameter]:
-    """Return the option's parameter, and one for its `off_flag` if it takes a value."""
+    """Return the typer parameters for an option: its own, and one for a flag that unsets it, such as `--no-lora`.
+
+    The second is added only if the option has an `off_flag` and is not a boolean.
+    """
     parameters = [_parameter(option, takes_many=False)]
     if option.off_flag and option.value_type is not bool:
-        switch = typer.Option(False, option.off_flag, help=f"Do without the {option.flags[0]} of a training config.")
+        switch = typer.Option(
+            False, option.off_flag, help=f"Turn off {option.flags[0]}, even if the training config sets it."
+        )
         parameters.append(parameters[0].replace(name=f"no_{option.name}", default=switch, annotation=bool))
     return parameters
 

@@ -35,7 +35,7 @@ class _AmountColumn(ProgressColumn):
 
 
 class _ProgressWithHeadline(Progress):
-    """Bars under a sentence, which gives an early result while the job goes on."""
+    """Progress bars with an optional `headline` above them, which shows an early result while the job runs."""
 
     headline = ""
 

@@ -61,7 +61,11 @@ def print_by_layer(console: Console, title: str, points: Sequence[LayerPoint]) -
     print_table(console, (title, "Min", "Max", "By layer"), rows, right_aligned=(1, 2))
     for point in points:
         if point.outlier:
-            print_line(console, f"Outlier: {point.tensor}, at {point.value:.3g}.", "yellow")
+            print_line(
+                console,
+                f"Outlier: {point.tensor}. Its {title.lower()}, {point.value:.3g}, is far above the layers' median.",
+                "yellow",
+            )
 
 
 def print_findings(console: Console, findings: Iterable[Finding]) -> None:

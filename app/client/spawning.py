@@ -13,7 +13,10 @@ _started_early: list[subprocess.Popen[bytes]] = []
 
 
 class Launch(NamedTuple):
-    """How to start a worker. For another `python`, `bootstrap_payload` goes to stdin first and carries the engine."""
+    """The command that starts a worker, and where that worker runs.
+
+    For an engine in another Python, `bootstrap_payload` has the engine's source and is written to stdin first.
+    """
 
     command: Sequence[str]
     bootstrap_payload: bytes = b""

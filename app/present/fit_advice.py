@@ -9,7 +9,11 @@ from .fit_verdict import SEVERITIES
 
 
 class Suggestion(NamedTuple):
-    """Settings to train with. `settings` has values for options of `fit`, and `config` lines for the user's file."""
+    """One suggested way to set up the training run.
+
+    `settings` has new values for options of `fit`, and `python` is the code that sets the run up. `config` has the
+    lines to change in the user's training config, if there is one.
+    """
 
     severity: str
     title: str
@@ -20,7 +24,11 @@ class Suggestion(NamedTuple):
 
 
 def suggestions(plan: Plan) -> list[Suggestion]:
-    """Return the alternatives, the cheapest first, and then the advice if it adds anything to them."""
+    """Return a plan's suggestions: its alternatives, the cheapest first, and then its advice unless that is redundant.
+
+    An alternative is a set of changes that makes the run fit. The advice is the fastest choice of checkpointing, tiling
+    and batch size that fits.
+    """
     found = [_from_alternative(number, each, plan) for number, each in enumerate(plan.alternatives, 1)]
     if plan.advice and not _is_redundant(plan.advice, plan):
         found.append(_from_advice(plan.advice, plan))
@@ -50,7 +58,11 @@ def _is_the_stock_run(advice: Advice, plan: Plan) -> bool:
 
 
 def _is_redundant(advice: Advice, plan: Plan) -> bool:
-    """Return whether the advice is one of the alternatives, or is the tight run that they are alternatives to."""
+    """Return whether the advice should be left out of the suggestions.
+
+    It is left out if it repeats an alternative, or if it proposes the unchanged stock run although that run does not
+    fit with room to spare.
+    """
     if _is_the_stock_run(advice, plan):
         return plan.stock.verdict != "fits"
     return any(each.python == advice.python for each in plan.alternatives)

@@ -31,7 +31,7 @@ def taken_table(config: TrainingConfig) -> Table:
 
 
 def unmodelled_table(config: TrainingConfig) -> Table:
-    """Return the settings that affect memory, and that the plan leaves out."""
+    """Return a table of the training config's settings that affect memory but that the prediction does not model."""
     rows = [(f"{each.key}: {each.value}", each.effect) for each in config.unmodelled]
     return Table(("Not modelled", "Effect on the real run"), rows)
 
@@ -70,10 +70,13 @@ def worst_batch(data: DatasetLengths) -> str:
     sentence = f"The plan is for the worst batch, {len(lengths):,} × {plural(data.worst_batch_tokens, 'token')}"
     if set(lengths) <= {data.worst_batch_tokens}:
         return f"{sentence}."
-    return f"{sentence}, in which the shortest sequence is padded from {min(lengths):,}."
+    return f"{sentence}, in which the shortest sequence is padded from {plural(min(lengths), 'token')}."
 
 
 def dataset_sentences(data: DatasetLengths, findings: Iterable[Finding]) -> list[str]:
-    """Describe the cut and the worst batch, for an output that also has these findings, which may describe the cut."""
+    """Return sentences on how much of the dataset the length limit cuts off, and on the dataset's worst batch.
+
+    The first sentence is left out if one of `findings`, which are shown alongside, already reports the truncation.
+    """
     is_said = any(each.code == Code.DATA_CUT_OFF for each in findings)
     return [worst_batch(data)] if is_said else [cut_off(data), worst_batch(data)]

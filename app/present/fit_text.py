@@ -41,9 +41,10 @@ def model_title(plan: Plan) -> str:
 
 
 def table(plan: Plan) -> Table:
-    """Return a plan's memory, stock and tiled, with the source of each figure. Rows that do not apply are left out.
+    """Return a table of a plan's memory, stock and tiled, with the source of each figure.
 
-    The highest of the allocated peaks and the allowances below them add up to what is needed.
+    The Needed row is the highest of the peaks (training, evaluation or loading) plus the allowances, such as the CUDA
+    context. Rows that do not apply are left out.
     """
     footprints, sources = (plan.stock, plan.tiled), plan.stock.sources
 

@@ -19,7 +19,7 @@ class Clause(NamedTuple):
 
 
 def verdict_clauses(plan: Plan) -> tuple[Clause, Clause]:
-    """Return the two halves of the verdict's sentence, on the stock and the tiled run, so that each has its colour."""
+    """Return the verdict as two clauses, on the stock run and on the tiled run, each with its own severity."""
     stock, tiled = plan.stock, plan.tiled
     return (
         Clause(_severity(stock), f"The stock run {_outcome(stock, plan.budget_bytes, f' {_place(plan)}')};"),
@@ -28,7 +28,10 @@ def verdict_clauses(plan: Plan) -> tuple[Clause, Clause]:
 
 
 def verdict(plan: Plan) -> Paragraph:
-    """Return the verdict as one sentence, with the severity of the stock run, which is the one that the user has."""
+    """Return one sentence that says whether the stock run and the tiled run fit.
+
+    The sentence has the severity of the stock run, because that is what the user runs without `patch`.
+    """
     stock, tiled = verdict_clauses(plan)
     return Paragraph(f"{stock.text} {tiled.text}", stock.severity)
 
@@ -58,7 +61,7 @@ def _outcome(footprint: Footprint, budget_bytes: int | None, place: str = "") ->
 
 
 def _cause(footprint: Footprint, budget_bytes: int) -> str:
-    """Name the part of a run that runs out of memory, unless that is simply the training step."""
+    """Return words to add to the verdict if the run is short of memory in loading or evaluation, or else ""."""
     if (footprint.loading_bytes or footprint.weights_bytes) + footprint.allowances.get(
         "cuda_context", 0
     ) > budget_bytes:
@@ -67,7 +70,10 @@ def _cause(footprint: Footprint, budget_bytes: int) -> str:
 
 
 def limits(plan: Plan) -> list[tuple[str, str]]:
-    """Return the longest sequence and the largest batch as (label, value). Those not searched for are left out."""
+    """Return (label, value) rows for the longest sequence and the largest batch that fit.
+
+    A row is left out if the plan did not search for that limit.
+    """
 
     def both(stock: int | None, tiled: int | None, unit: str = "") -> str:
         if stock is None or tiled is None:
@@ -83,7 +89,10 @@ def limits(plan: Plan) -> list[tuple[str, str]]:
 
 
 def other_cards(plan: Plan) -> list[tuple[str, str]]:
-    """Return the cards that the stock and the tiled run fit on, as (label, value), if they were tried."""
+    """Return (label, value) rows that name the GPUs on which the stock and the tiled run fit.
+
+    The list is empty if the plan did not try other GPUs.
+    """
     stock, tiled = plan.stock.cards, plan.tiled.cards
     if stock is None or tiled is None:
         return []
@@ -93,7 +102,10 @@ def other_cards(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _summarise_cards(names: tuple[str, ...]) -> str:
-    """Count the cards, and name the smallest of each group. A remote engine may know cards that this table lacks."""
+    """Return the GPUs' names or, if there are many, their number and the smallest of each kind.
+
+    `names` may include GPUs that only a remote engine knows. Those are listed or counted, but never named as smallest.
+    """
     known = [cards.card_named(name, None) for name in cards.names() if name in names]
     known.sort(key=lambda card: card.usable_bytes or 0)
     if len(names) <= _MAX_LISTED_CARDS:

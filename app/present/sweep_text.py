@@ -19,7 +19,7 @@ def title(setup: SweepSetup) -> str:
 
 
 def differences(setup: SweepSetup, other: SweepSetup) -> str:
-    """Return the phrases of `setup`'s title that differ from `other`'s, to tell the two apart in a legend."""
+    """Return a legend label for a sweep: the parts of the title of `setup` that the title of `other` lacks."""
     other_phrases = title(other).split(", ")
     return ", ".join(phrase for phrase in title(setup).split(", ") if phrase not in other_phrases)
 

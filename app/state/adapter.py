@@ -13,10 +13,10 @@ from .tensor_index import TensorTable
 
 
 class TrainingRun:
-    """A run's checkpoints. They stay listed for as long as the run's folder, or one of them, is open.
+    """The checkpoints of a training run, which stay listed while the run's folder or any of them is open.
 
-    `selected` is the path of the adapter that is shown, whether or not it belongs to a run. For a run's folder it is
-    the latest checkpoint. `final_adapter` is the run's folder, if an adapter was saved directly in it.
+    `selected` is the path of the adapter that is shown, whether or not it belongs to a run. Opening a run's folder
+    selects its latest checkpoint. `final_adapter` is the run's folder, if an adapter was saved directly in it.
     """
 
     def __init__(self) -> None:
@@ -35,14 +35,17 @@ class TrainingRun:
         self._select(_adapter_path(inspection))
 
     def add_report(self, report: CheckReport) -> None:
-        """List the checkpoints, if this report is about a run's folder."""
+        """Record a training run's checkpoints from a check's report, if the check was of the run's folder."""
         if report.adapter and report.adapter.steps:
             self.steps, self.last_healthy = report.adapter.steps, report.adapter.last_sound
             self.final_adapter = report.path if _adapter_path(report) == report.path else None
             self._select(_adapter_path(report))
 
     def _select(self, path: str) -> None:
-        """Select the path as the engine spells it, since a Windows engine uses backslashes."""
+        """Set `selected` to `path`, using the run's own spelling if a checkpoint's path differs only in its slashes.
+
+        An engine on Windows reports paths with backslashes.
+        """
         paths = (step.path for step in self.steps)
         self.selected = next((each for each in paths if each.replace("\\", "/") == path.replace("\\", "/")), path)
 
@@ -54,7 +57,11 @@ def _adapter_path(opened: Inspection | CheckReport) -> str:
 
 
 class AdapterState(CheckpointState):
-    """An open adapter. `base` is the base model that the user gave, and `open_model` the path in the Model panel."""
+    """The state of the adapter that is open in the Adapter panel.
+
+    `base` is the base model that the user entered. `open_model` is the path of the model that is open in the Model
+    panel.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,7 +80,7 @@ class AdapterState(CheckpointState):
 
     @property
     def suggested_base(self) -> str:
-        """The base model to offer while the user has given none: the config's, or else the open model."""
+        """The base model to suggest: the one in the adapter's config, or else the one open in the Model panel."""
         return self.base_from_config or self.open_model
 
     @property
@@ -82,7 +89,11 @@ class AdapterState(CheckpointState):
 
     @property
     def base_for_merging(self) -> str:
-        """The base model to start the Merge dialog with. As a last resort it is one that must be downloaded."""
+        """The base model that the Merge dialog starts with.
+
+        It is `base_for_scoring` or, failing that, the model that the adapter's config names, even if that must be
+        downloaded.
+        """
         settings = self.inspection.adapter if self.inspection else None
         return self.base_for_scoring or (settings.base_model if settings else None) or ""
 

@@ -43,7 +43,7 @@ class CheckpointState:
 
     @property
     def last_check_verified_checksums(self) -> bool:
-        """Whether the last check was of this checkpoint and verified its checksums, so the next one should too."""
+        """Whether the last check verified the checksums of the open checkpoint. If so, the next check should too."""
         last, opened = self._last_check, self.inspection
         return bool(last and opened and last.path == opened.path and last.checksums)
 
@@ -67,7 +67,10 @@ class CheckpointState:
         self._set_verdict(("note", ""), ())
 
     def mark_outdated(self) -> None:
-        """Withdraw the verdict while the checkpoint is being opened again, since that may fail."""
+        """Replace the verdict with a warning that the findings may be out of date.
+
+        Call this before opening the checkpoint again: if the opening fails, no new check runs.
+        """
         self._set_verdict(
             ("warning", "The new check has not run, so these findings may be out of date."), self.findings
         )
@@ -116,7 +119,7 @@ class CheckpointState:
     def _end_early(self, *causes: Finding) -> None:
         assert self.inspection
         if self.partial_report:
-            message = "The values were scanned, but the comparison with the config did not finish."
+            message = "The values were scanned, but the comparison of the tensors with the config did not finish."
             self._use_report(self.partial_report, ("warning", message))
         else:
             message = "The scan did not finish, so the values are unchecked."

@@ -18,7 +18,7 @@ _KEPT_UNLESS_SET = frozenset(
 
 
 class FitSettings:
-    """What the form's widgets cannot hold: the training config that filled them, and settings that have no widget.
+    """The Fit form's state outside its widgets: the training config that filled it, and settings with no widget.
 
     The `with_…` methods take the widgets' values, and return the values that the widgets should now show.
     """
@@ -31,24 +31,37 @@ class FitSettings:
         self._config_read_for: str | None = None
 
     def request(self, shown: Settings) -> Fit:
-        """Return the request for a plan with its curve."""
+        """Return the `Fit` request for the widgets' values and the settings that have no widget.
+
+        The request also asks for the curve of memory against sequence length.
+        """
         file = self.config.file if self.config else None
         return Fit(**self.without_widgets | shown, curve=True, training_config=file)
 
     def needs_reading(self, model: str) -> bool:
-        """Return whether the text of the model's field names a training config, rather than a model."""
+        """Return whether the text in the Model field names a training config that must be read, rather than a model."""
         return is_training_config(model) and model != self._model_file
 
     def needs_rereading(self, model: str) -> bool:
-        """Return whether the config was read for another model, or for none. Some of a tool's defaults depend on it."""
+        """Return whether the training config must be read again, because it was last read for another model or none.
+
+        Some defaults of the training tool, such as Axolotl, depend on the model.
+        """
         return self.config is not None and model != self._config_read_for
 
     def is_padded(self, batch: int) -> bool | None:
-        """Return whether the config's tool would pad a batch of this size, or None if that is not for it to decide."""
+        """Return whether the training config's tool, such as TRL, would pad a batch of this size.
+
+        Return None if there is no config, or if the batch size does not decide whether that tool pads.
+        """
         return self.config.overridden({"batch": batch})["padded"] if self.config and self.config.pads_batches else None
 
     def with_config(self, shown: Settings, config: TrainingConfig) -> Settings:
-        """Take the run from a config. Whatever it leaves out goes back to the default, as on the command line."""
+        """Apply a training config's settings, and return the widgets' new values.
+
+        A setting that the config omits goes back to its default, as on the command line. The exceptions are the user's
+        own model, data and machine, which `_KEPT_UNLESS_SET` lists.
+        """
         if config.is_model:
             self._model_file = config.settings["path"]
             return self.with_changes(shown, config.settings)
@@ -62,18 +75,25 @@ class FitSettings:
         return self._split(_defaults() | kept | _from_json(config.settings))
 
     def with_reread_config(self, shown: Settings, config: TrainingConfig, model: str) -> Settings:
-        """Take only what reading the config for this model has changed, so that the user's own edits stay."""
+        """Apply a training config that was read again for another `model`, and return the widgets' new values.
+
+        Only the settings that differ from the previous reading are applied, so that the user's other edits stay.
+        """
         before = _defaults() | (self.config.settings if self.config else {})
         changes = {name: value for name, value in (_defaults() | config.settings).items() if value != before.get(name)}
         self.config, self._config_read_for = config, model
         return self._split(_defaults() | self.without_widgets | shown | _from_json(changes))
 
     def forget_config(self) -> None:
-        """Go back to planning what the widgets show, and nothing else."""
+        """Forget the training config and the settings that have no widget, so that plans use only the widgets."""
         self.config, self.without_widgets = None, {}
 
     def with_changes(self, shown: Settings, changes: Mapping[str, Any]) -> Settings:
-        """Apply a suggestion. A smaller batch is accumulated, so that each update sees as many sequences as before."""
+        """Apply a suggestion's changes to the settings, and return the widgets' new values.
+
+        Unless the changes set gradient accumulation, it is scaled against the batch size, so that an optimizer update
+        sees about as many sequences as before.
+        """
         before = _defaults() | self.without_widgets | shown
         if before["autocast"] is None:  # A suggestion that drops float32 weights was planned with autocast still on.
             before["autocast"] = before["float32_weights"]
@@ -83,7 +103,10 @@ class FitSettings:
         return self._split(after)
 
     def _split(self, settings: Settings) -> Settings:
-        """Keep the settings that have no widget, and return the others, each in its simplest spelling."""
+        """Store the settings that have no widget in `without_widgets`, and return the settings that have one.
+
+        First, `autocast`, `device` and `card` are normalised, so that equivalent settings have the same values.
+        """
         if settings["autocast"] == settings["float32_weights"]:
             settings["autocast"] = None
         if settings["device"] == "cpu":

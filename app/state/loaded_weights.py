@@ -58,7 +58,10 @@ class LoadedWeights:
             self.resident = event.result
 
     def lose_worker(self, event: WorkerLost) -> Finding | None:
-        """Record that the weights went with the worker. Return a note for the user if their own Cancel caused that."""
+        """Record that the worker has exited, and so holds no weights.
+
+        Return a note for the user if weights were loaded and the worker was killed to cancel a job, or else None.
+        """
         if not self.resident.device:
             return None
         self.reset()

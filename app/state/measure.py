@@ -14,7 +14,10 @@ from .comparison import Comparison
 
 
 def as_planned(request: Measure, plan: Plan) -> Measure:
-    """Give a measurement the shape of the batch that was planned, which a dataset decides."""
+    """Return `request` with the length, batch size and padding of the worst batch in the plan's dataset.
+
+    If the plan has no dataset, the request is returned unchanged.
+    """
     if not plan.data:
         return request
     examples = len(plan.data.worst_batch_lengths) // (2 if request.trainer == "dpo" else 1)
@@ -37,7 +40,7 @@ class MeasureRecord:
         self._result_if_killed: Measurement | None = None
 
     def add_event(self, event: Event) -> None:
-        """Remember that the step has begun, so that a worker killed for lack of memory still gives a result."""
+        """When a step starts, keep the result to report if the worker is then killed for lack of memory."""
         if isinstance(event, StepStarted):
             self._result_if_killed = event.result_if_killed
 
@@ -56,7 +59,10 @@ class MeasureRecord:
         self._advance()
 
     def answer(self, *, run_anyway: bool) -> None:
-        """Make the skipped step the next request again, now forced to run, or else record it as skipped and move on."""
+        """Record the user's answer about the step that was skipped because it is predicted not to fit.
+
+        With `run_anyway`, that step is requested again and forced to run. Otherwise it is recorded as skipped.
+        """
         assert self.skipped and self.next_request
         if run_anyway:
             self.next_request = replace(self.next_request, run_anyway=True)
@@ -75,9 +81,10 @@ class MeasureRecord:
 
 
 class MeasureState:
-    """What the Measure tab shows: the latest pair of steps, and its overlays.
+    """What the Measure tab shows: the latest stock and tiled measurements, and saved results overlaid on them.
 
-    A failure or a cancel ends the pair. If that leaves half a pair, the previous results are shown again.
+    A failure or a cancel stops the measuring. If only one of the two steps was measured by then, the previous results
+    are shown again.
     """
 
     def __init__(self) -> None:
@@ -130,7 +137,7 @@ class MeasureState:
                 self.comparison.restore_previous()
 
     def answer(self, *, run_anyway: bool) -> None:
-        """Say whether to run the step that is predicted not to fit."""
+        """Record the user's answer to whether to run the step that is predicted not to fit."""
         assert self.record
         self.record.answer(run_anyway=run_anyway)
         self._show_new_steps()

@@ -15,11 +15,14 @@ Curves = dict[bool, dict[int, int]]
 
 
 class PlanState:
-    """The latest plan. A Fit job sends the verdict, then the results of its searches, and then the points of its curve.
+    """The latest plan, built up from the events of a Fit job.
 
-    `request` is the job that is running or finished, and is None after a failure. `is_current` is false while `plan`
-    is for earlier settings. `is_searching` is true between the verdict and the whole plan, and `is_complete` once
-    that has arrived. When there is no plan, or its searches failed, `verdict` or `failures` says why.
+    The job first sends the verdict. It then searches for the longest sequence, the largest batch and settings that fit,
+    and sends the whole plan. Last come the points of the curve of memory against sequence length.
+
+    `request` is the job that is running or finished, and is None after a failure. `is_current` is false while `plan` is
+    for earlier settings. `is_searching` is true between the verdict and the whole plan, and `is_complete` is true once
+    the whole plan has arrived. When there is no plan, or its searches failed, `verdict` or `failures` says why.
     """
 
     def __init__(self) -> None:
@@ -36,7 +39,10 @@ class PlanState:
         return self.is_current and not self.is_complete and self.request is not None
 
     def begin(self, request: Fit | None) -> None:
-        """Record that a plan, or with None the reading of a config, has started. The last plan stays, out of date."""
+        """Record that a job has started, and mark the previous plan as out of date without discarding it.
+
+        `request` is None if the job reads a training config instead of planning.
+        """
         self.request, self.is_current, self.verdict, self.failures = request, False, None, ()
         self.is_complete, self._planned = False, request
 
@@ -49,7 +55,10 @@ class PlanState:
         self._discard(verdict=("error", problem))
 
     def add_event(self, event: Event) -> None:
-        """Update the plan with an event of its job. A cancel or a failure keeps as much of it as has arrived."""
+        """Update the plan with an event of its job.
+
+        If the job fails or is cancelled after its verdict, the parts of the plan that have arrived are kept.
+        """
         match event:
             case VerdictReached(plan) | PlanReady(plan):
                 self.plan, self.is_current, self.is_complete = plan, True, isinstance(event, PlanReady)
@@ -63,7 +72,10 @@ class PlanState:
                 self.request, self.failures = None, (finding,)
             case Cancelled() if self.is_searching:
                 self.request = None
-                self.verdict = ("note", "The searches were cancelled. To run them, press Enter in the form.")
+                self.verdict = (
+                    "note",
+                    "The search for limits and better settings was cancelled. To run it, press Enter in the form.",
+                )
             case Failed(finding):
                 self._discard(finding)
             case Cancelled() if not self.is_current:

@@ -68,7 +68,7 @@ class JobProgress:
                 self.heading, self.detail = "Cancelled", ""
 
     def mark_broken(self, broken: Iterable[ShardInfo]) -> None:
-        """Mark these shards as failed, whatever the last pass found. Add to the list any that the pass left out."""
+        """Mark these shards as failed, even if the job read them without a fault. Add any that are not yet listed."""
         indexes = {shard.file: index for index, shard in enumerate(self.shards)}
         for shard in broken:
             if shard.file not in indexes:

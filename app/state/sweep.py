@@ -121,7 +121,11 @@ class SweepState:
         self._recommend()
 
     def _end_early(self, cause: Finding) -> None:
-        """Go back to the last finished sweep, if there is one, and overlay the points of a failed sweep on it."""
+        """Decide what to show when a sweep fails or is cancelled after measuring its baseline.
+
+        The previous sweep is shown again, with the new points as an overlay unless the user cancelled. If there is no
+        previous sweep, the new points stay as the main results.
+        """
         if not (report := self._running.partial_report(cause)):
             return
         if not self.comparison.restore_previous():

@@ -124,7 +124,7 @@ class TensorTree:
         return "".join(self._name(position)[len(node.prefix) :].partition(".")[:2])
 
     def _child_stop(self, node: Node, position: int) -> int:
-        """Return the end of the range of the child that contains `position`."""
+        """Return the position just past the last tensor of the child of `node` that contains `position`."""
         if not (segment := self._segment(node, position)).endswith("."):
             return position + 1
         prefix = node.prefix + segment

@@ -46,7 +46,10 @@ def encode(results: SavedResults) -> bytes:
 
 
 def _without_unset_new_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """Leave out the fields that older files lack if they are empty, so that such a file is saved again unchanged."""
+    """Return the fields as a dict, without those in `_NEWER_FIELDS` that are empty.
+
+    Older files lack those fields, so this lets an older file be opened and saved again unchanged.
+    """
     return {name: value for name, value in fields if value or name not in _NEWER_FIELDS}
 
 

@@ -36,7 +36,10 @@ def load() -> dict[str, Any]:
 
 
 def damage_warning() -> Finding | None:
-    """Return a warning if the file exists but is damaged, since jobs then run on the default engine unnoticed."""
+    """Return a warning if the settings file exists but is damaged, or else None.
+
+    Without the warning, the user would not notice that jobs run on the default engine.
+    """
     if _read() is not None or not os.path.lexists(path()):
         return None
     remedy = "Correct the file, or save your settings again, which keeps a copy of it as settings.damaged.json."

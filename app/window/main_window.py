@@ -91,7 +91,7 @@ class MainWindow(QMainWindow):
         return tab_order.move_focus(self, forward=forward) or super().focusNextPrevChild(forward)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """Give the address field the width that is left when every tab has room for its error mark."""
+        """Resize the address field, leaving enough width for each panel's tab to show an error symbol in its title."""
         character_width = self.fontMetrics().averageCharWidth()
         self.open_bar.address.setFixedWidth(max(self.width() - 140 * character_width, 24 * character_width))
         super().resizeEvent(event)

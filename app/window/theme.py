@@ -84,7 +84,7 @@ def series_colour(number: int) -> str:
 
 
 def overlay_colour(number: int) -> str:
-    """Return the colour of the nth overlay of saved results. It differs from those with a meaning on that chart."""
+    """Return the colour of the nth overlay of saved results, which differs from the colours of the chart's own data."""
     return QColor.fromHsl((325, 185, 55, 0, 100)[number % 5], 170, 160 if colours() is _DARK else 95).name()
 
 

@@ -68,7 +68,9 @@ def print_written(console: Console, result: WrittenCheckpoint) -> None:
     if result.assumed:
         values = text.assumed_values(result.assumed)
         print_line(console, f"No file gives these config values, so they were assumed: {values}.", "yellow")
-        print_line(console, "If one is wrong, run the command again with --set KEY=VALUE --force.", "italic")
+        print_line(
+            console, "If an assumed value is wrong, run the command again with --set KEY=VALUE --force.", "italic"
+        )
     print_line(console, text.written_summary(result), "green")
 
 

@@ -38,7 +38,7 @@ def fit(
 ) -> None:
     """Predict a training run's memory, for the stock model and for the tiled one that `patch` makes."""
     if save and not measure:
-        raise typer.BadParameter("--save saves measurements: add --measure, or write the plan with --report.")
+        raise typer.BadParameter("--save needs --measure, since it saves measurements. To save a plan, use --report.")
     reading = ReadTrainingConfig(typed["path"], model)
     config = run_or_exit(reading, as_json=as_json) if is_training_config(reading.path) else None
     config = None if config and config.is_model else config
@@ -69,7 +69,10 @@ def fit(
 def _options(
     context: typer.Context, typed: dict[str, Any], config: TrainingConfig | None, model: str | None
 ) -> dict[str, Any]:
-    """Return the config's settings with the typed options on top, or fail as wrong usage if one is missing."""
+    """Return the options for `fit`: the training config's settings, if any, overridden by the command line's.
+
+    Exit with a usage error if the model or the sequence length is missing, or if --model is given without a config.
+    """
     options = typed
     if config:
         flags = {name: value for name, value in typed.items() if name != "path"}

@@ -100,7 +100,7 @@ def _print_dataset(console: Console, data: DatasetLengths, findings: Sequence[Fi
 
 
 def _print_suggestions(console: Console, suggestions: list[fit_advice.Suggestion]) -> None:
-    """Print each suggestion with its config lines or, if the settings came from no config, with its Python."""
+    """Print each suggestion with the lines to change in the training config, or with Python code if there is none."""
     previous_code = None
     for suggestion in suggestions:
         print_line(console)
@@ -108,7 +108,7 @@ def _print_suggestions(console: Console, suggestions: list[fit_advice.Suggestion
         for change in suggestion.changes:
             _print_prose(console, f"{change.words}. Cost: {change.cost}", prefix="  - ")
         if (code := suggestion.config or suggestion.python) == previous_code:
-            print_line(console, "  The code is the same as above.")
+            print_line(console, "  Use the same code as for the previous suggestion.")
         else:
             print_code(console, code)
         previous_code = code

@@ -20,7 +20,10 @@ _MAX_LINES = 12
 
 
 class LayerChart(QWidget):
-    """Outliers are circled, and a click on a point emits its tensor's name."""
+    """A chart of one statistic of each tensor, by layer.
+
+    Outliers are circled, and a click on a point emits its tensor's name.
+    """
 
     tensor_clicked = Signal(str)
 
@@ -97,5 +100,5 @@ class LayerChart(QWidget):
 
 
 def _has_unique_short_name(module: str, modules: Sequence[str]) -> bool:
-    """Return whether the last_layer piece of a module's name, such as `q_proj`, is enough to identify it."""
+    """Return whether the last piece of a module's name, such as `q_proj`, is enough to identify it."""
     return sum(other.rpartition(".")[2] == module.rpartition(".")[2] for other in modules) == 1

@@ -10,7 +10,10 @@ from weighbridge.engine.api.results.machine import DeviceList
 
 
 class DeviceBox(QComboBox):
-    """The devices are listed only when the box is first shown, because listing them imports torch in the worker."""
+    """A drop-down list of the engine's devices.
+
+    The devices are listed only when the box is first shown, because listing them imports torch in the worker.
+    """
 
     def __init__(self, engine: EngineClient) -> None:
         super().__init__()

@@ -55,7 +55,10 @@ class MemoryStrip(Card):
         engine.peak_measured.connect(lambda peak: self.history.peaks.append(peak))
 
     def fit_to(self, spare_pixels: int) -> None:
-        """Hide the chart if the panels lack height, and show it again when there is room. The title line stays."""
+        """Hide the chart if the window is too short for the panels, and show it again when there is room.
+
+        `spare_pixels` is the panels' height beyond their minimum. The strip's title line always stays visible.
+        """
         if self.isVisible():
             self._body.setVisible(spare_pixels >= (0 if self._body.isVisible() else self._body.height() + 2))
             self.plot.legend.setVisible(self._body.isVisible())

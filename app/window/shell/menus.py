@@ -132,7 +132,10 @@ class Menus:
             action.setEnabled(bool(when()))
 
     def _enable_all(self) -> None:
-        """Enable every action while the menus are closed. A shortcut tests its condition when it is pressed."""
+        """Enable every action when the menus close, so that no keyboard shortcut is left disabled.
+
+        A shortcut tests its action's condition when it is pressed.
+        """
         for action in self._conditions:
             action.setEnabled(True)
 

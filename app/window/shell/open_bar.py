@@ -22,7 +22,10 @@ from .panel_tabs import PanelTabs
 
 
 class OpenBar(QWidget):
-    """The Open buttons and the address field. The window places `queue`, which shows the progress of opening."""
+    """The Open buttons, and the address field for a path or a Hub id.
+
+    `queue` shows the progress of opening. It is not in this bar's layout: the main window places it.
+    """
 
     def __init__(self, context: PanelContext, tabs: PanelTabs, notice: Notice) -> None:
         super().__init__()
@@ -47,7 +50,10 @@ class OpenBar(QWidget):
         context.sample_requested.connect(self.open_sample)
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open checkpoints, saved results and training configs, each in its own panel, and switch to one of those."""
+        """Open checkpoints, saved results and a training config, each in the panel for its kind.
+
+        The window switches to one of those panels. If there are several training configs, only the first is opened.
+        """
         self._begin(switch_panel=True)
         saved = list(filter(saved_results.is_results_file, paths))
         for path in saved:

@@ -98,7 +98,7 @@ class SettingsDialog(QDialog):
             self.environment.setEditText(typed)
 
     def _engine_text(self) -> str:
-        """Return the choice as `--engine` spells it, or raise a ValueError if a field is blank."""
+        """Return the selected engine as a value for `--engine`, or raise a ValueError if a required field is blank."""
         if self.remote.isChecked():
             host, python = re.sub(r"^ssh(:/*| +)", "", self.host.text().strip()), self.python.text().strip()
             if not host:

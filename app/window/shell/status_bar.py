@@ -75,6 +75,9 @@ class StatusBar(QStatusBar):
             self.reconnect_button.show()
 
     def _on_memory_sample(self) -> None:
-        """Update the summary when a lost engine sends data again, which happens if another job has reconnected."""
+        """Refresh the engine's summary if a memory reading arrives while the connection is shown as lost.
+
+        That happens when another job has reconnected to the engine.
+        """
         if not self.reconnect_button.isHidden():
             self.identify_engine()

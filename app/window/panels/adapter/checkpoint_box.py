@@ -8,7 +8,7 @@ from weighbridge.app.state.adapter import TrainingRun
 
 
 class CheckpointBox(QComboBox):
-    """A view of a `TrainingRun`, hidden unless the open adapter belongs to a run."""
+    """A drop-down list of a training run's checkpoints, hidden unless the open adapter belongs to a run."""
 
     open_requested = Signal(str)
 

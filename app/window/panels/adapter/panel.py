@@ -179,7 +179,10 @@ class AdapterPanel(CheckpointPanel):
             self.spectrum.show_module(self.state.inspection.path, module)
         else:
             name = self.state.table.tensors[table_row].name
-            self.spectrum.show_message(name, "This tensor is not one of a healthy pair of LoRA matrices.")
+            self.spectrum.show_message(
+                name,
+                "Singular values are shown only for a healthy pair of LoRA A and B matrices, once the check is done.",
+            )
 
     def _repair(self) -> None:
         assert self.state.report

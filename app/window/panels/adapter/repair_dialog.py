@@ -16,7 +16,10 @@ from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection
 
 
 class RepairDialog(WriteDialog):
-    """An option is offered only if one of the report's findings needs it. `preview` is the latest job's result."""
+    """The dialog that previews an adapter's repair and writes the repaired copy.
+
+    An option for a specific fault is offered only if the check found that fault. `preview` is the latest job's result.
+    """
 
     request_type, verb, output_suffix = Repair, "Repair", "repaired"
     explanation = "Writes a repaired copy as safetensors, and checks the copy. The original adapter is not changed."

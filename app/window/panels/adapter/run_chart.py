@@ -21,7 +21,10 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class RunChart(QWidget):
-    """A click on a point asks to open that checkpoint."""
+    """A chart of the norm of the adapter's update at each checkpoint of a training run.
+
+    A click on a point emits `open_requested` with that checkpoint's path.
+    """
 
     open_requested = Signal(str)
 

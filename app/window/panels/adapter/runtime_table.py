@@ -9,7 +9,10 @@ from weighbridge.engine.api.results.adapters import RuntimeVerdict
 
 
 class RuntimeTable(RichText):
-    """The table is rich text rather than a table widget, so that a server's command can be selected and copied."""
+    """A table that says whether each serving runtime, such as vLLM, can load the adapter.
+
+    It is rich text rather than a table widget, so that a server's command can be selected and copied.
+    """
 
     def __init__(self) -> None:
         super().__init__("Runtimes")

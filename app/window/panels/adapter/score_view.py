@@ -36,7 +36,10 @@ _COMMON_ENCODINGS = {
 
 
 class ScoreView(QWidget):
-    """The tab for the selected adapter. `result` stays while another job runs, and if that job fails."""
+    """The tab that scores a text with and without the selected adapter.
+
+    `result` has the latest scores. They are kept while another job runs, and also if that job fails.
+    """
 
     def __init__(self, engine: EngineClient, adapter: AdapterState) -> None:
         super().__init__()

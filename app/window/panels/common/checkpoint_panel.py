@@ -126,7 +126,10 @@ class CheckpointPanel(Panel):
         self.check_started.emit()
 
     def check_again(self) -> None:
-        """Open the checkpoint again, since a file may have been replaced. For a model on the Hub, download it."""
+        """Reopen the checkpoint and check it again, since a file may have been replaced.
+
+        For a model that is only on the Hub, start the check at once, which downloads the weights.
+        """
         if self.state.inspection and not self.state.is_local:
             self.check()
         elif self.state.inspection:

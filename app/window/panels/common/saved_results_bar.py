@@ -16,7 +16,10 @@ from weighbridge.app.window.widgets.save_dialog import save_as
 
 
 class SavedResultsBar(QWidget):
-    """The buttons for one `Comparison`. A suggested file name starts with `file_prefix`."""
+    """The buttons that save, open and clear the results in one `Comparison`.
+
+    The file name that Save suggests starts with `file_prefix`.
+    """
 
     cleared = Signal()
 

@@ -108,7 +108,10 @@ class WriteDialog(QDialog):
         self.outcome.show_findings(result.findings, verdict=("ok", text.written_summary(result)))
 
     def _with_suffix(self, name: str) -> str:
-        """Derive the output's name as text, not as a `Path`, since the engine may be on another operating system."""
+        """Return the default name of the output: `name` without its weights extension, followed by `-output_suffix`.
+
+        The name is handled as text, not as a `Path`, since the engine may be on another operating system.
+        """
         return f"{_WEIGHT_SUFFIX.sub('', name)}-{self.output_suffix}"
 
     def _choose_parent_folder(self) -> None:
@@ -129,7 +132,7 @@ class WriteDialog(QDialog):
         self._with_request(lambda request: copy_text(self.engine.command_for(request)))
 
     def _with_request(self, use: Callable[[Request[Any]], None]) -> None:
-        """Call `use` with the request, or show why the form is invalid."""
+        """Build the request from the form and pass it to `use`, or show why the form is invalid."""
         if not self.target.text().strip():
             self.show_message("error", "Enter the folder to save to.")
             return

@@ -25,7 +25,7 @@ def _with_heading(heading: str, text: str) -> str:
 
 
 class FiguresView(Card):
-    """The table of memory, beside the run that it is for and the cards that the run fits on."""
+    """A plan's table of memory, beside a description of the run and the GPUs that it fits on."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class FiguresView(Card):
 
 
 class ConfigView(Card):
-    """The settings that were taken from a training config, beside those that are not modelled."""
+    """The settings that the plan took from a training config, beside those whose effect on memory it ignores."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -64,7 +64,9 @@ class FitForm(OptionForm):
         browse.setAccessibleName("Choose the model")
         self.add_row("Model", row((self.model, 1), browse, spacing=6))
         self._config_name, self.forget_button = ElidedLabel(), button("Forget", self._forget_config, "small")
-        self.forget_button.setToolTip("Keep the form as it is, and stop giving changes in this file's format.")
+        self.forget_button.setToolTip(
+            "Forget the training config but keep the form's values. Advice then comes as Python code."
+        )
         config_row = row((self._config_name, 1), self.forget_button, spacing=6)
         self.add_row("Config", config_row, when=lambda: self.settings.config)
         data = self.path_field("data", "The dataset", "Optional")

@@ -38,7 +38,10 @@ _EXPLANATION = (
 
 
 class FitPanel(Panel):
-    """The plan follows the form: a change starts a new job as soon as the typing pauses."""
+    """The panel that predicts whether a training run fits in memory.
+
+    A change in the form starts a new plan as soon as the typing pauses.
+    """
 
     name = "Fit"
 
@@ -90,7 +93,7 @@ class FitPanel(Panel):
             return False
         if not self._pages.currentIndex():
             self.verdict.show_text(
-                "Enter a model in the form to plan a step, or to measure one and compare it with this."
+                "Enter a model in the form to plan a step, or to measure a step and compare it with the saved results."
             )
             self._pages.setCurrentIndex(1)
         self.measure.state.comparison.open(name, results)
@@ -134,7 +137,10 @@ class FitPanel(Panel):
         self._plan(repeat=not self.progress.job)
 
     def _plan(self, *, repeat: bool = False) -> None:
-        """Start a job for the form's settings. A hidden panel waits, because the first plan has to import torch."""
+        """Start a job that plans the form's settings, or that first reads the training config if necessary.
+
+        Nothing starts while the panel is hidden, because the first plan has to import torch.
+        """
         self._typing_timer.stop()
         if not (self.isVisible() and self.form.has_model()) or self._is_reading_config():
             return

@@ -14,7 +14,10 @@ from .plan_charts import BreakdownChart, LengthChart
 
 
 class PlanTabs(Tabs):
-    """Views of a `PlanState`, and then the Measure tab. Config and Dataset appear only if the plan has them."""
+    """The Fit panel's tabs: several views of the plan, followed by the Measure tab.
+
+    The Config and Dataset tabs appear only if the plan was made from a training config or a dataset.
+    """
 
     def __init__(self, state: PlanState, measure: QWidget) -> None:
         super().__init__("Views of the plan")
@@ -69,7 +72,9 @@ class PlanTabs(Tabs):
             return "Choose a card, or enter its memory, to get settings that fit."
         if self._state.is_complete:
             return "No settings were found that fit with room to spare."
-        return "Searching for settings that fit…" if self._state.is_searching else "The search did not finish."
+        if self._state.is_searching:
+            return "Searching for settings that fit…"
+        return "The search for settings that fit did not finish."
 
     def exclude_from_exports(self) -> None:
         for view in (*(self.charts or ()), self.dataset):

@@ -12,7 +12,10 @@ from weighbridge.engine.api.results.checkpoints import Inspection
 
 
 class ConsolidateDialog(WriteDialog):
-    """`assumed` has a field for each config value that the checkpoint does not state."""
+    """The dialog that writes a checkpoint as a safetensors folder that transformers can load.
+
+    `assumed` has a text field for each config value that the checkpoint does not state, so the user can correct it.
+    """
 
     request_type, verb, output_suffix = Consolidate, "Consolidate", "hf"
     explanation = "Writes a safetensors folder that transformers can load, with a config and the tokenizer if any."

@@ -73,7 +73,10 @@ class _Chart(Chart):
         self.circle_chunk(self._circled_tokens)
 
     def draw_baseline(self, height: float, text: str, *, position: float, below: bool = False) -> None:
-        """Draw a dashed line, labelled above or `below` at `position`, which is a fraction of the line's length."""
+        """Draw the untiled baseline as a dashed horizontal line at `height`, labelled with `text`.
+
+        `position` places the label along the line, from 0 to 1. The label is above the line unless `below` is true.
+        """
         muted = theme.colours().muted
         options = {"position": position, "color": muted, "anchors": [(0.5, 0 if below else 1)] * 2}
         self.baseline = pg.InfiniteLine(height, 0, plotting.pen(muted, 1.5, dashed=True), label=text, labelOpts=options)
@@ -120,9 +123,11 @@ class SweepCharts(QWidget):
 
     @theme.redrawn
     def show_sweeps(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
-        """Draw a sweep and its overlays. `chunks_tokens` are the sizes that a sweep started here was to measure.
+        """Draw a sweep and its overlays on the memory chart and the speed chart.
 
-        For such a sweep the speed chart is drawn slightly later, so that each redraw blocks the window half as long.
+        `chunks_tokens` has the chunk sizes that the sweep's job planned to measure, and is empty for a sweep from a
+        file. Unless it is empty, the speed chart is drawn slightly after the memory chart, so that each redraw blocks
+        the window half as long.
         """
         colours = theme.colours()
         self._sweeps = {"this sweep": report, **overlays} if report else {}
@@ -147,7 +152,10 @@ class SweepCharts(QWidget):
 
     @theme.redrawn
     def show_recommendation(self, budget_bytes: int | None, chunk_tokens: int | None) -> None:
-        """Draw the budget line and circle the recommended point. With no budget in range, the line is at the top."""
+        """Draw the memory budget as a line, and circle the point of the recommended chunk size on both charts.
+
+        If there is no budget, or it is above the memory axis, the line is drawn at the top of the chart.
+        """
         colour = theme.colours().warning
         if self.budget.scene() is None:  # Added to the view box, it survives `clear`, so a redraw never ends a drag.
             self.memory.plot.getViewBox().addItem(self.budget)

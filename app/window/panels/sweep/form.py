@@ -13,7 +13,7 @@ _SIZES = ("hidden", "intermediate", "vocabulary")
 
 
 class SweepForm(OptionForm):
-    """The options of `Sweep`. The shapes are always sent in full, so the job does not need to open a model."""
+    """The form for a `Sweep` request. It always sends every layer size, so the job need not open a model."""
 
     def __init__(self, engine: EngineClient) -> None:
         super().__init__(Sweep, engine)
@@ -37,7 +37,7 @@ class SweepForm(OptionForm):
         self._show_caveat()
 
     def use_shapes_of(self, model: Inspection) -> None:
-        """Fill in the model's sizes, activation and dtype, or say that it has none."""
+        """Fill the form with the model's layer sizes, activation and dtype, or show a note if its sizes are unknown."""
         shapes = model.hyperparameters
         if not (shapes.hidden and (shapes.intermediate or shapes.vocabulary)):
             self.source.setText(f"No shapes found in {model.name}")
