@@ -71,7 +71,10 @@ def _largest(planner: Planner, run_at: Callable[[int], Run], start: int, sizes: 
         if too_large - fitting <= max(1, _PRECISION * fitting):
             break
         guess = size * (2 if fits else 0.5) if len(seen) == 1 else _size_that_fills(capacity, *seen[-2:])
-        guess = min(guess * (1 - _PRECISION / 2), sizes[-1])
+        if guess >= too_large == sizes.stop:  # Memory may not be what sets the limit.
+            size = sizes[-1]
+            continue
+        guess *= 1 - _PRECISION / 2
         if guess >= too_large * (1 - _PRECISION):
             guess, step_back = too_large * (1 - step_back), 2 * step_back
         if guess <= fitting * (1 + _PRECISION):
