@@ -29,9 +29,10 @@ class Batch(NamedTuple):
 
 
 def candidates(lengths: Lengths, collation: Collation) -> list[Batch]:
-    """Return the longest padded batch, the longest unpadded one, and an epoch's last if it can be longer unpadded.
+    """Return the batches that could need the most memory, the longest first.
 
-    Those that do not occur are left out. One of the list holds the longest example.
+    They are the longest padded batch, the longest full batch with no padding, and an epoch's smaller last batch if it
+    can be longer still with no padding. Kinds that do not occur are left out. One batch always has the longest example.
     """
     longer, shorter = (np.minimum(each, collation.limit_tokens) for each in (lengths.longer, lengths.shorter))
     size = min(collation.batch, len(lengths))
@@ -58,9 +59,11 @@ def candidates(lengths: Lengths, collation: Collation) -> list[Batch]:
 
 
 def _longest_likely(lengths: Any, all_examples: int, size: int, batches: int) -> int:
-    """Return the greatest length that all `size` examples of a random batch are likely enough to share, or else 0.
+    """Return the greatest length at which an epoch is likely to draw a batch with no padding, or 0 if there is none.
 
-    `lengths` are those of the examples that need no padding of their own, and an epoch draws `batches` such batches.
+    Such a batch has `size` examples of equal length, and "likely" means an expected count of at least `MIN_CHANCE` at
+    that length or above. `lengths` are those of the examples that need no padding of their own, out of `all_examples`.
+    An epoch draws `batches` random batches.
     """
     values, counts = np.unique(lengths, return_counts=True)
     expected = 0.0

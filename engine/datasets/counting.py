@@ -10,9 +10,10 @@ from .tokenising import tokenise_batch
 
 
 def count_tokens(tokenizer: Any, examples: Sequence[Example], *, as_trl: bool) -> Iterator[int]:
-    """Yield each example's packed lengths.
+    """Tokenise the examples, and yield each one's token counts as a single integer, made by `lengths.pack`.
 
-    TRL ends a text with EOS, and drops an example whose prompt fills the length limit, so it needs the prompts too.
+    With `as_trl`, count as TRL does: end each text with EOS, and count the prompt too, because TRL drops an example
+    whose prompt fills the length limit.
     """
     eos = (as_trl and tokenizer.eos_token) or ""
     for (_, has_prompt, options), alike in groupby(examples, _kind):
@@ -40,6 +41,9 @@ def _ending_with(eos: str, content: Content) -> Content:
 
 
 def _shared_tokens(prompt: Sequence[int], sequence: Sequence[int]) -> int:
-    """Count the prompt's tokens that the sequence starts with. The last ones may merge with the answer's first."""
+    """Return how many of the prompt's tokens the sequence starts with.
+
+    That may not be all of them, since the tokenizer can merge the end of the prompt with the start of the answer.
+    """
     differences = (index for index, (ours, theirs) in enumerate(zip(prompt, sequence, strict=False)) if ours != theirs)
     return next(differences, min(len(prompt), len(sequence)))

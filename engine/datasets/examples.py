@@ -37,7 +37,10 @@ class BadRecord(Exception):
 
 
 class Example(NamedTuple):
-    """One sequence, or DPO's two. `prompt` is their start that has no loss, and `options` are for the chat template."""
+    """One training example: a single sequence, or DPO's chosen and rejected sequences.
+
+    `prompt` is the start of the sequences, on which no loss is computed. `options` are passed to the chat template.
+    """
 
     sequences: tuple[Content, ...]
     prompt: Content | None
@@ -65,7 +68,10 @@ class ExampleReader:
         return Example(sequences, prompt or None, {"tools": record.get("tools") or None} | options)
 
     def _single(self, record: dict[str, Any]) -> tuple[Content | None, tuple[Content]]:
-        """The layouts are tried in SFTTrainer's order, which matters when a record has several."""
+        """Return the prompt, or None, and the one sequence of a record for supervised training.
+
+        The sets of columns are tried in SFTTrainer's order, which matters when a record has more than one set.
+        """
         match record:
             case {"input_ids": list(ids)} if ids and set(map(type, ids)) == {int}:
                 labels = record["labels"] if isinstance(record.get("labels"), list) else ids
@@ -181,7 +187,10 @@ def _without_nulls(turn: Any) -> Any:
 
 
 def _shared_start(chosen: Any, rejected: Any) -> Any:
-    """Return the prompt of a pair that has none of its own: what both start with, short of either's end."""
+    """Return the common prefix of `chosen` and `rejected`, to serve as the prompt of a pair that has none.
+
+    The prefix always stops before the last character or turn of the shorter answer.
+    """
     shortest = min(len(chosen), len(rejected))
     end = next((index for index in range(shortest) if chosen[index] != rejected[index]), max(shortest - 1, 0))
     return chosen[:end].removesuffix(" ") if isinstance(chosen, str) else chosen[:end]

@@ -11,13 +11,16 @@ MAX_EXAMPLE_TOKENS = (1 << _BITS) - 1
 
 
 def pack(longer: int, shorter: int, prompt: int) -> int:
-    """Pack the lengths of an example's two sequences and its prompt. A single sequence is given as both."""
+    """Return an example's three token counts as bit fields of one integer, which sorts by `longer` first.
+
+    `longer` and `shorter` are the lengths of a preference pair's sequences. For a single sequence, both are its length.
+    """
     return longer << 2 * _BITS | shorter << _BITS | prompt
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """The packed lengths of some examples, the longest example first."""
+    """The token counts of some examples, the longest example first. Each has one integer, made by `pack`."""
 
     packed: NDArray[np.int64]
 

@@ -18,7 +18,10 @@ _MAX_BINS = 32
 
 
 def summarise(file: str, lengths: Lengths, limit_tokens: int | None, dropped: int, worst: Batch) -> DatasetLengths:
-    """A percentile is the least length that keeps that share of the examples whole."""
+    """Return a dataset's length statistics: percentiles, a histogram, what the limit cuts off, and the worst batch.
+
+    Each percentile is the shortest length limit that keeps that share of the examples whole.
+    """
     ascending = lengths.longer[::-1]
     ranks = {name: max(math.ceil(len(lengths) * percent / 100), 1) for name, percent in _PERCENT_BY_NAME.items()}
     longest = max(int(ascending[-1]), 1)
@@ -61,14 +64,15 @@ def about_the_cut(data: DatasetLengths) -> Iterator[Finding]:
 
 
 def about_the_batch(file: str, worst: Batch, longest: Batch) -> Iterator[Finding]:
-    """Explain a plan that is for another batch than a full one with the longest example."""
+    """Yield a note if the batch that needs the most memory is unpadded, and shorter or smaller than `longest`."""
     is_last = worst.examples < longest.examples
     if worst.is_padded or not (is_last or worst.tokens < longest.tokens):
         return
     which = "an epoch's last batch, which can be" if is_last else "a batch of"
     message = (
         f"The plan is for {which} {worst.examples:,} × {worst.tokens:,} tokens with no padding. That needs more memory "
-        f"than {longest.examples:,} × {longest.tokens:,} with padding, whose mask leads to another attention kernel."
+        f"than {longest.examples:,} × {longest.tokens:,} with padding, because a batch with no padding has no "
+        "attention mask, and torch then chooses a different attention kernel."
     )
     remedy = "Set dataloader_drop_last=True, or use" if is_last else "Use"
     yield Finding("note", Code.QUADRATIC_ATTENTION, file, message, f"{remedy} the efficient attention kernel.")

@@ -29,7 +29,10 @@ class WorstBatch(NamedTuple):
 def find_worst_batch(
     request: Fit, path: Path, scan: Scan, collation: Collation, needed_bytes: Callable[[Fit], int]
 ) -> WorstBatch:
-    """Choose among the candidates by `needed_bytes`, which predicts a request. `request.tokens` is the length limit."""
+    """Return the batch of this dataset that needs the most memory, as a request to plan, with the dataset's findings.
+
+    `needed_bytes` predicts the memory of a request. `request.tokens` is the length at which examples are cut off.
+    """
     limit = request.tokens if request.tokens < MAX_SEQUENCE_TOKENS else None
     kept = scan.lengths.with_prompts_under(limit) if limit else scan.lengths
     if not kept:

@@ -58,7 +58,10 @@ class _Pool:
         self.unmapped: list[tuple[int, int, Block]] = []
 
     def put(self, block: Block) -> Block:
-        """Add a free block, merged with the free neighbours that are mapped as it is. Return the merged block."""
+        """Add a free block to the pool, merge it with its free neighbours, and return the merged block.
+
+        A mapped block merges only with mapped neighbours, and an unmapped block only with unmapped ones.
+        """
         if (after := block.after) and after.is_free and after.is_mapped == block.is_mapped:
             block.absorb(self.take(after))
         if (before := block.before) and before.is_free and before.is_mapped == block.is_mapped:

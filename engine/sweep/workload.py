@@ -33,7 +33,10 @@ class Workload(ABC):
         return torch.randn(shape, dtype=self.dtype, device=self.device, requires_grad=True)
 
     def tiled_bytes(self, working_bytes: int, grad_bytes: int, weight_count: int) -> int:
-        """Return the peak of a working set plus the gradients of `weight_count` weights of `grad_bytes` each."""
+        """Return the peak memory of a tiled pass, including the gradients of `weight_count` weights.
+
+        `working_bytes` is the kernel's working memory, and `grad_bytes` is the size of one weight's gradient.
+        """
         if self.dtype == self.precision.sum_dtype:
             return working_bytes + weight_count * grad_bytes
         # The gradients are rounded one by one from the sums, after the chunk buffers are freed.

@@ -47,7 +47,7 @@ class Run(Step):
         return run
 
     def only(self, *names: str) -> Self:
-        """Return a run with these settings and the defaults of all others, as the key of a cache."""
+        """Return a copy with the named settings kept and all others at their defaults, for use as a cache key."""
         return replace(type(self)("", 0), **{name: getattr(self, name) for name in names})
 
     def padding_at(self, batch: int) -> bool:
@@ -80,7 +80,7 @@ class Run(Step):
 
     @property
     def sequences_per_example(self) -> int:
-        """DPO passes the chosen and the rejected answer through the model together."""
+        """Sequences in one example: 2 for DPO, which runs the chosen and rejected answers together, and else 1."""
         return 2 if self.trainer == "dpo" else 1
 
     @property

@@ -13,10 +13,11 @@ StageKey = tuple[StagePhase, int | None]
 
 @dataclass(slots=True, eq=False)
 class Allocation:
-    """One tensor's storage, or a buffer that an operation uses internally. `layer` is the one that allocated it.
+    """One tensor's storage, or a buffer that an operation uses internally. `layer` is the layer that allocated it.
 
-    A layer's outputs, and the gradients of its inputs, are handed on to the neighbouring layer. All that are handed
-    along one route in one pass have the same `relay`, so that any layer can release the one from its own neighbour.
+    `relay` is set if the tensor is passed to a neighbouring layer, as a layer's outputs and the gradients of its inputs
+    are. Corresponding tensors of different layers in one pass have the same `relay`, so that the simulation can free
+    the one that each layer received from its own neighbour.
     """
 
     size_bytes: int
@@ -26,10 +27,10 @@ class Allocation:
 
 
 class Relay(NamedTuple):
-    """A route from layer to layer.
+    """Identifies a tensor that each layer passes to its neighbour, such as the hidden states or their gradient.
 
-    `direction` is +1 for outputs and −1 for gradients, `sweep` counts forward passes, and `position` is the tensor's
-    among the layer's outputs.
+    `direction` is +1 for outputs and −1 for gradients, `sweep` is the number of the forward pass, and `position` is the
+    tensor's index among the layer's outputs.
     """
 
     direction: int

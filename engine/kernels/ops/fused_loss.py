@@ -55,10 +55,11 @@ class FusedLoss:
     def run(
         self, x: Tensor, coefficients: Tensor | None, needs_grad: Sequence[bool], chunk_tokens: int
     ) -> tuple[Tensor, list[Tensor | None]]:
-        """Loop over the chunks, and return each token's loss and nll, as [2, tokens], and the gradients.
+        """Loop over the chunks, and return each token's loss and nll, as [2, tokens], and a list of gradients.
 
-        The gradients are that of `x`, then the unrounded sums for `head.tensors`; `needs_grad` says which to compute.
-        They need `coefficients`, from `Targets.grad_coefficients`.
+        The list has the gradient of `x`, then those of `head.tensors`, summed over the chunks and not yet cast to the
+        tensors' dtypes. `needs_grad` says which to compute. Any gradient needs `coefficients`, from
+        `Targets.grad_coefficients`.
         """
         targets, (classes, hidden) = self.targets, self.head.shape
         matmuls, (head,) = linear.prepare([self.head], self.precision, needs_grad[1:], chunk_tokens)

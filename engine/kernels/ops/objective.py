@@ -44,7 +44,7 @@ class Objective:
             raise ValueError(f"softcap must be positive or None, not {self.softcap}.")
 
     def share(self, classes: int) -> float:
-        """Return the probability that label smoothing gives to each class: e in the formulas above."""
+        """Return the probability that label smoothing gives to each class, called e in this module's docstring."""
         return self.label_smoothing / (classes if self.smoothing == "torch" else max(classes - 1, 1))
 
     def losses(self, terms: Tensor, classes: int) -> Tensor:

@@ -56,7 +56,11 @@ class Targets:
         return (grad.flatten() / self._divisor).expand(len(self.flat))
 
     def grad_coefficients(self, grad_loss: Tensor | None, grad_nll: Tensor | None, classes: int) -> Tensor:
-        """Return `Objective.grad_coefficients` for the gradients of the reduced loss and nll. One may be None."""
+        """Return each token's coefficients for the logits' gradient, as `Objective.grad_coefficients` defines them.
+
+        `grad_loss` and `grad_nll` are the upstream gradients of the reduced loss and nll. One may be None, which means
+        zero.
+        """
         given = grad_nll if grad_loss is None else grad_loss
         assert given is not None
         loss, nll = (

@@ -111,7 +111,10 @@ def _bf16_mode(value: Any) -> str:
 
 
 def _read_precision(reading: Reading) -> None:
-    """Axolotl loads the weights in the dtype of mixed precision. `auto` is planned as on a card that has bfloat16."""
+    """Set the weights' dtype and autocast from the `bf16` and `fp16` keys.
+
+    Axolotl loads the weights in the dtype of mixed precision. `bf16: auto` is planned as on a card that has bfloat16.
+    """
     file = reading.file
     bf16 = reading.take("bf16", _bf16_mode, "auto")
     fp16 = file.parse("fp16", switch)
@@ -124,7 +127,10 @@ def _read_precision(reading: Reading) -> None:
 
 
 def _read_adapter(reading: Reading) -> None:
-    """With a 4-bit base, Axolotl undoes PEFT's cast to float32 for the embeddings and the norms."""
+    """Read the LoRA and QLoRA settings.
+
+    A 4-bit base gets no float32 weights, because Axolotl undoes PEFT's cast of the embeddings and norms to float32.
+    """
     file = reading.file
     if (adapter := reading.take("adapter", word, "no")) == "no":
         reading.record("adapter", None, is_default=file.get("adapter") is None)
@@ -155,7 +161,7 @@ def _read_checkpointing(reading: Reading) -> None:
 
 
 def _read_dataset(reading: Reading) -> None:
-    """Take a single dataset, unless it has a prompt format or column names of its own."""
+    """Use the config's dataset for the plan, if it lists exactly one, with no custom prompt format or column name."""
     datasets = reading.file.get("datasets")
     if isinstance(datasets, list) and len(datasets) == 1 and not reading.file.is_on("pad_to_sequence_len"):
         only = as_mapping(datasets[0])

@@ -49,7 +49,7 @@ def lines_to_change(file: ConfigFile, run: Run, model_config: dict[str, Any]) ->
 
 
 def _in_effect(run: Run, model_config: dict[str, Any]) -> Run:
-    """Return the run with one spelling for settings that mean the same, so that two runs can be compared."""
+    """Return the run with equivalent settings normalised to the same values, so that two runs can be compared."""
     run = replace(run, dtype=run.dtype or hyperparameters.from_config(model_config).dtype or "float32")
     return replace(
         run,
@@ -78,7 +78,7 @@ def _comments(run: Run, unmet: list[str]) -> Iterator[str]:
         else:
             value = getattr(run, name)
             setting = f"{options_of(Fit)[name].label}: {'all the linear layers' if value == () else shown(value)}"
-            yield f"{setting}. No key here sets this, so set it in your script, as the Python does."
+            yield f"{setting}. This config has no key for that, so set it in your script, as in the plan's Python code."
     if run.tiled:
         chunks = f", mlp_chunk_tokens={run.chunk_tokens}, loss_chunk_tokens={run.chunk_tokens}" * bool(run.chunk_tokens)
         yield f"Tiling has no key. Once the model is loaded, call weighbridge.engine.kernels.patch(model{chunks})."

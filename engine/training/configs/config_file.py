@@ -43,7 +43,10 @@ class ConfigFile:
         return is_on(self.get(key))
 
     def spelling(self, *keys: str) -> str:
-        """Return the first of a setting's keys that has a value, or else the last, which is the usual one."""
+        """Return the key that this file uses for a setting that has several alternative keys.
+
+        That is the first of `keys` with a value. If none has one it is the last, so list the usual key last.
+        """
         return next((key for key in keys if self.get(key) is not None), keys[-1])
 
     def parse(self, key: str, parser: Callable[[Any], _T]) -> _T | None:
@@ -59,7 +62,10 @@ class ConfigFile:
         return BadRequest(f"{place}, {key}: {reason}", file=self.path, remedy=f"Correct {key} in the file.")
 
     def find(self, written: str) -> Path | None:
-        """Return the existing path that the config means: from the current folder, as its tool has it, or beside it."""
+        """Resolve a path that is written in the config, or return None if nothing is there.
+
+        Look in the current folder first, as the training tool does, and then in the config's own folder.
+        """
         path = Path(os.path.expanduser(written))  # noqa: PTH111 - Path.expanduser raises for an unknown user.
         return next(filter(os.path.exists, (path.absolute(), self.path.parent / path)), None)
 
@@ -68,7 +74,7 @@ class ConfigFile:
 
 
 def nested(changes: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `base` with the changes, whose keys may have one dot."""
+    """Return a copy of `base` with `changes` applied. A key such as `outer.inner` sets a value in a nested mapping."""
     values = dict(base)
     for key, value in changes.items():
         outer, _, inner = key.partition(".")

@@ -11,15 +11,15 @@ class Effect(NamedTuple):
 
 
 def _less(cause: str) -> Effect:
-    return Effect("less", f"Needs less: {cause}.")
+    return Effect("less", f"Needs less memory: {cause}.")
 
 
 def _more(cause: str) -> Effect:
-    return Effect("more", f"Needs more: {cause}.")
+    return Effect("more", f"Needs more memory: {cause}.")
 
 
 def _either(cause: str) -> Effect:
-    return Effect("either", f"May need more or less: {cause}.")
+    return Effect("either", f"May need more or less memory: {cause}.")
 
 
 ACTIVATION_OFFLOADING = _less("saved activations wait in the host's memory")

@@ -58,7 +58,7 @@ def read(reading: Reading) -> None:
 
 
 def _attention_name(value: Any) -> str:
-    """Parse `flash_attn`, which was once a switch."""
+    """Parse the value of `flash_attn` into an attention name. In older configs it is true ("fa2") or false ("auto")."""
     name = ("fa2" if value else "auto") if isinstance(value, bool) else word(value)
     if name not in _ATTENTION:
         raise ValueError(f"{name!r} is not one of {', '.join(_ATTENTION)}.")
@@ -66,7 +66,10 @@ def _attention_name(value: Any) -> str:
 
 
 def _read_method(reading: Reading) -> None:
-    """LLaMA-Factory loads a model in the dtype that it is stored in, and casts what it trains to float32."""
+    """Read the fine-tuning method, with its LoRA settings, quantisation and precision.
+
+    LLaMA-Factory loads a model in the dtype that it is stored in, and casts the trained weights to float32.
+    """
     file = reading.file
     method = reading.take("finetuning_type", word, "lora")
     has_adapter = method not in ("full", "freeze")

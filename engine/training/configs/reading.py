@@ -40,7 +40,7 @@ class Reading:
         return default if value is None else value
 
     def take_as(self, option: str, key: str, parser: Callable[[Any], Any], default: Any) -> None:
-        """Take a key whose value is that of one of `Fit`'s options, within that option's limits."""
+        """Read `key` as `take` does, check it against the limits of the `Fit` option `option`, and set that option."""
 
         def parse(written: Any) -> Any:
             options_of(Fit)[option].validate(value := parser(written))
@@ -75,7 +75,10 @@ class Reading:
             self.settings["path"] = str(self.file.find(written) or written)
 
     def take_dataset(self, key: str, written: Any) -> None:
-        """Plan for the dataset if it is one local file. Packed rows are full, however long its examples are."""
+        """Use the dataset `written` for the plan's sequence lengths, if it is one local file in a known format.
+
+        With packing the dataset is ignored, since every row then has the full length, however long the examples are.
+        """
         if isinstance(written, list) and len(written) == 1:
             written = written[0]
         found = self.file.find(written) if isinstance(written, str) and not self._is_packed else None

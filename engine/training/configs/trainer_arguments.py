@@ -76,7 +76,10 @@ def read_optimizer(reading: Reading, key: str) -> None:
 
 
 def read_attention(reading: Reading, key: str, implementation: str | None = None) -> None:
-    """Read an `attn_implementation` of transformers, from `key` unless the key is a switch that stands for one."""
+    """Set the run's attention from `key`, whose value is an `attn_implementation` of transformers.
+
+    If `implementation` is given, `key` is instead a true-or-false key that selects that implementation.
+    """
     written = reading.take(key, switch, False) if implementation else reading.take(key, word, "sdpa")
     name = implementation or str(written)
     reading.settings["attention"] = "flash" if "flash" in name else "eager" if name == "eager" else "auto"

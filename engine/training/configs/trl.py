@@ -80,7 +80,11 @@ def read_trainer(reading: Reading) -> None:
 
 
 def _trainer(reading: Reading) -> str:
-    """Tell the trainer by its keys, or else by the names of the file and its output. Only the command names it."""
+    """Infer which TRL trainer the config is for, and return "sft" or "dpo".
+
+    Only TRL's command line names the trainer, so go by the config's keys, or else by the names of the file and of its
+    `output_dir`.
+    """
     file = reading.file
     if other := next((key for key in OTHER_TRAINER_KEYS if key in file.values), None):
         reading.leave_out(other, effects.OTHER_STAGE)

@@ -28,7 +28,11 @@ _RAM_HEADROOM = 1.15  # The C library keeps some of the memory that is freed.
 
 
 def predict_and_measure(request: Measure, checkpoint: Checkpoint) -> Job[Measurement]:
-    """Running out of memory is a result here, not an error."""
+    """Predict the run's memory, then train real steps, and return the predicted and the measured figures.
+
+    Running out of memory is reported in the result, not raised. Unless the request has `run_anyway`, the real steps are
+    skipped if they are predicted not to fit.
+    """
     chosen = devices.choose(request.device)
     run, device = Run.of(request, checkpoint.config, own_card(chosen.id)), torch.device(chosen.id)
     refuse_past_positions(run.tokens, checkpoint.config)

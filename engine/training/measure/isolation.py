@@ -42,7 +42,10 @@ def _silenced() -> Iterator[None]:
 
 
 def _reset_singletons() -> None:
-    """Forget the device and the precision, and the embeddings that Trainer told bitsandbytes to update in 32 bits."""
+    """Reset the global state that a Trainer leaves behind.
+
+    That is accelerate's device and precision, and bitsandbytes' list of the embeddings to update in 32 bits.
+    """
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()
     if bitsandbytes := sys.modules.get("bitsandbytes"):

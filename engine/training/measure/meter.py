@@ -21,7 +21,7 @@ OnStage = Callable[[int, StageKey], None]
 
 
 class MeasuredStep(NamedTuple):
-    """The figures of `Measurement`, under the same names."""
+    """The memory, time and loss measured for a real step. The fields have the same names as in `Measurement`."""
 
     step_bytes: int
     stages: tuple[Stage, ...]
@@ -36,7 +36,11 @@ class MeasuredStep(NamedTuple):
 
 
 class Meter:
-    """A loop runs inside `measuring`, and reports its steps. Any forward pass after the last step is evaluation."""
+    """Measures the peak memory of each stage of a real training loop, and the time of a step.
+
+    Run the loop inside `measuring`, and have it call `begin_step` and `end_step`. Any forward pass after the last step
+    counts as evaluation.
+    """
 
     def __init__(self, device: torch.device, on_stage: OnStage) -> None:
         self._device, self._on_stage = device, on_stage
@@ -46,7 +50,7 @@ class Meter:
 
     @contextmanager
     def measuring(self, *models: Any) -> Iterator[None]:
-        """Follow the stages of these models, and count all that the block allocates on top of their weights."""
+        """Measure the memory that the `with` block allocates on top of these models' weights, stage by stage."""
         devices.release_unused_memory()
         weights_bytes = _size_bytes(models)
         with ExitStack() as stack:

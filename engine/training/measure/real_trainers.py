@@ -90,7 +90,10 @@ def _settings(run: Run, device: torch.device) -> dict[str, Any]:
 
 
 def _on_one_device(arguments: Any, device: torch.device) -> Any:
-    """Trainer has no argument for this: it takes the first GPU, and spreads each batch over all that it can see."""
+    """Restrict the training arguments to `device`, and return them.
+
+    Trainer has no public argument for this: it takes the first GPU, and spreads each batch over all the visible GPUs.
+    """
     if device.type == "cuda":
         arguments._setup_devices, arguments._n_gpu = torch.device("cuda", device.index or 0), 1
         torch.cuda.set_device(arguments._setup_devices)

@@ -46,9 +46,11 @@ def search(planner: Planner, run: Run) -> Iterator[list[Change]]:
 
 
 def _cheapest(planner: Planner, run: Run, levers: list[Lever]) -> dict[int, Change]:
-    """Apply the strongest change of each lever, in order, until the run fits.
+    """Return the least costly changes that make the run fit, keyed by the index of their lever, or {} if none do.
 
-    Then drop or weaken each change, the most costly first, as far as the run still fits.
+    A lever is one way to save memory, as a list of changes from the mildest to the strongest. Apply the strongest
+    change of each lever, in order, until the run fits. Then drop or weaken each change, the most costly first, as far
+    as the run still fits.
     """
 
     def fits(changes: dict[int, Change]) -> bool:
@@ -87,20 +89,20 @@ def _levers(planner: Planner, run: Run) -> Iterator[Lever]:
         and run.attention == "auto"
         and "math" in planner.simulate(run).attention,
         "Repeat the keys and values, so that the memory-efficient attention kernel runs",
-        "Nothing: it is faster than the math kernel.",
+        "None: the memory-efficient kernel is also faster than the math kernel.",
         attention="efficient",
     )
     yield lever(
         card and card.platform == "linux" and not run.expandable_segments,
         "Turn on expandable segments",
-        "Almost nothing: the allocator maps memory in pages.",
+        "Almost none: only the way that torch's allocator reserves GPU memory changes.",
         expandable_segments=True,
     )
     yield [
         Change(Adjustment(f"Evaluate in batches of {size}", "Evaluation is slower."), {"eval_batch": size})
         for size in _halvings(run.eval_batch or 1)
     ]
-    yield lever(True, "Tile the model with patch", "Little or no speed. The gradients are the same.", tiled=True)
+    yield lever(True, "Tile the model with patch", "Little or no slowdown. The gradients are the same.", tiled=True)
     yield [_smaller_batch(run, size) for size in _divisors(run.batch)]
     yield lever(
         not run.checkpointing and planner.predictor.fake_model(run).model.supports_gradient_checkpointing,

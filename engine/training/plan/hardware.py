@@ -23,9 +23,9 @@ def card_for(request: Fit) -> Card | None:
 
 
 def own_card(device: str) -> Card | None:
-    """Describe one of the engine's own devices, with no memory, so that only a budget gives a verdict.
+    """Return a `Card` that describes one of the engine's own devices, or None for the CPU.
 
-    None means the CPU.
+    The card's memory size is left unset, so the plan says whether the run fits only if the user gives a budget.
     """
     if device == "cpu":
         return None
@@ -56,7 +56,11 @@ def _choose(request: Fit) -> Card | None:
 
 
 def _named(name: str, system: Platform | None) -> Card:
-    """Return a card of the table. One for a desktop is by default in the engine's computer, and so on its system."""
+    """Return the known card with this name, under the operating system `system`.
+
+    If `system` is None, a consumer or workstation card is assumed to be in the engine's computer, and so gets the
+    engine's operating system. Raise `BadRequest` if torch cannot train on the card under `system`.
+    """
     usual, possible = card_named(name, None), cards.platforms_of(name)
     if system and system not in possible:
         remedy = f"Plan for {PLATFORM_TITLES[usual.platform]}, or choose another card."

@@ -37,14 +37,20 @@ def largest_batch(planner: Planner, run: Run) -> int:
 
 
 def cards_that_fit(planner: Planner, run: Run) -> tuple[str, ...]:
-    """Return the cards of the table that can train the run and have the memory, each with its own attention kernel."""
+    """Return the names of the known cards that support the run and have enough memory for it.
+
+    Each card is planned with the attention kernel that would run on that card.
+    """
     every = (cards.card_named(name, run.card.platform if run.card else None) for name in cards.names())
     runs = (replace(run, card=card, budget_bytes=card.usable_bytes) for card in every if _can_train(card, run))
     return tuple(each.card.name for each in runs if each.card and planner.fits(each))
 
 
 def _can_train(card: Card, run: Run) -> bool:
-    """A Mac has one GPU, and a card that only emulates bfloat16 is too slow to count."""
+    """Return whether the card supports the run's dtype, attention and number of GPUs.
+
+    A Mac has only one GPU, and a card that only emulates bfloat16 is too slow to count as supporting it.
+    """
     has_dtype = card.abilities.bfloat16 or run.dtype != "bfloat16"
     has_attention = run.attention != "flash" or runs_flash_attention(card)
     return has_dtype and has_attention and (run.gpus == 1 or card.platform != "macos")
@@ -84,9 +90,10 @@ def _largest(planner: Planner, run_at: Callable[[int], Run], start: int, sizes: 
 
 
 def _size_that_fills(capacity: int, first: tuple[int, Usage], second: tuple[int, Usage]) -> float:
-    """Extrapolate to the size at which the allocated peak reaches the capacity.
+    """Estimate the sequence length or batch size at which the allocated peak reaches `capacity` bytes.
 
-    Each stage's peak is close to a line in the size, though the highest of them is not.
+    `first` and `second` are two sizes, each with its memory use. Each stage is extrapolated separately, because a
+    stage's peak is nearly linear in the size, while the overall peak is not.
     """
     (x0, low), (x1, high) = sorted((first, second), key=lambda each: each[0])
     lines = [(low.stages[stage], high.stages[stage]) for stage in low.stages.keys() & high.stages.keys()]

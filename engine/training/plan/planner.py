@@ -17,7 +17,10 @@ _T = TypeVar("_T")
 
 
 class Planner:
-    """Its methods block, so call them through `in_background`. Each checks for a cancel before it traces."""
+    """Predicts the memory of training runs of one model, and caches the simulations.
+
+    Its methods block, so call them through `in_background`. Each checks whether the job was cancelled before it traces.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.predictor = Predictor(config)

@@ -63,7 +63,11 @@ def _about_the_config(config: TrainingConfig, run: Run) -> Iterator[Finding]:
 
 
 def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[Plan]:
-    """Add the limits, the other cards and the better settings to a plan. `address` is the model's, for the Python."""
+    """Return the plan with the results of its searches added.
+
+    They are the longest sequence, the largest batch, the cards that fit and, given a budget, the settings that fit it.
+    `address` is the model's path or name, as the generated Python code should load it.
+    """
     config = plan.training_config
     run = replace(run, pads_batches=config.pads_batches if config else run.padded or plan.data is not None)
     stock = yield from _with_limits(planner, run, plan.stock)
@@ -137,9 +141,10 @@ def _to_paste(planner: Planner, run: Run, address: str, data: DatasetLengths | N
 
 
 def curve(planner: Planner, run: Run, plan: Plan) -> Job[None]:
-    """Yield the memory that the run needs at other lengths.
+    """Yield the memory that the run needs at a range of sequence lengths, stock and tiled, for the chart.
 
-    They are even steps up to a power of two, so that after a small change in the form they have been traced already.
+    The lengths are fixed fractions of a power of two, so that their cached traces can be reused after the user makes a
+    small change to the run.
     """
     end = min(
         1 << int(1.2 * max(plan.tokens, plan.tiled.longest_tokens or 0)).bit_length(), limits.max_tokens(planner, run)

@@ -17,7 +17,10 @@ _WIDTH = 100
 
 
 def python(run: Run, address: str, fake: FakeModel) -> str:
-    """Write the code that makes `model` and `arguments`. Its last comment makes the trainer, which needs a dataset."""
+    """Return Python source that sets up this run's `model` and training `arguments`, for the user to paste.
+
+    The last line, which creates the trainer, is commented out because it needs the user's dataset.
+    """
     arguments_class, trainer_class = _TRL_CLASSES.get(run.trainer, ("TrainingArguments", "Trainer"))
     lines = [*_attention(run), *_model(run, address, fake), _call(f"arguments = {arguments_class}", _arguments(run))]
     if not run.is_trl and run.tokens < MAX_SEQUENCE_TOKENS:
@@ -47,7 +50,10 @@ def _call(start: str, arguments: list[str]) -> str:
 
 
 def _has_reference(run: Run) -> bool:
-    """Without LoRA, DPO needs a frozen copy of the model. Left to itself, TRL would load it in float32."""
+    """Return whether the generated code must load a frozen reference model, as DPO needs without LoRA.
+
+    If the code passed none, TRL would load one itself, in float32.
+    """
     return run.trainer == "dpo" and not run.lora_rank
 
 
@@ -140,7 +146,10 @@ def _loading(run: Run, address: str) -> list[str]:
 
 
 def _arguments(run: Run) -> list[str]:
-    """TRL turns bf16 and checkpointing on by default, so its arguments name them even when they are off."""
+    """Return the keyword arguments for the run's `TrainingArguments` or TRL config, each as Python source.
+
+    TRL turns bf16 and gradient checkpointing on by default, so for TRL both are written even when they are off.
+    """
     is_bfloat16 = run.is_mixed_precision and run.dtype == "bfloat16"
     return applicable(
         {

@@ -32,8 +32,8 @@ def about_the_run(planner: Planner, run: Run) -> Iterator[Finding]:
     may_need_mask = run.padded and run.budget_bytes and run.card and not run.card.abilities.flash_attention
     if may_need_mask and planner.fits(run) and not planner.fits(replace(run, padded=False)):
         message = (
-            "A batch in which every sequence has the full length needs no mask. Attention then takes the math kernel "
-            "on this card, and the run does not fit."
+            "The run fits with padded batches, but not with a batch in which every sequence has the full length. Such "
+            "a batch has no attention mask, so on this card torch uses its math kernel, which needs more memory."
         )
         remedy = "Give --data to see whether such a batch can occur, or plan with --attention efficient."
         yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
@@ -47,7 +47,7 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
         yield Finding("warning", Code.PAST_CONTEXT, MODEL_CONFIG, message, remedy)
     if against_config.is_quantised(config) and not is_stored_in_four_bits(config):
         message = "This model is quantised by a method other than bitsandbytes. It was planned as if it were not."
-        remedy = "Plan it with a 4-bit base, as a guide."
+        remedy = "For a rough estimate, plan it with a 4-bit base (--qlora)."
         yield Finding("warning", Code.QUANTISATION_IGNORED, MODEL_CONFIG, message, remedy)
     four_bit = sum(math.prod(weight.shape) for weight in fake.inventory.weights if weight.scales_bytes)
     if run.four_bit and (share := four_bit / fake.parameters) < 0.5:
@@ -64,7 +64,7 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
         yield Finding("note", Code.NOT_MODELLED, None, message, "List those in LoraConfig's exclude_modules too.")
     if media := " or ".join(fake.omissions.media):
         message = f"The plan is for text alone. It does not count {media} in a batch"
-        message += ", nor all the weights that encode them." if fake.omissions.lacks_towers else "."
+        message += ", and leaves out some or all of the encoder's weights." if fake.omissions.lacks_towers else "."
         yield Finding("note", Code.NOT_MODELLED, None, message, f"If you train on {media}, leave a wider margin.")
     if not run.card and run.device == "auto" and run.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
@@ -72,7 +72,7 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
 
 
 def _about_the_stack(run: Run, attention: frozenset[str]) -> Iterator[Finding]:
-    """Yield what the card and the engine's libraries mean for the run."""
+    """Yield findings on the card and the libraries: emulated bfloat16, quadratic attention, FSDP1 and an older TRL."""
     if run.card and run.dtype == "bfloat16" and not run.card.abilities.bfloat16:
         message = f"{run.card.name} has no bfloat16 instructions. torch emulates them, which is several times slower."
         yield Finding("warning", Code.NO_BFLOAT16, None, message, "Train in float16 instead.")
@@ -83,12 +83,15 @@ def _about_the_stack(run: Run, attention: frozenset[str]) -> Iterator[Finding]:
         )
         remedy = "Choose shorter sequences."
         if run.card.abilities.efficient_attention:
-            remedy = "In a dtype that the card has, and with the keys and values repeated, the memory-efficient kernel "
-            remedy += "runs instead. Plan that with --attention efficient."
+            remedy = (
+                "To get the memory-efficient kernel instead, use a dtype that the card supports, and repeat the keys "
+                "and values for every query head. Plan that with --attention efficient."
+            )
         yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
     if run.may_keep_layer_inputs and run.fsdp_version is None:
         message = (
-            "The plan allows for FSDP1, which with LoRA can keep two hidden states for each layer through backward."
+            "The plan includes extra memory in case you use FSDP1. With LoRA, FSDP1 can keep each layer's input and "
+            "its gradient until the backward pass ends."
         )
         yield Finding("note", Code.OLDER_TRAINER, None, message, "If you use FSDP2, add --fsdp-version 2.")
     if run.is_trl and (version := requirements.version_of("trl")) and TorchVersion(version) < _PLANNED_TRL:

@@ -50,7 +50,10 @@ def build_on_meta(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
 
 
 def _keep_in_float32(model: Any, dtype: torch.dtype) -> None:
-    """Cast up the weights that `from_pretrained` would: some in any 16-bit dtype, and more in float16."""
+    """Cast to float32 the weights that `from_pretrained` would keep in float32.
+
+    The model's class lists some modules for any 16-bit dtype, and further ones for float16 alone.
+    """
     globs = [*(model._keep_in_fp32_modules_strict or ())]
     if dtype == torch.float16:
         globs += model._keep_in_fp32_modules or ()

@@ -114,7 +114,7 @@ def _aligned(mask: Tensor) -> Tensor:
 def _flash_package(
     _module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, dropout: float = 0.0, **__: Any
 ) -> tuple[Tensor, None]:
-    """Allocate what the flash-attn package does. It needs no mask for padding or for a sliding window."""
+    """Emulate the allocations of the flash-attn package, which needs no mask for padding or for a sliding window."""
     dtype = autocast_dtype("cpu") or (query.dtype if query.dtype.itemsize == 2 else torch.bfloat16)
     query, key, value = (each.to(dtype) for each in (query, key, value))
     if missing_width := query.shape[-1] - (width := value.shape[-1]):

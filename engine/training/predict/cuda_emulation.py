@@ -37,7 +37,7 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
 
 
 def _softmax(input: Tensor, dim: int = -1, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
-    """Go from float16 to float32 without a copy of the input, as CUDA's kernel can. For bfloat16 it cannot."""
+    """Compute softmax with CUDA's allocations: float16 input, unlike bfloat16, is not copied to float32 first."""
     if input.dtype == torch.float16 and dtype == torch.float32:
         return torch._softmax(input, dim, True)
     return input.softmax(dim, dtype=dtype)

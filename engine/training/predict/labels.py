@@ -55,7 +55,10 @@ def labelling_categories(fake: FakeModel, tracer: Tracer) -> Iterator[None]:
 
 @contextmanager
 def labelling_relays(fake: FakeModel, tracer: Tracer) -> Iterator[None]:
-    """Mark each layer's outputs, and the gradients that come back for them, as handed on."""
+    """Inside the block, give a `Relay` to each traced layer's outputs and to their gradients.
+
+    That marks them as tensors that pass from one layer to its neighbour.
+    """
     sweeps = 0
 
     def count_sweep(*_: Any) -> None:

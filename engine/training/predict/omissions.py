@@ -31,7 +31,10 @@ class Omissions(NamedTuple):
 
 
 def omissions_of(parsed: Any, model: Any, layers: list[Any], code: list[ModuleType]) -> Omissions:
-    """`parsed` is the whole config, and `code` has the Python modules that define the layers."""
+    """Return what a plan of this model leaves out: optional fused kernels, and inputs other than text.
+
+    `parsed` is the whole config, including any vision or audio part. `code` has the modules that define the layers.
+    """
     # State-space and linear-attention layers all have a short convolution. A hybrid's config may have none of them.
     has_convolution = any(isinstance(each, nn.Conv1d) for layer in layers for each in layer.modules())
     source = "".join(map(inspect.getsource, code)) if has_convolution else ""

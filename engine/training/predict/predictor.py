@@ -92,7 +92,11 @@ def _build(config_json: str, run: Run) -> FakeModel:
 
 
 def _passes_survey(fake: FakeModel, run: Run) -> bool:
-    """A failure is left for the trace to report, since the model may only refuse so short a sequence."""
+    """Return whether a short trial pass shows that the traced layers can represent the skipped ones.
+
+    If the pass raises, return False: the model may only refuse so short a sequence, and the real trace reports any
+    other failure.
+    """
     with suppress(Exception), _tracing(fake.fakes, None) as tracer:
         return survey(fake, run, tracer)
     return False
@@ -100,7 +104,7 @@ def _passes_survey(fake: FakeModel, run: Run) -> bool:
 
 @contextmanager
 def _tracing(fakes: Fakes, abilities: Abilities | None) -> Iterator[Tracer]:
-    """Record what the block would allocate on a GPU with these abilities, or without any on the CPU."""
+    """Yield a tracer that records what the block would allocate on a GPU with `abilities`, or on the CPU for None."""
     device_type = "cuda" if abilities else "cpu"
     tracer = Tracer(fakes, device_type)
     with on_device(device_type, has_triton=bool(abilities and abilities.triton)), ExitStack() as stack:

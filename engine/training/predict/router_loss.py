@@ -14,11 +14,17 @@ from .tracer import Tracer
 
 
 def counting_every_router(fake: FakeModel, tracer: Tracer) -> AbstractContextManager[Any]:
-    """Repeat each of the backbone's `router_logits` for all the layers that its own layer represents."""
+    """Return a context in which the backbone outputs `router_logits` for the skipped layers too.
+
+    Each traced layer's logits are repeated once for every layer that it represents.
+    """
     layers_represented: Counter[int | None] = Counter(fake.inventory.representatives)
 
     def enlarge(layers: int, gradient: Tensor) -> None:
-        """Autograd has summed the gradients of the repeats, which in the whole model wait for their own layers."""
+        """Count the gradient of repeated router logits `layers` times.
+
+        Autograd has summed the repeats' gradients into one, but the whole model keeps each until its layer's backward.
+        """
         if allocation := tracer.allocation_of(gradient):
             allocation.size_bytes *= layers
 

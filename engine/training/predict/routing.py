@@ -28,13 +28,17 @@ class EvenRouting:
                 module.register_forward_hook(self._leave, always_call=True)
 
     def nonzero(self, mask: Tensor) -> Tensor:
-        """Return real indices into a mask over the experts, or into one expert's mask over the routed tokens."""
+        """Stand in for `nonzero` on a fake routing mask, and return real indices as if tokens were routed evenly.
+
+        A one-dimensional mask is over the experts, and selects them all. Any other selects one expert's share of
+        tokens.
+        """
         if mask.dim() == 1:
             return torch.arange(self.experts)[:, None]
         return torch.zeros(ceil_div(mask.numel(), self.experts), mask.dim(), dtype=torch.int64)
 
     def count(self, element: Tensor) -> int:
-        """Return the value of one element of a router's tensor of counts."""
+        """Return an expert's token count under even routing. `element` is its entry in the router's fake counts."""
         share, remainder = divmod(self.choices, self.experts)
         return share + (int(element.storage_offset()) < remainder)
 

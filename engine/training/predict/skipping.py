@@ -9,10 +9,11 @@ from torch import Tensor
 
 
 def representatives(layers: list[Any], layer_types: Sequence[Any], module_names: Sequence[str]) -> list[int]:
-    """Return, for each layer, the number of the first one that is built like it.
+    """Return, for each layer, the index of the first layer that is built like it, and so can be traced in its place.
 
-    `module_names` are singled out by the run, as LoRA's targets are, and may name one layer. Layer 0 represents only
-    itself, since its input is not another layer's output. So does a layer that shares weights with another.
+    `module_names` are the modules that the run treats specially, such as LoRA's targets. A name that includes a layer's
+    index sets that layer apart. Layer 0 represents only itself, since its input is not another layer's output. A layer
+    that shares weights with another also represents only itself.
     """
     uses = Counter(parameter for layer in layers for parameter in layer.parameters())
     firsts: dict[object, int] = {}
@@ -39,8 +40,9 @@ def _structure(layer: Any) -> tuple[object, ...]:
 def empty_layers(skipped: list[Any], traced: list[Any]) -> None:
     """Make the skipped layers hold no weights and return their input.
 
-    Where layers return a tuple, the rest of it is what the last traced layer returned, for as long as the model keeps
-    that. The next traced layer may need it.
+    If the model's layers return tuples, a skipped layer returns its input followed by the other outputs of the last
+    traced layer, which the next traced layer may need. Those tensors are held by weak references, so they live no
+    longer than the model itself keeps them.
     """
     rest: list[Any] | None = None
 

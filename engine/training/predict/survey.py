@@ -25,7 +25,10 @@ class _Call(NamedTuple):
 
 
 def survey(fake: FakeModel, run: Run, tracer: Tracer) -> bool:
-    """Tell the fake model what the pass shows. Return whether its traced layers can represent the skipped ones."""
+    """Run a short forward pass, and return whether the model's traced layers can represent its skipped ones.
+
+    Also record on `fake` which parameters get gradients, and the lengths of its Python loops.
+    """
     calls: list[_Call] = []
 
     def record_call(number: int, _layer: Any, args: Any, kwargs: Any) -> None:
@@ -71,7 +74,10 @@ def _keeps_graph(fake: FakeModel) -> bool:
 
 
 def _computes_between(sections: list[Section], calls: list[_Call], fake: FakeModel) -> bool:
-    """Return whether the model's own loop allocates for each token between layers, which would be counted twice."""
+    """Return whether the model allocates per-token tensors between its layers, outside any of them.
+
+    If layers were skipped, the simulation would count those allocations twice.
+    """
     skipped = fake.skipped & {call.layer for call in calls[:-1]}
     changes = (each for section in sections if section.stage[1] in skipped for each in section.changes)
     return any(change is Change.ALLOCATE and allocation.size_bytes >= _TOKENS * 2 for change, allocation in changes)

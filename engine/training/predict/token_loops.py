@@ -28,7 +28,7 @@ _MIN_TURNS = 8
 
 @contextmanager
 def recording_lengths(code: list[ModuleType], lengths: LoopLengths) -> Iterator[None]:
-    """Fill `lengths` with the ranges that these Python modules make inside the block."""
+    """Inside the block, record in `lengths` the longest `range` made at each call site in the modules `code`."""
 
     def record(place: tuple[CodeType, int], whole: range) -> range:
         lengths[place] = max(lengths.get(place, 0), len(whole))
@@ -40,7 +40,10 @@ def recording_lengths(code: list[ModuleType], lengths: LoopLengths) -> Iterator[
 
 @contextmanager
 def shortening(code: list[ModuleType], short_lengths: LoopLengths, tracer: Tracer) -> Iterator[None]:
-    """Shorten the loops in layers that are longer than they were for a short sequence, and so run over the tokens."""
+    """Inside the block, skip most iterations of the layers' Python loops over tokens, to make tracing faster.
+
+    A loop is taken to run over tokens if it is longer than in `short_lengths`, which were recorded on a short sequence.
+    """
     repeats: dict[Allocation | None, int] = {}
 
     def shorten(place: tuple[CodeType, int], whole: range) -> Any:
@@ -77,7 +80,10 @@ def _replacing_range(code: list[ModuleType], replace: Callable[[tuple[CodeType, 
 
 
 class _ShortRange:
-    """A range that omits its middle, if its second and third turns allocate the same."""
+    """A range that skips its middle iterations, if the second and third allocate the same sizes.
+
+    What the third iteration leaves allocated is enlarged in the trace, to account for the skipped ones.
+    """
 
     def __init__(self, whole: range, tracer: Tracer, repeats: dict[Allocation | None, int]) -> None:
         self._whole, self._tracer, self._repeats = whole, tracer, repeats
@@ -110,7 +116,7 @@ def _allocated(changes: Changes) -> list[Allocation]:
 
 
 class _RepeatingCat(torch.autograd.Function):
-    """Allocates what `torch.cat` would if each part were given as many times as its count says."""
+    """Allocates what `torch.cat` would if each of `parts` were repeated as many times as its entry in `counts`."""
 
     @staticmethod
     def forward(ctx: Any, dim: int, counts: list[int], *parts: Tensor) -> Tensor:

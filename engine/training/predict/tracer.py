@@ -99,9 +99,10 @@ class Tracer(TorchDispatchMode):
             self.attention.add(kernel)
 
     def _sums_gradients(self, func: Any, args: Any, result: Any) -> bool:
-        """Return whether this is autograd adding two gradients of one tensor.
+        """Return whether this operation is autograd adding up two gradients of one tensor.
 
-        With real tensors it adds in place, if nothing else holds the first. With fake ones it never does.
+        On real tensors autograd adds in place, if nothing else holds the first gradient. On fake tensors it always
+        allocates a new result.
         """
         is_sum = func is _aten.add.Tensor and is_in_backward() and not torch.is_grad_enabled()
         return is_sum and not args[0]._is_view() and args[0].nbytes == result.nbytes

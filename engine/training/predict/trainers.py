@@ -29,7 +29,10 @@ def _plain(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Te
 
 
 def _transformers(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Tensor, Any]:
-    """Under autocast, accelerate casts all the model's outputs to float32."""
+    """Run the forward pass as transformers' Trainer does, and return the loss and the model's outputs.
+
+    Under autocast, accelerate casts all those outputs to float32.
+    """
     from accelerate.utils import convert_to_fp32
 
     run = _under_accelerate(run)
@@ -44,7 +47,10 @@ def _sft(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> tuple[Tens
 
 
 def _dpo(fake: FakeModel, batch: Batch, run: Run, begin_forward: BeginForward) -> tuple[Tensor, Any]:
-    """The reference model runs after the trained one, while that one's activations wait for backward."""
+    """Run DPOTrainer's two forward passes, and return a stand-in for its loss, and None for the outputs.
+
+    The reference model runs second, while the trained model's activations are still held for backward.
+    """
     inputs = _trl_inputs(fake, batch, run)
     trained = _trl_loss(fake, inputs, run, with_routers=_balances_experts(fake))
     begin_forward()
@@ -55,9 +61,9 @@ def _dpo(fake: FakeModel, batch: Batch, run: Run, begin_forward: BeginForward) -
 
 @contextmanager
 def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
-    """Make the model allocate what DPO's reference does.
+    """Inside the block, make the model allocate what DPO's reference model would.
 
-    With LoRA that is the same model with a copy of the adapter. Otherwise TRL loads the model again, so that the
+    With LoRA the reference is the same model with a copy of the adapter. Otherwise TRL loads the model again, so the
     reference is in evaluation mode and has not been through `patch`.
     """
     with ExitStack() as stack:
@@ -71,7 +77,10 @@ def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
 
 
 def _under_accelerate(run: Run) -> Run:
-    """With FSDP2, accelerate has each unit cast as it is gathered, and uses no autocast."""
+    """Return the run with autocast off if it uses FSDP, and otherwise unchanged.
+
+    With FSDP2, accelerate has each unit's weights cast as they are gathered, in place of autocast.
+    """
     return replace(run, autocast=False) if run.is_sharded else run
 
 
@@ -82,7 +91,7 @@ def _inputs(batch: Batch) -> Batch:
 
 
 def _trl_inputs(fake: FakeModel, batch: Batch, run: Run) -> Batch:
-    """On some cards TRL pads the batch to a multiple of 128 tokens, if attention is SDPA."""
+    """Return the backbone's inputs as TRL passes them: on some cards, with SDPA, padded to a multiple of 128 tokens."""
     is_sdpa = fake.base.config._attn_implementation == "sdpa" or run.attention == "efficient"
     padding = -run.tokens % 128 if is_sdpa and run.abilities and run.abilities.trl_pads else 0
     return {name: functional.pad(each, (0, padding)) if padding else each for name, each in _inputs(batch).items()}
@@ -108,7 +117,10 @@ def _trl_loss(fake: FakeModel, inputs: Batch, run: Run, *, with_routers: bool) -
 
 
 def _balances_experts(fake: FakeModel) -> bool:
-    """TRL adds the routers' auxiliary loss wherever the config has a weight for it, even if the model would not."""
+    """Return whether TRL adds the auxiliary load-balancing loss of a mixture of experts.
+
+    TRL adds it whenever the config has a nonzero `router_aux_loss_coef`, even if the model's own loss would not.
+    """
     config = fake.base.config.get_text_config()
     return hasattr(config, "output_router_logits") and bool(getattr(config, "router_aux_loss_coef", 0))
 

@@ -11,7 +11,10 @@ from .timeline import Timeline
 
 
 class _Turn(NamedTuple):
-    """One traced section, played as `stage`. `traced_layer` is the layer that it was recorded in."""
+    """One traced section, replayed as the stage `stage` of the whole model.
+
+    `traced_layer` is the layer in which the section was recorded, which may be standing in for the stage's own layer.
+    """
 
     stage: StageKey
     traced_layer: int | None
@@ -39,12 +42,14 @@ def _turns(sections: list[Section], representatives: Sequence[int]) -> Iterator[
 
 
 class PassExpansion:
-    """Adds one pass of the whole model to a timeline.
+    """Expands the trace of a few representative layers into a pass of the whole model, and adds it to a timeline.
 
-    A traced allocation becomes one buffer for each layer that its own layer represents. When it is freed, that means:
-    - in its own layer, that layer's buffer;
-    - if it was handed on, the buffer from the neighbouring layer;
-    - anywhere else, as with autocast's cached casts, the buffers of all those layers.
+    An allocation in a traced layer becomes one buffer for each layer that the traced layer represents. Which of these
+    buffers is freed depends on where the trace frees the allocation:
+
+    - in the layer that allocated it: the buffer of the layer being replayed;
+    - in a layer that received it as an input or a gradient: the buffer from the neighbouring layer;
+    - anywhere else, as with autocast's cached casts: the buffers of all the represented layers.
 
     The gradient of a tensor that many layers read, such as shared keys and values, is summed into one buffer.
     """
@@ -84,7 +89,7 @@ class PassExpansion:
                     timeline.free(buffers.pop(layer))
 
     def _take(self, allocation: Allocation, turn: _Turn, *, is_last: bool) -> list[int]:
-        """Remove from the live buffers those that the allocation stands for in this turn, and return them."""
+        """Return the buffers to release when this turn frees the traced `allocation`, and stop tracking them."""
         buffers, layer = self._live.get(allocation.relay or allocation, {}), turn.stage[1]
         if allocation.layer == turn.traced_layer:
             owners = [layer]
@@ -95,9 +100,10 @@ class PassExpansion:
         return [buffers.pop(owner) for owner in owners if owner in buffers]
 
     def _sender(self, relay: Relay, turn: _Turn, owners: Iterable[int | None]) -> list[int | None]:
-        """Return the owner that handed a tensor to this turn, if any did: the nearest one before it on the route.
+        """Return the layer that passed a tensor to this turn's layer, as a list of one, or an empty list if none did.
 
-        The loss, which is None, comes after the last layer and hands it the first gradient.
+        It is the nearest of `owners` that comes earlier in the relay's direction. An owner of None is the loss, which
+        comes after the last layer and passes it the first gradient.
         """
 
         def place(layer: int | None) -> int:

@@ -47,7 +47,7 @@ class OneDevice:
         return [(weight.shape, int(weight.item_bytes)) for weight in self.trained]
 
     def begin_batch(self, *, is_first: bool, is_last: bool) -> None:
-        """Note where the next pass stands among the batches whose gradients are accumulated."""
+        """Record whether the next batch is the first, and whether it is the last, of a step's accumulated batches."""
         self._is_first_batch, self._is_last_batch = is_first, is_last
 
     def begin_stage(self, stage: StageKey) -> None:
@@ -57,7 +57,10 @@ class OneDevice:
         pass
 
     def take_gradient(self, buffer: int) -> None:
-        """Keep a parameter's first gradient. A later one is added to that, and freed."""
+        """Keep a gradient's buffer if this is the step's first batch.
+
+        In later batches the gradient is added to the one that was kept, so its own buffer is freed.
+        """
         if self._is_first_batch:
             self._gradients.append(buffer)
         else:

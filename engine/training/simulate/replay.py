@@ -19,7 +19,10 @@ _PRECISION = 0.002
 
 
 class Outcome(NamedTuple):
-    """A run that survived. `blocks_bytes` has the size of the block that each buffer was given."""
+    """The result of replaying a run that did not run out of memory.
+
+    `blocks_bytes` has the size of the allocator's block that each buffer was given.
+    """
 
     reserved_bytes: int
     blocks_bytes: list[int]
@@ -42,7 +45,10 @@ class Replay:
         self._never_full: Outcome | None = None
 
     def _without_small_buffers(self, events: list[int]) -> list[int | None]:
-        """Replay the small buffers. Return the other events, with None wherever the small pool took a segment."""
+        """Replay the small buffers once, and return the events without them.
+
+        A None is left wherever the allocator's pool for small requests reserved a new segment.
+        """
         allocator, sizes_bytes, streams = CachingAllocator(), self._blocks_bytes, self._timeline.streams
         blocks: dict[int, Block] = {}
         rest: list[int | None] = []
@@ -76,10 +82,11 @@ class Replay:
         return self._outcomes[capacity_bytes]
 
     def least_capacity(self, peak_bytes: int, capacity_bytes: int | None) -> int:
-        """Return the least capacity that the run survives in, by bisection between its allocated and reserved peaks.
+        """Return the least device memory in which the run does not run out, by bisection.
 
-        A full device frees its cache at other moments than a larger one, so more memory is not always safer. The search
-        therefore starts at the real `capacity_bytes`, and its result is within that only if the run survives there.
+        The answer lies between the run's allocated peak, `peak_bytes`, and its reserved peak. More memory is not always
+        safer, because devices of different sizes empty their caches at different moments. So the first size tried is
+        the real device's `capacity_bytes`, and the result is at most that size only if the run succeeds with it.
         """
         too_little, enough = peak_bytes - 1, self.unlimited.reserved_bytes
         trial = capacity_bytes if capacity_bytes and too_little < capacity_bytes < enough else None

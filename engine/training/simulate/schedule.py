@@ -68,6 +68,9 @@ def _device(timeline: Timeline, run: Run, inventory: Inventory, training: PassTr
 
 
 def _inputs_bytes(run: Run) -> int:
-    """A bare loop's labels are its ids. Trainer fetches the ids, labels and mask of all a step's batches at once."""
+    """Return the size of the token ids, labels and attention masks that are on the device during a step.
+
+    A plain loop uses its ids as the labels. Trainer fetches all three for all of a step's batches at once.
+    """
     tensors = 1 + run.padded if run.trainer == "plain" else 3 * run.accumulation
     return _BYTES_PER_ID * tensors * run.batch * run.sequences_per_example * run.tokens

@@ -29,7 +29,7 @@ class FullySharded(OneDevice):
     """
 
     def __init__(self, timeline: Timeline, run: Run, weights: tuple[Weight, ...], hidden_bytes: int) -> None:
-        """`hidden_bytes` is the size of the hidden states that one layer hands to the next."""
+        """Group the weights into FSDP's units. `hidden_bytes` is the size of the hidden states between two layers."""
         super().__init__(timeline, run, weights)
         self._hidden_bytes = hidden_bytes
         self._kept_by_fsdp1: list[int] = []
@@ -97,7 +97,7 @@ class FullySharded(OneDevice):
 
     @property
     def _defers_reduction(self) -> bool:
-        """Trainer reduces only after the last accumulated batch, and until then keeps the gradients unsharded."""
+        """Whether gradients stay unsharded and are reduced only after the last accumulated batch, as in Trainer."""
         return self._run.trainer != "plain"
 
     def _begin_forward(self, layer: int | None, *, is_second_pass: bool) -> None:
@@ -153,9 +153,10 @@ class FullySharded(OneDevice):
         return (ceil_div(weight.shape[0], self._run.gpus), *weight.shape[1:]) if weight.shape else ()
 
     def _stored_item_bytes(self, weight: Weight) -> float:
-        """Under mixed precision, a weight is gathered in 16 bits whatever it is stored in.
+        """Return the bytes per element in which this weight's shard is stored.
 
-        accelerate stores the trained ones in float32, as PEFT does adapters. TRL casts QLoRA's adapters to bfloat16.
+        Under mixed precision this can differ from the 16 bits in which the weight is gathered: accelerate stores
+        trained weights in float32, as PEFT does adapters, while TRL casts QLoRA's adapters to bfloat16.
         """
         run = self._run
         if weight.scales_bytes or not run.is_mixed_precision:
@@ -177,7 +178,10 @@ def _units(run: Run, weights: tuple[Weight, ...], reference: tuple[Weight, ...])
 
 
 def _untied_embedding_and_head(weights: tuple[Weight, ...]) -> dict[Weight, _Unit]:
-    """A head that is not tied is a second weight of the embedding's shape."""
+    """Map the embedding and the output layer to FSDP units of their own, or return {} if they are tied.
+
+    An untied output layer is recognised as a second weight of the embedding's shape, outside the decoder layers.
+    """
     outside = [weight for weight in weights if weight.layer is None]
     for embedding in filter(is_embedding, outside):
         for head in outside:

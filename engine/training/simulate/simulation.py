@@ -68,7 +68,10 @@ class Simulation:
         )
 
     def _unpageable_bytes(self, run: Run) -> int:
-        """Windows cannot oversubscribe unified memory, so a paged state stays on the device, outside the allocator."""
+        """Return the size of a paged optimizer's state on Windows or WSL, and 0 on other systems.
+
+        Windows cannot oversubscribe unified memory, so that state stays on the GPU, outside torch's allocator.
+        """
         return self._schedule.paged_bytes if run.card and run.card.platform in ("windows", "wsl") else 0
 
     def _of(self, usage: Usage, needed_bytes: int) -> Footprint:
@@ -97,9 +100,10 @@ def _outside_the_allocator(run: Run) -> dict[str, int]:
 
 
 def possible_error(run: Run) -> float:
-    """Return the share of its needs that a run must have to spare, or else it is too close to call.
+    """Return the prediction's margin of error, as a fraction of the memory that the run needs.
 
-    FSDP's wrapping policies differ in ways that a run's settings do not show, so it gets more.
+    A run with less than this to spare is too close to call. FSDP gets a wider margin, because its wrapping policies
+    differ in ways that a run's settings do not show.
     """
     return 0.1 if run.is_sharded else 0.05
 

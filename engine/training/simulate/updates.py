@@ -21,7 +21,10 @@ _SMALL_ELEMENTS = 2048
 
 
 def trace_updates(run: Run, device: OneDevice, trace_update: TraceUpdate) -> list[UpdateTrace]:
-    """Return a trace for each trained parameter. Trainer has an 8-bit optimizer update embeddings in 32 bits."""
+    """Return a trace of the optimizer's update for each trained parameter.
+
+    With an 8-bit optimizer, Trainer has embeddings updated in 32 bits, and their traces reflect that.
+    """
     trace_update, traces = cache(trace_update), []
     spares_embeddings = run.trainer != "plain" and run.optimizer.endswith("8bit")
     for weight, (shape, item_bytes) in zip(device.trained, device.trained_tensors(), strict=True):
@@ -34,7 +37,7 @@ def trace_updates(run: Run, device: OneDevice, trace_update: TraceUpdate) -> lis
 
 
 def _scaled_up(small: UpdateTrace, elements: int, *, is_paged: bool) -> UpdateTrace:
-    """Return the small parameter's trace for one with this many elements."""
+    """Scale the update trace of a small parameter up to a parameter with `elements` elements, and return it."""
     scaled = {
         each: replace(each, size_bytes=each.size_bytes // _SMALL_ELEMENTS * elements)
         for _, each in small.first + small.later

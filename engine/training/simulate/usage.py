@@ -14,10 +14,11 @@ _COLUMNS = {category: column for column, category in enumerate(_CATEGORIES)}
 
 
 class Usage(NamedTuple):
-    """The bytes that a run has allocated.
+    """The memory that a run allocates, in bytes.
 
-    `at_peak` is what the peak of a training step consists of, and `resident_bytes` what stays between steps. A stage
-    that runs more than once in a step has its highest peak in `stages`. `peak_bytes` is the peak of the whole run.
+    `at_peak` breaks a training step's peak down by category, and `resident_bytes` is what stays allocated between
+    steps. `stages` has each stage's peak, or its highest if the stage runs more than once in a step. `peak_bytes` is
+    the peak of the whole run.
     """
 
     at_peak: dict[Category, int]
@@ -29,7 +30,10 @@ class Usage(NamedTuple):
 
 
 def add_up(schedule: Schedule, sizes_bytes: Sequence[int]) -> Usage:
-    """Add up the schedule with these sizes for its buffers: those asked for, or those of the allocator's blocks."""
+    """Return the run's memory use, by summing the schedule's allocations and frees in order.
+
+    `sizes_bytes` has each buffer's size: either as requested, or as rounded up to the allocator's block.
+    """
     timeline, step = schedule.timeline, schedule.step
     events = np.array(timeline.events)
     changes = np.sign(events) * np.array(sizes_bytes, np.int64)[np.abs(events)]

@@ -54,7 +54,10 @@ def load_model(
         message = f"transformers cannot load {folder.name}: {short_message(error)}."
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.") from error
     if missing := sorted({*loading_info["missing_keys"], *(each[0] for each in loading_info["mismatched_keys"])}):
-        message = f"{folder.name} does not match its config: {abbreviated_list(missing)} would be random."
+        message = (
+            f"{folder.name} does not match its config. These weights are missing or have the wrong shape, and would "
+            f"be randomly initialised: {abbreviated_list(missing)}."
+        )
         raise BadRequest(message, file=folder, remedy="Run `weighbridge check` on it.")
     supply_token_types(model)
     return model

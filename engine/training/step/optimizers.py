@@ -40,7 +40,10 @@ def _constructor(name: Optimizer, device_type: str) -> Callable[..., Any]:
 
 
 def _traced_step(step: Callable[[], None], device_type: str) -> None:
-    """Take a step of bitsandbytes' on fake tensors. These are always on the CPU, so it warns that it cannot page."""
+    """Run a bitsandbytes optimizer's `step` on fake tensors, with warnings silenced.
+
+    Fake tensors are always on the CPU, so bitsandbytes would warn that it cannot page the optimizer's state.
+    """
     with warnings.catch_warnings(action="ignore"), _InsideCpuKernels() if device_type == "cpu" else nullcontext():
         step()
 
