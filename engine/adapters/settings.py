@@ -23,7 +23,7 @@ _VARIANT_FIELDS = ("use_qalora", "use_bdlora", "arrow_config", "kasa_config", "v
 
 
 class FieldType(NamedTuple):
-    """The values that a config field accepts: in words for a message, and as a test."""
+    """The type of a config field. `accepts` tests a value, and `description` names the valid values in messages."""
 
     description: str
     accepts: Validator

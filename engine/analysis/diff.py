@@ -66,9 +66,10 @@ def _align_names(a_checkpoint: Checkpoint, b_checkpoint: Checkpoint) -> tuple[Te
 
 
 def _borrow_head_counts(own: Checkpoint, other: Checkpoint) -> Checkpoint:
-    """Return `own` with the head counts of `other`, if `own` only assumes them and `other` states them.
+    """Return `own` with the numbers of attention heads from `other`, if `own` guessed them and `other` states them.
 
-    The order of the rotary rows depends on the number of heads, so a wrong guess would show as a difference.
+    Converting the query and key weights to transformers' row order depends on the number of heads, so a wrong guess
+    would make equal weights look different.
     """
     keys = ("num_attention_heads", "num_key_value_heads")
     if keys[0] not in own.assumed or keys[0] in other.assumed or not (heads := other.config.get(keys[0])):

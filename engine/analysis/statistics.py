@@ -43,7 +43,7 @@ def _find_tensor(checkpoint: Checkpoint, name: str, file: str | None) -> JoinedT
 
 
 def require_all_pieces(checkpoint: Checkpoint, tensors: Iterable[JoinedTensor]) -> None:
-    """Raise if one of the tensors is split across shards while any shard is unreadable."""
+    """Raise if a piece of a tensor may be missing: one of `tensors` spans shards, and a shard is unreadable."""
     if any(len(tensor.pieces) > 1 for tensor in tensors):
         checkpoint.require_readable()
 

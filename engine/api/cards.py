@@ -35,7 +35,10 @@ _IDLE_WORDS = re.compile(
 
 
 class Abilities(NamedTuple):
-    """What torch can run on a GPU, on one operating system. This is all that a trace depends on."""
+    """The torch features and kernels that a GPU supports on one operating system.
+
+    A traced training step depends on these, and not on the GPU's name or amount of memory.
+    """
 
     bfloat16: bool = True
     flash_attention: bool = True
@@ -53,9 +56,9 @@ class Abilities(NamedTuple):
 class Card:
     """A GPU on one operating system.
 
-    `usable_bytes` is the memory that torch sees, or None if that is not known. `context_bytes` is what torch's
-    allocator cannot have of it, and `workspace_bytes` what cuBLAS takes from the allocator for each thread. Only the
-    cards of the table have a `group`.
+    `usable_bytes` is the total memory that torch sees, or None if unknown. `context_bytes` is the share of that memory
+    which the CUDA context takes, and torch cannot allocate. `workspace_bytes` is what cuBLAS takes from torch's
+    allocator for each thread. `group` is the card's section in `resources/cards.toml`, or None if it is not listed.
     """
 
     name: str
@@ -69,7 +72,10 @@ class Card:
     group: Group | None = None
 
     def without_its_size(self) -> "Card":
-        """Return what this card has in common with all on which a run makes the same allocations."""
+        """Return a copy that keeps only what affects a run's allocations: the abilities and the cuBLAS workspace.
+
+        If two cards give equal copies, a run makes the same allocations on both, whatever their memory sizes.
+        """
         return Card("", None, 0, self.abilities, self.workspace_bytes)
 
 
@@ -98,9 +104,10 @@ def platforms_of(name: str) -> tuple[Platform, ...]:
 
 
 def card_named(name: str | None, platform: Platform | None) -> Card:
-    """Return a card of the table on this system or, if it does not run there, on its usual one.
+    """Return the card called `name` in `resources/cards.toml`, as it behaves on the operating system `platform`.
 
-    Without a name, return a card whose memory is not known: an Apple GPU on macOS, and elsewhere a recent NVIDIA one.
+    If `platform` is None or cannot run the card, the card's usual operating system is used. Without a name, return a
+    card whose memory is not known: an Apple GPU on macOS, and elsewhere a recent NVIDIA one.
     """
     if not name:
         if platform == "macos":
@@ -149,18 +156,25 @@ def _nvidia_abilities(capability: int, platform: Platform) -> Abilities:
 
 
 def _has_small_multiprocessors(capability: int) -> bool:
-    """Return whether this is a graphics chip from Ampere on, with fewer threads and less shared memory in each."""
+    """Return whether GPUs of this CUDA compute capability (89 for 8.9) have the smaller kind of multiprocessor.
+
+    These are the graphics chips from Ampere on. Each of their multiprocessors has fewer threads and less shared memory
+    than a data-centre chip's.
+    """
     return 86 <= capability <= 89 or capability >= 120
 
 
 def _cuda_context_mib(capability: int, multiprocessors: int) -> int:
-    """Allow for a context, most of which is local memory for every thread that the GPU can hold at once."""
+    """Estimate the GPU memory that the CUDA context takes, in MiB.
+
+    Most of it is local memory, which is reserved for every thread that the GPU can hold at once.
+    """
     threads = 1024 if capability == 75 else 1536 if _has_small_multiprocessors(capability) else 2048
     return 100 + round(multiprocessors * threads * 2.25 / 1024)
 
 
 def _usable_mib(row: dict[str, Any], platform: Platform) -> float:
-    """Allow for the capacity of a card that has not been measured on this system."""
+    """Estimate how many MiB torch sees on a card, for use where the card has not been measured on `platform`."""
     total_mib: float = row.get("total_mib", row["gb"] * 1024)
     if row["group"] == "Apple":  # Metal's recommended working set
         return total_mib * 2 // 3 if row["gb"] <= 32 else total_mib * 3 // 4
@@ -180,7 +194,10 @@ def parse_card(text: str) -> str:
         raise ValueError(f"{text!r} comes with several amounts of memory. Say which, as in {examples}.")
     nearest = _nearest_names(text)
     hint = f"Did you mean {_either(nearest)}?" if nearest else "Some that are known: RTX 4090, H100, Apple 64GB."
-    raise ValueError(f"{text!r} is not a known card. {hint} For another, name a similar card and give a budget.")
+    raise ValueError(
+        f"{text!r} is not a known card. {hint} For a GPU that is not listed, name a similar card, "
+        "and give a budget equal to your GPU's memory."
+    )
 
 
 def matching_names(text: str) -> list[str]:
@@ -196,7 +213,7 @@ def _compact(text: str) -> str:
 
 
 def _model_and_size(text: str) -> tuple[str, int | None]:
-    """Split a name into its model, without maker or form factor, and its memory in GB if it has that."""
+    """Split a GPU's name into its model, without maker or form factor, and its memory in GB (None if not stated)."""
     words = " ".join(re.findall("[a-z0-9]+", text.lower()))
     size = _SIZE.search(words)
     model = _IDLE_WORDS.sub("", _APPLE_WORDS.sub("apple", _SIZE.sub("", words)))

@@ -5,7 +5,10 @@ from typing import Self
 
 
 class Trait(Flag):
-    """A property that codes can have. Logic asks for a trait, so a new code only has to be declared here."""
+    """A property that several finding codes share, such as being fixable by `repair`.
+
+    Other modules test for a trait rather than for particular codes, so a new code only has to be declared here.
+    """
 
     NON_FINITE = auto()
     """Tensors hold NaN or Inf."""

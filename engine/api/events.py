@@ -31,7 +31,10 @@ class HyperparametersRead:
 
 @dataclass(frozen=True, slots=True)
 class ShardsPlanned:
-    """The start of a pass over these shards. Each `size_bytes` is how many bytes the pass will count for it."""
+    """A job is about to work through these shards in order, for example to scan them. This is called a pass.
+
+    Each shard's `size_bytes` is the total that the progress events for that shard count up to.
+    """
 
     activity: Activity
     shards: tuple[ShardInfo, ...]
@@ -39,7 +42,7 @@ class ShardsPlanned:
 
 @dataclass(frozen=True, slots=True)
 class ShardStarted:
-    """The pass has reached shard number `index` of `count`, counted from 0."""
+    """A job that works through `count` shards in order has started on shard number `index`, counted from 0."""
 
     index: int
     count: int
@@ -48,7 +51,10 @@ class ShardStarted:
 
 @dataclass(frozen=True, slots=True)
 class BytesDone:
-    """The bytes done in one shard and in the whole pass. They are totals, so all but the latest can be dropped."""
+    """The bytes that a job has processed so far, in shard number `index` and in all shards together.
+
+    The counts are running totals, so a receiver can drop all but the latest of these events.
+    """
 
     index: int
     shard_bytes: int
@@ -57,7 +63,7 @@ class BytesDone:
 
 @dataclass(frozen=True, slots=True)
 class ShardFinished:
-    """The pass has finished with a shard. `ok` is false if it found a fault there."""
+    """A job has finished processing shard number `index`. `ok` is false if the job found a fault in that shard."""
 
     index: int
     ok: bool
@@ -103,14 +109,17 @@ class PointMeasured:
 
 @dataclass(frozen=True, slots=True)
 class VerdictReached:
-    """A plan with its footprints and verdicts. The searches for limits and for better settings are still to come."""
+    """An early result of `fit`: the predicted memory, and whether the run fits.
+
+    It is sent before the searches for the largest run that fits and for better settings.
+    """
 
     plan: Plan
 
 
 @dataclass(frozen=True, slots=True)
 class PlanReady:
-    """The plan of `fit`, sent before the `LengthTraced` events of its curve."""
+    """The finished plan of `fit`, sent before the `LengthTraced` events that chart memory against sequence length."""
 
     plan: Plan
 
@@ -126,7 +135,10 @@ class LengthTraced:
 
 @dataclass(frozen=True, slots=True)
 class StepStarted:
-    """A real training step is starting. `result_if_killed` is the measurement to report if memory runs out."""
+    """A real training step is starting.
+
+    `result_if_killed` is the measurement to report if the system kills the worker for lack of memory during the step.
+    """
 
     result_if_killed: Measurement
 
@@ -224,8 +236,9 @@ class Cancelled:
 class WorkerLost:
     """The worker process has ended, and any loaded weights are gone.
 
-    `finding` gives the cause, unless the worker was stopped on purpose or the running job's `Failed` gave it.
-    `killed_to_cancel` is true if the worker was killed because a cancelled job did not stop in time.
+    `finding` gives the cause. It is None if the worker was stopped on purpose, or if the cause was already reported in
+    the running job's `Failed` event. `killed_to_cancel` is true if the worker was killed because a cancelled job did
+    not stop in time.
     """
 
     finding: Finding | None

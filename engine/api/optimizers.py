@@ -25,7 +25,11 @@ Optimizer = Literal[
 
 
 class OptimizerSpec(NamedTuple):
-    """`trainer_names` are the values of Trainer's `optim` that select it. The first is the one that we write."""
+    """An optimizer's title, and the library and class that implement it.
+
+    `trainer_names` are the values of Trainer's `optim` argument that select this optimizer. Weighbridge uses the first
+    when it writes that argument.
+    """
 
     title: str
     library: Literal["torch", "bitsandbytes", "transformers"]
@@ -34,7 +38,7 @@ class OptimizerSpec(NamedTuple):
 
     @property
     def is_paged(self) -> bool:
-        """Whether its state is in unified memory, which the driver moves to the host when the GPU is full."""
+        """Whether the optimizer's state is in unified memory, which the driver moves to RAM when the GPU is full."""
         return self.class_name.startswith("Paged")
 
 
@@ -65,7 +69,7 @@ OPTIMIZERS: dict[Optimizer, OptimizerSpec] = {
 
 
 def parse_optimizer(text: str) -> Optimizer:
-    """Return the optimizer that is meant by our name for it or by Trainer's, in any case."""
+    """Return the optimizer that `text` names, by Weighbridge's name or Trainer's. Upper and lower case both work."""
     typed = text.strip().lower()
     for name, spec in OPTIMIZERS.items():
         if typed.replace("_", "-") == name or typed.replace("-", "_") in spec.trainer_names:

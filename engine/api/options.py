@@ -149,7 +149,7 @@ def options_of(request_type: type) -> Mapping[str, Option]:
 
 
 def _complete(name: str, default: Any, field_type: Any, declared: Option) -> Option:
-    """Fill in what a declaration leaves out, from its field's name, default and type."""
+    """Return the option `declared`, with its unset attributes derived from its field's name, default and type."""
     value_type = get_args(field_type)[0] if NoneType in get_args(field_type) else field_type
     flags = () if declared.positional else declared.flags or (f"--{name.replace('_', '-')}",)
     needs_off_flag = value_type is bool and default is not False

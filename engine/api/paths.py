@@ -38,7 +38,8 @@ def local_path(text: str) -> Path:
 def is_training_config(path: str) -> bool:
     """Return whether a path is named like a training config: YAML, JSON that is not a model's, or training_args.bin.
 
-    The file is not opened, since it may be on another host. `TrainingConfig.is_model` says if the name misled.
+    The file is not opened, since it may be on another host. If it turns out to be a model's JSON under an unusual name,
+    reading it sets `TrainingConfig.is_model`.
     """
     name = re.split(r"[/\\]", path.strip().strip("\"'“”"))[-1].lower()
     return bool(_TRAINING_CONFIG_NAME.fullmatch(name)) and not _OTHER_JSON_NAME.fullmatch(name)

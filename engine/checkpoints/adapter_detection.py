@@ -9,7 +9,10 @@ _LORA_KEY = re.compile(r"[._]lora(_(embedding_)?[AB]|_(a|b|down|up)|(_linear_lay
 
 
 def with_detected_kind(checkpoint: Checkpoint) -> Checkpoint:
-    """Return the checkpoint marked as an adapter if all its tensors are LoRA factors, or half and it has no config."""
+    """Return the checkpoint, marked as an adapter if its tensor names show that it is one.
+
+    That is so if all its tensors are LoRA factors, or if at least half are and the checkpoint has no config.
+    """
     names = checkpoint.by_name
     if checkpoint.kind == "adapter" or not (factors := sum(bool(_LORA_KEY.search(name)) for name in names)):
         return checkpoint

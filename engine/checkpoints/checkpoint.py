@@ -123,7 +123,11 @@ class Checkpoint:
             raise Refused(self.export_error)
 
     def require_values(self) -> None:
-        """Raise unless the tensors' values can be read. A pipeline passes, although it cannot be exported."""
+        """Raise unless the tensors' values can be read.
+
+        A checkpoint that cannot be exported as one model, such as a diffusers pipeline, is accepted if it lists
+        tensors.
+        """
         self.require_readable()
         if not self.tensors:
             self.require_exportable()

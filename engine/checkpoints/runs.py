@@ -9,7 +9,10 @@ _STEP_FOLDER = re.compile(r"checkpoint-([0-9]{1,12})")
 
 
 def _adapter_folder(folder: Path, names: tuple[str, ...]) -> Path | None:
-    """Return `folder` if it holds one of `names`, or else the only subfolder that does, as for a named adapter."""
+    """Return the folder that holds a file with one of these `names`: `folder` itself, or else one of its subfolders.
+
+    PEFT saves a named adapter in a subfolder. Return None if no subfolder has such a file, or if several do.
+    """
     direct = (folder for name in names if (folder / name).exists())
     named = sorted({path.parent for name in names for path in folder.glob(f"*/{name}")})
     return next(direct, named[0] if len(named) == 1 else None)

@@ -43,7 +43,10 @@ def _set_termination_handler(handler: Any) -> None:
 
 
 def _exit_once(*_: object) -> None:
-    """Exit, and ignore further signals, which would interrupt the removal of the engine's folder."""
+    """Handle a termination signal by exiting with status 1.
+
+    Later signals are ignored, so that they cannot interrupt the removal of the engine's temporary folder.
+    """
     _set_termination_handler(signal.SIG_IGN)
     sys.exit(1)
 

@@ -43,10 +43,11 @@ def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
 
 @contextmanager
 def ask_helper(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
-    """Send `arguments` to a helper process that runs `module`, and yield a function that waits for its answer.
+    """Send `arguments` to a helper process that runs `module`, and yield a function that waits for the answer.
 
-    The module must call `answer_with`. The helper works while the `with` block runs, and is killed when it ends.
-    Waiting yields `status` as progress. An answer with the key "unknown" is a failure; others are cached.
+    The module must call `answer_with`. The helper runs alongside the `with` block, and is killed when the block ends.
+    The waiting function is a generator, which yields `status` as progress. An answer that has the key "unknown" means
+    that the helper failed. Any other answer is cached, and reused for the same module and arguments.
     """
     line = json.dumps(arguments).encode() + b"\n"
     key, deadline = hashlib.sha256(module.encode() + line).digest(), time.monotonic() + _TIMEOUT_SECONDS
@@ -88,7 +89,7 @@ def short_message(error: Exception) -> str:
 
 
 def answer_with(function: Callable[..., Answer]) -> None:
-    """In a helper process: call `function` with the arguments from `asking`, send back its answer, and exit.
+    """In a helper process: call `function` with the arguments that `ask_helper` sent, send back its answer, and exit.
 
     If the function raises, the answer is the exception's message under the key "unknown".
     """

@@ -14,7 +14,7 @@ _TICK_SECONDS = 0.05
 
 
 class ShardProgress:
-    """Creates the progress events for one pass over shards, which are given as (file, size) and taken in order."""
+    """Creates the progress events for a job that works through shards in order. `shards` has (file, size) pairs."""
 
     def __init__(self, activity: Activity, shards: Sequence[tuple[str, int]]) -> None:
         self.plan = ShardsPlanned(activity, tuple(ShardInfo(file, size_bytes) for file, size_bytes in shards))

@@ -27,7 +27,10 @@ class _SampleTarget(Target):
         return "sample"
 
     def holds_same_kind(self, names: Collection[str]) -> bool:
-        """Recognise a sample by its config, so that one whose weights were damaged on purpose can be restored."""
+        """Return whether the folder, whose entries are `names`, holds an earlier copy of this sample.
+
+        The config decides, not the weights, so that a sample whose weights were damaged on purpose can be replaced.
+        """
         file, fields = (MODEL_CONFIG, MODEL_FIELDS) if self.kind == "model" else (ADAPTER_CONFIG, ADAPTER_FIELDS)
         if file not in names:
             return all((self.resolved / name).is_file() and not (self.resolved / name).stat().st_size for name in names)

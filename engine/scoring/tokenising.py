@@ -46,7 +46,10 @@ def load_tokenizer(base_folder: Path, adapter_folder: Path | None) -> Any:
 def tokenise(
     tokenizer: Any, examples: Iterable[Example], length: int, max_tokens: int, prompt: str | None
 ) -> TokenisedText:
-    """Tokenise examples up to `max_tokens` in all. One over `length` is split into sequences that are scored apart."""
+    """Tokenise the examples, stopping at `max_tokens` tokens in total, and return the sequences and the prompt.
+
+    An example longer than `length` tokens is split into several sequences, which are scored separately.
+    """
     sequences: list[TokenIds] = []
     remaining, is_truncated, first_example = max_tokens, False, None
     for example in examples:

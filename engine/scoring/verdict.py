@@ -13,7 +13,11 @@ _MIN_RELATIVE_LOSS_CHANGE = 1e-5
 def compare_scores(base: ModelScores, adapted: ModelScores | None) -> tuple[str, list[Finding]]:
     """Return the verdict, with a finding if an output is not finite, or if the adapter does nothing or much harm."""
     for scores, subject, remedy in (
-        (base, "The base model's output", "Check the base model, or score it in bfloat16 or float32."),
+        (
+            base,
+            "The base model's output",
+            "Run `weighbridge check` on the base model, or score it in bfloat16 or float32.",
+        ),
         (adapted, "With the adapter, the output", "Go back to an earlier checkpoint, or retrain."),
     ):
         if scores and scores.non_finite_in:

@@ -46,9 +46,10 @@ class _Plan(NamedTuple):
 
 
 def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | None]]:
-    """Download what `want` asks for. Return its path in the cache and, if the weights were left out, a `HubFolder`.
+    """Download the kinds of file that `want` selects from a Hub repository, and return their path in the cache.
 
-    If the Hub cannot be reached, a cached copy is used, provided that it has all that the job needs.
+    Also return a `HubFolder` if the weights were left on the Hub, and otherwise None. If the Hub cannot be reached, a
+    cached copy is used, provided that it has all the files that the job needs.
     """
     repo_id, revision = address.repo_id, address.revision
     status = partial(Status, f"Asking the Hub for {repo_id}")
@@ -90,7 +91,10 @@ def _is_config_or_companion(name: str) -> bool:
 
 
 def _plan_download(address: Address, want: DownloadScope) -> _Plan:
-    """Ask the Hub which files the checkpoint has, and which of those the cache lacks. Only an index is downloaded."""
+    """Ask the Hub which files the checkpoint has, and return a plan that says which of them must be downloaded.
+
+    No weights are downloaded here, only the index of a sharded checkpoint, which names its shards.
+    """
     repo_id, revision, subpath = address.repo_id, address.revision, PurePosixPath(address.subpath)
     paths = [
         PurePosixPath(each.rfilename) for each in hf.model_info(repo_id, revision=revision, timeout=15).siblings or []
@@ -157,7 +161,10 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: ShardProgres
 
 
 def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) -> Path:
-    """Return what the cache holds, if that is all that the job needs. Otherwise raise why the Hub did not answer."""
+    """Return the path of the model's cached copy, for use after a request to the Hub failed with `hub_error`.
+
+    If the cache lacks files that the job needs, raise an error that explains why the request failed.
+    """
     cached, failure = _cached_path(address), _explain_hub_error(address.repo_id, hub_error)
     if not (cached and (want in _WITHOUT_WEIGHTS or cached.is_file() or _is_complete(cached))):
         raise failure from hub_error

@@ -101,7 +101,13 @@ def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[Output
     if dtype and against_config.is_quantised(model.config):
         message = f"The model is pre-quantised, so its dtypes are kept and {dtype} is not applied."
         findings.append(
-            Finding("warning", Code.DTYPE_KEPT, MODEL_CONFIG, message, "For 16 bits, get the original model.")
+            Finding(
+                "warning",
+                Code.DTYPE_KEPT,
+                MODEL_CONFIG,
+                message,
+                "To write 16-bit weights, start from the original, unquantised model.",
+            )
         )
         dtype = None
     ties = (

@@ -85,7 +85,10 @@ class _CleanupProcess:
         return self
 
     def move_all(self, moves: Sequence[Move]) -> None:
-        """Make every rename or none. If this process is killed among them, the cleanup process undoes them."""
+        """Perform all the renames in `moves`, or undo those already made if one fails.
+
+        If this process is killed partway through, the cleanup process undoes them.
+        """
         self._record(moves)
         try:
             for source, destination in moves:

@@ -64,10 +64,11 @@ class Target:
             raise TargetExists(f"{self.path} already exists.", file=self.path)
 
     def check_replaceable_by(self, staged: Path, unwritten: Collection[str] = ()) -> None:
-        """Do what `check` does, and also raise if the folder has an entry that the output in `staged` does not replace.
+        """Raise if the target folder may not be replaced by the new output in the folder `staged`.
 
-        `unwritten` names the weights files that are still to be written, relative to `staged`, so that a job can find
-        out before it spends hours on them. `MODEL_WEIGHTS` stands for any number of shards.
+        This runs `check`, and also refuses to delete any entry that the output does not replace. `unwritten` names the
+        weights files that are still to be written, relative to `staged`, so that a job can be refused before it spends
+        hours writing them. In `unwritten`, `MODEL_WEIGHTS` stands for any number of shards.
         """
         self.check()
         with writing(self.path):
@@ -79,9 +80,10 @@ class Target:
             raise TargetExists(message, file=self.path, remedy=_NEW_FOLDER_REMEDY)
 
     def holds_same_kind(self, names: Collection[str]) -> bool:
-        """Return whether the folder, whose entries are `names`, holds an earlier output of this target's kind.
+        """Return whether the folder holds the same kind of output as this target: a model, or an adapter.
 
-        It goes by the tensors' names, or by the files' names if the earlier output is too damaged to open.
+        `names` are the folder's entries. The tensor names decide, or the file names if the files are too damaged to
+        open.
         """
         if ADAPTER_NAMES[0] in names:
             return self.kind == "adapter"
@@ -93,7 +95,7 @@ class Target:
         return self.kind == "model" and has_model_names
 
     def _refuse_inputs(self) -> None:
-        """Refuse a folder that is, or holds, an input or what an input links to."""
+        """Raise `TargetIsInput` if the target is or contains an input of the job, or a file that an input links to."""
         real = self.resolved
         for path in _with_linked_files(self.inputs):
             places = (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name))
@@ -126,7 +128,7 @@ def writing(target: Path) -> Iterator[None]:
 
 
 def _with_linked_files(inputs: Sequence[Path]) -> Iterator[Path]:
-    """Yield the inputs, and the links in their folders, such as a config or a tokenizer that is kept elsewhere."""
+    """Yield each input path and, for a folder, its symbolic links to files, such as a config kept elsewhere."""
     for path in inputs:
         yield path
         with suppress(OSError):
@@ -145,7 +147,10 @@ def _opens_as_adapter(folder: Path) -> bool:
 
 
 def _entries_not_replaced(old: Path, new: Path, pending: Sequence[Path]) -> Iterator[Path]:
-    """Yield the entries of `old` that neither `new` nor the `pending` files replace, and every symbolic link."""
+    """Yield the entries of the folder `old` that would be lost if the folder `new` took its place.
+
+    `pending` are files that are still to be written into `new`. A symbolic link always counts as lost.
+    """
     files = {path.name for path in pending if path.parent == new} | {e.name for e in new.iterdir() if e.is_file()}
     has_weights = any(map(is_model_weights, files))
     for entry in list_entries(old):

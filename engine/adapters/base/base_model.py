@@ -54,14 +54,14 @@ class BaseWeight:
         return LayerShape(experts, *((self.row_length, rows) if self.is_transposed else (rows, self.row_length)))
 
     def row_blocks(self, source: LazyArray) -> Iterator[Floats]:
-        """Yield the values of one of `sources` as two-dimensional blocks of this weight's rows."""
+        """Yield the values of `source`, a tensor that stores this weight, in blocks of shape [rows, row_length]."""
         for block in [source.read()] if self.kind == "conv" else source.blocks():
             yield block.reshape(-1, self.row_length)
 
 
 @dataclass(frozen=True)
 class BaseModel:
-    """An opened base model, with its weights named as a given adapter would find them."""
+    """An opened base model. `weights` is keyed by the names that one particular adapter would use to refer to them."""
 
     source: Source
     checkpoint: Checkpoint

@@ -19,7 +19,10 @@ _MODEL_MAPPING_BY_TASK = {
 
 
 def _build_model(config: dict[str, Any], adapted_names: list[str], task: str, trained_class: str) -> Any:
-    """Build each class that the adapter may have been trained on, and return the model with most adapted weights."""
+    """Return the model, on the meta device, that has the most of the weights named in `adapted_names`.
+
+    One model is built for each transformers class that the adapter may have been trained on.
+    """
     import torch
     import transformers
 

@@ -95,9 +95,10 @@ def _weights_from_files(arrays: dict[str, LazyArray], adapter: Adapter) -> dict[
 
 
 def _needs_transformers(base: BaseModel, adapter: Adapter) -> bool:
-    """Return whether matching the adapter to the base needs transformers, whose import takes seconds.
+    """Return whether transformers must build the base model before the adapter's names can be matched to its weights.
 
-    The stored names are enough for an adapter on the ordinary linear layers of a text model.
+    Importing transformers takes seconds. It is not needed for an adapter on the ordinary linear layers of a text model,
+    where the tensor names in the base model's files are enough.
     """
     if not adapter.is_peft_lora and adapter.format != "mlx":
         return False
@@ -163,7 +164,10 @@ def _ask_for_structure(base: BaseModel, adapter: Adapter) -> Job[dict[str, Any]]
 
 
 def _with_sources(weight: BaseWeight, sources: tuple[LazyArray, ...]) -> BaseWeight:
-    """Attach the stored tensors to a weight, provided that together they have exactly its number of values."""
+    """Return `weight` with `sources` recorded as the stored tensors that hold its values.
+
+    The weight is returned unchanged if the tensors' total number of values differs from the weight's.
+    """
     if sum(source.elements for source in sources) != math.prod(weight.shape) or not sources:
         return weight
     first = sources[0]

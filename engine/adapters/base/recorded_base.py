@@ -28,7 +28,10 @@ def is_recorded_base(adapter: Adapter, base: BaseModel) -> bool | None:
 
 
 def recorded_base_paths(adapter: Adapter) -> list[Path]:
-    """List the existing local paths that the recorded base may refer to, so that no output overwrites them."""
+    """List the existing local paths that the base model's name in the adapter's config may refer to.
+
+    Callers protect these paths, so that no output overwrites the base model.
+    """
     if not (name := _name_safe_to_look_up(adapter)):
         return []
     name = os.path.expanduser(name)  # noqa: PTH111 - Path's version raises on an unknown user.

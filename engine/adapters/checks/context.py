@@ -89,7 +89,10 @@ class AdapterContext:
 
     @cached_property
     def misnested_weights(self) -> dict[str, BaseWeight]:
-        """Map each unmatched name to the one base weight that differs only by prefixes such as `language_model.`."""
+        """Map the adapter's weight names that the base model lacks to the base weights that they were meant for.
+
+        A name is included if exactly one base weight differs from it only by prefixes such as `language_model.`.
+        """
         if not (self.base and self.adapter.format == "peft"):
             return {}
         by_short_name = defaultdict(list)
@@ -100,7 +103,10 @@ class AdapterContext:
         return {name: weights[0] for name, weights in candidates if len(weights) == 1}
 
     def base_weight(self, name: str) -> BaseWeight | None:
-        """Return the base weight that one of the adapter's weight names is meant for, even if it is misnested."""
+        """Return the base weight for one of the adapter's weight names, or None if there is none.
+
+        The weight is found even if the two names differ by a prefix such as `language_model.`.
+        """
         return self.matched_weights.get(name) or self.misnested_weights.get(name)
 
     def with_base_weights(self, modules: Iterable[LoraModule]) -> list[tuple[LoraModule, BaseWeight]]:

@@ -49,7 +49,7 @@ def diagnose(
 
 
 def as_errors(findings: Iterable[Finding], trait: Trait) -> list[Finding]:
-    """Return the findings, with those that have this trait raised to errors."""
+    """Return the findings, with the severity changed to `error` on each one whose code has `trait`."""
     return [replace(each, severity="error") if each.has(trait) else each for each in findings]
 
 

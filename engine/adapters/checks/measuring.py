@@ -42,7 +42,10 @@ def compare_with_base(context: AdapterContext) -> Job[AdapterContext]:
 
 
 def sample_rounding_errors(context: AdapterContext) -> Job[AdapterContext]:
-    """Return the context with only the rounding errors in `merge_stats`, which takes a few rows of each base weight."""
+    """Estimate each module's rounding error in a merge, and return the context with the results in `merge_stats`.
+
+    Only a few rows of each base weight are read, so the other fields of `MergeStats` are not filled in.
+    """
     merge_stats = {}
     for module, weight in _comparable_modules(context):
         merge_stats[module.path] = MergeStats(rounding_error(module, weight, context.dtype))

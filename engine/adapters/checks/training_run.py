@@ -64,7 +64,11 @@ def _norm_and_first_error(path: Path) -> Job[tuple[float | None, Code | None]]:
 
 
 def with_checkpoint_advice(findings: Sequence[Finding], steps: Sequence[RunCheckpoint], run_name: str) -> list[Finding]:
-    """Name the last healthy checkpoint in the remedy for NaN or Inf, or else warn if any checkpoint has an error."""
+    """Return the findings, with advice on which checkpoint of the training run to use.
+
+    If a finding reports NaN or Inf, the advice becomes its remedy. Otherwise a warning with the advice is added if any
+    checkpoint has a fault, other than one that is normal early in a run.
+    """
     if healthy := last_healthy(steps):
         advice = f"Use checkpoint-{healthy.step}, the last healthy checkpoint."
     else:

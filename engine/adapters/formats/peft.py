@@ -54,9 +54,10 @@ def _make_module(
 
 
 def _target_parameter(settings: LoraSettings, path: str, depth: int) -> str | None:
-    """Return the entry of `target_parameters` that the LoRA at this nesting depth adapts, or None if there is none.
+    """Return the name of the parameter that a LoRA at this nesting depth adapts, or None if there is none.
 
-    Tensor names do not record it. PEFT wraps a module's last parameter outermost, and models define `down_proj` last.
+    PEFT nests one wrapper for each of a module's `target_parameters`, and the tensor names show only the depth. The
+    outermost wrapper, at depth 0, is for the module's last parameter, and models define `down_proj` last.
     """
     owners = {*path_suffixes(path), *([""] if "expert" in path.rpartition(".")[2] else [])}
     entries = (entry.rpartition(".") for entry in settings.get("target_parameters", ()))

@@ -96,9 +96,10 @@ def _in_base_shards(arrays: dict[str, LazyArray], base: BaseModel) -> list[list[
 def _replace_stored_tensors(
     arrays: dict[str, LazyArray], weight: BaseWeight, originals: Weights, *, stays_tied: bool
 ) -> None:
-    """Put a changed weight into `arrays` under the names of the tensors that stored it in the base model.
+    """Put a changed weight's tensors into `arrays`, under the names that the base model's files use for the weight.
 
-    It takes its own name instead if it was not stored, or if it was stored in pieces and is now one tensor.
+    The weight's own name is used instead if the files did not store the weight, or if they stored it in several tensors
+    and it is now one.
     """
     stored_names = [source.name for source in originals[weight.name].sources]
     owner_names = [source.name for source in originals[weight.tie_owner].sources]

@@ -174,12 +174,19 @@ def _correct_ranks(context: AdapterContext) -> Fixed | None:
         f"Set the config's rank for {plural(len(wrong), 'module')} to the tensors' rank, such as {first.rank}."
     )
     if first.scale:
-        description += f" Alpha stays {first.alpha:g}, for a scale of {first.scale:.4g}. Check that training used it."
+        description += (
+            f" Alpha stays {first.alpha:g}, which gives a LoRA scale of {first.scale:.4g}. Check that the training "
+            "run used this alpha."
+        )
     return Fixed(fixed, description)
 
 
 def _switch_on_flag(flag: str, role: str, context: AdapterContext) -> Fixed | None:
-    """Set a config flag to true, if every module that can have a tensor in this role has one."""
+    """Return the adapter with the config's `flag` set to true, or None if the tensors do not justify that.
+
+    `role` is the field of `LoraModule` that the flag calls for, such as `bias`. Every module that can have that tensor
+    must have it.
+    """
     modules = [module for module in context.adapter.modules if role != "bias" or not module.is_embedding]
     if not all(getattr(module, role) for module in modules):
         return None

@@ -82,7 +82,10 @@ def plan_repair(
 
 
 def _split_file_findings(opened: OpenedAdapter, request: Repair) -> tuple[list[Edit], list[Finding]]:
-    """Split the findings about the files into the edits that writing new files makes, and the findings that remain."""
+    """Sort the findings about the adapter's files by whether writing new files fixes them.
+
+    Return an edit for each problem that writing fixes, and the findings that remain.
+    """
     edits, remaining, file = [], [], opened.adapter.file
     if file.suffix != ".safetensors":
         edits.append(Edit("pickle", f"Convert {file.name} to safetensors, and verify the bytes that are written."))
@@ -102,13 +105,20 @@ def _split_file_findings(opened: OpenedAdapter, request: Repair) -> tuple[list[E
 
 
 def _with_output_file_name(adapter: Adapter) -> Adapter:
-    """Give the adapter the file name that it will be written under, so that the checks judge the output's name."""
+    """Return the adapter with its file renamed to the name that the repaired copy will have.
+
+    This stops the checks from reporting a wrong file name that writing the copy will fix.
+    """
     name = ADAPTER_NAMES[0] if adapter.format == "peft" else f"{adapter.file.stem}.safetensors"
     return replace(adapter, file=adapter.file.with_name(name))
 
 
 def _can_rewrite_factors(context: AdapterContext) -> bool:
-    """Return whether this is a PEFT LoRA with valid factors and no structural error but a resized vocabulary."""
+    """Return whether the adapter is intact enough for a repair to compute new values for its A and B.
+
+    It must be a PEFT LoRA whose modules all have a valid A and B. The only error allowed in its names, shapes and
+    config is a resized vocabulary.
+    """
     adapter = context.adapter
     if not (adapter.is_peft_lora and len(adapter.valid_modules) == len(adapter.modules) > 0):
         return False
@@ -121,7 +131,10 @@ def _subtract_initial(context: AdapterContext, initial: OpenedAdapter, edits: li
     if context.adapter.settings.base_altering_init in (None, "loftq"):
         message = "--initial undoes an initialisation such as PiSSA or OLoRA, but this adapter's config names none."
         raise BadRequest(message, file=ADAPTER_CONFIG, remedy="Leave out --initial.")
-    description = "Subtract the initial factors, which gives a plain LoRA of twice the rank."
+    description = (
+        "Subtract the update that the adapter had before training, which gives a plain LoRA of twice the rank for "
+        "the original base model."
+    )
     edits.append(Edit(Code.NEEDS_ALTERED_BASE, description))
     return replace(context, adapter=rewrites.subtract_initial(context.adapter, initial.adapter))
 
@@ -133,7 +146,10 @@ def _rewrite_for_runtime(context: AdapterContext, runtime: str, edits: list[Edit
     if not features:
         return context
     if (skips_layers := "partial-layers" in features) and not context.base:
-        message = "The adapter skips some layers, and filling them with zeros needs the base model's list of layers."
+        message = (
+            "The adapter skips some layers, which this serving runtime does not support. Adding all-zero LoRA "
+            "weights for those layers needs the base model's list of layers."
+        )
         raise BadRequest(message, remedy="Give --base too.")
     description = (
         f"Rewrite the adapter without {', '.join(features.values())}: fold each scale into B, set alpha = r, and pad "
@@ -147,5 +163,11 @@ def _rebalance_for_fp16(context: AdapterContext, edits: list[Edit]) -> Job[Adapt
     adapter, count = rewrites.rebalance_for_fp16(context)
     if not count:
         return context
-    edits.append(Edit("fp16-range", f"Rescale A against B in {plural(count, 'module')}, so that both fit in float16."))
+    edits.append(
+        Edit(
+            "fp16-range",
+            f"In {plural(count, 'module')}, scale one of A and B up and the other down, so that both fit in float16. "
+            "Their product is unchanged.",
+        )
+    )
     return (yield from measure_updates(replace(context, adapter=adapter)))

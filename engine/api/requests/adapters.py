@@ -44,13 +44,16 @@ class Repair(Request[RepairReport]):
     initial: Annotated[
         str | None,
         Option(
-            "For PiSSA and similar initialisations: the adapter as it was saved before training.",
+            "A copy of the adapter that was saved before training. It is needed to convert an adapter initialised "
+            "with PiSSA or a similar method into a plain LoRA.",
             metavar="ADAPTER",
             label="Initial adapter",
             reads="checkpoint",
         ),
     ] = None
-    zero_non_finite: Annotated[bool, Option("Replace NaN and Inf with zero. The trained values stay lost.")] = False
+    zero_non_finite: Annotated[
+        bool, Option("Replace NaN and Inf with zero. This does not recover the values that they overwrote.")
+    ] = False
     resize_base: Annotated[
         bool, Option("For an adapter with added tokens: also write a base model of that vocabulary size to OUT/base.")
     ] = False

@@ -8,7 +8,7 @@ ResultT = TypeVar("ResultT", covariant=True)
 
 
 class JobSpec(NamedTuple):
-    """The registration of a job."""
+    """Says which function runs a request's job, and how the job is named to users."""
 
     implementation: str
     """The generator function, as `module:function` in `engine.jobs`. It is imported when the job first runs."""

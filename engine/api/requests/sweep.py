@@ -55,5 +55,9 @@ class Sweep(Request[SweepReport]):
     repeats: Annotated[int, Option("How many times each chunk size is timed.", minimum=1)] = 5
     budget_bytes: Annotated[
         int | None,
-        Option("Recommend only a chunk size whose peak memory is within this.", flags=("--budget",), syntax=SIZE),
+        Option(
+            "A memory limit. Only a chunk size whose peak memory is within it is recommended.",
+            flags=("--budget",),
+            syntax=SIZE,
+        ),
     ] = None

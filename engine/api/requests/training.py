@@ -22,8 +22,9 @@ class Step:
         str,
         checkpoint_argument(
             "MODEL",
-            "A model's folder, its config.json or a Hub id. Only --measure needs weights. Or a training config: TRL's, "
-            "Axolotl's or LLaMA-Factory's, or a training_args.bin. Flags override its settings.",
+            "The model, as a folder, a config.json or a Hub id; its weights are needed only for --measure. You can "
+            "instead give a TRL, Axolotl or LLaMA-Factory training config, or a training_args.bin. Flags override "
+            "the settings in that file.",
         ),
     ]
     tokens: Annotated[
@@ -68,13 +69,15 @@ class Step:
     float32_weights: Annotated[
         bool,
         Option(
-            "Keep the weights that are not 4-bit in float32, and compute under autocast. This is mixed precision or, "
-            "with --qlora, prepare_model_for_kbit_training.",
+            "Keep all weights in float32, except 4-bit ones, and compute under autocast. Without --qlora this is "
+            "ordinary mixed precision. With --qlora it matches PEFT's prepare_model_for_kbit_training.",
             flags=("--float32-weights", "--prepare-kbit"),
             off_flag="--no-float32-weights",
         ),
     ] = False
-    double_quant: Annotated[bool, Option("With --qlora, quantise the blocks' scales too.")] = True
+    double_quant: Annotated[
+        bool, Option("With --qlora, use double quantisation, which also quantises the scales of the 4-bit weights.")
+    ] = True
     autocast: Annotated[
         bool | None,
         Option("Compute under autocast, as Trainer does with bf16=True. It is on by default with --prepare-kbit."),
@@ -87,7 +90,9 @@ class Step:
         ),
     ] = "adamw"
     checkpointing: Annotated[bool, Option("Use gradient checkpointing.", off_flag="--no-checkpointing")] = False
-    device: Annotated[str, Option("auto, cpu or cuda. Planning for a GPU works without having one.")] = "auto"
+    device: Annotated[
+        str, Option("The device to plan for: auto, cpu or cuda. You can plan for a GPU without having one.")
+    ] = "auto"
     trainer: Annotated[
         Trainer, Option("The training loop: a bare one, transformers' Trainer, or TRL's SFTTrainer or DPOTrainer.")
     ] = "plain"
@@ -97,7 +102,7 @@ class Step:
     eval_batch: Annotated[
         int | None,
         Option(
-            "Also evaluate the loss, in batches of this size.",
+            "The evaluation batch size. If it is given, the run also has an evaluation, which computes only the loss.",
             off_flag="--no-eval",
             label="Evaluation batch",
             syntax=COUNT,
@@ -105,7 +110,11 @@ class Step:
         ),
     ] = None
     keep_outputs: Annotated[
-        bool, Option("The loop holds the model's outputs, and so the logits, through backward.")
+        bool,
+        Option(
+            "The training loop keeps a reference to the model's outputs, so the logits stay in memory during the "
+            "backward pass."
+        ),
     ] = False
     attention: Annotated[
         Attention,
@@ -125,7 +134,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Fit(Step, Request[Plan]):
-    """Predict a step's memory, stock and tiled. With `curve`, events for other sequence lengths follow the plan."""
+    """Predict a training step's memory, for the stock model and for the model with Weighbridge's tiled kernels.
+
+    If `curve` is set, the job then sends a `LengthTraced` event with the memory at each of several sequence lengths.
+    """
 
     job = JobSpec("fit:fit", "planning a training step", command="fit")
 
@@ -134,7 +146,8 @@ class Fit(Step, Request[Plan]):
     fsdp_version: Annotated[
         int | None,
         Option(
-            "FSDP's version, 1 or 2. Without it the plan holds for both; with LoRA, version 1 can need more.",
+            "FSDP's version, 1 or 2. If it is not given, the plan allows enough memory for either. With LoRA, "
+            "version 1 can need more memory.",
             label="FSDP version",
             minimum=1,
             maximum=2,
@@ -144,7 +157,7 @@ class Fit(Step, Request[Plan]):
     card: Annotated[
         str | None,
         Option(
-            "The GPU to plan for, such as 4090, H100 or A100-80GB. --budget gives it another amount of memory.",
+            "The GPU to plan for, such as 4090, H100 or A100-80GB. Add --budget to override its amount of memory.",
             syntax=Syntax("NAME", parse_card, completions=lambda: [name.replace(" ", "-") for name in names()]),
         ),
     ] = None
@@ -167,7 +180,11 @@ class Fit(Step, Request[Plan]):
         ),
     ] = None
     quick: Annotated[
-        bool, Option("Give the verdict alone, without searching for the limits, other cards and better settings.")
+        bool,
+        Option(
+            "Report only the memory needed and whether the run fits. Skip the searches for the largest run that "
+            "fits, for other cards and for better settings."
+        ),
     ] = False
     curve: bool = False
     training_config: str | None = None
@@ -176,7 +193,7 @@ class Fit(Step, Request[Plan]):
 
 @dataclass(frozen=True)
 class Measure(Step, Request[Measurement]):
-    """Run real steps and measure their memory, on the stock model or the `tiled` one."""
+    """Run real training steps and measure their memory. If `tiled` is set, the model uses the tiled kernels."""
 
     job = JobSpec("measure:measure", "measuring a training step", command="fit --measure")
 

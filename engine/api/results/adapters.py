@@ -83,7 +83,10 @@ class Diagnosis:
 
 @dataclass(frozen=True, slots=True)
 class Spectrum:
-    """The singular values of one module's update. In a module with experts, `expert` has the largest update."""
+    """The singular values of one module's update ΔW.
+
+    For a module with several experts they are those of the expert whose update is largest, and `expert` is its index.
+    """
 
     module: str
     singular_values: tuple[float, ...]

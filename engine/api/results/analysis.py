@@ -30,7 +30,10 @@ class TensorStatistics:
 
 @dataclass(frozen=True, slots=True)
 class LayerPoint:
-    """A value for one module in one layer. If the module has several tensors, `tensor` has the largest value."""
+    """One statistic, such as the norm, of one module in one layer.
+
+    If the module has several tensors, `tensor` names the one for which the statistic is largest.
+    """
 
     layer: int | None
     module: str

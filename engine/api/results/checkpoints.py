@@ -129,7 +129,7 @@ class WrittenCheckpoint:
 
 @dataclass(frozen=True, slots=True)
 class SamplePaths:
-    """The paths of the sample's files. `sound_adapter` is the healthy adapter."""
+    """The paths of the sample model, adapters and text that `WriteSample` wrote. `sound_adapter` is the healthy one."""
 
     model: str
     sound_adapter: str

@@ -7,7 +7,7 @@ from weighbridge.engine.api.findings import Finding
 
 @dataclass(frozen=True, slots=True)
 class LoadedWeightsInfo:
-    """The weights that are loaded in the worker. After `Unload` there are none."""
+    """The device, number and total size of the tensors loaded in the worker. After `Unload`, the counts are zero."""
 
     device: str | None = None
     tensor_count: int = 0

@@ -29,10 +29,11 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """The predicted memory of one device.
+    """The predicted memory of one device during a training run.
 
-    The first six fields are what is allocated at the peak of training, and add up to `total_bytes`. The fields with
-    defaults are absent from results that older versions saved, and those after `fits` need a budget or a search.
+    The first six fields divide up the memory allocated at the peak of training, and add up to `total_bytes`. Fields
+    that have defaults may be absent from results saved by older versions. The fields declared after `fits` are filled
+    in only if there is a memory budget, or if the job searched for them.
     """
 
     weights_bytes: int
@@ -74,7 +75,10 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    """The fastest choice of checkpointing, tiling and batch size that fits. It trains the same weights the same way."""
+    """The fastest combination of gradient checkpointing, tiled kernels and batch size that fits in memory.
+
+    Following the advice changes neither which weights are trained nor the training method.
+    """
 
     checkpointing: bool
     tiled: bool
@@ -111,10 +115,11 @@ class Alternative:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """The prediction for a run, with the stock model and with the tiled one.
+    """The memory prediction for a training run, with the stock model and with the tiled kernels.
 
-    `device` is "cpu" or "cuda", which stands for any GPU. `evidence` says how far such predictions have been checked.
-    `alternatives`, the cheapest first, are there when the stock run does not fit with room to spare.
+    `device` is "cpu" or "cuda", and "cuda" stands for any GPU. `evidence` tells the user how well such predictions have
+    been checked. `alternatives` lists changes that would make the run fit, the cheapest first. It is filled in when the
+    stock run does not fit, or only just fits.
     """
 
     name: str

@@ -12,7 +12,11 @@ Direction = Literal["more", "less", "either"]
 
 @dataclass(frozen=True, slots=True)
 class TakenSetting:
-    """A setting that the plan follows, under the tool's own key. `is_default` if the file leaves it to the tool."""
+    """A setting from a training config that the plan takes into account.
+
+    `key` is the training tool's own name for it. `is_default` is true if the file does not set it, so that `value` is
+    the tool's default.
+    """
 
     key: str
     value: str
@@ -31,10 +35,11 @@ class UnmodelledSetting:
 
 @dataclass(frozen=True, slots=True)
 class TrainingConfig:
-    """`settings` has values for fields of the `Fit` request, with the model under `path` if the file names one.
+    """The settings that were read from a training tool's config file.
 
-    `is_model` means that the file is no training config, but a model's JSON under an unusual name. `settings` then has
-    only the file itself as `path`.
+    `settings` has values for fields of the `Fit` request, with the model under `path` if the file names one. `is_model`
+    means that the file is not a training config, but a model's JSON under an unusual name. `settings` then has only the
+    file itself as `path`.
     """
 
     file: str
@@ -50,7 +55,11 @@ class TrainingConfig:
     """Whether the tool packs examples into full rows, so that their own lengths do not matter."""
 
     def overridden(self, overrides: dict[str, Any]) -> dict[str, Any]:
-        """Return the settings as they would be if the file had the overrides in it, with tuples in place of lists."""
+        """Return `settings` with `overrides` applied, and with lists converted to tuples.
+
+        Dependent settings follow: a new batch size can change `padded`, and turning LoRA off also resets its targets,
+        its dropout and 4-bit quantisation.
+        """
         settings = {name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()}
         if "batch" in overrides and self.pads_batches:
             settings["padded"] = overrides["batch"] > 1

@@ -32,7 +32,10 @@ _LOADING_OPTIONS = (
 
 
 def applies(checkpoint: Checkpoint) -> bool:
-    """Return whether the comparison is possible: this is a Hugging Face model whose config has a `model_type`."""
+    """Return whether the checkpoint's tensors can be compared with its config.
+
+    That needs a Hugging Face model that has tensors, and whose config has a `model_type`.
+    """
     has_model_type = checkpoint.naming == "transformers" and isinstance(checkpoint.config.get("model_type"), str)
     return checkpoint.kind == "model" and has_model_type and bool(checkpoint.tensors)
 
@@ -42,9 +45,10 @@ def is_quantised(config: dict[str, Any]) -> bool:
 
 
 def _shapes_to_compare(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tuple[int, ...]]]:
-    """Return the shape of each tensor under the name that an unquantised model has for it.
+    """Return each tensor's shape, keyed by the name that the tensor would have in an unquantised model.
 
-    Also return the shapes of packed quantised tensors, which say nothing about the layer's size.
+    Also return the set of shapes that belong to packed quantised tensors. A packed shape differs from the layer's real
+    shape, so it is no evidence of a mismatch.
     """
     shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
     if not is_quantised(checkpoint.config):
@@ -83,7 +87,10 @@ def trial_load_arguments(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[s
 
 @contextmanager
 def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
-    """Start the comparison in a helper process, and yield a function whose job waits for its findings."""
+    """Start comparing the tensors' names and shapes with the config, in a helper process.
+
+    Yield a generator function that waits for the helper and returns the findings.
+    """
     with helper_processes.ask_helper(
         "checkpoints.checks.trial_load", trial_load_arguments(checkpoint), "Comparing with the config"
     ) as answer:
@@ -142,7 +149,10 @@ def _missing_findings(names: list[str]) -> Iterator[Finding]:
     names = sorted(names, key=natural_key)
     if names == [llama.HEAD]:
         message = f"The output layer, {llama.HEAD}, is missing and would load as random values."
-        remedy = "Export the model again with its head. If it shares the embedding, set tie_word_embeddings to true."
+        remedy = (
+            "Export the model again with its output layer. If that layer is meant to share the embedding's weights, "
+            "set tie_word_embeddings to true."
+        )
         yield _finding("error", Code.OUTPUT_LAYER_MISSING, message, names, remedy)
     elif names:
         severity: Severity = "warning" if all("pooler." in name for name in names) else "error"
@@ -188,5 +198,5 @@ def _unused_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Findi
             Code.TENSORS_UNUSED,
             message,
             names,
-            "Do nothing, if they are for another task or for speculative decoding.",
+            "No action is needed if these tensors are for another task or for speculative decoding.",
         )

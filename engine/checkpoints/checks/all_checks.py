@@ -19,8 +19,8 @@ from .value_findings import unchecked_types, value_findings
 def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool, checksums: bool) -> Job[CheckReport]:
     """Check the checkpoint's values and repeated tensors, and optionally its config and its checksums.
 
-    The comparison with the config runs in a helper process meanwhile. It usually ends last, so the report without it
-    is sent ahead in a `ValuesScanned` event.
+    A helper process compares the tensors with the config while the other checks run. That comparison usually ends last,
+    so the other checks' results are sent ahead in a `ValuesScanned` event.
     """
     needs_trial_load = compare_config and against_config.applies(checkpoint)
     with against_config.comparing(checkpoint) if needs_trial_load else nullcontext() as wait_for_comparison:

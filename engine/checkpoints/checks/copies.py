@@ -65,14 +65,17 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
     summary += f", and the same is true of {plural(count - 1, 'more tensor')}" if count > 1 else ""
     if are_duplicates:
         choice = f"The index names {kept.shard.name}, but " if checkpoint.indexed_names else "With an index, "
-        message = f"{summary}. {choice}transformers silently takes the later file."
+        message = f"{summary}. {choice}transformers silently takes the values from the later file."
         yield Finding("error", Code.DUPLICATE_TENSOR, file, message, ShardsDisagree.remedy, name)
     elif (
         checkpoint.copy_kind == "drifting_replica"
         and all(each[1].stored.name.endswith("norm.weight") for each in differing)
         and distance < _MAX_DRIFT
     ):
-        message = f"{summary}. They differ by {distance:.1e} of their size at most, as in some of Meta's own releases."
+        message = (
+            f"{summary}. The relative difference is at most {distance:.1e}. Some of Meta's own releases have such "
+            "small differences."
+        )
         yield Finding("note", Code.COPIES_DIFFER, file, message, "Do nothing. The first shard's values are used.", name)
     else:
         yield ShardsDisagree(

@@ -100,7 +100,10 @@ def require_full_length(shard: Shard) -> None:
 
 
 def _tensor_to_scan(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> StoredTensor | None:
-    """Return the tensor with the dtype to scan it as, or None if NaN and Inf are impossible or harmless in it."""
+    """Return the tensor with the dtype that its bytes really have, ready to be scanned for NaN and Inf.
+
+    Return None if the tensor needs no scan, because it cannot hold such values or is meant to hold them.
+    """
     if tensor.dtype.name == "uint8" and tensor.name.endswith("scales") and f"{tensor.name[:-6]}blocks" in names:
         return replace(tensor, dtype=BY_NAME["float8_e8m0fnu"])  # MXFP4's scales are labelled as bytes.
     # bitsandbytes can label packed 4-bit weights as floats.

@@ -45,9 +45,9 @@ def _has_whole_heads(heads: object, tensor: JoinedTensor) -> bool:
 
 
 def to_transformers(checkpoint: Checkpoint, overrides: Sequence[str]) -> Checkpoint:
-    """Convert as `renamed` does, and apply `key=value` overrides to the config.
+    """Return the checkpoint with transformers' tensor names and row order, and with `overrides` applied to its config.
 
-    Raises `Unsupported` for a model that transformers would not load correctly.
+    Each override is a `key=value` string. Raises `Unsupported` for a model that transformers would not load correctly.
     """
     if checkpoint.naming in ("meta", "gguf"):
         checkpoint = _require_llama(checkpoint)

@@ -32,8 +32,9 @@ _BYTE_CHARACTERS = {byte: 256 + n for n, byte in enumerate(b for b in range(256)
 class Vocabulary:
     """The tokens and settings that a BPE tokenizer is built from.
 
-    `pre_tokenizer` is llama.cpp's name for the pre-tokenizer of a byte-level vocabulary, and is None for
-    SentencePiece. If there are no `merges`, any two tokens that spell a third may merge, highest score first.
+    `pre_tokenizer` is llama.cpp's name for the pre-tokenizer of a byte-level vocabulary, and is None for SentencePiece.
+    If `merges` is empty, two tokens may merge whenever their concatenation is also a token, and the merged tokens with
+    the highest `scores` take priority.
     """
 
     tokens: Sequence[str]

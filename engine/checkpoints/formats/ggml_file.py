@@ -112,7 +112,10 @@ def _read_record(
         message = f"In {path.name}, {name} has the obsolete or unknown ggml type {type_id}."
         raise Unsupported(message, file=path, tensor=name, remedy=_CONVERT_AGAIN)
     if shape[-1] % dtype.block or not all(shape):
-        message = f"In {path.name}, the rows of {name} {format_shape(shape)} are not whole blocks of {dtype.name}."
+        message = (
+            f"In {path.name}, the tensor {name} cannot be decoded: its shape is {format_shape(shape)}, but "
+            f"{dtype.name} needs a row length that is a positive multiple of {dtype.block}, its block size."
+        )
         raise WrongTensorSize(message, file=path, tensor=name)
     return StoredTensor(name, dtype, shape, rounded_up(file.tell(), alignment))
 
@@ -120,7 +123,8 @@ def _read_record(
 def _refuse_planar_rows(path: Path, file: BinaryIO, tensors: list[StoredTensor]) -> None:
     """Raise if the file uses the earliest quantised layout, which had all of a row's scales before its values.
 
-    The header does not show this, so a few rows are read both ways: packed 4-bit values make implausible scales.
+    The header does not name the layout, so the scales of a few rows are read according to both the old layout and the
+    new. The wrong layout takes packed 4-bit values for scales, which gives implausibly large or small numbers.
     """
 
     def are_plausible_scales(raw: NDArray[np.uint8]) -> bool:

@@ -36,7 +36,11 @@ def _gather_iq1_m_scales(blocks: Bytes) -> Bytes:
 
 
 def _quant(name: str, block: int, size_bytes: int, *scale_offsets: int, scale_type: str = "float16") -> DType:
-    """Declare a type that packs `block` values into `size_bytes`. One without `scale_offsets` is not scanned."""
+    """Return a quantised dtype that packs each `block` values into `size_bytes` bytes.
+
+    `scale_offsets` are the byte positions of the scales in a block. The scan for NaN and Inf reads only the scales, so
+    it skips a type that has no offsets.
+    """
     dequantise = _dequantise_legacy if name.endswith(("_v1", "_v2")) else _dequantise
     return DType(
         name, 8 * size_bytes, block=block, scale_type=scale_type, scale_offsets=scale_offsets, dequantise=dequantise

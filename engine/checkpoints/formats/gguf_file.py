@@ -67,7 +67,11 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
     entries = _unique_dict(path, "tensor", [_read_tensor_entry(cursor) for _ in range(tensor_count)])
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1 or alignment & (alignment - 1):
-        raise BadHeader(f"The alignment of {path.name} is not a power of two.", file=path)
+        raise BadHeader(
+            f"The header of {path.name} is invalid: general.alignment is not a power of two, so the tensors cannot be "
+            "located.",
+            file=path,
+        )
 
     def padded(offset_bytes: int) -> int:
         return rounded_up(offset_bytes, alignment)
@@ -77,11 +81,16 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
     for (name, (shape, type_id, offset)), next_start in zip(entries.items(), next_starts, strict=True):
         if start + offset != padded(end):
             raise BadHeader(
-                f"In {path.name}, {name} does not start where the previous data ends.", file=path, tensor=name
+                f"The header of {path.name} is invalid: the tensor {name} does not start where the previous data ends.",
+                file=path,
+                tensor=name,
             )
         dtype = TYPES.get(type_id) or _unknown_type(type_id, shape, next_start - start - offset)
         if type_id in TYPES and (shape[-1] if shape else 1) % dtype.block:
-            message = f"In {path.name}, the rows of {name} {format_shape(shape)} are not whole blocks of {dtype.name}."
+            message = (
+                f"In {path.name}, the tensor {name} cannot be decoded: its shape is {format_shape(shape)}, but "
+                f"{dtype.name} needs a row length that is a multiple of {dtype.block}, its block size."
+            )
             raise WrongTensorSize(message, file=path, tensor=name)
         tensors.append(StoredTensor(name, dtype, shape, start + offset))
         end = start + offset + tensors[-1].size_bytes
@@ -98,7 +107,10 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
 
 
 def _unknown_type(type_id: int, shape: tuple[int, ...], available_bytes: int) -> DType:
-    """Make a dtype for a type id that is newer than our table: one block that fills the space up to the next tensor."""
+    """Return a placeholder dtype for a ggml type id that Weighbridge does not know.
+
+    It treats the whole tensor as one block of `available_bytes`, the space up to the next tensor.
+    """
     return DType(f"type {type_id}", 8 * max(available_bytes, 0), block=max(math.prod(shape), 1), is_known=False)
 
 
@@ -120,7 +132,11 @@ def _read_tensor_entry(cursor: Cursor) -> tuple[str, tuple[tuple[int, ...], int,
     """Read one tensor's name, and its shape, type id and offset."""
     name, (dimensions,) = _read_string(cursor), cursor.unpack("I")
     if dimensions > 4:
-        raise BadHeader(f"In {cursor.path.name}, {name} has {dimensions:,} dimensions.", file=cursor.path, tensor=name)
+        raise BadHeader(
+            f"In {cursor.path.name}, the tensor {name} has {dimensions:,} dimensions, but GGUF allows at most 4.",
+            file=cursor.path,
+            tensor=name,
+        )
     *sizes, type_id, offset = cursor.unpack(f"{dimensions}QIQ")
     if math.prod(size or 1 for size in sizes) >= 2**63:
         raise BadHeader(f"In {cursor.path.name}, {name} has an impossible shape.", file=cursor.path, tensor=name)

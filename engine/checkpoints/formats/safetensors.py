@@ -61,7 +61,9 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         if tensor.offset_bytes != end:
             relation = "overlaps" if tensor.offset_bytes < end else "leaves a gap after"
             raise BadHeader(
-                f"In {path.name}, {tensor.name} {relation} the data before it.", file=path, tensor=tensor.name
+                f"The header of {path.name} is invalid: the tensor {tensor.name} {relation} the data before it.",
+                file=path,
+                tensor=tensor.name,
             )
         end += tensor.size_bytes
     if end > size_bytes:

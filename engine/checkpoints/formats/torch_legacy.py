@@ -22,7 +22,9 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         SafeUnpickler(path, read_next_pickle(path, file, size_bytes)) for _ in range(5)
     )
     if not (isinstance(keys.value, list) and all(str(key) in saved.storage_dtypes for key in keys.value)):
-        raise BadHeader(f"The list of storages in {path.name} does not match its tensors.", file=path)
+        raise BadHeader(
+            f"{path.name} is damaged: its list of data buffers (torch storages) does not match its tensors.", file=path
+        )
     extents = {}
     for key in map(str, keys.value):
         start = file.tell() + 8

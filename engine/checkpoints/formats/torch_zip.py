@@ -44,7 +44,11 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         file.seek(min(max(member.header_offset, 0), size_bytes))
         magic, name_bytes, padding_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size))
         if magic != _MAGIC:
-            raise BadHeader(f"In {path.name}, {member.filename} is not where the zip directory says.", file=path)
+            raise BadHeader(
+                f"{path.name} is a damaged zip archive: its member {member.filename} is not where the zip directory "
+                "says.",
+                file=path,
+            )
         start = file.tell() + name_bytes + padding_bytes
         if start + member.file_size > size_bytes:
             raise truncation_error(path, start + member.file_size - size_bytes, at_least=True)

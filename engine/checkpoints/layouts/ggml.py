@@ -20,12 +20,18 @@ _ASSUMED = {"rms_norm_eps": 1e-6, "max_position_embeddings": 2048, "rope_theta":
 
 
 def _group_by_first_shard(later_shards: list[re.Match[str]], _: Collection[str]) -> list[FileGroup]:
-    """Represent `x.bin.1` and its successors by `x.bin`, from which `open_files` finds them again."""
+    """Return a group for each later shard, such as `x.bin.1`, that names only its first shard, `x.bin`.
+
+    `open_files` finds the later shards again from the first shard's name.
+    """
     return [FileGroup((shard["first"],)) for shard in later_shards]
 
 
 def _siblings(folder: Folder, name: str) -> tuple[str, dict[int, str]]:
-    """Return the name of the first shard of the series that `name` is in, and the shards present, by number."""
+    """Find the shards that belong with the file `name`, in a series such as `x.bin`, `x.bin.1`, `x.bin.2`.
+
+    Return the first shard's name, and a map from shard number to file name for the shards that are in the folder.
+    """
     base = numbered["base"] if (numbered := _NUMBERED.fullmatch(name)) else name
     candidates = filter(None, map(_NUMBERED.fullmatch, folder.names))
     present = {int(match["number"]): match[0] for match in candidates if match["base"] == base}

@@ -85,7 +85,8 @@ def _check_shard_number(shard: Shard, number: int, count: int) -> Shard:
         return shard
     if count == 1:
         message = (
-            f"{shard.name} is shard {stated_number + 1} of {stated_count}, but its name does not identify the others."
+            f"{shard.name} is shard {stated_number + 1} of {stated_count}, but its file name has no shard numbering, "
+            "so the other shards cannot be found."
         )
         remedy = f"Put all the shards in one folder, named like model-00001-of-{stated_count:05}.gguf."
         return shard.with_fault(ShardMissing(message, file=shard.path, remedy=remedy))

@@ -48,7 +48,10 @@ class FileGroup:
 
 @dataclass(frozen=True)
 class NamingRule:
-    """How a layout names its shards. `group` gets the names that match `pattern`, and all the folder's names."""
+    """A layout's scheme for naming its shards.
+
+    `group` sorts files into checkpoints. Its arguments are the matches of `pattern`, and all the folder's file names.
+    """
 
     pattern: re.Pattern[str]
     group: Callable[[list[re.Match[str]], Collection[str]], list[FileGroup]]
@@ -92,9 +95,10 @@ def group_files(names: Collection[str], rules: Sequence[NamingRule] = ()) -> lis
 
 
 def default_group(groups: list[FileGroup]) -> FileGroup:
-    """Return the group that opening the folder should open, given the result of `group_files`.
+    """Choose which of a folder's checkpoints to open, from the `groups` that `group_files` returned.
 
-    If no loader would pick one, all the loose files with the same suffix are taken as the shards of one checkpoint.
+    This is normally the first group. If that is a lone file with no index, shard number or standard name, it is
+    combined with all other such files of the same suffix, as the shards of one checkpoint.
     """
     self_contained = tuple(suffix for each in FORMATS if each.is_self_contained for suffix in each.suffixes)
     loose = [

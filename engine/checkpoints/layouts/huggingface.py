@@ -26,7 +26,7 @@ from .loader_findings import loader_findings
 
 
 def matches(folder: Folder, group: FileGroup) -> bool:
-    """Accept any group of files, since this is the layout of last resort."""
+    """Return True for any group of files: the Hugging Face layout is used when no other layout matches."""
     return True
 
 
@@ -94,7 +94,10 @@ def _read_index(folder: Folder, group: FileGroup) -> dict[str, str]:
 def _deduplicate(
     tensors: tuple[JoinedTensor, ...], file_by_tensor: dict[str, str]
 ) -> tuple[tuple[JoinedTensor, ...], tuple[tuple[Piece, Piece], ...]]:
-    """Keep one copy of each tensor, preferring the one that the index names. Also return (kept, dropped) pairs."""
+    """Return the tensors with one copy of each name, preferring the copy in the shard that the index gives for it.
+
+    Also return a (kept, dropped) pair of pieces for each copy that was left out.
+    """
     kept: dict[str, JoinedTensor] = {}
     for tensor in tensors:
         if tensor.name not in kept or file_by_tensor.get(tensor.name) == tensor.file:

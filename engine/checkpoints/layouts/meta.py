@@ -28,7 +28,10 @@ def _rank_file(number: int) -> str:
 
 
 def _group_ranks(rank_files: list[re.Match[str]], _: Collection[str]) -> list[FileGroup]:
-    """Return one group with every rank up to the highest that is present."""
+    """Group the shards of a Meta checkpoint, which has one numbered file for each model-parallel rank.
+
+    The group lists every file from number 0 to the highest number present, including any that are missing.
+    """
     count = max(int(file["number"]) for file in rank_files) + 1
     return [FileGroup(tuple(map(_rank_file, range(count))), numbered=True)]
 
@@ -69,9 +72,9 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
 
 
 def with_config(checkpoint: Checkpoint, params: dict[str, Any]) -> Checkpoint:
-    """Return a checkpoint that has Meta's tensor names with a transformers config, built from `params` and shapes.
+    """Return a Meta checkpoint with a transformers config added, built from `params` and the tensors' shapes.
 
-    An error is added to its findings if `params` contradicts the tensors.
+    `params` is the content of Meta's params.json. An error is added to the findings if it contradicts the tensors.
     """
     width = llama.infer_config(checkpoint.tensors, "meta", 1)["hidden_size"]
     heads = max(int(positive_number(params, "n_heads") or width // 128), 1)

@@ -64,10 +64,11 @@ def _describe_difference(shard: Shard, first: Shard) -> str | None:
 def join(
     shards: Sequence[Shard], key_rows: int | None = None
 ) -> tuple[tuple[JoinedTensor, ...], tuple[tuple[Piece, Piece], ...]]:
-    """Return the joined tensors, and the pairs of pieces that ranks replicate and that should therefore be equal.
+    """Join the slices that model-parallel ranks saved, one rank to a shard, into whole tensors.
 
-    `key_rows` is the number of rows that a joined key projection should have. A healthy shard takes the place of each
-    faulty one, so that a broken checkpoint is still listed with its true shapes.
+    Also return the pairs of pieces that several ranks hold copies of, which should be equal. `key_rows` is the number
+    of rows that a joined key projection should have. A healthy shard stands in for each faulty one, so that a broken
+    checkpoint is still listed with its true shapes.
     """
     healthy = [shard for shard in shards if not shard.fault]
     if not healthy:

@@ -32,7 +32,11 @@ _NOTE = Finding(
 
 
 def matches(folder: Folder, entry: str | None) -> bool:
-    """Return whether to open the folder as ZeRO. Whole weights that Trainer saved beside `latest` take precedence."""
+    """Return whether to open the folder, or its file `entry`, as a DeepSpeed ZeRO checkpoint.
+
+    DeepSpeed's `latest` file marks a folder as ZeRO only if the folder has no ordinary weights files, which Trainer may
+    have saved there too.
+    """
     if entry is not None:
         return entry == _LATEST or bool(_STATES_FILE.fullmatch(entry))
     return any(map(_STATES_FILE.fullmatch, folder.names)) or (_LATEST in folder.names and not group_files(folder.names))

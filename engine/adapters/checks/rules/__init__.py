@@ -57,5 +57,8 @@ def structure_faults(context: AdapterContext) -> list[Fault]:
 
 
 def all_faults(context: AdapterContext) -> list[Fault]:
-    """Run every check. Those on values find nothing unless the context's updates have been measured."""
+    """Run every adapter check, and return the faults found.
+
+    The checks on tensor values find nothing unless `measure_updates` has been run on the context.
+    """
     return [fault for rule in (*_STRUCTURE_RULES, *_CONTENT_RULES) for fault in rule(context)]

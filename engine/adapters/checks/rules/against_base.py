@@ -81,7 +81,10 @@ def modules_not_in_base(context: AdapterContext) -> Iterator[Fault]:
 
 
 def shape_mismatches(context: AdapterContext) -> Iterator[Fault]:
-    """Report tensors whose shapes do not fit the base model. A resized vocabulary has a check of its own."""
+    """Report the adapter's tensors whose shapes do not fit the base model.
+
+    Differences in vocabulary size are left out, because `resized_vocabulary` reports those.
+    """
     resized = resized_weights(context)
     mismatched = [
         (module, weight.layer_shape)
@@ -104,7 +107,10 @@ def shape_mismatches(context: AdapterContext) -> Iterator[Fault]:
             module.is_parameter and (module.layer_shape.inputs, module.layer_shape.outputs) == expected[1:]
             for module, expected in mismatched
         ):
-            remedy = "PEFT 0.18 swapped the inputs and outputs of experts. Load the adapter with 0.18, or retrain it."
+            remedy = (
+                "The shapes are transposed, as in an adapter saved by PEFT 0.18, which swapped the inputs and "
+                "outputs of experts. Load the adapter with PEFT 0.18, or retrain it."
+            )
         yield context.fault("error", Code.BASE_SHAPE_MISMATCH, message, remedy, [module for module, _ in mismatched])
 
 

@@ -44,7 +44,7 @@ def missing_fields(context: AdapterContext) -> Iterator[Fault]:
         message = f"The config has no {abbreviated_list(absent)}. PEFT silently uses {defaults}."
         remedy = f"Run {REPAIR} to fill in the missing fields."
         if "lora_alpha" in absent:
-            remedy += " Give it the training run's lora_alpha with --alpha."
+            remedy += " Give that command the training run's lora_alpha with --alpha."
         yield context.fault("error", Code.CONFIG_FIELD_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 

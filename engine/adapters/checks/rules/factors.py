@@ -60,7 +60,10 @@ def _is_grouped_convolution(module: LoraModule) -> bool:
 
 
 def actual_rank(context: AdapterContext, module: LoraModule) -> float:
-    """Return A's rows per expert, using the base model's number of experts if known. A fraction means a misfit."""
+    """Return the rank that the module's tensors have: the number of rows in A divided by the number of experts.
+
+    The number of experts is the base model's, if known. A fractional result means that A does not fit that number.
+    """
     weight = context.base_weight(module.weight_name)
     return module.factors[0].shape[0] / (weight.layer_shape.experts or 1 if weight else module.experts)
 

@@ -53,9 +53,10 @@ def _missing_according_to_base(context: AdapterContext, base: BaseModel) -> Iter
 
 
 def _missing_according_to_config(context: AdapterContext) -> Iterator[Fault]:
-    """Report entries of `modules_to_save` without tensors, as a warning if the model may have no such module.
+    """Report entries of `modules_to_save` that have no tensors in the adapter's file, judging by the config alone.
 
-    PEFT ignores an entry that names no module, and only the base model can show whether an entry does.
+    PEFT ignores an entry that matches no module of the base model. The fault is therefore only a warning when the base
+    model may lack the module.
     """
     names = [f".{name}" for name in context.adapter.full_weights]
     entries = context.adapter.settings.get("modules_to_save", ())

@@ -150,7 +150,8 @@ def _targets_not_in_base(context: AdapterContext, base: BaseModel, adapted_paths
         yield context.fault("error", Code.TARGET_NOT_IN_BASE, message, remedy, modules, file=ADAPTER_CONFIG)
     elif absent:
         message = (
-            f"target_modules lists {abbreviated_list(absent)}, which this base model does not have. PEFT ignores that."
+            f"target_modules lists {abbreviated_list(absent)}, which this base model does not have. PEFT ignores such "
+            "entries."
         )
         remedy = f"No action is needed, unless you meant to train it. {REPAIR} with --base removes the entry."
         yield context.fault("note", Code.TARGET_NOT_IN_BASE, message, remedy, file=ADAPTER_CONFIG)

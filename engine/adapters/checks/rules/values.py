@@ -15,7 +15,10 @@ from weighbridge.engine.util.units import abbreviated_list
 _FP16_ROUNDS_TO_INF = 65520
 _MAX_RELATIVE_NORM = 1.0
 _MAX_ROUNDING_ERROR = 0.5
-_FP16_REMEDY = f"Serve the adapter in bfloat16, or run {REPAIR} to rescale A against B, which leaves BA unchanged."
+_FP16_REMEDY = (
+    f"Serve the adapter in bfloat16, or run {REPAIR} to scale one of A and B up and the other down, which leaves "
+    "their product BA unchanged."
+)
 
 
 def _with_update_stats(context: AdapterContext) -> list[tuple[LoraModule, UpdateStats]]:
@@ -76,7 +79,11 @@ def _may_differ_from_base(context: AdapterContext, name: str) -> bool:
 
 
 def _dora_may_be_trained(context: AdapterContext, module: LoraModule) -> bool:
-    """Return False only if the base weight shows that DoRA's magnitudes are still its norms, to within rounding."""
+    """Return whether training may have changed this module's DoRA magnitudes.
+
+    Before training, the magnitudes equal the base weight's norms. The result is False only if the base weight is
+    available and merging the module leaves its first block of rows unchanged, to within rounding.
+    """
     weight = context.base_weight(module.weight_name)
     if not (weight and weight.sources and module.layer_shape == weight.layer_shape):
         return True
@@ -118,8 +125,9 @@ def fp16_underflow(context: AdapterContext) -> Iterator[Fault]:
     ranked = sorted(_with_update_stats(context), key=lambda each: -each[1].fp16_underflow)
     if modules := [module for module, stats in ranked if stats.fp16_underflow > MAX_HARMLESS_UNDERFLOW]:
         message = (
-            f"{context.format_count(modules)} have values that underflow to zero in float16: {modules[0].path} loses "
-            f"{ranked[0][1].fp16_underflow:.0%} of the norm of its A or B."
+            f"{context.format_count(modules)} have values that underflow to zero in float16. The worst is "
+            f"{modules[0].path}, where the lost values make up {ranked[0][1].fp16_underflow:.0%} of the norm of A or "
+            "B."
         )
         yield context.fault("warning", Code.FP16_UNDERFLOW, message, _FP16_REMEDY, modules)
 
