@@ -1,6 +1,7 @@
 """The checkpoint that is open in a panel: its tensors, its check, and the findings to show."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from weighbridge.app.present import sections, text
 from weighbridge.app.present.blocks import Section
@@ -120,7 +121,8 @@ class CheckpointState:
         assert self.inspection
         if self.partial_report:
             message = "The values were scanned, but the comparison of the tensors with the config did not finish."
-            self._use_report(self.partial_report, ("warning", message))
+            with_causes = replace(self.partial_report, findings=(*causes, *self.partial_report.findings))
+            self._use_report(with_causes, ("warning", message))
         else:
             message = "The scan did not finish, so the values are unchecked."
             self._set_verdict(("warning", message), (*causes, *self.inspection.findings))

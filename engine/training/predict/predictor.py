@@ -25,8 +25,8 @@ from weighbridge.engine.training.step.stages import reporting_stages
 from weighbridge.engine.training.traces import Change, PassTrace, UpdateTrace
 
 from . import fake_model, token_loops, tracing_thread
-from .cuda_attention import FLASH_PACKAGE
-from .cuda_emulation import emulating_gpu
+from .cuda.attention import FLASH_PACKAGE
+from .cuda.emulation import emulating_gpu
 from .failures import explaining_failures
 from .fake_model import FakeModel
 from .fake_tensors import Fakes

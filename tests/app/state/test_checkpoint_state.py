@@ -10,7 +10,8 @@ from support.jobs import events_of
 from weighbridge.app.state.adapter import AdapterState
 from weighbridge.app.state.checkpoint import CheckpointState
 from weighbridge.app.state.tensor_index import TensorTable
-from weighbridge.engine.api.events import Cancelled, TensorsListed, ValuesScanned
+from weighbridge.engine.api.errors import InternalError
+from weighbridge.engine.api.events import Cancelled, Failed, TensorsListed, ValuesScanned
 from weighbridge.engine.api.requests import Inspect
 
 
@@ -94,3 +95,12 @@ def test_the_users_base_is_kept_only_for_an_adapter_of_the_same_base_model(sampl
     assert (state.base_for_scoring, state.base_for_merging) == ("", "org/other")
     state.open_model = "open/model"
     assert state.base_for_scoring == state.base_for_merging == "open/model"
+
+
+def test_a_check_that_fails_after_its_scan_gives_the_cause(sample):
+    state = check(open_in(CheckpointState(), sample / "model"))
+    scanned, cause = ValuesScanned(state.report), InternalError("The helper process died.").finding
+    state.begin_check()
+    for event in (scanned, Failed(cause)):
+        state.add_event(event)
+    assert state.findings[0] == cause

@@ -4,9 +4,21 @@ from weighbridge.engine.api.cards import card_like, card_named, names, names_by_
 
 MIB, GIB = 1 << 20, 1 << 30
 FIRST_RELEASE = {  # Its names, and the totals that nvidia-smi prints for them
-    "RTX 3060": 12288, "RTX 3090": 24576, "RTX 4080": 16376, "RTX 4090": 24564, "RTX 5090": 32607,
-    "T4": 15360, "L4": 23034, "A10G": 23028, "L40S": 46068, "RTX A6000": 49140,
-    "A100 40GB": 40960, "A100 80GB": 81920, "H100": 81559, "H200": 143771, "B200": 183359,
+    "RTX 3060": 12288,
+    "RTX 3090": 24576,
+    "RTX 4080": 16376,
+    "RTX 4090": 24564,
+    "RTX 5090": 32607,
+    "T4": 15360,
+    "L4": 23034,
+    "A10G": 23028,
+    "L40S": 46068,
+    "RTX A6000": 49140,
+    "A100 40GB": 40960,
+    "A100 80GB": 81920,
+    "H100": 81559,
+    "H200": 143771,
+    "B200": 183359,
 }
 
 

@@ -12,8 +12,9 @@ from transformers.integrations import sdpa_attention
 from support.steps import planned
 from weighbridge.engine.api.cards import Abilities, card_named
 from weighbridge.engine.kernels.common import dry_run
-from weighbridge.engine.training.predict import cuda_attention, tracing_thread
-from weighbridge.engine.training.predict.cuda_emulation import emulating_gpu
+from weighbridge.engine.training.predict import tracing_thread
+from weighbridge.engine.training.predict.cuda import attention
+from weighbridge.engine.training.predict.cuda.emulation import emulating_gpu
 from weighbridge.engine.training.predict.fake_tensors import Fakes
 from weighbridge.engine.training.predict.tracer import Tracer
 from weighbridge.engine.training.traces import Change
@@ -34,7 +35,7 @@ WINDOWED = GROUPED | {"sliding_window": 16}
 
 @pytest.fixture(autouse=True)
 def _as_torch_2_13(monkeypatch):
-    monkeypatch.setattr(cuda_attention, "_EFFICIENT_TAKES_GROUPED_HEADS", False)
+    monkeypatch.setattr(attention, "_EFFICIENT_TAKES_GROUPED_HEADS", False)
 
 
 def footprint(config, card, platform=None, tokens=64, **options):
@@ -137,7 +138,7 @@ def test_the_kernel_depends_on_the_heads_and_the_dtype(card, inputs, kernel):
 
 @pytest.mark.parametrize(("card", "kernel"), [("A100 80GB", "efficient"), ("MI300X", "math")])
 def test_from_torch_2_14_only_nvidias_efficient_kernel_takes_grouped_heads(card, kernel, monkeypatch):
-    monkeypatch.setattr(cuda_attention, "_EFFICIENT_TAKES_GROUPED_HEADS", True)
+    monkeypatch.setattr(attention, "_EFFICIENT_TAKES_GROUPED_HEADS", True)
     assert trace_attention(card, key_heads=2, dtype=torch.float32, enable_gqa=True).attention == {kernel}
 
 

@@ -10,23 +10,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from weighbridge.engine.api.cards import Abilities
+from weighbridge.engine.training.predict.substitution import substituted
 
-from . import cuda_attention, cuda_autocast
-from .substitution import substituted
+from .attention import scaled_dot_product_attention
+from .autocast import float32_rules
 
 _is_autocast_enabled = torch.is_autocast_enabled
 
 
 @contextmanager
 def emulating_gpu(abilities: Abilities) -> Iterator[None]:
-    attention = partial(cuda_attention.scaled_dot_product_attention, abilities)
+    attention = partial(scaled_dot_product_attention, abilities)
     with (
         substituted(functional, "scaled_dot_product_attention", attention),
         substituted(functional, "dropout", _dropout),
         substituted(functional, "softmax", _softmax),
         # Without an argument this asks about CUDA, and PEFT's 4-bit layer relies on that.
         substituted(torch, "is_autocast_enabled", lambda *_, **__: _is_autocast_enabled("cpu")),
-        cuda_autocast.float32_rules(),
+        float32_rules(),
     ):
         yield
 

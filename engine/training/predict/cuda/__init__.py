@@ -1,0 +1,1 @@
+"""Makes fake CPU tensors allocate what CUDA's would."""
