@@ -102,6 +102,7 @@ def planning(scratch, _):
             seconds[type(event)] = time.perf_counter() - start
         if VerdictReached in seconds:
             print(f"Planning {name}: the verdict in {seconds[VerdictReached]:.1f} s, and all in {seconds[Done]:.1f} s")
+    gc.unfreeze()
 
 
 def saving(_, options):
