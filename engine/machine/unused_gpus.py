@@ -45,7 +45,11 @@ def _cause_and_remedy(torch: Any, gpu_names: Sequence[str], pci_devices: Path) -
         return ("the NVIDIA driver is not responding", remedy) if _has_nvidia_pci_card(pci_devices) else None
     if not torch.version.cuda:
         if getattr(sys, "frozen", False):
-            return "the built-in torch is CPU-only", "Choose your own Python as the engine, in Settings."
+            remedy = (
+                "To use the GPU, run the jobs in a Python environment that has a CUDA build of torch, such as the one "
+                "that you train in. Choose it in Settings, or give its path with --engine."
+            )
+            return "the torch that comes with Weighbridge's installer is built without CUDA", remedy
         remedy = "Install a CUDA build of torch, or choose an engine that has one."
         return f"torch {torch.__version__} is built without CUDA", remedy
     if (

@@ -34,6 +34,13 @@ def test_each_cause_is_named(torch, visible, words, monkeypatch):
     assert words in diagnose(torch, ["NVIDIA H100"]).message
 
 
+def test_the_installers_build_says_which_python_can_use_the_gpu(monkeypatch):
+    monkeypatch.setattr("sys.frozen", True, raising=False)
+    finding = diagnose(torch_with(), ["NVIDIA H100"])
+    assert "installer is built without CUDA" in finding.message
+    assert "a CUDA build of torch" in finding.remedy and "--engine" in finding.remedy
+
+
 def test_a_gpu_in_use_or_none_at_all_is_no_finding_but_one_without_a_driver_is(tmp_path):
     assert diagnose(torch_with("13.0", (8, 9)), ["NVIDIA L4"]) is diagnose(torch_with(), [], tmp_path) is None
     (card := tmp_path / "0000:01:00.0").mkdir()

@@ -131,7 +131,10 @@ class TensorBrowser(Card):
             )
 
     def _expand_groups(self, *, all_levels: bool) -> None:
-        """Expand the groups down to the list of layers, or with `all_levels` to the tensors, up to a screen or two."""
+        """Expand the tree's groups from the top, and stop once `_MAX_AUTO_EXPANDED_ROWS` rows are visible.
+
+        Groups with a number in their name, such as each layer, stay collapsed unless `all_levels` is true.
+        """
         waiting = _children(self.tree.invisibleRootItem())
         shown = len(waiting)
         while waiting and shown < _MAX_AUTO_EXPANDED_ROWS:
