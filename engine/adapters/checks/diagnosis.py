@@ -15,7 +15,7 @@ from weighbridge.engine.util.units import plural
 from . import rules, runtimes
 from .context import AdapterContext, Fault
 
-_MAX_CAUSE_CHARACTERS = 200
+_MAX_CAUSE_CHARACTERS = 160
 
 
 def diagnose(
@@ -68,11 +68,17 @@ def _unmeasured_paths(context: AdapterContext) -> set[str]:
 
 
 def error_verdict(errors: Sequence[Finding]) -> str:
-    """Return a sentence that counts the errors, and gives the code and the cause of the first."""
+    """Return a sentence that counts the errors, and gives the code and the cause of the first.
+
+    A long cause loses the details after its colon, and is cut short if it is still too long.
+    """
     first = errors[0]
-    cause = textwrap.shorten(first.message.partition(". ")[0], _MAX_CAUSE_CHARACTERS, placeholder="…")
+    cause = first.message.partition(". ")[0].removesuffix(".")
+    if len(cause) > _MAX_CAUSE_CHARACTERS:
+        cause = cause.partition(": ")[0]
+    cause = textwrap.shorten(f"{cause}.", _MAX_CAUSE_CHARACTERS + 1, placeholder="…")
     which = "" if len(errors) == 1 else ". The first"
-    return f"The adapter has {plural(len(errors), 'error')}{which} ({first.code}): {cause.removesuffix('.')}."
+    return f"The adapter has {plural(len(errors), 'error')}{which} ({first.code}): {cause}"
 
 
 def _verdict(context: AdapterContext, applied_paths: set[str], errors: list[Finding]) -> str:

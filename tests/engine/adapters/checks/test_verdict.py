@@ -1,9 +1,13 @@
 import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from support.files import cut
 from support.jobs import check
+from weighbridge.engine.adapters.checks.diagnosis import error_verdict
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
 
 
 @pytest.mark.parametrize(
@@ -18,6 +22,17 @@ def test_the_verdict_names_an_error_in_the_files(damage, code, file, sample, tmp
     damage(folder := shutil.copytree(sample / "adapter-sound", tmp_path / "adapter"))
     verdict = check(folder).adapter.verdict
     assert verdict.startswith(f"The adapter has 1 error ({code}): ") and file in verdict
+
+
+def test_the_verdict_leaves_a_long_example_to_the_finding(sample, tmp_path):
+    file = shutil.copytree(sample / "adapter-sound", tmp_path / "adapter") / "adapter_model.safetensors"
+    save_file({f"_orig_mod.{name}": values for name, values in load_file(file).items()}, file)
+    verdict = check(file.parent).adapter.verdict
+    assert "(wrapper-prefix)" in verdict and verdict.endswith("or a training loop.")
+
+
+def test_a_verdict_that_is_cut_short_ends_in_one_ellipsis():
+    assert error_verdict([Finding("error", Code.BAD_JSON, None, "word " * 100, "")]).endswith("word…")
 
 
 def test_the_verdict_names_a_base_that_cannot_be_used(sample, tmp_path):
