@@ -166,11 +166,6 @@ def _complete(name: str, default: Any, field_type: Any, declared: Option) -> Opt
     )
 
 
-def parse_fields(request_type: type, **texts: str) -> dict[str, Any]:
-    """Parse the text of a form's fields into arguments for `request_type`, or raise `InvalidOption`."""
-    return {name: options_of(request_type)[name].parse(text) for name, text in texts.items()}
-
-
 def validate_options(request: object) -> None:
     """Raise `BadRequest` if any of a request's options is outside its limits or choices."""
     for option in options_of(type(request)).values():

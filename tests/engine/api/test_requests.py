@@ -3,7 +3,7 @@ import inspect
 import pytest
 
 from support.jobs import failure_of
-from weighbridge.engine.api.options import InvalidOption, options_of, parse_fields
+from weighbridge.engine.api.options import InvalidOption, options_of
 from weighbridge.engine.api.requests import Fit, Score, Sweep, request_types
 from weighbridge.engine.jobs import import_job
 
@@ -23,7 +23,8 @@ def test_every_job_names_a_function_that_takes_its_request():
 def test_a_forms_text_is_parsed_as_people_type_it():
     typed = {"tokens": "16k", "lora_rank": " ", "lora_targets": "['q_proj', 'v_proj']", "lora_dropout": "5e-2"}
     typed |= {"dtype": "BF16", "gpus": " 8", "sharding": "FSDP", "budget_bytes": "24 GB"}
-    assert Fit("m", **parse_fields(Fit, **typed)) == Fit(
+    parsed = {name: options_of(Fit)[name].parse(text) for name, text in typed.items()}
+    assert Fit("m", **parsed) == Fit(
         "m", 16384, 1, "bfloat16", None, ("q_proj", "v_proj"), 0.05, gpus=8, sharding="fsdp", budget_bytes=24 * 10**9
     )
 
@@ -43,7 +44,7 @@ def test_a_forms_text_is_parsed_as_people_type_it():
 )
 def test_bad_text_in_a_form_is_refused_with_the_fields_label(name, text, message):
     with pytest.raises(InvalidOption) as refusal:
-        parse_fields(Fit, **{name: text})
+        options_of(Fit)[name].parse(text)
     assert (refusal.value.name, str(refusal.value)) == (name, message)
 
 
