@@ -43,7 +43,7 @@ def survey_layers(checkpoint: Checkpoint) -> Job[LayerSurvey]:
     findings = [shard.fault.finding for shard in checkpoint.shards if shard.fault]
     if skipped := len(checkpoint.tensors) - len(floats):
         message = f"Integer, packed and empty tensors are not measured, which leaves out {plural(skipped, 'tensor')}."
-        findings.append(Finding("note", Code.NOT_MEASURED, None, message, "Do nothing."))
+        findings.append(Finding("note", Code.NOT_MEASURED, None, message, "No action is needed."))
     order = sorted(norms, key=natural_key)
     return LayerSurvey(
         by_layer({name: norms[name] for name in order}),

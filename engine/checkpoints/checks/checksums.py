@@ -89,7 +89,11 @@ def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
     elif checksums and not findings:
         findings.append(
             Finding(
-                "note", Code.CHECKSUMS_MATCH, None, f"{plural(len(checksums), 'checksum')} verified.", "Do nothing."
+                "note",
+                Code.CHECKSUMS_MATCH,
+                None,
+                f"{plural(len(checksums), 'checksum')} verified.",
+                "No action is needed.",
             )
         )
     return findings

@@ -55,7 +55,7 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
                 Code.DUPLICATE_TENSOR,
                 other.shard.name,
                 message,
-                "Do nothing. The extra copy only wastes disk space.",
+                "No action is needed. The extra copy only wastes disk space.",
                 kept.stored.name,
             )
         return
@@ -76,7 +76,9 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
             f"{summary}. The relative difference is at most {distance:.1e}. Some of Meta's own releases have such "
             "small differences."
         )
-        yield Finding("note", Code.COPIES_DIFFER, file, message, "Do nothing. The first shard's values are used.", name)
+        yield Finding(
+            "note", Code.COPIES_DIFFER, file, message, "No action is needed. The first shard's values are used.", name
+        )
     else:
         yield ShardsDisagree(
             f"{summary}. Every shard should hold the same copy, so the shards are from different models.",
