@@ -1,6 +1,5 @@
 """The base class of the dialogs that write a new checkpoint: Consolidate, Repair and Merge."""
 
-import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,6 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDialog, QLayout, QWidget
 
 from weighbridge.app.present import text
+from weighbridge.app.state.output_names import suggest_output
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.option_form import OptionForm
 from weighbridge.app.window.widgets.buttons import button
@@ -18,12 +18,9 @@ from weighbridge.app.window.widgets.labels import ElidedLabel, label
 from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 from weighbridge.engine.api.requests import Request
 from weighbridge.engine.api.results.checkpoints import Inspection
 from weighbridge.engine.util.hub_cache import is_in_cache
-
-_WEIGHT_SUFFIX = re.compile(f"({'|'.join(map(re.escape, WEIGHT_SUFFIXES))})$")
 
 
 class WriteDialog(QDialog):
@@ -38,7 +35,7 @@ class WriteDialog(QDialog):
     """The dialog's title, and the text of its main button."""
     explanation: ClassVar[str]
     output_suffix: ClassVar[str]
-    """What is appended to the source's name to suggest a name for the output."""
+    """The word that is added to the source's name to suggest a name for the output."""
     open_requested = Signal(str)
 
     def __init__(self, parent: QWidget, engine: EngineClient, source: Inspection, base: str | None = None) -> None:
@@ -73,7 +70,7 @@ class WriteDialog(QDialog):
             self.form.add_row("Base", base_field.with_buttons(file_filter=None))
         self.target = self.form.path_field("target", "The folder to create", "A new folder")
         is_from_hub = self.source.on_hub or is_in_cache(f"{self.source.path}/")  # No output belongs in the cache.
-        self.target.setText("" if is_from_hub else self._with_suffix(self.source.path))
+        self.target.setText("" if is_from_hub else suggest_output(self.source.path, self.output_suffix))
         self.target.setMinimumWidth(76 * self.fontMetrics().averageCharWidth())
         self.target.textChanged.connect(self.show_run_button)
         self.form.add_row("Save to", row((self.target, 1), button("Inside…", self._choose_parent_folder)))
@@ -107,15 +104,8 @@ class WriteDialog(QDialog):
     def show_result(self, result: Any) -> None:
         self.outcome.show_findings(result.findings, verdict=("ok", text.written_summary(result)))
 
-    def _with_suffix(self, name: str) -> str:
-        """Return the default name of the output: `name` without its weights extension, followed by `-output_suffix`.
-
-        The name is handled as text, not as a `Path`, since the engine may be on another operating system.
-        """
-        return f"{_WEIGHT_SUFFIX.sub('', name)}-{self.output_suffix}"
-
     def _choose_parent_folder(self) -> None:
-        name = self._with_suffix(self.source.name.rpartition("/")[2])
+        name = suggest_output(self.source.name.rpartition("/")[2], self.output_suffix)
         choose_folder(self, self.engine, "Save inside", lambda folder: self.target.setText(f"{folder}/{name}"))
 
     def _set_written(self, path: str | None) -> None:

@@ -31,7 +31,7 @@ def test_a_diverged_run_leads_to_its_last_healthy_checkpoint_and_on_to_a_merge(
     wait(lambda: panel.dialog.written)
     click(panel.dialog.open_button)
     wait(lambda: window.model.state.inspection)
-    assert window.model.state.inspection.name == "checkpoint-10-merged"
+    assert window.model.state.inspection.name == "merged-checkpoint-10"
 
 
 def test_a_repair_is_previewed_and_zeroes_values_only_when_asked(window, sample, tmp_path, wait, click):
