@@ -6,10 +6,13 @@ from weighbridge.engine.api.paths import local_path
 from weighbridge.engine.api.requests import Score
 from weighbridge.engine.api.results.scoring import Scores
 from weighbridge.engine.scoring.evaluation import evaluate
-from weighbridge.engine.scoring.inputs import open_scorable_adapter, read_text_file, tokenise_text_file
+from weighbridge.engine.scoring.inputs import (
+    open_scorable_adapter,
+    open_scorable_model,
+    read_text_file,
+    tokenise_text_file,
+)
 from weighbridge.engine.scoring.verdict import compare_scores
-from weighbridge.engine.sources.locate import open_source
-from weighbridge.engine.training.step.loading import refuse_unloadable
 
 from .workspace import Workspace
 
@@ -19,8 +22,7 @@ def score(request: Score, _: Workspace) -> Job[Scores]:
     text_path = local_path(request.text)
     examples, encoding_notes = yield from read_text_file(text_path, request.encoding)
     adapter, adapter_errors = (yield from open_scorable_adapter(request.adapter)) if request.adapter else (None, [])
-    source, checkpoint = yield from open_source(request.path, "everything")
-    refuse_unloadable(checkpoint, source.name)
+    source, checkpoint = yield from open_scorable_model(request.path)
     text, length_notes = yield from tokenise_text_file(request, text_path, examples, checkpoint, adapter)
 
     base, adapted = yield from evaluate(request, checkpoint, adapter, text)

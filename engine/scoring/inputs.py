@@ -1,4 +1,4 @@
-"""Opens what the `score` job works on, the text and the adapter, and refuses what cannot be scored."""
+"""Opens what the `score` job works on, the text, the model and the adapter, and refuses what cannot be scored."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -14,9 +14,12 @@ from weighbridge.engine.api.errors import BadRequest, Unsupported
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.requests import Score
-from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.checkpoints import hyperparameters, limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.runtime.progress import in_thread
+from weighbridge.engine.sources.locate import Source, open_source
+from weighbridge.engine.training.step.loading import refuse_unloadable
 
 from .texts import Example, read_examples
 from .tokenising import TokenisedText, load_tokenizer, tokenise
@@ -28,6 +31,14 @@ def read_text_file(path: Path, encoding: str | None) -> Job[tuple[Iterator[Examp
     if (first := next(examples, None)) is None:
         raise BadRequest(f"{path.name} is empty.", file=path, remedy="Give a file with some text in it.")
     return chain([first], examples), notes
+
+
+def open_scorable_model(address: str) -> Job[tuple[Source, Checkpoint]]:
+    """Open a model, with its tokenizer's files. Raise unless transformers can load it."""
+    source, checkpoint = yield from open_source(address, "everything")
+    refuse_unloadable(checkpoint, source.name)
+    limits.require_buildable(checkpoint.config, MODEL_CONFIG)
+    return source, checkpoint
 
 
 def open_scorable_adapter(address: str) -> Job[tuple[Adapter, list[Finding]]]:

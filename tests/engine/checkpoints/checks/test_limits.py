@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support.jobs import failure_of
-from weighbridge.engine.api.requests import Check, Consolidate, Fit
+from weighbridge.engine.api.requests import Check, Consolidate, Fit, Score
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,8 @@ from weighbridge.engine.api.requests import Check, Consolidate, Fit
 def test_a_config_too_large_to_build_is_refused_by_every_job_that_builds_it(change, words, model, tmp_path):
     config = model / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
-    for request in (Check(str(model)), Consolidate(str(model), str(tmp_path / "out"))):
+    (text := tmp_path / "text.txt").write_text("Some words.")
+    path = str(model)
+    for request in (Check(path), Consolidate(path, str(tmp_path / "out")), Fit(path, 64), Score(path, text=str(text))):
         finding = failure_of(request)
         assert (finding.code, finding.file, words in finding.message) == ("past-limit", "config.json", True)
-    assert "limit" in failure_of(Fit(str(model), 64)).message
