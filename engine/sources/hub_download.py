@@ -165,7 +165,7 @@ def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) ->
 
     If the cache lacks files that the job needs, raise an error that explains why the request failed.
     """
-    cached, failure = _cached_path(address), _explain_hub_error(address.repo_id, hub_error)
+    cached, failure = _cached_path(address), _explain_hub_error(address, hub_error)
     if not (cached and (want in _WITHOUT_WEIGHTS or cached.is_file() or _is_complete(cached))):
         raise failure from hub_error
     if want in ("tokenizer", "everything") and _lacks_tokenizer(cached if cached.is_dir() else cached.parent):
@@ -203,8 +203,10 @@ def _is_complete(snapshot: Path) -> bool:
     return any(names.issuperset(group.files) for group in find_groups(weights))
 
 
-def _explain_hub_error(repo_id: str, error: Exception) -> WeighbridgeError:
+def _explain_hub_error(address: Address, error: Exception) -> WeighbridgeError:
     """Translate an error of the Hub's client into one with a cause and a remedy."""
+    repo_id = address.repo_id
+    name = f"{repo_id}@{address.revision}" if address.revision else repo_id  # Another revision may well be there.
     if isinstance(error, HubBusy):
         return error
     if isinstance(error, errors.RevisionNotFoundError):
@@ -219,12 +221,12 @@ def _explain_hub_error(repo_id: str, error: Exception) -> WeighbridgeError:
     refused = isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404)
     if refused or isinstance(error, errors.HFValidationError):
         return CannotOpen(
-            f"{repo_id} is neither a path on this machine nor a model on the Hub that you can access.",
+            f"{name} is neither a path on this machine nor a model on the Hub that you can access.",
             file=repo_id,
             remedy="Check the spelling. For a private model, run `hf auth login`.",
         )
     return DownloadFailed(
-        f"{repo_id} is neither a path nor a finished download on this machine, "
+        f"{name} is neither a path nor a finished download on this machine, "
         f"and the Hub cannot be reached: {_first_line(error)}",
         file=repo_id,
         remedy="Check the spelling and the connection.",

@@ -46,6 +46,10 @@ def test_a_pull_request_is_downloaded_at_its_revision(hub, tmp_path):
     assert (tmp_path / "cache/models--org--tiny/refs/refs/pr/1").exists()
 
 
+def test_a_revision_that_cannot_be_found_is_named(hub):
+    assert failure_of(Check("hf://org/absent@refs/pr/1")).message.startswith("org/absent@refs/pr/1 is neither")
+
+
 def test_a_cached_copy_without_its_tokenizer_serves_only_jobs_that_need_none(hub, tmp_path):
     consolidate = Consolidate("org/tiny", str(tmp_path / "out"), against_config=False)
     check("org/tiny")
