@@ -7,6 +7,7 @@ import pytest
 
 from support.files import cut, shard
 from support.jobs import events_of
+from weighbridge.app.present import text
 from weighbridge.app.state.adapter import AdapterState
 from weighbridge.app.state.checkpoint import CheckpointState
 from weighbridge.app.state.tensor_index import TensorTable
@@ -35,6 +36,13 @@ def test_a_check_marks_the_tensors_that_hold_nan_or_inf(sample):
     marked = {state.table.tensors[row].name for row in state.table.non_finite}
     assert "base_model.model.model.layers.5.mlp.down_proj.lora_B.weight" in marked and len(marked) == 3
     assert (state.has_errors, state.verdict[0]) == (True, "error")
+
+
+def test_a_model_with_no_readable_shard_is_not_said_to_have_no_parameters(model):
+    for file in model.glob("*.safetensors"):
+        cut(file, 100)
+    facts = dict(text.summary(open_in(CheckpointState(), model).inspection))
+    assert "Layers" in facts and not {"Parameters", "Tensors"} & facts.keys()
 
 
 def test_a_truncated_shard_is_broken_and_makes_the_model_unreadable(model):
