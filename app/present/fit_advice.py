@@ -31,7 +31,7 @@ def suggestions(plan: Plan) -> list[Suggestion]:
     """
     found = [_from_alternative(number, each, plan) for number, each in enumerate(plan.alternatives, 1)]
     if plan.advice and not _is_redundant(plan.advice, plan):
-        found.append(_from_advice(plan.advice, plan))
+        found.append(_from_advice(plan.advice))
     return found
 
 
@@ -46,15 +46,15 @@ def _from_alternative(number: int, alternative: Alternative, plan: Plan) -> Sugg
     )
 
 
-def _from_advice(advice: Advice, plan: Plan) -> Suggestion:
-    if _is_the_stock_run(advice, plan):
-        return Suggestion("note", "The run needs no change. This sets it up:", (), {}, advice.python, advice.config)
+def _from_advice(advice: Advice) -> Suggestion:
+    if advice.is_unchanged:
+        title = (
+            "The run fits with the planned settings." if advice.config else "The run needs no change. This sets it up:"
+        )
+        return Suggestion("note", title, (), {}, advice.python, advice.config)
     settings = {"checkpointing": advice.checkpointing, "batch": advice.batch}
-    return Suggestion("note", advice.words, (), settings, advice.python, advice.config)
-
-
-def _is_the_stock_run(advice: Advice, plan: Plan) -> bool:
-    return not advice.tiled and advice.needed_bytes == plan.stock.needed_bytes
+    severity = "warning" if advice.verdict == "tight" else "note"
+    return Suggestion(severity, advice.words, (), settings, advice.python, advice.config)
 
 
 def _is_redundant(advice: Advice, plan: Plan) -> bool:
@@ -63,6 +63,6 @@ def _is_redundant(advice: Advice, plan: Plan) -> bool:
     It is left out if it repeats an alternative, or if it proposes the unchanged stock run although that run does not
     fit with room to spare.
     """
-    if _is_the_stock_run(advice, plan):
+    if advice.is_unchanged:
         return plan.stock.verdict != "fits"
     return any(each.python == advice.python for each in plan.alternatives)

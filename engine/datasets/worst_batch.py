@@ -45,12 +45,29 @@ def find_worst_batch(
         raise BadRequest(message, file=path, remedy="Give the length at which your trainer cuts examples off.")
     batches = candidates(kept, collation)
     longest = max(batches, key=lambda batch: (batch.examples, batch.tokens))
-
-    def request_for(batch: Batch) -> Fit:
-        size = request.batch if batch.examples == longest.examples else batch.examples
-        return replace(request, tokens=max(batch.tokens, _MIN_TOKENS), padded=batch.is_padded, batch=size)
-
-    worst = max(batches, key=lambda batch: needed_bytes(request_for(batch))) if len(batches) > 1 else longest
+    requests = _requests(request, batches)
+    worst = max(batches, key=lambda batch: needed_bytes(requests[batch])) if len(batches) > 1 else longest
     data = summary.summarise(path.name, scan.lengths, limit, len(scan.lengths) - len(kept), worst)
     findings = (*summary.about_the_cut(data), *summary.about_the_batch(path.name, worst, longest), *scan.findings)
-    return WorstBatch(request_for(worst), data, findings)
+    return WorstBatch(requests[worst], data, findings)
+
+
+def possible_requests(request: Fit, scan: Scan, collation: Collation) -> list[Fit]:
+    """Return a request for each batch that could be the worst, or none if the length limit drops every example."""
+    is_cut = request.tokens < scan.lengths.longer[0]
+    kept = scan.lengths.with_prompts_under(request.tokens) if is_cut else scan.lengths
+    return list(_requests(request, candidates(kept, collation)).values()) if kept else []
+
+
+def _requests(request: Fit, batches: list[Batch]) -> dict[Batch, Fit]:
+    """Return the request with each batch's shape. A dataset smaller than one batch is planned as a whole batch."""
+    most_examples = max(batch.examples for batch in batches)
+    return {
+        batch: replace(
+            request,
+            tokens=max(batch.tokens, _MIN_TOKENS),
+            padded=batch.is_padded,
+            batch=request.batch if batch.examples == most_examples else batch.examples,
+        )
+        for batch in batches
+    }

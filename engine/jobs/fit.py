@@ -33,7 +33,7 @@ def fit(request: Fit, _: Workspace) -> Job[Plan]:
         plan = replace(plan, data=worst.data, findings=(*plan.findings, *worst.findings))
     if not request.quick:
         yield VerdictReached(plan)
-        plan = yield from planning.with_searches(planner, run, plan, source.address)
+        plan = yield from planning.with_searches(planner, run, plan, source.address, request.batch)
     if request.curve:
         yield PlanReady(plan)
         yield from planning.curve(planner, run, plan)

@@ -89,6 +89,9 @@ class Advice:
     python: str
     config: str | None = None
     """The lines to change in the user's training config, if the settings came from one."""
+    verdict: Verdict = "fits"
+    is_unchanged: bool = False
+    """Whether this is the stock run just as it was asked for."""
 
 
 @dataclass(frozen=True, slots=True)

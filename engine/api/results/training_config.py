@@ -57,12 +57,17 @@ class TrainingConfig:
     def overridden(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """Return `settings` with `overrides` applied, and with lists converted to tuples.
 
-        Dependent settings follow: a new batch size can change `padded`, and turning LoRA off also resets its targets,
-        its dropout and 4-bit quantisation.
+        Dependent settings follow: a new batch size or trainer can change `padded`, and turning LoRA off also resets its
+        targets, its dropout and 4-bit quantisation.
         """
         settings = {name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()}
-        if "batch" in overrides and self.pads_batches:
-            settings["padded"] = overrides["batch"] > 1
+        if self.pads_batches:
+            settings["padded"] = has_several_sequences(settings | overrides)
         if "lora_rank" in overrides and not overrides["lora_rank"]:
             settings |= {"lora_targets": (), "lora_dropout": 0.0, "four_bit": False}
         return settings | overrides
+
+
+def has_several_sequences(settings: dict[str, Any]) -> bool:
+    """Return whether a batch has sequences to pad to one length. Each of DPO's examples has two."""
+    return bool(settings.get("batch", 1) > 1 or settings.get("trainer") == "dpo")

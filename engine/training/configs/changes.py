@@ -10,6 +10,7 @@ import yaml
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Fit
 from weighbridge.engine.checkpoints import hyperparameters
+from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE
 from weighbridge.engine.training.run import Run, is_stored_in_four_bits
 
 from .config_file import ConfigFile, nested, shown
@@ -18,7 +19,7 @@ from .trainer_arguments import LORA, PRECISION
 
 _SETTINGS = (
     *("tokens", "batch", "accumulation", "eval_batch", "trainer", "optimizer", "checkpointing", "attention"),
-    *(*PRECISION, *LORA, "four_bit", "double_quant", "gpus", "sharding", "expandable_segments"),
+    *(*PRECISION, *LORA, "four_bit", "double_quant", "gpus", "sharding", "fsdp_version", "expandable_segments"),
 )
 
 
@@ -32,6 +33,8 @@ def lines_to_change(file: ConfigFile, run: Run, model_config: dict[str, Any]) ->
         settings = interpret(file.with_changes(changes), model_config).settings
         settings.setdefault("tokens", MAX_SEQUENCE_TOKENS)
         configured = Run("", **{name: settings[name] for name in _SETTINGS if name in settings})
+        if not (run.is_sharded and run.fsdp_version):  # The plan holds for either version.
+            configured = replace(configured, fsdp_version=run.fsdp_version)
         actual, wanted = _in_effect(configured, model_config), _in_effect(run, model_config)
         return [name for name in _SETTINGS if getattr(actual, name) != getattr(wanted, name)]
 
@@ -75,10 +78,13 @@ def _comments(run: Run, unmet: list[str]) -> Iterator[str]:
             yield f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:{run.expandable_segments} in the environment."
         elif name == "gpus":
             yield f"Launch {run.gpus} processes, one for each GPU." if run.gpus > 1 else "Launch it on one GPU."
+        elif name == "fsdp_version":
+            yield f"Choose FSDP version {run.fsdp_version}, in fsdp_config or in accelerate's config."
         else:
             value = getattr(run, name)
             setting = f"{options_of(Fit)[name].label}: {'all the linear layers' if value == () else shown(value)}"
             yield f"{setting}. This config has no key for that, so set it in your script, as in the plan's Python code."
     if run.tiled:
         chunks = f", mlp_chunk_tokens={run.chunk_tokens}, loss_chunk_tokens={run.chunk_tokens}" * bool(run.chunk_tokens)
-        yield f"Tiling has no key. Once the model is loaded, call weighbridge.engine.kernels.patch(model{chunks})."
+        yield "No config setting turns on the tiled kernels. In your training script, after the model is loaded, add:"
+        yield f"{PATCH_IMPORT_LINE}; patch(model{chunks})"

@@ -8,7 +8,13 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.requests import Fit
-from weighbridge.engine.api.results.training_config import TakenSetting, Tool, TrainingConfig, UnmodelledSetting
+from weighbridge.engine.api.results.training_config import (
+    TakenSetting,
+    Tool,
+    TrainingConfig,
+    UnmodelledSetting,
+    has_several_sequences,
+)
 from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -102,14 +108,14 @@ class Reading:
             self.settings["dtype"] = autocast or stored
 
     def set_padding(self, *, is_packed: bool = False, always_masks: bool = False) -> None:
-        """Decide whether attention gets a mask. Call this once the batch size and the attention are known.
+        """Decide whether attention gets a mask. Call this once the trainer, the batch and the attention are known.
 
         Unpacked batches are padded to their longest sequence. A mask that separates packed examples costs as much as
         one for padding, but FlashAttention takes the examples' boundaries instead.
         """
         self._is_packed, self._pads_batches = is_packed, not (is_packed or always_masks)
         if self._pads_batches:
-            self.settings["padded"] = self.settings["batch"] > 1
+            self.settings["padded"] = has_several_sequences(self.settings)
         else:
             self.settings["padded"] = always_masks and not (is_packed and self.settings["attention"] == "flash")
 

@@ -58,8 +58,12 @@ def _read_adapter(reading: Reading) -> None:
     reading.take_as("lora_dropout", "adapter_config.lora_dropout", number, 0.0)
     reading.take_lora_targets("adapter_config.target_modules", "all-linear")
     reading.leave_out_those_on(ADAPTER_UNMODELLED)
-    message = "A run does not record whether its base model was loaded in 4 bits, and may not record its dtype."
-    reading.note(message, "If it was QLoRA, or loaded in another dtype than the planned one, set that too.")
+    message = f"{reading.file.path.name} does not say whether the base model was in 4 bits, and may not give its dtype."
+    remedy = (
+        "If the run used QLoRA, add --qlora. If it loaded the model in 16 bits and the plan has float32 weights, add "
+        "--no-float32-weights."
+    )
+    reading.note(message, remedy)
 
 
 def _read_processes(reading: Reading) -> None:

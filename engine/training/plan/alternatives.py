@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from weighbridge.engine.api.optimizers import OPTIMIZERS
 from weighbridge.engine.api.results.training import Adjustment
 from weighbridge.engine.training.run import Run
-from weighbridge.engine.training.simulate.simulation import possible_error
 
 from .planner import Planner
 
@@ -35,14 +35,30 @@ def apply(run: Run, changes: list[Change]) -> Run:
 def search(planner: Planner, run: Run) -> Iterator[list[Change]]:
     """Yield a few sets of changes with which the run fits with room to spare, the cheapest first.
 
-    Each set does without the most costly change of the one before it, so that the user has a real choice.
+    Someone who trains from a config may have no script, so one of their sets needs no code, if any such set fits.
     """
     levers = [lever for lever in _levers(planner, run) if lever]
-    for _ in range(_MAX_ALTERNATIVES):
-        if not (found := _cheapest(planner, run, levers)):
-            return
+    found = islice(_in_order_of_cost(planner, run, levers), _MAX_ALTERNATIVES)
+    if not run.training_config:
+        yield from found
+        return
+    chosen = list(found)
+    in_config = [lever for lever in levers if not _needs_code(lever)]
+    if chosen and all(map(_needs_code, chosen)) and (changes := _cheapest(planner, run, in_config)):
+        chosen[_MAX_ALTERNATIVES - 1 :] = [list(changes.values())]
+    yield from chosen
+
+
+def _in_order_of_cost(planner: Planner, run: Run, levers: list[Lever]) -> Iterator[list[Change]]:
+    """Yield sets of changes that fit. Each does without the most costly change of the one before it."""
+    while found := _cheapest(planner, run, levers):
         yield list(found.values())
-        del levers[max(found)]
+        levers = [lever for index, lever in enumerate(levers) if index != max(found)]
+
+
+def _needs_code(changes: list[Change]) -> bool:
+    """Return whether any of the changes is one for which no training tool has a key."""
+    return any(change.settings.get("tiled") or change.settings.get("attention") == "efficient" for change in changes)
 
 
 def _cheapest(planner: Planner, run: Run, levers: list[Lever]) -> dict[int, Change]:
@@ -55,8 +71,8 @@ def _cheapest(planner: Planner, run: Run, levers: list[Lever]) -> dict[int, Chan
 
     def fits(changes: dict[int, Change]) -> bool:
         changed = apply(run, [*changes.values()])
-        safe_bytes = int((run.budget_bytes or 0) / (1 + possible_error(changed)))
-        return planner.fits(replace(changed, budget_bytes=safe_bytes)) and planner.fits(changed)
+        full = planner.full_batch(changed)
+        return planner.every_batch_fits(changed, with_room=True) and (not full or planner.fits(full))
 
     chosen: dict[int, Change] = {}
     for index, lever in enumerate(levers):
@@ -86,8 +102,9 @@ def _levers(planner: Planner, run: Run) -> Iterator[Lever]:
     yield lever(
         card
         and card.abilities.efficient_attention
-        and run.attention == "auto"
-        and "math" in planner.simulate(run).attention,
+        and run.attention in ("auto", "eager", "math")
+        # A smaller batch may have no padding, and so another kernel than this one has.
+        and "math" in planner.simulate(replace(run, attention="auto", padded=False)).attention,
         "Repeat the keys and values, so that the memory-efficient attention kernel runs",
         "None: the memory-efficient kernel is also faster than the math kernel.",
         attention="efficient",
@@ -153,11 +170,15 @@ def _smaller_batch(run: Run, size: int) -> Change:
 def least_recomputation(planner: Planner, run: Run) -> Run | None:
     """Return the fastest run that fits and differs only in checkpointing, tiling and how its batch is split.
 
-    Tiling repeats two of a layer's matmuls, and checkpointing nearly all of them.
+    Tiling repeats two of a layer's matmuls, and checkpointing nearly all of them. A run that fits with room to spare is
+    never traded for a tight one, or for a slower one.
     """
     can_checkpoint = planner.predictor.fake_model(run).model.supports_gradient_checkpointing
     plain = replace(run, checkpointing=False, tiled=False)
     most = replace(plain, checkpointing=can_checkpoint, tiled=True)
     ladder = (plain, replace(plain, tiled=True), most, replace(most, chunk_tokens=_SMALL_CHUNK_TOKENS))
+    if planner.every_batch_fits(run, with_room=True):
+        faster = ladder[:2] if run.checkpointing else ()
+        return next((each for each in faster if planner.every_batch_fits(each, with_room=True)), run)
     one_at_a_time = (apply(each, [_smaller_batch(run, 1)]) for each in ladder)
-    return next(filter(planner.fits, dict.fromkeys((*ladder, *one_at_a_time))), None)
+    return next(filter(planner.every_batch_fits, dict.fromkeys((*ladder, *one_at_a_time))), None)

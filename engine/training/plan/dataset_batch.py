@@ -9,7 +9,7 @@ from weighbridge.engine.api.paths import local_path
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.datasets.collation import collation_for
 from weighbridge.engine.datasets.scanning import scan
-from weighbridge.engine.datasets.worst_batch import WorstBatch, find_worst_batch
+from weighbridge.engine.datasets.worst_batch import WorstBatch, find_worst_batch, possible_requests
 from weighbridge.engine.sources.locate import Source
 from weighbridge.engine.training.run import Run
 
@@ -17,16 +17,26 @@ from .planner import Planner
 
 
 def worst_batch(request: Fit, data: str, source: Source, planner: Planner, card: Card | None) -> Job[WorstBatch]:
-    """Tokenise the file at `data` with the tokenizer of `source`, and predict each batch that could be the worst."""
+    """Tokenise the file at `data` with the tokenizer of `source`, and predict each batch that could be the worst.
+
+    The planner keeps the lengths, since another batch size or length limit has another worst batch.
+    """
     path, config = local_path(data), planner.predictor.config
     # The model is built first, so that impossible settings are refused before a large file is read.
     shortest = Run.of(replace(request, tokens=2), config, card)
     fake = yield from planner.in_background("Tracing", lambda: planner.predictor.fake_model(shortest))
-    collation = collation_for(request, card, supports_sdpa=fake.base._supports_sdpa)
+    supports_sdpa = fake.base._supports_sdpa
+    collation = collation_for(request, card, supports_sdpa=supports_sdpa)
     scanned = yield from scan(path, source.folder, source.name, request.trainer)
 
     def needed_bytes(candidate: Fit) -> int:
         return planner.footprint(Run.of(candidate, config, card)).needed_bytes
 
+    def batches(run: Run) -> list[Run]:
+        changed = replace(request, batch=run.batch, tokens=run.tokens, attention=run.attention)
+        found = possible_requests(changed, scanned, collation_for(changed, card, supports_sdpa=supports_sdpa))
+        return [replace(run, batch=each.batch, tokens=each.tokens, padded=each.padded) for each in found]
+
+    planner.dataset_batches = batches
     find = partial(find_worst_batch, request, path, scanned, collation, needed_bytes)
     return (yield from planner.in_background("Finding the worst batch", find))

@@ -11,7 +11,7 @@ from weighbridge.engine.runtime.progress import StopFlag, in_thread
 from weighbridge.engine.training.predict.predictor import Predictor, trace_update
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.simulate.schedule import lay_out
-from weighbridge.engine.training.simulate.simulation import Simulation
+from weighbridge.engine.training.simulate.simulation import Simulation, possible_error
 
 _T = TypeVar("_T")
 
@@ -24,6 +24,8 @@ class Planner:
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.predictor = Predictor(config)
+        self.dataset_batches: Callable[[Run], list[Run]] | None = None
+        """Given a run's batch size and length limit, returns a run for each batch that could be the dataset's worst."""
         self._cancelled = StopFlag()
         self._status = Status("Building the model, without its weights")
         self._activity = ""
@@ -44,6 +46,29 @@ class Planner:
     def fits(self, run: Run) -> bool:
         """Return whether the run fits its budget. This is much faster than working out its whole footprint."""
         return self.simulate(run).fits(run)
+
+    def worst_footprint(self, run: Run) -> Footprint:
+        """Return the footprint of the dataset's worst batch under these settings, or the run's own if there is none."""
+        return max(map(self.footprint, self.batches(run)), key=lambda footprint: footprint.needed_bytes)
+
+    def every_batch_fits(self, run: Run, *, with_room: bool = False) -> bool:
+        """Return whether these settings fit, whichever batch comes. `with_room` asks for a verdict above `tight`."""
+        budgets = [int((run.budget_bytes or 0) / (1 + possible_error(run)))] * with_room + [run.budget_bytes or 0]
+        runs = [replace(batch, budget_bytes=budget) for batch in self.batches(run) for budget in budgets]
+        return bool(runs) and all(map(self.fits, runs))
+
+    def batches(self, run: Run) -> list[Run]:
+        """Return a run for each batch that could be the worst. There is none if the limit drops every example."""
+        return self.dataset_batches(run) if self.dataset_batches else [run]
+
+    def full_batch(self, run: Run) -> Run | None:
+        """Return a padded run without its padding, if such a batch may occur and may need more memory.
+
+        Without a flash kernel, it is the mask that makes transformers repeat the keys and values for the efficient one.
+        """
+        lacks_flash = run.card and (not run.card.abilities.flash_attention or run.dtype == "float32")
+        is_at_risk = run.padded and run.attention == "auto" and lacks_flash and not self.dataset_batches
+        return replace(run, padded=False) if is_at_risk else None
 
     def simulate(self, run: Run) -> Simulation:
         """Return the run's simulation. Cards that run the same kernels share one, whatever their memory."""

@@ -62,11 +62,12 @@ def _about_the_config(config: TrainingConfig, run: Run) -> Iterator[Finding]:
         yield Finding("warning", Code.NOT_MODELLED, name, message, remedy)
 
 
-def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[Plan]:
+def with_searches(planner: Planner, run: Run, plan: Plan, address: str, batch: int) -> Job[Plan]:
     """Return the plan with the results of its searches added.
 
     They are the longest sequence, the largest batch, the cards that fit and, given a budget, the settings that fit it.
-    `address` is the model's path or name, as the generated Python code should load it.
+    `address` is the model's path or name, as the generated Python code should load it. `batch` is the user's batch
+    size, which a dataset's worst batch may fall short of.
     """
     config = plan.training_config
     run = replace(run, pads_batches=config.pads_batches if config else run.padded or plan.data is not None)
@@ -74,14 +75,19 @@ def with_searches(planner: Planner, run: Run, plan: Plan, address: str) -> Job[P
     tiled = yield from _with_limits(planner, replace(run, tiled=True), plan.tiled)
     plan = replace(plan, stock=stock, tiled=tiled)
     if run.budget_bytes:
-        activity = "Searching for settings that fit"
-        plan = replace(
-            plan, advice=(yield from planner.in_background(activity, partial(advice, planner, run, address, plan.data)))
-        )
+        activity, data = "Searching for settings that fit", plan.data
+        asked = replace(run, batch=batch, tokens=_longest_kept(data)) if data else run
+        advised = yield from planner.in_background(activity, partial(advice, planner, asked, address, data))
+        plan = replace(plan, advice=advised)
         if stock.verdict != "fits":
-            found = yield from planner.in_background(activity, partial(_alternatives, planner, run, address, plan.data))
+            found = yield from planner.in_background(activity, partial(_alternatives, planner, asked, address, data))
             plan = replace(plan, alternatives=found)
     return replace(plan, findings=(*remarks.about_the_searches(planner.predictor, run, plan), *plan.findings))
+
+
+def _longest_kept(data: DatasetLengths) -> int:
+    """Return the length of the dataset's longest example, once the user's limit has cut it."""
+    return min(max(data.percentiles["max"], 2), data.limit_tokens or MAX_SEQUENCE_TOKENS)
 
 
 def _with_limits(planner: Planner, run: Run, footprint: Footprint) -> Job[Footprint]:
@@ -103,11 +109,19 @@ def advice(planner: Planner, run: Run, address: str, data: DatasetLengths | None
     """Return the settings that fit with the least recomputation, if any do."""
     if not (advised := alternatives.least_recomputation(planner, run)):
         return None
-    needed_bytes = planner.footprint(advised).needed_bytes
-    words = wording.advice(run, advised, needed_bytes)
+    footprint = planner.worst_footprint(advised)
     code, config = _to_paste(planner, advised, address, data)
     return Advice(
-        advised.checkpointing, advised.tiled, advised.chunk_tokens, advised.batch, needed_bytes, words, code, config
+        checkpointing=advised.checkpointing,
+        tiled=advised.tiled,
+        chunk_tokens=advised.chunk_tokens,
+        batch=advised.batch,
+        needed_bytes=footprint.needed_bytes,
+        words=wording.advice(run, advised, footprint),
+        python=code,
+        config=config,
+        verdict=footprint.verdict or "fits",
+        is_unchanged=advised == run,
     )
 
 
@@ -115,7 +129,7 @@ def _alternatives(planner: Planner, run: Run, address: str, data: DatasetLengths
     found = []
     for changes in alternatives.search(planner, run):
         changed = alternatives.apply(run, changes)
-        footprint = planner.footprint(changed)
+        footprint = planner.worst_footprint(changed)
         names = dict.fromkeys(name for change in changes for name in change.settings if name != "tiled")
         code, config = _to_paste(planner, changed, address, data)
         alternative = Alternative(
@@ -134,7 +148,7 @@ def _alternatives(planner: Planner, run: Run, address: str, data: DatasetLengths
 def _to_paste(planner: Planner, run: Run, address: str, data: DatasetLengths | None) -> tuple[str, str | None]:
     """Return the Python that sets the run up, and the lines to change in the training config if there is one."""
     fake = planner.predictor.fake_model(run)
-    if data and run.tokens == data.worst_batch_tokens:  # That is the dataset's length, and the user's limit can stay.
+    if data and run.tokens == _longest_kept(data):  # That is the dataset's length, and the user's limit can stay.
         run = replace(run, tokens=data.limit_tokens or MAX_SEQUENCE_TOKENS)
     file = load_config_file(local_path(run.training_config)) if run.training_config else None
     return python(run, address, fake), lines_to_change(file, run, planner.predictor.config) if file else None

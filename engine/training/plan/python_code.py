@@ -164,5 +164,6 @@ def _arguments(run: Run) -> list[str]:
             'eval_strategy="epoch"': run.eval_batch,
             f"per_device_eval_batch_size={run.eval_batch}": run.eval_batch,
             'fsdp="full_shard auto_wrap"': run.is_sharded,
+            f'fsdp_config={{"version": {run.fsdp_version}}}': run.is_sharded and run.fsdp_version,
         }
     )

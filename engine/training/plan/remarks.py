@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from torch.torch_version import TorchVersion
 
@@ -28,9 +27,7 @@ _PLANNED_TRL = "1.20"
 def about_the_run(planner: Planner, run: Run) -> Iterator[Finding]:
     yield from _about_the_model(planner.predictor, run)
     yield from _about_the_stack(run, planner.simulate(run).attention)
-    # Without a flash kernel, it is the mask that makes transformers repeat the keys and values for the efficient one.
-    may_need_mask = run.padded and run.budget_bytes and run.card and not run.card.abilities.flash_attention
-    if may_need_mask and planner.fits(run) and not planner.fits(replace(run, padded=False)):
+    if run.budget_bytes and (full := planner.full_batch(run)) and planner.fits(run) and not planner.fits(full):
         message = (
             "The run fits with padded batches, but not with a batch in which every sequence has the full length. Such "
             "a batch has no attention mask, so on this card torch uses its math kernel, which needs more memory."

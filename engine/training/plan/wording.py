@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from weighbridge.engine.api.cards import PLATFORM_TITLES
 from weighbridge.engine.api.optimizers import OPTIMIZERS
+from weighbridge.engine.api.results.training import Footprint
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.util.units import format_size, plural
 
@@ -48,7 +49,7 @@ def evidence(run: Run) -> str:
     return f"{traced} Such predictions have been checked against runs that others published for NVIDIA GPUs."
 
 
-def advice(asked: Run, advised: Run, needed_bytes: int) -> str:
+def advice(asked: Run, advised: Run, footprint: Footprint) -> str:
     needs = {
         f"patch in chunks of {advised.chunk_tokens}" if advised.chunk_tokens else "patch": advised.tiled,
         "checkpointing": advised.checkpointing,
@@ -56,6 +57,8 @@ def advice(asked: Run, advised: Run, needed_bytes: int) -> str:
     }
     is_spared = asked.checkpointing and not advised.checkpointing
     subject = "Even without checkpointing, which is faster, the run" if is_spared else "The run"
-    return (
-        f"{subject} fits with {' and '.join(applicable(needs)) or 'the stock model'}, in {format_size(needed_bytes)}."
-    )
+    means, needed = " and ".join(applicable(needs)) or "the stock model", format_size(footprint.needed_bytes)
+    if footprint.verdict == "tight":
+        spare = format_size(footprint.margin_bytes or 0)
+        return f"{subject} is tight with {means}: it needs {needed}, and has only {spare} to spare."
+    return f"{subject} fits with {means}, in {needed}."

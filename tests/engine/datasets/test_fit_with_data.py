@@ -101,3 +101,33 @@ def test_a_scan_reports_progress_and_stops_when_it_is_cancelled(chat_model, writ
     cancelled.set()
     calls[0].join()
     assert len(calls) <= 2
+
+
+def test_a_dataset_without_a_full_batch_gets_no_warning_about_one(fit):
+    request = fit([50, 60, 70, 8000], batch=2, budget_bytes=2 << 30)
+    with_data, without = result_of(request), result_of(replace(request, data=None, tokens=8000, padded=True))
+    assert ["quadratic-attention" in [each.code for each in plan.findings] for plan in (with_data, without)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.slow
+def test_advice_keeps_the_users_batch_size_when_the_worst_batch_is_a_smaller_last_one(fit):
+    plan = result_of(replace(fit([50, 60, 4096], batch=2), quick=False))
+    assert plan.data.worst_batch_lengths == (4096,)
+    assert (plan.advice.is_unchanged, plan.advice.needed_bytes) == (True, plan.stock.needed_bytes)
+    assert "per_device_train_batch_size=2" in plan.advice.python
+
+
+@pytest.mark.slow
+def test_each_alternative_is_planned_for_the_worst_batch_that_its_own_settings_give(fit):
+    """The batches are all padded, until a cut gives many examples the same length."""
+    request = fit(range(8000, 8016), batch=4, optimizer="adamw-fused", expandable_segments=True)
+    request = replace(request, budget_bytes=result_of(request).tiled.needed_bytes * 3 // 4)
+    alternatives = result_of(replace(request, quick=False)).alternatives
+    assert any("tokens" in each.settings for each in alternatives)
+    for each in alternatives:
+        plan = result_of(replace(request, **each.settings))
+        footprint = plan.tiled if each.tiled else plan.stock
+        assert (footprint.verdict, footprint.needed_bytes) == ("fits", each.needed_bytes)

@@ -90,3 +90,8 @@ def test_changes_are_in_the_files_own_syntax(write, tmp_path):
     changed = run_in(path)
     assert (changed.tokens, changed.optimizer, changed.checkpointing) == (64, "sgd", False)
     assert "# Rank: 4." in lines
+
+
+def test_the_version_of_fsdp_that_was_planned_for_is_given_back(write):
+    path = write(CONFIGS["TRL"] + "fsdp: full_shard\nnum_processes: 2")
+    assert "FSDP version 2" in lines_for(path, fsdp_version=2) and "FSDP" not in lines_for(path)

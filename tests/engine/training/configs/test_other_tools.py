@@ -67,3 +67,10 @@ def test_llama_factorys_dataset_is_found_through_its_index(read, write, tmp_path
     dataset = write("[]", "data/mine.json")
     assert read(FACTORY + "dataset: mine").settings["data"] == str(dataset)
     assert "data" not in read(FACTORY + "dataset: mine,another").settings
+
+
+@pytest.mark.parametrize("text", [AXOLOTL + "rl: dpo", FACTORY + "stage: dpo\nper_device_train_batch_size: 1"])
+def test_one_preference_pair_is_a_padded_batch(text, read):
+    config = read(text)
+    assert config.settings["padded"] and config.overridden({"batch": 1})["padded"]
+    assert not config.overridden({"trainer": "sft"})["padded"]

@@ -1,8 +1,9 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from support.steps import planned
+from support.steps import LLAMA_8B, planned
 from weighbridge.engine.api import cards
 from weighbridge.engine.training.plan import alternatives, limits, planning
 
@@ -108,3 +109,44 @@ def test_trl_pads_to_a_multiple_of_128_tokens_on_hopper_alone():
 
 def test_the_longest_sequence_stops_where_learned_positions_end():
     assert limits.longest_tokens(*planned({"model_type": "gpt2", "n_layer": 2}, 512, card="H100")) == 1024
+
+
+def test_advice_that_only_just_fits_is_called_tight():
+    planner, run = planned(LLAMA, 2048, card="4090", lora_rank=8, expandable_segments=True)
+    budget_bytes = int(1.02 * planner.footprint(replace(run, tiled=True)).needed_bytes)
+    advice = planning.advice(planner, replace(run, budget_bytes=budget_bytes), "")
+    assert (advice.tiled, advice.verdict) == (True, "tight") and "is tight with patch" in advice.words
+
+
+def test_a_run_that_fits_is_not_advised_to_become_tight_or_slower():
+    config = LLAMA | {"vocab_size": 1000, "num_hidden_layers": 12}
+    planner, run = planned(config, 2048, card="4090", lora_rank=8, checkpointing=True, expandable_segments=True)
+    without = planner.footprint(replace(run, checkpointing=False, tiled=True))
+    advice = planning.advice(planner, replace(run, budget_bytes=int(1.02 * without.needed_bytes)), "")
+    assert (advice.is_unchanged, advice.checkpointing, advice.tiled, advice.verdict) == (True, True, False, "fits")
+
+
+def test_an_alternative_for_a_padded_run_on_a_t4_also_fits_a_batch_without_padding():
+    options = {"batch": 16, "card": "T4", "dtype": "float16", "lora_rank": 8, "padded": True}
+    planner, run = planned(LLAMA | {"vocab_size": 1000}, 8192, **options, expandable_segments=True)
+    run = replace(run, pads_batches=True)
+    changed = alternatives.apply(run, next(alternatives.search(planner, run)))
+    assert (changed.attention, changed.tokens) == ("efficient", 8192) and planner.fits(replace(changed, padded=False))
+
+
+def test_a_config_gets_an_alternative_that_needs_no_script():
+    planner, run = planned(LLAMA, 8192, card="4090", optimizer="adamw-fused", expandable_segments=True)
+    budget_bytes = int(0.95 * planner.footprint(replace(run, tiled=True)).needed_bytes)
+    run = replace(run, budget_bytes=budget_bytes)
+    from_flags, from_config = (
+        [alternatives.apply(run, changes).tiled for changes in alternatives.search(planner, each)]
+        for each in (run, replace(run, training_config="axolotl.yml"))
+    )
+    assert (from_flags, from_config) == ([True, True, True], [True, True, False])
+
+
+@pytest.mark.slow
+def test_the_manual_shows_the_python_that_its_plan_gives():
+    planner, run = planned(LLAMA | LLAMA_8B, 16384, card="4090", lora_rank=16, four_bit=True)
+    manual = (Path(__file__).parents[4] / "docs/jobs/memory.md").read_text(encoding="utf-8")
+    assert f"```python\n{planning.advice(planner, run, 'my-model').python}\n```" in manual
