@@ -17,7 +17,7 @@ MEMORY_CATEGORIES = {
 }
 """The categories of memory at a step's peak: each one's label, and its field in `Footprint`."""
 _ALLOWANCE_LABELS = {
-    "cuda_context": "Context",
+    "cuda_context": "GPU context",
     "fragmentation": "Fragmentation",
     "sharding": "Communication",
     "paged_optimizer": "Paged optimizer state",
@@ -71,6 +71,21 @@ def table(plan: Plan) -> Table:
     if plan.stock.attention:
         rows.append(("Attention kernel", *(", ".join(each.attention) for each in footprints), "traced"))
     return Table(("Memory of one device", *VARIANT_NAMES, "Source"), rows)
+
+
+def breakdown(plan: Plan) -> dict[str, list[int]]:
+    """Return the parts that add up to the memory needed, each for the stock and the tiled model.
+
+    Evaluation and loading each count for what they need beyond the peaks before them, and only if that is anything.
+    """
+    footprints = (plan.stock, plan.tiled)
+    parts = {name: [getattr(each, field) for each in footprints] for name, field in MEMORY_CATEGORIES.items()}
+    for name, field in (("Evaluation", "evaluation_bytes"), ("Loading", "loading_bytes")):
+        totals = map(sum, zip(*parts.values(), strict=True))
+        extra = [max((getattr(each, field) or 0) - total, 0) for each, total in zip(footprints, totals, strict=True)]
+        if any(extra):
+            parts[name] = extra
+    return parts | {"Allowances": [sum(each.allowances.values()) for each in footprints]}
 
 
 def _with_prediction_error(measured_bytes: int | None, predicted_bytes: int | None) -> str:

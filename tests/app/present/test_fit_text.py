@@ -71,8 +71,20 @@ def test_each_figure_is_marked_with_its_source_and_absent_ones_are_left_out():
     )
     rows = {label: cells for label, *cells in fit_text.table(plan(stock)).rows}
     assert rows["Allocated peak"] == ["19.0 GiB", "11.0 GiB", "traced"]
-    assert (rows["Context"][-1], rows["Available"][-1]) == ("allowed for", "measured")
+    assert (rows["GPU context"][-1], rows["Available"][-1]) == ("allowed for", "measured")
     assert not rows.keys() & {"Evaluation peak", "Reserved peak", "Host memory", "Communication"}
+
+
+def test_the_breakdown_adds_up_to_what_is_needed_whichever_peak_is_the_highest():
+    stock = replace(footprint(12, "fits", evaluation_bytes=12 * GIB, loading_bytes=13 * GIB), needed_bytes=14 * GIB)
+    parts = fit_text.breakdown(plan(stock))
+    assert [sum(sizes) for sizes in zip(*parts.values(), strict=True)] == [14 * GIB, 12 * GIB]
+
+
+def test_tight_advice_is_a_warning_even_if_it_needs_as_much_as_the_stock_run():
+    advice = Advice(False, False, None, 1, 15 * GIB, "The run is tight.", "code", verdict="tight")
+    (suggestion,) = fit_advice.suggestions(plan(footprint(15, "tight"), advice=advice))
+    assert (suggestion.severity, suggestion.title) == ("warning", advice.words)
 
 
 def test_a_plan_without_searches_claims_no_limits():

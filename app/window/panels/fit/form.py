@@ -34,7 +34,7 @@ _TRAINERS = {"plain": "A plain loop", "transformers": "Trainer", "sft": "TRL's S
 _PLATFORMS = dict[str | None, str]([(None, "The card's usual one"), *cards.PLATFORM_TITLES.items()])
 _OTHER_DEVICES = {"Another NVIDIA GPU": {"device": "cuda"}, _CPU: {"device": "cpu"}}
 _INITIAL_CARD = "RTX 3090"
-_DATASET_FILTER = "Datasets (*.jsonl *.json *.csv *.tsv *.txt *.parquet *.arrow);;All files (*)"
+_DATASET_FILTER = "Datasets (*.jsonl *.ndjson *.json *.csv *.tsv *.txt *.parquet);;All files (*)"
 
 
 class FitForm(OptionForm):
@@ -178,7 +178,7 @@ class FitForm(OptionForm):
     def measure_request(self) -> Measure:
         """Return the request for a real step, or raise a ValueError that can be shown to the user.
 
-        A step that is planned for a GPU runs on the engine's best device, since the engine may have no NVIDIA GPU.
+        A step that is planned for a GPU runs on whichever GPU the engine has, or on its CPU if it has none.
         """
         self._require_model()
         names = options_of(Step)

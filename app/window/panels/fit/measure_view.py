@@ -22,8 +22,9 @@ from weighbridge.engine.api.results.training import Measurement
 from .step_chart import StepChart
 
 _EXPLANATION = (
-    "Measure loads the model and runs real training steps on random tokens, first stock and then tiled. "
-    "They run on the CPU if the plan is for the CPU, and otherwise on the engine's best device."
+    "Measure checks the plan with real training steps on random tokens: first with the unmodified model (stock), and "
+    "then with Weighbridge's tiled kernels. It needs the model's weights. The steps run on the engine's own GPU, "
+    "whichever card you planned for, or on its CPU if it has no GPU or the plan is for the CPU."
 )
 
 

@@ -63,13 +63,7 @@ class BreakdownChart(MemoryChart):
         self.plot.setXRange(-0.6, 1.6, padding=0)
 
     def show_plan(self, plan: Plan) -> None:
-        footprints = (plan.stock, plan.tiled)
-        components = {
-            name: [getattr(each, field) for each in footprints] for name, field in fit_text.MEMORY_CATEGORIES.items()
-        }
-        if any(extra := [max((each.evaluation_bytes or 0) - each.total_bytes, 0) for each in footprints]):
-            components["Evaluation"] = extra  # What it needs beyond training, so that each bar ends at what is needed.
-        components["Allowances"] = [sum(each.allowances.values()) for each in footprints]
+        components = fit_text.breakdown(plan)
         table = Table(("part", "stock_bytes", "tiled_bytes"), [(name, *sizes) for name, sizes in components.items()])
         self.set_export(f"{plan.name}: {plan.description}", table)
         self._draw(plan, components)
@@ -122,6 +116,7 @@ class DatasetChart(FitChart):
         if data.limit_tokens and data.cut_examples:
             self.plot.addItem(pg.InfiniteLine(data.limit_tokens, 90, plotting.pen(colours.warning, 1.5, dashed=True)))
             legend.append((colours.warning, "╌", f"cut off at {data.limit_tokens:,}"))
-        self.plot.getAxis("bottom").setTicks([[(start * n // 4, f"{start * n // 4:,}") for n in range(5)]])
+        step = 1 << (start // 6).bit_length()
+        self.plot.getAxis("bottom").setTicks([[(tokens, f"{tokens:,}") for tokens in range(0, start + 1, step)]])
         self.plot.setXRange(-0.02 * start, 1.08 * start, padding=0)
         self.plot.legend.show_entries(*legend)
