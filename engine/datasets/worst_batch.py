@@ -19,10 +19,10 @@ _MIN_TOKENS = 2
 
 
 class WorstBatch(NamedTuple):
-    """The request with the worst batch's shape, and what to tell the user about the dataset."""
+    """The request with the worst batch's shape, and what to tell the user about the dataset, if it was counted."""
 
     request: Fit
-    data: DatasetLengths
+    data: DatasetLengths | None
     findings: tuple[Finding, ...]
 
 

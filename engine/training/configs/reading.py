@@ -91,6 +91,16 @@ class Reading:
         if found and found.is_file() and found.suffix.lower() in _DATASET_SUFFIXES:
             self.record(key, written)
             self.settings["data"] = str(found)
+            self._list_unmodelled_batching()
+
+    def _list_unmodelled_batching(self) -> None:
+        """List the settings that can give a worse batch than shuffling the dataset and padding to the longest."""
+        file = self.file
+        is_grouped = file.is_on("group_by_length") or file.get("train_sampling_strategy") == "group_by_length"
+        if is_grouped and self.settings["batch"] > 1:
+            self.leave_out(file.spelling("train_sampling_strategy", "group_by_length"), effects.GROUPED_BATCHES)
+        if file.is_on("pad_to_multiple_of") and file.get("pad_to_multiple_of") != "auto":
+            self.leave_out("pad_to_multiple_of", effects.LONGER_PADDING)
 
     def take_lora_targets(self, key: str, every_linear_layer: str) -> None:
         """Take the modules to adapt. `every_linear_layer` is the tool's word for all of them."""

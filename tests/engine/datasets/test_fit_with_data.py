@@ -131,3 +131,13 @@ def test_each_alternative_is_planned_for_the_worst_batch_that_its_own_settings_g
         plan = result_of(replace(request, **each.settings))
         footprint = plan.tiled if each.tiled else plan.stock
         assert (footprint.verdict, footprint.needed_bytes) == ("fits", each.needed_bytes)
+
+
+def test_a_configs_own_dataset_that_cannot_be_counted_leaves_a_plan_for_the_full_length(fit, write):
+    data = write([{"dialogue": "A column that only the tool's own prompt format knows."}], "own.jsonl")
+    config = write(f"base_model: chat\ndatasets: [{{path: {data.name}, type: my_format}}]", "run.yaml")
+    request = replace(fit([5], 256), data=str(data), training_config=str(config))
+    plan = result_of(request)
+    assert (plan.tokens, plan.data) == (256, None)
+    assert any("full length. Line 1 of own.jsonl has the columns 'dialogue'" in each.message for each in plan.findings)
+    assert failure_of(replace(request, data=str(shutil.copy(data, data.with_stem("typed"))))).code == "bad-request"

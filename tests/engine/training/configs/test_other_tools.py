@@ -74,3 +74,13 @@ def test_one_preference_pair_is_a_padded_batch(text, read):
     config = read(text)
     assert config.settings["padded"] and config.overridden({"batch": 1})["padded"]
     assert not config.overridden({"trainer": "sft"})["padded"]
+
+
+@pytest.mark.parametrize(
+    "line", ["group_by_length: true", "train_sampling_strategy: group_by_length", "pad_to_multiple_of: 512"]
+)
+def test_batching_that_changes_a_datasets_worst_batch_is_listed_only_with_a_dataset(line, read, write):
+    text, key = f"{AXOLOTL}{QLORA}micro_batch_size: 2\n{line}\n", line.partition(":")[0]
+    write("[]", "mine.json")
+    configs = read(text), read(text + "datasets: [{path: mine.json}]")
+    assert [key in {each.key for each in config.unmodelled} for config in configs] == [False, True]
