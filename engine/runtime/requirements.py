@@ -21,8 +21,8 @@ MIN_VERSIONS = {
     "regex": (2023,),
     "psutil": (6,),
     "ml_dtypes": (0, 5),
-    "bitsandbytes": (0, 50),
-    "gguf": (0, 17),
+    "bitsandbytes": (0, 51),
+    "gguf": (0, 19),
     "sentencepiece": (0, 2),
 }
 """The minimum version of each package."""
