@@ -29,8 +29,11 @@ def is_greeting(line: bytes) -> bool:
 
 
 def decode(line: bytes) -> tuple[int, Event]:
-    # Unlike msgspec's parser, json accepts the lone surrogates with which Python represents non-UTF-8 file names.
     """Return the job id and the event in a line. A result is wrapped in `Done`."""
+    # Unlike msgspec's parser, json accepts the lone surrogates with which Python represents non-UTF-8 file names.
     message = json.loads(line)
-    payload = msgspec.convert(message["data"], _TYPES_BY_NAME[message["type"]])
+    try:
+        payload = msgspec.convert(message["data"], _TYPES_BY_NAME[message["type"]])
+    except msgspec.ValidationError as error:  # In msgspec 0.19 this is not a ValueError.
+        raise ValueError(str(error)) from error
     return message["job"], Done(payload) if isinstance(payload, _RESULT_TYPES) else payload

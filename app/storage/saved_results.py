@@ -79,7 +79,7 @@ def read(path: Path) -> SavedResults:
         results = msgspec.convert(fields, SavedResults)
         _require_positive_numbers(results)
         _require_consistency(results)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise BadJson(f"{path.name} is damaged: {error}.", file=path, remedy=_REMEDY) from error
     return results
 
