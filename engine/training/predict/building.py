@@ -36,7 +36,7 @@ def build_on_meta(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
             substituted(transformers.AutoModel, "from_config", build_or_omit),
             torch.device("meta"),
         ):
-            model = auto.from_config(parsed, dtype=dtype)
+            model = auto.from_config(_config_to_build(parsed, auto), dtype=dtype)
     except ImportError:
         raise
     except Exception as error:
@@ -47,6 +47,20 @@ def build_on_meta(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
     _keep_in_float32(model, dtype)
     supply_token_types(model)
     return model
+
+
+def _config_to_build(parsed: Any, auto: Any) -> Any:
+    """Return the text part of the config if the model's class takes only that, as Llama 4's does, and else all of it.
+
+    `from_pretrained` makes this choice itself, but in transformers 5.0 `from_config` does not.
+    """
+    text_class = parsed.sub_configs.get("text_config")
+    if text_class is None or auto._model_mapping[type(parsed)].config_class is not text_class:
+        return parsed
+    text = parsed.get_text_config()
+    if (quantisation := getattr(parsed, "quantization_config", None)) is not None:
+        text.quantization_config = quantisation
+    return text
 
 
 def _keep_in_float32(model: Any, dtype: torch.dtype) -> None:

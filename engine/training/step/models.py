@@ -17,7 +17,8 @@ from weighbridge.engine.runtime.helper_processes import short_message
 
 _MAX_LAYERS = 1000
 _NEEDS_TOKEN_TYPES = re.compile(r"`(\w*token_type_ids)` is required as a model input when training")
-_READ_DIRECTLY = {
+_NEVER_QUANTISED = {
+    **dict.fromkeys(("llama4", "llama4_text", "phimoe"), ("router",)),
     "mamba": ("dt_proj",),
     **dict.fromkeys(("gemma3n", "gemma3n_text"), ("prediction_coefs", "correction_coefs")),
 }
@@ -66,8 +67,9 @@ def four_bit_exclusions(config: dict[str, Any]) -> tuple[str, ...]:
     """Return the `llm_int8_skip_modules` that the model needs in 4 bits, or nothing if the default will do.
 
     A few models read a linear layer's weight without calling the layer, which fails once the weight is packed.
+    Others have a router that is a subclass of `nn.Linear`, which transformers 5.0 replaces with a plain 4-bit layer.
     """
-    names = _READ_DIRECTLY.get(config["model_type"], ())
+    names = _NEVER_QUANTISED.get(config["model_type"], ())
     return ("lm_head", *names) if names else ()
 
 
