@@ -7,6 +7,7 @@ guard crashes the process. So this thread never ends.
 
 import queue
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -26,7 +27,21 @@ def _answer(call: Callable[[], Any], future: Future[Any]) -> None:
     try:
         future.set_result(call())
     except BaseException as error:
+        _release_frames(error)
         future.set_exception(error)
+
+
+def _release_frames(error: BaseException | None) -> None:
+    """Drop the local variables that the tracebacks of an error and its causes keep alive.
+
+    When a checkpointed layer fails, torch 2.6 leaves its saved-tensor hooks on this thread until the frame of
+    `checkpoint` is freed. Later traces would run under those hooks, and recompute the layer that failed.
+    """
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            _ = frame.f_locals  # Before Python 3.13 this is a copy, which only reading it brings up to date.
+        error = error.__context__
 
 
 def _serve() -> None:

@@ -9,6 +9,7 @@ from support.architectures import FINE_TUNED_FAMILIES, config_of
 from support.jobs import failure_of, result_of
 from support.steps import METHODS, planned
 from support.structures import STRUCTURES, save_tiny
+from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.requests import Fit, Measure
 from weighbridge.engine.training.predict import predictor, skipping
 
@@ -105,3 +106,14 @@ def test_a_model_says_which_kernels_and_inputs_its_plan_leaves_out(kind, package
 def test_a_refusal_names_the_cause(config, words, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert words in failure_of(Fit(str(tmp_path), 1024, quick=True)).message
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_a_failure_in_a_checkpointed_layer_does_not_spoil_the_next_plan():
+    broken = {"model_type": "mixtral", "num_hidden_layers": 1, "num_experts_per_tok": 9}
+    planner, run = planned(broken, 8, checkpointing=True)
+    with pytest.raises(Unsupported) as refusal:
+        planner.footprint(run)
+    planner, run = planned({"model_type": "llama", "num_hidden_layers": 1}, 8)
+    assert planner.footprint(run).step_bytes > 0
+    assert "fails in Mixtral" in str(refusal.value)  # The error is still alive during the second plan.
