@@ -118,6 +118,8 @@ def main() -> NoReturn:
     if sys.platform != "win32":
         with suppress(OSError):
             os.nice(5)  # Keeps the window responsive while a job uses every core.
+    # Otherwise torch 2.6 starts a pool of compiler processes, one for each core, when bitsandbytes is imported.
+    os.environ.setdefault("TORCH_WARM_POOL", "0")
     pipes = _claim_pipes()
     gc.disable()
     for name in sys.argv[1:]:

@@ -13,6 +13,7 @@ from weighbridge.engine.api.requests import WriteSample
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(50_000)  # As in the worker.
+os.environ["TORCH_WARM_POOL"] = "0"  # As in the worker.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is built.
 
 

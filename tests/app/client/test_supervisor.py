@@ -1,8 +1,10 @@
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -11,9 +13,9 @@ from support.files import write_sparse
 from support.hub_server import serve
 from weighbridge.app.client.spawning import Launch
 from weighbridge.app.client.supervisor import Supervisor
-from weighbridge.engine.api import events
+from weighbridge.engine.api import events, protocol
 from weighbridge.engine.api.protocol import NO_JOB
-from weighbridge.engine.api.requests import Check, Inspect
+from weighbridge.engine.api.requests import Check, Fit, Inspect
 
 
 @pytest.fixture
@@ -108,6 +110,23 @@ def test_a_worker_that_cannot_start_says_why_and_is_not_started_over_and_over(sc
     supervisor = Supervisor(Launch((sys.executable, "-u", "-c", script)))
     assert words in ending(supervisor, supervisor.submit(Inspect("x"))).finding.message
     assert supervisor.worker_pid is None
+
+
+def test_a_worker_that_sends_a_field_of_the_wrong_type_is_stopped():
+    event = protocol.event_line(1, events.Status(text=7)).decode()
+    script = f"print({json.dumps({'protocol': protocol.VERSION})!r}); print({event!r}); import sys; sys.stdin.read()"
+    with closing(Supervisor(Launch((sys.executable, "-u", "-c", script)))) as supervisor:
+        assert "invalid message" in ending(supervisor, supervisor.submit(Inspect("x"))).finding.message
+
+
+@pytest.mark.slow
+def test_planning_with_lora_starts_no_compiler_processes(sample, monkeypatch):
+    monkeypatch.delenv("TORCH_WARM_POOL")
+    with closing(Supervisor()) as supervisor:
+        job = supervisor.submit(Fit(str(sample / "model"), 16, lora_rank=4, device="cpu", quick=True))
+        assert isinstance(ending(supervisor, job), events.Done)
+        children = psutil.Process(supervisor.worker_pid).children(recursive=True)
+        assert not [child for child in children if "compile_worker" in " ".join(child.cmdline())]
 
 
 def test_the_worker_does_not_outlive_a_front_end_that_is_killed(endless):
