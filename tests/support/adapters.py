@@ -126,7 +126,8 @@ class SavedAdapter:
 
     @property
     def tensors(self):
-        return load_file(self.path / WEIGHTS)
+        """Copies, since `load_file` maps the file, and older versions of `save_file` overwrite it in place."""
+        return {name: tensor.clone() for name, tensor in load_file(self.path / WEIGHTS).items()}
 
     @property
     def config(self):

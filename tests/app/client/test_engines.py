@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import metadata
 
 import psutil
 import pytest
@@ -83,7 +84,7 @@ def test_the_doctor_reports_the_saved_environment(other_python):
     settings.save(engine=str(other_python))
     status, identity = jobs.command_json("doctor")
     assert (status, identity["executable"], identity["packages"]["gguf"]) == (0, str(other_python / "bin/python"), None)
-    assert identity["packages"]["torch"] == sys.modules["torch"].__version__
+    assert identity["packages"]["torch"] == metadata.version("torch")
 
 
 def test_a_python_that_is_too_old_is_reported_as_such(tmp_path):
@@ -175,7 +176,7 @@ def test_environments_with_torch_are_found_in_the_usual_folders(other_python, tm
         place: version for place, version in environments.find_with_torch().items() if place.startswith(str(tmp_path))
     }
     assert found == {
-        str(tmp_path / each): sys.modules["torch"].__version__ for each in ("miniconda3/envs/llm", "code/tuning/.venv")
+        str(tmp_path / each): metadata.version("torch") for each in ("miniconda3/envs/llm", "code/tuning/.venv")
     }
 
 

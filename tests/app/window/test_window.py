@@ -3,7 +3,7 @@ import json
 
 import pytest
 import torch
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 from safetensors.torch import save_file
@@ -148,7 +148,7 @@ def test_dropping_one_shard_opens_the_checkpoint_and_names_the_broken_shard(wind
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(model / shard(4))])
     for event in (QDragEnterEvent, QDropEvent):
-        QApplication.sendEvent(window, event(QPointF(300, 300), Qt.DropAction.CopyAction, data, LEFT, PLAIN))
+        QApplication.sendEvent(window, event(QPoint(300, 300), Qt.DropAction.CopyAction, data, LEFT, PLAIN))
     wait(lambda: window.model.state.report)
     assert f"{shard(2)} is cut short by 100 bytes" in window.model.findings.toPlainText()
     assert window.model.check_progress.state.shard_outcomes == {0: True, 1: False, 2: True, 3: True}

@@ -47,9 +47,10 @@ def test_a_mistyped_tensor_name_gets_suggestions(sample):
 def test_one_large_value_stands_out_among_the_layers(model):
     name, tensors = "model.layers.5.mlp.up_proj.weight", load_file(model / shard(3))
     tensors[name][3, 4] = -8
+    norm = tensors[name].double().norm().item()  # The tensors map the file, which saving may overwrite in place.
     save_file(tensors, model / shard(3))
     survey = result_of(SurveyLayers(str(model)))
     assert [(p.layer, p.module, p.value) for p in (*survey.largest, *survey.norm) if p.outlier] == [
         (5, "mlp.up_proj", 8)
     ]
-    assert {p.tensor: p.value for p in survey.norm}[name] == pytest.approx(tensors[name].double().norm().item())
+    assert {p.tensor: p.value for p in survey.norm}[name] == pytest.approx(norm)

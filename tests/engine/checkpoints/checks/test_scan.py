@@ -12,6 +12,15 @@ from weighbridge.engine.jobs.workspace import Workspace
 NAN, INF = float("nan"), float("inf")
 
 
+def save_or_skip(tensors, path):
+    try:
+        save_file(tensors, path)
+    except KeyError as error:
+        if not isinstance(dtype := error.args[0], torch.dtype):
+            raise
+        pytest.skip(f"needs a safetensors that can save {dtype}")
+
+
 def assert_agrees_with_torch(path, tensors):
     def tally(mask):
         return int(mask.sum()), tuple(mask.nonzero()[0].tolist()) if mask.any() else None
@@ -28,10 +37,12 @@ def assert_agrees_with_torch(path, tensors):
     ["float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"],
 )
 def test_every_bit_pattern_is_judged_as_torch_judges_it(name, tmp_path):
+    if not hasattr(torch, name):
+        pytest.skip(f"needs a torch that has {name}")
     dtype = getattr(torch, name)
     patterns = torch.arange(1 << 8 * dtype.itemsize).to({1: torch.uint8, 2: torch.int16}[dtype.itemsize]).view(dtype)
     tensors = {str(n): row.clone() for n, row in enumerate(patterns.view(256, -1))}
-    save_file(tensors, tmp_path / "all.safetensors")
+    save_or_skip(tensors, tmp_path / "all.safetensors")
     assert_agrees_with_torch(tmp_path / "all.safetensors", tensors)
 
 
@@ -42,7 +53,7 @@ def test_wide_types_flag_each_bad_value_alone_and_pass_their_extremes(dtype, tmp
         str(n): torch.tensor([1, v], dtype=dtype) for n, v in enumerate([NAN, -NAN, INF, -INF, largest, -largest])
     }
     tensors["scalar"] = torch.tensor(NAN, dtype=dtype)
-    save_file(tensors, tmp_path / "x.safetensors")
+    save_or_skip(tensors, tmp_path / "x.safetensors")
     assert_agrees_with_torch(tmp_path / "x.safetensors", tensors)
 
 

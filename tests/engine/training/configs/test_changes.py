@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-import trl
 import yaml
 
 from weighbridge.engine.api.requests import Fit
@@ -56,6 +55,7 @@ def test_the_changed_file_reads_as_the_planned_run(tool, changes, write):
 
 
 def test_trls_own_parser_reads_the_changes(write):
+    trl = pytest.importorskip("trl")
     text = CONFIGS["TRL"].replace("steps", "epoch") + "use_cpu: true\n"
     lines = lines_for(write(text), **LORA, four_bit=True, batch=2, checkpointing=False, eval_batch=None)
     parser = trl.TrlParser((trl.SFTConfig, trl.ModelConfig))
@@ -81,9 +81,13 @@ def test_what_no_key_can_set_is_a_comment(write):
     assert all(words in comments for words in ("patch(model)", "2 processes", "Attention: efficient"))
 
 
-def test_changes_are_in_the_files_own_syntax(write, tmp_path):
+def test_changes_are_in_the_files_own_syntax(write):
     path = write(json.dumps({"base_model": "llama"}), "run.json")
     assert lines_for(path, checkpointing=True) == '"gradient_checkpointing": true,'
+
+
+def test_changes_to_saved_arguments_are_in_python(tmp_path):
+    trl = pytest.importorskip("trl")
     torch.save(trl.SFTConfig(tmp_path, use_cpu=True), path := tmp_path / "training_args.bin")
     lines = lines_for(path, tokens=64, optimizer="sgd", checkpointing=False, lora_rank=4)
     torch.save(eval(f"trl.SFTConfig('out', use_cpu=True,\n{lines}\n)"), path)

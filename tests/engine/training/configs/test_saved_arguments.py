@@ -4,7 +4,6 @@ import peft
 import pytest
 import torch
 import transformers
-import trl
 
 from support.jobs import failure_of, result_of
 from weighbridge.engine.api.requests import ReadTrainingConfig
@@ -16,14 +15,15 @@ def save(folder, value):
 
 
 @pytest.mark.parametrize(
-    ("kind", "own", "tool", "trainer", "tokens"),
+    ("name", "own", "tool", "trainer", "tokens"),
     [
-        (transformers.TrainingArguments, {"gradient_checkpointing": True}, "Trainer", "transformers", None),
-        (trl.SFTConfig, {"max_length": 300}, "TRL", "sft", 300),
-        (trl.DPOConfig, {}, "TRL", "dpo", 1024),
+        ("TrainingArguments", {"gradient_checkpointing": True}, "Trainer", "transformers", None),
+        ("SFTConfig", {"max_length": 300}, "TRL", "sft", 300),
+        ("DPOConfig", {}, "TRL", "dpo", 1024),
     ],
 )
-def test_saved_arguments_are_read_with_the_model_beside_them(kind, own, tool, trainer, tokens, tmp_path):
+def test_saved_arguments_are_read_with_the_model_beside_them(name, own, tool, trainer, tokens, tmp_path):
+    kind = getattr(pytest.importorskip("trl") if tool == "TRL" else transformers, name)
     transformers.LlamaConfig(dtype="float32").save_pretrained(tmp_path)
     shared = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 5, "eval_strategy": "epoch"}
     config = result_of(
@@ -36,6 +36,7 @@ def test_saved_arguments_are_read_with_the_model_beside_them(kind, own, tool, tr
 
 
 def test_an_adapter_beside_the_arguments_gives_the_base_model_and_lora(tmp_path):
+    trl = pytest.importorskip("trl")
     lora = {"r": 4, "target_modules": ["o_proj"], "lora_dropout": 0.1, "modules_to_save": ["lm_head"]}
     peft.LoraConfig(base_model_name_or_path="org/base", **lora).save_pretrained(tmp_path)
     arguments = trl.SFTConfig(tmp_path, use_cpu=True, model_init_kwargs={"dtype": torch.bfloat16})

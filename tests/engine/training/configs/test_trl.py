@@ -3,7 +3,6 @@ from dataclasses import fields
 
 import peft
 import pytest
-import trl
 from transformers.training_args import OptimizerNames
 
 from support.models import tiny_lm
@@ -14,6 +13,7 @@ from weighbridge.engine.training.configs import trl as our_trl
 
 @pytest.mark.parametrize(("config_class", "own_key"), [("SFTConfig", "packing: false"), ("DPOConfig", "beta: 0.1")])
 def test_the_defaults_are_those_of_trls_own_classes(config_class, own_key, read, tmp_path):
+    trl = pytest.importorskip("trl")
     config = read(f"use_peft: true\nload_in_4bit: true\neval_strategy: epoch\n{own_key}")
     theirs = vars(getattr(trl, config_class)(tmp_path, use_cpu=True)) | vars(trl.ModelConfig())
     defaults = {each.key: each.value for each in config.taken if each.is_default}
@@ -26,6 +26,7 @@ def test_the_defaults_are_those_of_trls_own_classes(config_class, own_key, read,
 
 
 def test_every_key_of_our_tables_is_a_field_of_trl_or_peft():
+    trl = pytest.importorskip("trl")
     sft, dpo, model = ({each.name for each in fields(kind)} for kind in (trl.SFTConfig, trl.DPOConfig, trl.ModelConfig))
     assert set(our_trl.SFT_KEYS) <= sft - dpo and set(our_trl.DPO_KEYS) <= dpo - sft
     assert not set(our_trl.OTHER_TRAINER_KEYS) & (sft | dpo)

@@ -38,6 +38,8 @@ def slow(*values, **options):
     ],
 )
 def test_a_real_trainer_needs_what_was_predicted(trainer, family, sizes, settings, device, tmp_path):
+    if trainer != "transformers":
+        pytest.importorskip("trl")
     path = save_small(tmp_path, family, num_hidden_layers=3, **sizes)
     usual = {"tokens": 100, "dtype": "float32", "accumulation": 2, "eval_batch": 2}
     assert_as_predicted(result_of(Measure(str(path), trainer=trainer, device=device, **usual | settings)))
@@ -47,6 +49,9 @@ def test_a_real_trainer_needs_what_was_predicted(trainer, family, sizes, setting
 def test_a_cancelled_trainer_has_printed_sent_and_left_nothing(trainer, small, tmp_path, monkeypatch, capsys, caplog):
     from accelerate.state import AcceleratorState, GradientState, PartialState
     from bitsandbytes.optim import GlobalOptimManager
+
+    if trainer != "transformers":
+        pytest.importorskip("trl")
 
     def cancel_in_evaluation(step, _stage):
         if step == 2:

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from datasets import Dataset
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.integrations import sdpa_attention
 
@@ -84,11 +83,13 @@ def paste(model_folder, monkeypatch, tmp_path):
 
 def _dataset(run, examples):
     """TRL gets examples that are too long, so that the pasted max_length has to cut them."""
+    if not run.is_trl:
+        return [{"input_ids": list(range(TOKENS)), "labels": list(range(TOKENS))}] * examples
+    from datasets import Dataset
+
     if run.trainer == "dpo":
         return Dataset.from_list([{"prompt": "?", "chosen": "a" * 2 * TOKENS, "rejected": "b" * 2 * TOKENS}] * examples)
-    if run.trainer == "sft":
-        return Dataset.from_list([{"text": "a" * 2 * TOKENS}] * examples)
-    return [{"input_ids": list(range(TOKENS)), "labels": list(range(TOKENS))}] * examples
+    return Dataset.from_list([{"text": "a" * 2 * TOKENS}] * examples)
 
 
 def _weights_bytes(*models):
@@ -114,6 +115,8 @@ def slow(**settings):
     ids=["tiled", "evaluation", "mixed", "SFT", "SFT, QLoRA", "DPO", "DPO, LoRA"],
 )
 def test_a_real_trainer_with_the_pasted_settings_has_the_planned_peak(settings, paste):
+    if settings["trainer"] != "transformers":
+        pytest.importorskip("trl")
     footprint, pasted = paste(**settings)
     trainer = pasted["trainer"]
     trainer.args.num_train_epochs, trainer.args.save_strategy = 1, "no"

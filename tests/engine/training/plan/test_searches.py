@@ -6,6 +6,7 @@ import pytest
 from support.steps import LLAMA_8B, planned
 from weighbridge.engine.api import cards
 from weighbridge.engine.training.plan import alternatives, limits, planning
+from weighbridge.engine.training.predict import trl_head
 
 GIB = 1 << 30
 LLAMA = {
@@ -98,7 +99,11 @@ def test_a_paged_optimizers_state_waits_on_the_host_except_on_windows():
     assert (linux.host_bytes, wsl.host_bytes, wsl.allowances["paged_optimizer"]) == (state_bytes, 0, state_bytes)
 
 
-def test_trl_pads_to_a_multiple_of_128_tokens_on_hopper_alone():
+@pytest.mark.usefixtures("fresh_traces")
+def test_trl_pads_to_a_multiple_of_128_tokens_on_hopper_alone(monkeypatch):
+    # Before torch 2.8, TRL copies a tile of the head to float32, which outweighs the activations of so few tokens.
+    monkeypatch.setattr(trl_head, "_CUDA_SUMS_IN_FLOAT32", True)
+
     def step_bytes(card, tokens, **settings):
         planner, run = planned(LLAMA, tokens, card=card, trainer="sft", lora_rank=8, **settings)
         return planner.footprint(run).step_bytes

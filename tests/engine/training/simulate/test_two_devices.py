@@ -35,6 +35,7 @@ CASES = [
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(torch.cpu.Stream, "record_event"), reason="This torch cannot run FSDP2 on a CPU.")
 def test_ddp_and_fsdp2_need_what_was_predicted(tmp_path):
+    pytest.importorskip("trl")
     cases = [(config, DEFAULTS | settings) for config, settings in CASES]
     (tmp_path / "cases.json").write_text(json.dumps(cases))
     script = Path(__file__).with_name("users_script.py")
