@@ -5,7 +5,6 @@ import sys
 from typing import Annotated
 
 import typer
-from rich.markup import escape
 
 from weighbridge.app.client.engine_choice import ENGINE_SYNTAX
 from weighbridge.app.present import text
@@ -76,7 +75,7 @@ def _before_any_command(
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     _engine: Annotated[
         str | None,
-        typer.Option("--engine", metavar="ENGINE", help=f"Where any command's jobs run: {escape(ENGINE_SYNTAX)}."),
+        typer.Option("--engine", metavar="ENGINE", help=f"Where any command's jobs run: {ENGINE_SYNTAX}."),
     ] = None,
 ) -> None:
     """Check checkpoints and adapters, and size a training step, before you spend GPU hours.
@@ -91,7 +90,8 @@ def _before_any_command(
 
 def build_cli(first_argument: str = "") -> typer.Typer:
     """Build the application. If `first_argument` names a command, add only that one, which starts faster."""
-    cli = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+    # Plain help, because rich's table cuts long flags short in a terminal of 80 columns.
+    cli = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
     cli.callback(epilog=_epilog(*(COMMANDS[command][0] for command in (check, repair, fit))))(_before_any_command)
     by_name = {examples[0].split()[0]: command for command, examples in COMMANDS.items()}
     for name in [first_argument] if first_argument in by_name else by_name:

@@ -69,7 +69,7 @@ def record_too_long(path: Path, location: str) -> LimitExceeded:
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """Return the first part of the file that tells encodings apart. ASCII does not, and may go on for megabytes."""
+    """Return a sample for detecting the encoding. Leading ASCII is skipped, as it is the same in most encodings."""
     first = part = file.read(_SAMPLE_BYTES)
     while part and part.isascii() and b"\0" not in part:
         part = file.read(_SAMPLE_BYTES)

@@ -115,5 +115,6 @@ def _refuse_impossible(run: Run) -> None:
         message = f"A batch can have {MAX_TOKENS_IN_A_BATCH:,} tokens at most."
         raise BadRequest(message, remedy="Choose a shorter sequence or a smaller batch.")
     if run.attention == "flash" and run.card and not runs_flash_attention(run.card):
-        message = f"FlashAttention does not run on {run.card.name}."
-        raise BadRequest(message, remedy="Choose another attention, or auto.")
+        message = f"The run asks for FlashAttention, which does not run on {run.card.name}."
+        remedy = "Turn it off in the training config too. " * bool(run.training_config)
+        raise BadRequest(message, file=run.training_config, remedy=f"Plan with --attention auto. {remedy}".strip())

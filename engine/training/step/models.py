@@ -15,7 +15,6 @@ from weighbridge.engine.checkpoints import hyperparameters
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.runtime.helper_processes import short_message
 
-_MAX_LAYERS = 1000
 _NEEDS_TOKEN_TYPES = re.compile(r"`(\w*token_type_ids)` is required as a model input when training")
 _NEVER_QUANTISED = {
     **dict.fromkeys(("llama4", "llama4_text", "phimoe"), ("router",)),
@@ -35,8 +34,6 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         message = f"transformers {transformers.__version__} does not know the model type {kind}."
         raise Unsupported(message if kind else "There is no config that names an architecture.", remedy=remedy)
-    if (hyperparameters.from_config(config).layers or 0) > _MAX_LAYERS:
-        raise Unsupported(f"The config is past the limit of {_MAX_LAYERS:,} layers.", remedy=remedy)
     try:
         parsed = transformers.CONFIG_MAPPING[kind].from_dict(_with_floats(against_config.buildable_config(config)))
     except Exception as error:
