@@ -9,12 +9,7 @@ from pathlib import Path
 import psutil
 
 from weighbridge.engine.api.events import DeviceMemory
-
-# For cgroups v2 and v1: the files with the limit, the usage and the statistics, and the key of the reclaimable cache.
-_CGROUP_FILES = (
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
-)
+from weighbridge.engine.util import host_memory
 
 
 def resident_bytes() -> int:
@@ -27,15 +22,9 @@ def ram() -> DeviceMemory:
     return DeviceMemory("RAM", "the engine's process", "cpu", resident_bytes(), psutil.virtual_memory().total)
 
 
-def available_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def available_bytes(cgroup: Path = host_memory.CGROUP) -> int:
     """Return the RAM that this process can still take, within both the host's free memory and a container's limit."""
-    available = int(psutil.virtual_memory().available)
-    for limit, used, statistics, cache in _CGROUP_FILES:
-        with suppress(OSError, ValueError):
-            counters = dict(line.split() for line in (cgroup / statistics).read_text().splitlines())
-            room = int((cgroup / limit).read_text()) - int((cgroup / used).read_text()) + int(counters.get(cache, 0))
-            available = min(available, room)
-    return available
+    return host_memory.within_container(int(psutil.virtual_memory().available), cgroup)
 
 
 def release() -> None:

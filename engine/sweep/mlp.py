@@ -71,6 +71,6 @@ class MlpWorkload(Workload):
             gating_peak_bytes = self.input_bytes + 6 * intermediate_bytes + grad_bytes
             return max(gating_peak_bytes, 3 * self.input_bytes + intermediate_bytes + 3 * grad_bytes)
         projections = [Projection(weight) for weight in self._mlp.parameters()]
-        kernel = GatedMlp(projections, self._mlp.act_fn, self.precision, self.dtype)
+        kernel = GatedMlp(projections, self.precision, self.dtype, self._mlp.act_fn)
         working_bytes = kernel.working_bytes(chunk_tokens, copies=self.dtype != self.precision.work_dtype)
         return 2 * self.input_bytes + self.tiled_bytes(working_bytes, grad_bytes, 3)

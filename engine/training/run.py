@@ -41,6 +41,7 @@ class Run(Step):
             budget_bytes=run.budget_bytes or _card_memory_bytes(request, card),
             dtype=run.dtype or hyperparameters.from_config(config).dtype or "float32",
             four_bit=run.four_bit or is_stored_in_four_bits(config),
+            checkpointing=run.checkpointing or run.offload,
             autocast=run.float32_weights if run.autocast is None else run.autocast,
         )
         _refuse_impossible(run)
@@ -73,6 +74,17 @@ class Run(Step):
         FSDP1 keeps them when a layer has frozen weights and reentrant checkpointing, as in the usual FSDP-QLoRA recipe.
         """
         return self.is_sharded and self.fsdp_version != 2 and bool(self.lora_rank) and self.checkpointing
+
+    @property
+    def is_offloaded(self) -> bool:
+        """Whether `patch` moves the layers' inputs to the host. A Mac has only one memory, so it gains nothing."""
+        return self.tiled and self.offload and self.checkpointing and not (self.card and self.card.platform == "macos")
+
+    @property
+    def patch_arguments(self) -> dict[str, Any]:
+        """The keyword arguments of `patch` for this run, without those that keep their defaults."""
+        chunks = dict.fromkeys(("mlp_chunk_tokens", "loss_chunk_tokens"), self.chunk_tokens)
+        return {name: value for name, value in (chunks | {"offload": self.is_offloaded}).items() if value}
 
     @property
     def is_trl(self) -> bool:

@@ -60,11 +60,12 @@ class Section(NamedTuple):
 class PassTrace(NamedTuple):
     """One batch's forward and backward, or forward alone, in the order in which its stages ran.
 
-    `attention` names the attention kernels that ran.
+    `attention` names the attention kernels that ran. `offloaded_bytes` is the host memory that holds layers' inputs.
     """
 
     sections: list[Section]
     attention: frozenset[str]
+    offloaded_bytes: int = 0
 
 
 class UpdateTrace(NamedTuple):

@@ -130,6 +130,13 @@ class Step:
             off_flag="--no-padded",
         ),
     ] = False
+    offload: Annotated[
+        bool,
+        Option(
+            "In the tiled model, keep the checkpointed layers' inputs in the host's memory, as patch does with "
+            "offload=True. This turns checkpointing on."
+        ),
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,14 @@ from typing import Literal
 
 import torch
 
-from weighbridge.engine.util.integers import ceil_div
+from weighbridge.engine.util.integers import ceil_div, rounded_up
 
 ChunkTokens = int | Literal["auto", "arctic"] | None
 WorkingBytes = Callable[[int], int]
 """Maps a chunk size in tokens to a kernel's working set: the bytes that it needs besides its inputs and results."""
+
+ALIGNMENT = 128
+"""Chunks and tiles on a GPU begin at multiples of this. At other offsets cuBLAS cannot use its fastest kernels."""
 
 
 def split(length: int, chunk_size: int) -> Iterator[slice]:
@@ -43,6 +46,25 @@ def auto_loss_tokens(weight_elements: int, logits_dtype: torch.dtype, device_typ
     """
     min_tokens = 1024 if device_type != "cpu" else 1024 // min(logits_dtype.itemsize, 4)
     return _near_full_speed(min_tokens, weight_elements, device_type)
+
+
+def auto_norm_tokens(width: int, device_type: str) -> int:
+    """Return the default chunk size for a norm, which stays in a CPU's cache or keeps a GPU busy between launches."""
+    return rounded_up(ceil_div(2**19 if device_type == "cpu" else 2**24, width), ALIGNMENT)
+
+
+def auto_experts_tokens(experts: int, experts_per_token: int, device_type: str) -> int:
+    """Return the default chunk size for a mixture of experts.
+
+    Every chunk reads all the experts' weights, so it has to give each expert enough tokens to outweigh that.
+    """
+    min_tokens, tokens_per_expert = (512, 256) if device_type == "cpu" else (2048, 256)
+    return max(min_tokens, rounded_up(ceil_div(tokens_per_expert * experts, experts_per_token), ALIGNMENT))
+
+
+def auto_query_tokens(device_type: str, *, holds_scores: bool) -> int:
+    """Return the number of queries in a tile of attention. Scores take far more memory than a mask: a row per head."""
+    return ALIGNMENT if holds_scores else 512 if device_type == "cpu" else 1024
 
 
 def _near_full_speed(chunk_tokens: int, weight_elements: int, device_type: str) -> int:

@@ -82,6 +82,11 @@ def read(module: Any) -> Projection | None:
     """Return the projection that calling `module` would compute now, or None if it would compute anything else."""
     if not isinstance(module, nn.Module) or is_intercepted(module):
         return None
+    return read_class_forward(module)
+
+
+def read_class_forward(module: Any) -> Projection | None:
+    """Like `read`, but ignore the hooks and any replaced `forward` of `module` itself. Its submodules' still count."""
     if _qualified_name(type(module)) in _LORA_LAYERS:
         return _read_lora(module)
     if _qualified_name(type(module)) == _MODULES_TO_SAVE_WRAPPER:

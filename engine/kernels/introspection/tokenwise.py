@@ -1,7 +1,8 @@
 """Tests, on a few random tokens, whether a module can be run one chunk at a time and recomputed in backward."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,8 @@ from weighbridge.engine.kernels.common.random_state import RandomState
 
 from .snapshot import ModuleSnapshot
 
-Forward = Callable[[Tensor], Tensor]
+Forward = Callable[..., Tensor]
+"""Computes a module's output from its hidden states, and from any other inputs that have one vector for each token."""
 
 
 class CannotTile(Exception):
@@ -34,37 +36,63 @@ class MemoryProfile:
         return self.fixed_bytes + chunk_tokens * self.bytes_per_token
 
 
-def probe_module(module: nn.Module, forward: Forward, x: Tensor) -> MemoryProfile:
+def probe_module(module: nn.Module, forward: Forward, inputs: Sequence[Tensor]) -> MemoryProfile:
     """Check that the module treats each token independently, and estimate its memory. Raise `CannotTile` if not.
 
     The module and the random state are left unchanged, but the module's hooks do see the random test tokens.
     """
+    x = inputs[0]
     if dry_run.is_active():  # Fake tensors have no values to test.
-        return _estimate_memory(module, x, 0)
+        return estimate_memory(module, x)
     _refuse_sharded(module)
     replacements = {id(p): p.detach().requires_grad_() for p in module.parameters() if p.requires_grad}
     replacements |= {id(buffer): buffer.clone() for buffer in module.buffers()}
     snapshot = ModuleSnapshot(module)
+    with probing(x.device):
+        probes = [_probe_like(each) for each in inputs]
+        with snapshot.restored(replacements):
+            before = _tensor_versions(module)
+            _refuse_mixing_and_leaks(forward, probes)
+            if _tensor_versions(module) != before:
+                raise CannotTile("the module updates its own buffers during forward")
+            saved = [_saved_bytes(forward, _tokens(probes, slice(count))) for count in (2, 4)]
+        with snapshot.restored(replacements, training=False):
+            _refuse_dependence_on_position(forward, probes)
+    return estimate_memory(module, x, (saved[1] - saved[0]) // 2)
+
+
+@contextmanager
+def probing(device: torch.device) -> Iterator[None]:
+    """Run a test of a module without disturbing the step around it. An error in the block becomes `CannotTile`."""
     # Activation checkpointing counts the tensors that are saved, so the probe's must not reach its hooks.
     own_saving_hooks = saved_tensors_hooks(Tensor.detach, _identity)
-    dtype = autocast_dtype(x.device.type)  # Autocast's cache would keep the probe alive, which looks like a leak.
-    uncached_autocast = torch.autocast(x.device.type, dtype, dtype is not None, cache_enabled=False)
-    with RandomState(x.device).replayed(), torch.enable_grad(), own_saving_hooks, uncached_autocast:
-        probe = torch.randn(*(2,) * (x.dim() - 2), 4, x.shape[-1], device=x.device).to(x.dtype)
+    dtype = autocast_dtype(device.type)  # Autocast's cache would keep the probe alive, which looks like a leak.
+    uncached_autocast = torch.autocast(device.type, dtype, dtype is not None, cache_enabled=False)
+    with RandomState(device).replayed(), torch.enable_grad(), own_saving_hooks, uncached_autocast:
         try:
-            with snapshot.restored(replacements):
-                before = _tensor_versions(module)
-                _refuse_mixing_and_leaks(forward, probe)
-                if _tensor_versions(module) != before:
-                    raise CannotTile("the module updates its own buffers during forward")
-                saved = [_saved_bytes(forward, as_sequence(probe.flatten(0, -2)[:n], x)) for n in (2, 4)]
-            with snapshot.restored(replacements, training=False):
-                _refuse_dependence_on_position(forward, probe)
+            yield
         except (CannotTile, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise CannotTile(f"the module failed on a test input of a few tokens ({error})") from error
-    return _estimate_memory(module, x, (saved[1] - saved[0]) // 2)
+
+
+def _probe_like(real: Tensor) -> Tensor:
+    """Return a few random tokens with the width of `real`. Integers, such as the choice of experts, are its own."""
+    shape = (*(2,) * (real.dim() - 2), 4, real.shape[-1])
+    if real.is_floating_point():
+        return torch.randn(shape, device=real.device).to(real.dtype)
+    rows = real.flatten(0, -2)
+    return rows[torch.randint(len(rows), shape[:-1], device=real.device)]
+
+
+def _tokens(probes: Sequence[Tensor], rows: slice) -> list[Tensor]:
+    """Return some tokens of each probe, as a batch of one sequence."""
+    return [as_sequence(each.flatten(0, -2)[rows], each) for each in probes]
+
+
+def _leaves(probes: Sequence[Tensor]) -> list[Tensor]:
+    return [each.clone().requires_grad_(each.is_floating_point()) for each in probes]
 
 
 def as_sequence(rows: Tensor, like: Tensor) -> Tensor:
@@ -94,34 +122,36 @@ def _tensor_versions(module: nn.Module) -> list[tuple[int, int]]:
     return [(id(tensor), tensor._version) for tensor in (*module.buffers(), *attributes)]
 
 
-def _refuse_mixing_and_leaks(forward: Forward, probe: Tensor) -> None:
+def _refuse_mixing_and_leaks(forward: Forward, probes: Sequence[Tensor]) -> None:
     """Raise `CannotTile` if one token's output has a gradient for other tokens, or if activations outlive a call."""
-    leaf = probe.clone().requires_grad_()
-    y = forward(leaf)
-    if not isinstance(y, Tensor) or y.shape[:-1] != probe.shape[:-1]:
+    leaves = _leaves(probes)
+    y = forward(*leaves)
+    if not isinstance(y, Tensor) or y.shape[:-1] != probes[0].shape[:-1]:
         raise CannotTile("the module does not return one vector for each token")
     token = y.flatten(0, -2)[1]
-    (grad,) = torch.autograd.grad(token, leaf, torch.randn_like(token))
-    if grad.flatten(0, -2)[0].any() or grad.flatten(0, -2)[2:].any():
+    grads = torch.autograd.grad(token, [each for each in leaves if each.requires_grad], torch.randn_like(token))
+    if any(grad.flatten(0, -2)[0].any() or grad.flatten(0, -2)[2:].any() for grad in grads):
         raise CannotTile("the module mixes tokens, so one token's output depends on other tokens")
     # If the leaf stays alive, something kept a part of the graph, perhaps for an auxiliary loss.
-    leaf_reference = weakref.ref(leaf)
-    del leaf, y, token
+    leaf_reference = weakref.ref(leaves[0])
+    del leaves, y, token
     if leaf_reference() is not None:
         raise CannotTile("the module, or a hook on it, keeps activations after forward returns")
 
 
-def _refuse_dependence_on_position(forward: Forward, probe: Tensor) -> None:
+def _refuse_dependence_on_position(forward: Forward, probes: Sequence[Tensor]) -> None:
     """Raise `CannotTile` if the last two tokens give a different output when they are run without the others."""
-    # Gradients stay on, because bitsandbytes repacks a weight for inference when they are off.
-    leaf = probe.clone().requires_grad_()
-    together = forward(leaf).flatten(0, -2)[-2:].float()
-    alone = forward(as_sequence(leaf.flatten(0, -2)[-2:], probe)).flatten(0, -2).float()
-    if (
-        not (together - alone).norm()
-        <= 4 * max(torch.finfo(probe.dtype).eps, _rounding_tolerance(probe)) * together.norm()
-    ):
+    leaves = _leaves(probes)  # Gradients stay on, because bitsandbytes repacks a weight for inference without them.
+    together = forward(*leaves).flatten(0, -2)[-2:]
+    alone = forward(*_tokens(leaves, slice(-2, None))).flatten(0, -2)
+    if not agree_within_rounding(together, alone, probes[0]):
         raise CannotTile("a token's output depends on its position or on other tokens")
+
+
+def agree_within_rounding(expected: Tensor, actual: Tensor, probe: Tensor) -> bool:
+    """Return whether two outputs that were computed from `probe` differ by no more than rounding explains."""
+    tolerance = 4 * max(torch.finfo(probe.dtype).eps, _rounding_tolerance(probe))
+    return bool((expected.float() - actual.float()).norm() <= tolerance * expected.float().norm())
 
 
 def _rounding_tolerance(probe: Tensor) -> float:
@@ -133,8 +163,8 @@ def _rounding_tolerance(probe: Tensor) -> float:
     return torch.finfo(torch.bfloat16).eps if has_reduced_precision else 1e-4
 
 
-def _saved_bytes(forward: Forward, probe: Tensor) -> int:
-    """Return the size of the tensors that autograd saves in one forward pass on `probe`."""
+def _saved_bytes(forward: Forward, probes: Sequence[Tensor]) -> int:
+    """Return the size of the tensors that autograd saves in one forward pass on `probes`."""
     sizes = []
 
     def pack(tensor: Tensor) -> Tensor:
@@ -142,11 +172,11 @@ def _saved_bytes(forward: Forward, probe: Tensor) -> int:
         return tensor.detach()
 
     with saved_tensors_hooks(pack, _identity):
-        forward(probe.clone().requires_grad_())
+        forward(*_leaves(probes))
     return sum(sizes)
 
 
-def _estimate_memory(module: nn.Module, x: Tensor, saved_bytes_per_token: int) -> MemoryProfile:
+def estimate_memory(module: nn.Module, x: Tensor, saved_bytes_per_token: int = 0) -> MemoryProfile:
     """Estimate the module's working set, erring high because its temporaries are unknown."""
     layers = [(getattr(each, "in_features", 0), getattr(each, "out_features", 0)) for each in module.modules()]
     weight_elements = max([1, *(p.numel() for p in module.parameters()), *(n * m for n, m in layers)])

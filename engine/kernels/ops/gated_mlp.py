@@ -7,32 +7,23 @@ In the code, g = gate(x), u = up(x) and h = act(g) · u.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.activations import Activation
 from weighbridge.engine.kernels.common.chunks import split
 from weighbridge.engine.kernels.common.dry_run import first_if_dry_run
-from weighbridge.engine.kernels.common.precision import Precision
-from weighbridge.engine.kernels.common.random_state import RandomState
-from weighbridge.engine.kernels.introspection.projections import Projection
 
 from . import backends, linear
+from .hand_written import HandWrittenKernel
 
 
 @dataclass(frozen=True, slots=True)
-class GatedMlp:
+class GatedMlp(HandWrittenKernel):
     """A tiled gated MLP, ready to call. `projections` are gate, up and down, in that order."""
 
-    projections: Sequence[Projection]
     activation: Activation
-    precision: Precision
-    output_dtype: torch.dtype
 
     @property
     def backend(self) -> backends.Backend:
@@ -48,17 +39,7 @@ class GatedMlp:
         elementwise_bytes = self.backend.gate_scratch_bytes(chunk_tokens, intermediate, precision)
         return buffer_bytes + linear.working_bytes(self.projections, precision, chunk_tokens, elementwise_bytes)
 
-    def __call__(self, x: Tensor, chunk_tokens: int) -> Tensor:
-        """Return the MLP's output for `x`, of shape [tokens, hidden]."""
-        tensors = [tensor for projection in self.projections for tensor in projection.tensors]
-        # The autograd node is created before the output is computed. Activation checkpointing stops recomputing a
-        # layer as soon as its last tensor is saved, which happens here, so it skips all three matmuls.
-        y: Tensor = _GatedMlpFunction.apply(self, chunk_tokens, x, *tensors)  # type: ignore[no-untyped-call]
-        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
-            self._forward(x, y.detach(), chunk_tokens)
-        return y
-
-    def _forward(self, x: Tensor, y: Tensor, chunk_tokens: int) -> None:
+    def forward(self, x: Tensor, y: Tensor, chunk_tokens: int) -> None:
         matmuls, (gate, up, down) = linear.prepare(self.projections, self.precision, None, chunk_tokens)
         buffers = matmuls.buffer(2, chunk_tokens, self.projections[0].shape[0])
 
@@ -78,7 +59,6 @@ class GatedMlp:
     def backward(
         self, x: Tensor, grad_y: Tensor, needs_grad: Sequence[bool], chunk_tokens: int
     ) -> tuple[Tensor | None, list[Tensor | None]]:
-        """Return the gradient of `x`, and the unrounded gradient sums for the projections' tensors."""
         matmuls, (gate, up, down) = linear.prepare(self.projections, self.precision, needs_grad[1:], chunk_tokens)
         buffers = matmuls.buffer(3, chunk_tokens, self.projections[0].shape[0])
 
@@ -104,25 +84,3 @@ class GatedMlp:
         for rows in first_if_dry_run(split(len(x), chunk_tokens)):
             run_chunk(matmuls.operand(x[rows]), matmuls.operand(grad_y[rows]), None if grad_x is None else grad_x[rows])
         return grad_x, [*gate.grad_sums, *up.grad_sums, *down.grad_sums]
-
-
-class _GatedMlpFunction(torch.autograd.Function):
-    """The autograd function of `GatedMlp`. Its forward only allocates the output, which the caller then fills."""
-
-    @staticmethod
-    def forward(ctx: Any, mlp: GatedMlp, chunk_tokens: int, x: Tensor, *tensors: Tensor | None) -> Tensor:
-        has_dropout = any(adapter.dropout for projection in mlp.projections for adapter in projection.adapters)
-        ctx.mlp, ctx.chunk_tokens, ctx.random = mlp, chunk_tokens, RandomState(x.device) if has_dropout else None
-        ctx.save_for_backward(x, *tensors)
-        return x.new_empty(x.shape, dtype=mlp.output_dtype)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, *tensors = ctx.saved_tensors
-        saved = iter(tensors)
-        mlp = replace(ctx.mlp, projections=[projection.with_tensors(saved) for projection in ctx.mlp.projections])
-        with torch.autocast(x.device.type, enabled=False), ctx.random.replayed() if ctx.random else nullcontext():
-            grad_x, sums = mlp.backward(x, grad_y, ctx.needs_input_grad[2:], ctx.chunk_tokens)
-        linear.round_sums(sums, tensors)
-        return None, None, grad_x, *sums

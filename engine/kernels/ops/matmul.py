@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from weighbridge.engine.kernels.common.chunks import split
+from weighbridge.engine.kernels.common.chunks import ALIGNMENT, split
 from weighbridge.engine.kernels.common.dry_run import first_if_dry_run
 from weighbridge.engine.kernels.common.precision import Precision, onednn_linear
-from weighbridge.engine.util.integers import ceil_div
+from weighbridge.engine.util.integers import ceil_div, rounded_up
 
 # The largest tile, as (rows, columns). Weights are cast, and 16-bit gradients summed, one tile at a time.
 # The CPU's tile is small enough to stay in its cache.
@@ -19,13 +20,30 @@ _CPU_TILE, _GPU_TILE = (1024, 1024), (4096, 8192)
 def _tile_shape(precision: Precision, shape: tuple[int, int]) -> tuple[int, int]:
     """Return the tile shape for a weight. The tiles are of nearly equal size, so that the last is not tiny."""
     max_rows, max_columns = _CPU_TILE if precision.device_type == "cpu" else _GPU_TILE
-    columns = _even_step(shape[1], max_columns)
-    return _even_step(shape[0], max_rows * max_columns // columns), columns
+    alignment = 1 if precision.device_type == "cpu" else ALIGNMENT
+    columns = _even_step(shape[1], max_columns, alignment)
+    return _even_step(shape[0], max_rows * max_columns // columns, alignment), columns
 
 
-def _even_step(length: int, max_step: int) -> int:
-    """Return the step that splits `length` into the fewest nearly equal pieces of at most `max_step`."""
-    return ceil_div(length, ceil_div(length, max_step))
+def _even_step(length: int, max_step: int, alignment: int) -> int:
+    """Return the aligned step that splits `length` into the fewest nearly equal pieces of about `max_step` at most."""
+    return min(length, rounded_up(ceil_div(length, ceil_div(length, max_step)), alignment))
+
+
+@cache
+def _sums_in_place(device: torch.device, dtype: torch.dtype) -> bool:
+    """Return whether the device can add a 16-bit product to a float32 matrix in place, by trying it.
+
+    CUDA can from torch 2.8, on sm_80 and later.
+    """
+    if device.type != "cuda":
+        return False
+    total, ones = torch.ones(16, 16, device=device), torch.ones(16, 16, dtype=dtype, device=device)
+    try:
+        torch.addmm(total, ones, ones, out_dtype=torch.float32, out=total)
+    except (TypeError, RuntimeError):
+        return False
+    return bool((total == 17).all())
 
 
 def _tile_elements(precision: Precision, shapes: list[tuple[int, int]]) -> int:
@@ -81,7 +99,9 @@ class Matmuls:
 
     def add_weight_grad(self, grad: Tensor, x: Tensor, total: Tensor) -> None:
         """Compute total += gradᵀ · x."""
-        if total.dtype != x.dtype:
+        if total.dtype != x.dtype and _sums_in_place(x.device, x.dtype):
+            torch.addmm(total, grad.T, x, out_dtype=total.dtype, out=total)
+        elif total.dtype != x.dtype:
             for rows, columns, tile in first_if_dry_run(self._tiles(total)):
                 total[rows, columns].add_(torch.mm(grad[:, rows].T, x[:, columns], out=tile))
         elif self.precision.onednn:

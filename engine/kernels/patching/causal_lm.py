@@ -2,17 +2,15 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy
-from weighbridge.engine.kernels.common.logs import log_once
 from weighbridge.engine.kernels.introspection import projections
 from weighbridge.engine.kernels.introspection.projections import Projection
 from weighbridge.engine.kernels.introspection.snapshot import ModuleSnapshot
@@ -21,85 +19,79 @@ from weighbridge.engine.kernels.ops.objective import Objective
 
 from . import overrides
 from .deferred_logits import DeferredLogits
+from .evaluation import trainer_discards_logits
+from .layers import LayerTiling, is_training
+from .overrides import temporary_attribute
 
 _CALLED_BY_THE_MODEL = "_weighbridge_called_by_the_model"
 _REASON_NO_LABELS = (
     "the model is trained without labels, so its caller computes the loss from the logits. Trainer does that when "
     "label_smoothing_factor or compute_loss_func is set. Leave those unset, and use patch(model, label_smoothing=…)."
 )
-_REASON_BYPASSED = (
-    "the trainer calls the model's backbone and computes its own loss, as TRL's SFTTrainer does. The MLPs are still "
-    "tiled. For the fused loss too, use transformers' Trainer, or the loss of model(input_ids, labels=labels)."
-)
+_REASON_BYPASSED = "the trainer calls the model's backbone and computes its own loss, as TRL's SFTTrainer does."
 _REASON_CUSTOM_LOSS = "the model has a loss_function of its own. Call linear_cross_entropy from your training loop."
+_REASON_UNKNOWN_HEAD = "the output layer is offloaded, has hooks, or is not a plain, 4-bit or LoRA linear layer."
 
 
-def _warn_not_fused(reason: str, bypassed: Objective | None = None) -> None:
-    """Log once why the loss is not fused. Pass `bypassed` if the label smoothing given to `patch` is lost too."""
-    smoothing_note = (
-        ", and the label_smoothing given to patch is not applied" if bypassed and bypassed.label_smoothing else ""
-    )
-    log_once(logging.WARNING, f"The loss is not fused{smoothing_note}: {reason}")
+class _ModelOverride(overrides.Override):
+    """What the overrides of a language model and of its backbone share."""
+
+    def __init__(self, objective: Objective, layers: LayerTiling) -> None:
+        self._objective, self._layers = objective, layers
+
+    def _note_not_fused(self, reason: str, level: int = logging.WARNING) -> None:
+        """Report that something else computes the loss, and so leaves out the label smoothing given to `patch`."""
+        if self._objective.label_smoothing:
+            reason, level = f"{reason} The label_smoothing given to patch is not applied.", logging.WARNING
+        self._layers.summary.note(f"The loss is not fused: {reason}", level)
 
 
-def _is_training(module: nn.Module) -> bool:
-    return module.training and torch.is_grad_enabled()
-
-
-@contextmanager
-def _temporary_attribute(module: nn.Module, name: str, value: object) -> Iterator[None]:
-    """Set an instance attribute of the module inside the block, and restore the previous one afterwards."""
-    attributes = vars(module)
-    previous = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = value
-    try:
-        yield
-    finally:
-        attributes.pop(name, None)
-        attributes.update(previous)
-
-
-class BypassWarning(overrides.Override):
-    """An override for the backbone. It warns when a trainer calls the backbone directly, bypassing the fused loss."""
-
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+class BackboneForward(_ModelOverride):
+    """An override for the backbone, which a trainer may call directly, bypassing the fused loss."""
 
     def __call__(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if _is_training(module) and _CALLED_BY_THE_MODEL not in vars(module):
-            _warn_not_fused(_REASON_BYPASSED, self._objective)
-        return self.original(module)(*args, **kwargs)
+        if is_training(module) and _CALLED_BY_THE_MODEL not in vars(module):
+            self._note_not_fused(_REASON_BYPASSED, logging.INFO)
+        with self._layers.forward_pass(module, kwargs):
+            return self.original(module)(*args, **kwargs)
 
 
-class FusedForward(overrides.Override):
+class FusedForward(_ModelOverride):
     """An override for a causal LM's `forward` that fuses its output layer with its loss.
 
-    The model's own `forward` still runs. In training with labels, its head returns `DeferredLogits`, and its loss
-    function is replaced by one that computes the loss from the hidden states.
+    The model's own `forward` still runs. If it is given labels, in training or in an evaluation that needs only the
+    loss, its head returns `DeferredLogits`, and its loss function is replaced by one that works from the hidden states.
     """
 
-    def __init__(self, objective: Objective, policy: ChunkPolicy) -> None:
-        self._objective, self._policy = objective, policy
+    def __init__(self, objective: Objective, layers: LayerTiling, policy: ChunkPolicy) -> None:
+        super().__init__(objective, layers)
+        self._policy = policy
 
     def __call__(self, module: Any, *args: Any, **kwargs: Any) -> Any:
-        has_labels = _has_labels(module, args, kwargs)
-        if not has_labels and not _is_training(module):
-            return self.original(module)(*args, **kwargs)
-        head = module.get_output_embeddings()
-        with ExitStack() as stack:
-            if not kwargs.get("fused_lm_head"):  # TRL sets this flag when it bypasses the head.
-                stack.enter_context(_temporary_attribute(module.base_model, _CALLED_BY_THE_MODEL, True))
+        has_labels, skip_logits = _has_labels(module, args, kwargs), kwargs.pop("skip_logits", False)
+        with self._layers.forward_pass(module, kwargs), ExitStack() as stack:
+            if kwargs.get("fused_lm_head"):  # TRL sets this flag when it bypasses the head.
+                return self.original(module)(*args, **kwargs)
+            stack.enter_context(temporary_attribute(module.base_model, _CALLED_BY_THE_MODEL, True))
             if not has_labels:
-                _warn_not_fused(_REASON_NO_LABELS, self._objective)
+                if is_training(module):
+                    self._note_not_fused(_REASON_NO_LABELS)
             elif getattr(stock_loss := module.loss_function, "__name__", None) != "ForCausalLMLoss":
-                _warn_not_fused(_REASON_CUSTOM_LOSS, self._objective)
+                self._note_not_fused(_REASON_CUSTOM_LOSS)
             else:
-                stack.enter_context(_temporary_attribute(module, "_loss_function", partial(self._loss, stock_loss)))
-                if _is_training(module) and (classes := _fusable_classes(head)):
-                    # This replaces the hooks too, so that FSDP gathers the head's weight only when it is used.
-                    stack.enter_context(_temporary_attribute(head, "_call_impl", partial(_defer, head, classes)))
+                stack.enter_context(temporary_attribute(module, "_loss_function", partial(self._loss, stock_loss)))
+                if is_training(module) or skip_logits or trainer_discards_logits():
+                    self._defer_logits(module.get_output_embeddings(), stack)
             output = self.original(module)(*args, **kwargs)
         return _without_deferred(output) if getattr(module, "_is_replica", False) else output
+
+    def _defer_logits(self, head: nn.Module, stack: ExitStack) -> None:
+        """Make the head return `DeferredLogits` until `stack` is closed, if it can be fused."""
+        if classes := _fusable_classes(head):
+            # This replaces the hooks too, so that FSDP gathers the head's weight only when it is used.
+            stack.enter_context(temporary_attribute(head, "_call_impl", partial(_defer, head, classes)))
+        else:
+            self._layers.summary.note(f"The loss is not fused: {_REASON_UNKNOWN_HEAD}", logging.WARNING)
 
     def _loss(
         self, stock_loss: Callable[..., Tensor], logits: Any, labels: Tensor, vocab_size: int, **options: Any
@@ -124,14 +116,14 @@ class FusedForward(overrides.Override):
         return loss if count is None else loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
 
     def _fused_loss(self, head: Any, hidden: Tensor, targets: Tensor, objective: Objective) -> Tensor:
-        log_once(logging.INFO, "The loss is fused: in training with labels, the logits are not computed in full.")
+        self._layers.summary.note("The loss is fused, so the logits are not computed in full.")
 
         def loss_of(projection: Projection, hidden: Tensor) -> Tensor:
             return head_loss(hidden.to(projection.weight.device), projection, targets, objective, self._policy)[0]
 
         if projection := projections.read(head):
             return loss_of(projection, hidden)
-        with _temporary_attribute(head, "forward", lambda hidden: loss_of(Projection(head.weight, head.bias), hidden)):
+        with temporary_attribute(head, "forward", lambda hidden: loss_of(Projection(head.weight, head.bias), hidden)):
             loss: Tensor = head(hidden)  # Calling the module lets FSDP's hooks gather its weight.
             return loss
 
@@ -143,13 +135,12 @@ def _has_labels(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def _fusable_classes(head: Any) -> int | None:
-    """Return the head's number of output classes if it can be fused. Otherwise warn and return None."""
+    """Return the head's number of output classes if it can be fused, and otherwise None."""
     if projection := projections.read(head):
         return projection.shape[0]
     is_fsdp_unit = any(cls.__name__ == "FSDPModule" for cls in type(head).__mro__)
     if is_fsdp_unit and type(head).forward is nn.Linear.forward and len(head._forward_hooks) == 1:
         return int(head.out_features)
-    _warn_not_fused("the output layer is offloaded, has hooks, or is not a plain, 4-bit or LoRA linear layer.")
     return None
 
 

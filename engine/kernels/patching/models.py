@@ -1,21 +1,19 @@
-"""`patch` and `unpatch`, which install both kernels in a whole model and remove them."""
+"""`patch` and `unpatch`, which install the kernels in a whole model and remove them."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from torch import nn
 
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy, ChunkTokens
-from weighbridge.engine.kernels.common.logs import log_once
 from weighbridge.engine.kernels.ops.objective import Objective, Smoothing
 
 from . import overrides
-from .causal_lm import BypassWarning, FusedForward
-from .mlp import tile_mlp
+from .causal_lm import BackboneForward, FusedForward
+from .layers import LayerTiling
+from .mlp import time_matmuls
 
 _Module = TypeVar("_Module", bound=nn.Module)
-_MLP_NAMES = ("mlp", "feed_forward", "ffn")
 
 
 def patch(
@@ -25,28 +23,33 @@ def patch(
     loss_chunk_tokens: ChunkTokens = None,
     label_smoothing: float = 0.0,
     smoothing: Smoothing = "torch",
+    offload: bool = False,
 ) -> _Module:
-    """Tile a causal LM's MLPs and fuse its loss, in place. Its parameters and `state_dict` stay as they are.
+    """Tile a causal LM's layers and fuse its loss, in place. Its parameters and `state_dict` stay as they are.
 
     Call it before or after PEFT wraps the model. In training with labels, the logits are computed only if they are
-    read. A module that cannot be changed safely runs as before, and the reason is logged.
+    read. A module that cannot be changed safely runs as before. After the first forward pass of training, one message
+    says what was tiled, what was left alone, and why.
 
     Args:
         model: A transformers causal LM, or anything that wraps one.
-        mlp_chunk_tokens: The chunk size for the MLPs, like `chunk_tokens` of `tile_mlp`.
+        mlp_chunk_tokens: The chunk size for the MLPs, experts, norms and LoRA projections, like `chunk_tokens` of
+            `tile_mlp`. A number also limits the queries in a tile of attention.
         loss_chunk_tokens: The chunk size for the loss, in the same form.
         label_smoothing: Use this in place of Trainer's `label_smoothing_factor`, which needs all the logits.
         smoothing: As for `cross_entropy`. Trainer's convention is "torch".
+        offload: Keep the inputs of checkpointed layers in pinned host memory. A forward pass raises `MemoryError` if
+            the host has too little.
     """
     objective = Objective(label_smoothing=label_smoothing, smoothing=smoothing)
-    fused = FusedForward(objective, ChunkPolicy(loss_chunk_tokens))
+    layer_policy, loss_policy = ChunkPolicy(mlp_chunk_tokens), ChunkPolicy(loss_chunk_tokens)
     language_model = _language_model(model)
-    mlps = [tile_mlp(mlp, mlp_chunk_tokens) for mlp in _mlps(language_model)]
-    if not mlps:
-        log_once(logging.WARNING, f"{type(language_model).__name__} has no dense MLP module to tile.")
-    overrides.install(language_model, fused)
+    layers = LayerTiling(layer_policy, offload=offload)
+    layers.install(language_model, replacing=True)
+    overrides.install(language_model, FusedForward(objective, layers, loss_policy))
     if language_model.base_model is not language_model:
-        overrides.install(language_model.base_model, BypassWarning(objective))
+        overrides.install(language_model.base_model, BackboneForward(objective, layers))
+    time_matmuls(language_model)
     return model
 
 
@@ -67,14 +70,3 @@ def _language_model(model: nn.Module) -> Any:
         f"{type(model).__name__} holds no transformers model with a language-model head. "
         "For a model of your own, use tile_mlp and linear_cross_entropy."
     )
-
-
-def _mlps(module: nn.Module) -> Iterator[nn.Module]:
-    """Yield the outermost MLP modules. A mixture of experts is skipped, since its router's logits feed another loss."""
-    for name, child in module.named_children():
-        if name == "experts":
-            log_once(logging.WARNING, f"{type(module).__name__} is not tiled: the module is a mixture of experts.")
-        elif (name in _MLP_NAMES or type(child).__name__.endswith("MLP")) and not hasattr(child, "experts"):
-            yield child
-        else:
-            yield from _mlps(child)

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ class Override:
 
     replaced: Callable[..., Any] | None = None
     """The `forward` that another library had already set on the module instance, if any."""
+    is_from_patch = False
+    """Whether `patch` installed it, and so may move it when the model's modules are wrapped or replaced."""
 
     def __call__(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return self.original(module)(*args, **kwargs)
@@ -72,6 +75,19 @@ def remove(module: nn.Module) -> None:
     del attributes["forward"], attributes["_replicate_for_data_parallel"], attributes[_OVERRIDE_ATTRIBUTE]
     if override.replaced:
         attributes["forward"] = override.replaced
+
+
+@contextmanager
+def temporary_attribute(module: nn.Module, name: str, value: object) -> Iterator[None]:
+    """Set an instance attribute of the module inside the block, and restore the previous one afterwards."""
+    attributes = vars(module)
+    previous = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        attributes.pop(name, None)
+        attributes.update(previous)
 
 
 def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:

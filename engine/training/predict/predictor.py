@@ -18,6 +18,7 @@ from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.optimizers import OPTIMIZERS, Optimizer
 from weighbridge.engine.kernels.common.dry_run import on_device
 from weighbridge.engine.kernels.common.precision import Precision
+from weighbridge.engine.kernels.ops.host_copy import pinned_bytes
 from weighbridge.engine.training.run import Run
 from weighbridge.engine.training.step import attention, optimizers, recipe
 from weighbridge.engine.training.step.models import ONE_AT_A_TIME
@@ -61,7 +62,7 @@ class Predictor:
 
     def _trace(self, run: Run, *, is_training: bool) -> PassTrace:
         key = run.only(*fake_model.SETTINGS, *_PASS_SETTINGS)
-        key = replace(key, card=run.card and Card("", None, 0, run.card.abilities))
+        key = replace(key, card=run.card and Card("", None, 0, run.card.abilities), offload=run.is_offloaded)
         return _on_the_tracing_thread(
             partial(_trace_pass, self._config_json, key, is_training), self.config, run.tokens
         )
@@ -94,8 +95,8 @@ def _build(config_json: str, run: Run) -> FakeModel:
 def _passes_survey(fake: FakeModel, run: Run) -> bool:
     """Return whether a short trial pass shows that the traced layers can represent the skipped ones.
 
-    If the pass raises, return False: the model may only refuse so short a sequence, and the real trace reports any
-    other failure.
+    If the pass raises, return False, so that every layer is traced. The error is not reported here, since the model
+    might just be rejecting the short sequence. Any other failure shows again in the real trace.
     """
     with suppress(Exception), _tracing(fake.fakes, None) as tracer:
         return survey(fake, run, tracer)
@@ -132,6 +133,7 @@ def _trace_pass(config_json: str, run: Run, is_training: bool) -> PassTrace:
         stack.enter_context(labelling_relays(fake, tracer))
         stack.enter_context(token_loops.shortening(fake.code, fake.short_loops, tracer))
         stack.enter_context(counting_every_router(fake, tracer))
+        input_sizes = stack.enter_context(_noting_input_sizes(fake.layers[:1]))
         loss, outputs = LOSSES[run.trainer](fake, batch, run, partial(tracer.begin_stage, ("forward", None)))
         if loss is None:
             message = f"{type(fake.base).__name__} returns no loss for its labels, as a causal language model would."
@@ -141,7 +143,20 @@ def _trace_pass(config_json: str, run: Run, is_training: bool) -> PassTrace:
         if is_training:
             loss.backward()
         is_eager = fake.base.config._attn_implementation == "eager"
-    return PassTrace(tracer.sections, frozenset(tracer.attention or ["eager"] * is_eager))
+    host_bytes = len(fake.layers) * pinned_bytes(max(input_sizes, default=0)) if run.is_offloaded else 0
+    return PassTrace(tracer.sections, frozenset(tracer.attention or ["eager"] * is_eager), host_bytes)
+
+
+@contextmanager
+def _noting_input_sizes(layers: list[Any]) -> Iterator[list[int]]:
+    """Yield a list that gains the size of the hidden states whenever one of the layers is called."""
+    sizes_bytes: list[int] = []
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(
+                layer.register_forward_pre_hook(lambda _, args: sizes_bytes.extend(each.nbytes for each in args[:1]))
+            )
+        yield sizes_bytes
 
 
 @lru_cache(maxsize=512)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from weighbridge.engine.kernels.patching.lazy_mask import LazyMask
 from weighbridge.engine.training.step.stages import is_in_backward
 from weighbridge.engine.training.traces import Allocation, Category, Change, Changes, Section, StageKey
 
@@ -74,6 +75,8 @@ class Tracer(TorchDispatchMode):
         self._live.clear()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if LazyMask in types:  # It answers by itself, and the operations that it then runs are traced.
+            return NotImplemented
         if func is torch.ops.prim.device.default:
             return args[0].fake_device if isinstance(args[0], FakeTensor) else torch.device("cpu")
         kwargs = kwargs or {}

@@ -36,7 +36,8 @@ def _transformers(fake: FakeModel, batch: Batch, run: Run, _: BeginForward) -> t
     from accelerate.utils import convert_to_fp32
 
     run = _under_accelerate(run)
-    outputs = recipe.forward(fake.model, batch | _inputs(batch), run)
+    evaluation = {"skip_logits": True} if run.tiled and not fake.model.training else {}  # As `patch` sees for itself.
+    outputs = recipe.forward(fake.model, batch | _inputs(batch) | evaluation, run)
     if run.is_mixed_precision:
         outputs = convert_to_fp32(outputs)
     return outputs.loss, outputs
@@ -71,7 +72,7 @@ def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
             stack.callback(fake.model.train, fake.model.training)
             fake.model.eval()
             if run.tiled:
-                stack.callback(patch, fake.model, mlp_chunk_tokens=run.chunk_tokens, loss_chunk_tokens=run.chunk_tokens)
+                stack.callback(patch, fake.model, **run.patch_arguments)
                 unpatch(fake.model)
         yield
 

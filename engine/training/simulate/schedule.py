@@ -18,13 +18,15 @@ _BYTES_PER_ID = 8
 class Schedule:
     """A run's timeline. `step` and `evaluation` are ranges of its events that free all that they allocate.
 
-    `step` is any step after the first. `paged_bytes` is optimizer state that can wait in the host's memory.
+    `step` is any step after the first. `paged_bytes` is optimizer state that can wait in the host's memory, and
+    `offloaded_bytes` the layers' inputs that do.
     """
 
     timeline: Timeline
     step: slice
     evaluation: slice | None
     paged_bytes: int
+    offloaded_bytes: int
 
 
 def lay_out(
@@ -57,7 +59,7 @@ def lay_out(
     if evaluation:
         timeline.free_all(add_pass(evaluation))
     evaluating = slice(step.stop, len(timeline.events)) if evaluation else None
-    return Schedule(timeline, step, evaluating, sum(update.paged_bytes for update in updates))
+    return Schedule(timeline, step, evaluating, sum(update.paged_bytes for update in updates), training.offloaded_bytes)
 
 
 def _device(timeline: Timeline, run: Run, inventory: Inventory, training: PassTrace) -> OneDevice:

@@ -87,7 +87,7 @@ class Simulation:
             evaluation_bytes=usage.evaluation_bytes,
             loading_bytes=usage.loading_bytes,
             needed_bytes=needed_bytes,
-            host_bytes=self._schedule.paged_bytes,
+            host_bytes=self._schedule.paged_bytes + self._schedule.offloaded_bytes,
             attention=tuple(sorted(self.attention)),
             sources=dict.fromkeys(traced, "traced"),
         )

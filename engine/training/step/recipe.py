@@ -85,7 +85,7 @@ def set_up(model: Any, run: Run) -> None:
     if run.checkpointing:
         getattr(model, f"{_checkpointing_method(model)}_enable")()
     if run.tiled:
-        patch(model, mlp_chunk_tokens=run.chunk_tokens, loss_chunk_tokens=run.chunk_tokens)
+        patch(model, **run.patch_arguments)
     else:
         unpatch(model)
 
@@ -109,7 +109,7 @@ def autocast(run: Run, device_type: str) -> AbstractContextManager[Any]:
     return torch.autocast(device_type, compute_dtype(run) if is_on else None, enabled=is_on)
 
 
-def forward(model: Any, batch: dict[str, Tensor], run: Run) -> Any:
+def forward(model: Any, batch: dict[str, Any], run: Run) -> Any:
     """Run the model with its own loss, and return its outputs."""
     with autocast(run, batch["input_ids"].device.type):
         return model(**batch, use_cache=False)

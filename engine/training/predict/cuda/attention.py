@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend
 from torch.torch_version import TorchVersion
 from transformers import AttentionInterface
 
@@ -45,17 +46,35 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         attn_mask = torch.zeros_like(attn_mask, dtype=dtype) if attn_mask.dtype == torch.bool else attn_mask.to(dtype)
     with torch.autocast("cpu", enabled=False):  # It ends at the inputs: the math kernel works in float32.
-        if _suit_a_fused_kernel(query, key, value, enable_gqa):
-            if attn_mask is None and _can_use_flash(abilities, query, key, value, dropout_p, is_causal):
-                return _flash(query, key, value, dropout_p, is_causal)
-            if _can_use_efficient(abilities, query, key, value):
-                bias = None if attn_mask is None else _aligned(attn_mask).expand(*query.shape[:3], key.shape[2])
-                return _aten._scaled_dot_product_efficient_attention(
-                    query, key, value, bias, True, dropout_p, is_causal
-                )[0]
+        choice = choose_kernel(abilities, query, key, value, attn_mask, dropout_p, is_causal, enable_gqa=enable_gqa)
+        if choice == int(SDPBackend.FLASH_ATTENTION):
+            return _flash(query, key, value, dropout_p, is_causal)
+        if choice == int(SDPBackend.EFFICIENT_ATTENTION):
+            bias = None if attn_mask is None else _aligned(attn_mask).expand(*query.shape[:3], key.shape[2])
+            return _aten._scaled_dot_product_efficient_attention(query, key, value, bias, True, dropout_p, is_causal)[0]
         return _aten._scaled_dot_product_attention_math(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )[0]
+
+
+def choose_kernel(
+    abilities: Abilities,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    enable_gqa: bool,
+) -> int:
+    """Return the number of the `SDPBackend` for these inputs on such a GPU, as `torch._fused_sdp_choice` does."""
+    if _suit_a_fused_kernel(query, key, value, enable_gqa):
+        if attn_mask is None and _can_use_flash(abilities, query, key, value, dropout_p, is_causal):
+            return int(SDPBackend.FLASH_ATTENTION)
+        if _can_use_efficient(abilities, query, key, value):
+            return int(SDPBackend.EFFICIENT_ATTENTION)
+    return int(SDPBackend.MATH)
 
 
 def _suit_a_fused_kernel(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:

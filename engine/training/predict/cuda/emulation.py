@@ -12,7 +12,7 @@ from torch.nn import functional
 from weighbridge.engine.api.cards import Abilities
 from weighbridge.engine.training.predict.substitution import substituted
 
-from .attention import scaled_dot_product_attention
+from .attention import choose_kernel, scaled_dot_product_attention
 from .autocast import float32_rules
 
 _is_autocast_enabled = torch.is_autocast_enabled
@@ -23,6 +23,7 @@ def emulating_gpu(abilities: Abilities) -> Iterator[None]:
     attention = partial(scaled_dot_product_attention, abilities)
     with (
         substituted(functional, "scaled_dot_product_attention", attention),
+        substituted(torch, "_fused_sdp_choice", partial(choose_kernel, abilities)),
         substituted(functional, "dropout", _dropout),
         substituted(functional, "softmax", _softmax),
         # Without an argument this asks about CUDA, and PEFT's 4-bit layer relies on that.

@@ -16,10 +16,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 sys.path.insert(0, str(Path(__file__).parents[3]))
 
-from support.models import as_peft, lm_batch, lm_step, tiny_lm
+from support.models import as_peft, checkpointed, lm_batch, lm_step, padded, tiny_lm
 from weighbridge.engine.kernels import patch
 
-BATCHES = [lm_batch(6, seed=0), lm_batch(23, seed=1)]
+BATCHES = [lm_batch(6, seed=0), padded(lm_batch(23, seed=1))]
 
 
 def ddp(model):
@@ -48,7 +48,9 @@ def reference_steps(family, lora):
 
 def check(rank, family, lora, wrap):
     steps = reference_steps(family, lora)
-    model = patch(make_model(family, lora), mlp_chunk_tokens=5, loss_chunk_tokens=7)
+    model = patch(make_model(family, lora), mlp_chunk_tokens=5, loss_chunk_tokens=7, offload=family == "qwen3_moe")
+    if family == "qwen3_moe":
+        checkpointed(model)
     wrapped = wrap(model)
     for _ in range(2):
         model.zero_grad()
@@ -68,8 +70,8 @@ def main(rank, store, kind):
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     distributed.init_process_group("gloo", Path(store).as_uri(), timedelta(seconds=60), 2, rank)
-    wraps = [ddp] if kind == "ddp" else [ddp, sharding(), sharding("lm_head", "mlp"), sharding("down_proj")]
-    for case in itertools.product(("mistral", "phi3"), (False, True), wraps):
+    wraps = [ddp] if kind == "ddp" else [ddp, sharding(), sharding("lm_head", "mlp"), sharding("down_proj", "norm")]
+    for case in itertools.product(("mistral", "phi3", "qwen3_moe"), (False, True), wraps):
         check(rank, *case)
     distributed.barrier()
     distributed.destroy_process_group()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from support.losses import torch_losses
-from support.models import FAMILIES, as_peft, lm_batch, lm_step, tiny_lm
+from support.models import FAMILIES, as_peft, lm_batch, lm_step, padded, tiny_lm
 from weighbridge.engine.kernels import patch, unpatch
 
 CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
@@ -152,17 +152,13 @@ def test_a_loss_that_cannot_be_fused_is_left_alone_with_a_reason(change, reason,
     assert reason in kernel_log()
 
 
-def test_a_mixture_of_experts_keeps_its_router_loss(kernel_log):
-    batch = lm_batch() | {"output_router_logits": True}
-    torch.testing.assert_close(lm_step(patch(tiny_lm("mixtral")), batch), lm_step(tiny_lm("mixtral"), batch))
-    assert "mixture of experts" in kernel_log() and "The loss is fused" in kernel_log()
-
-
 @pytest.mark.slow
-def test_a_compiled_model_gives_the_same_step():
-    patched = patch(tiny_lm(), **CHUNKS)
-    patched.compile(backend="aot_eager")
-    torch.testing.assert_close(lm_step(patched, lm_batch()), lm_step(tiny_lm(), lm_batch()))
+@pytest.mark.parametrize("compiled", ["model", "layers"])
+def test_a_compiled_model_gives_the_same_step(compiled):
+    patched, batch = patch(as_peft(tiny_lm()), **CHUNKS), padded(lm_batch())
+    for module in [patched] if compiled == "model" else patched.get_decoder().layers:
+        module.compile(backend="aot_eager")
+    torch.testing.assert_close(lm_step(patched, batch), lm_step(as_peft(tiny_lm()), batch))
 
 
 def test_unpatch_restores_the_model_and_leaves_a_copy_patched():

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from support.models import VOCABULARY, lm_batch, tiny_lm
+from support.models import VOCABULARY, as_peft, lm_batch, tiny_lm
 from weighbridge.engine.kernels import patch
 
 pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
@@ -62,21 +62,77 @@ def test_label_smoothing_factor_trains_as_before_and_says_how_to_fuse_it(tmp_pat
     assert "The loss is fused" in kernel_log()
 
 
-def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(tmp_path, kernel_log):
-    pytest.importorskip("trl")
-    from datasets import Dataset
-    from tokenizers import Tokenizer, models
+def count_logits(monkeypatch):
+    """Return a list that gains an entry whenever a linear layer computes logits."""
+    calls, linear = [], torch.nn.functional.linear
+
+    def counting(x, weight, bias=None):
+        calls.extend([x.shape] * (len(weight) == VOCABULARY))
+        return linear(x, weight, bias)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", counting)
+    return calls
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_an_evaluation_for_the_loss_alone_makes_no_logits_and_predict_does(bf16, tmp_path, monkeypatch):
+    from transformers import Trainer, TrainingArguments
+
+    arguments = TrainingArguments(**settings(tmp_path, bf16=bf16))
+    expected = Trainer(as_peft(tiny_lm()), arguments).predict(rows())
+    trainer, calls = Trainer(patch(as_peft(tiny_lm())), arguments), count_logits(monkeypatch)
+    tolerance = torch.finfo(torch.bfloat16).eps if bf16 else 1e-5
+    assert trainer.evaluate(rows())["eval_loss"] == pytest.approx(expected.metrics["test_loss"], rel=tolerance)
+    assert not calls
+    assert trainer.predict(rows()).predictions == pytest.approx(expected.predictions, rel=tolerance, abs=tolerance)
+
+
+def test_a_loop_can_skip_the_logits_of_an_evaluation(monkeypatch):
+    with torch.no_grad():
+        expected, calls = tiny_lm().eval()(**lm_batch()).loss, count_logits(monkeypatch)
+        torch.testing.assert_close(patch(tiny_lm()).eval()(**lm_batch(), skip_logits=True).loss, expected)
+    assert not calls
+
+
+def tokenizer():
+    from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
-    from trl import SFTConfig, SFTTrainer
 
     words = Tokenizer(models.WordLevel({str(index): index for index in range(VOCABULARY)}, "0"))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", bos_token="1", eos_token="2")
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", bos_token="1", eos_token="2")
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(family, tmp_path, kernel_log):
+    trl = pytest.importorskip("trl")
+    from datasets import Dataset
 
     def sft(model):
-        config = SFTConfig(**settings(tmp_path, gradient_accumulation_steps=2))
-        trainer = SFTTrainer(model, config, train_dataset=Dataset.from_list(rows()), processing_class=tokenizer)
+        config = trl.SFTConfig(**settings(tmp_path, gradient_accumulation_steps=2))
+        trainer = trl.SFTTrainer(model, config, train_dataset=Dataset.from_list(rows()), processing_class=tokenizer())
         return trainer.train().training_loss, model.state_dict()
 
-    assert_same(sft(patch(tiny_lm(), mlp_chunk_tokens=5)), sft(tiny_lm()))
-    assert "MLP tiling is on" in kernel_log()
+    assert_same(sft(patch(tiny_lm(family), mlp_chunk_tokens=5, offload=True)), sft(tiny_lm(family)))
+    assert "Weighbridge tiled 2" in kernel_log() and "wait in the host's memory" in kernel_log()
     assert "as TRL's SFTTrainer does" in kernel_log() or "logits were needed" in kernel_log()
+
+
+def test_dpo_trainer_trains_as_before_and_makes_no_logits(tmp_path, monkeypatch, kernel_log):
+    trl = pytest.importorskip("trl", "1.20")
+    from datasets import Dataset
+
+    texts = [
+        [" ".join(map(str, ids)) + " " for ids in (each[:4], each[4:], each[9:])]
+        for each in lm_batch()["input_ids"].tolist()
+    ]
+    pairs = Dataset.from_list([dict(zip(("prompt", "chosen", "rejected"), each, strict=True)) for each in texts])
+
+    def dpo(model):
+        config = trl.DPOConfig(**settings(tmp_path))
+        trainer = trl.DPOTrainer(model, args=config, train_dataset=pairs, processing_class=tokenizer())
+        return trainer.train().training_loss, model.state_dict()
+
+    expected, calls = dpo(as_peft(tiny_lm())), count_logits(monkeypatch)
+    assert_same(dpo(patch(as_peft(tiny_lm()), mlp_chunk_tokens=5, offload=True)), expected)
+    assert "8 LoRA projections, 2 MLPs, 2 attention layers, 5 norms" in kernel_log() and not calls

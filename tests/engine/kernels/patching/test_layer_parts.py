@@ -1,0 +1,117 @@
+"""Norms, LoRA projections and experts. The reference is always the unpatched model."""
+
+import copy
+import logging
+
+import pytest
+import torch
+from torch import nn
+
+from support.models import MIXTURES, as_peft, checkpointed, lm_batch, lm_step, step_bytes, tiny_lm
+from weighbridge.engine.kernels import patch, tile_mlp, unpatch
+
+CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
+
+
+def assert_same_step(patched, stock, device="cpu"):
+    batch = lm_batch(device=device)
+    torch.testing.assert_close(lm_step(patched.to(device), batch), lm_step(stock.to(device), batch))
+
+
+@pytest.mark.parametrize("order", ["patch, then peft", "peft, then patch"])
+def test_one_summary_counts_every_part(order, caplog, kernel_log):
+    model = as_peft(patch(tiny_lm("qwen3"))) if order == "patch, then peft" else patch(as_peft(tiny_lm("qwen3")))
+    for _ in range(2):
+        lm_step(model, lm_batch())
+    (summary,) = (record for record in caplog.records if record.message.startswith("Weighbridge"))
+    assert summary.levelno == logging.INFO
+    assert summary.message.splitlines() == [
+        "Weighbridge tiled 8 LoRA projections, 2 MLPs, 9 norms.",
+        "  Attention with no mask is left alone: a fused kernel runs it in linear memory.",
+        "  The loss is fused, so the logits are not computed in full.",
+    ]
+
+
+def test_the_summary_is_shown_to_a_script_that_has_not_set_up_logging(kernel_log, monkeypatch, capsys):
+    monkeypatch.setattr(logging.getLogger("weighbridge"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("weighbridge"), "handlers", [])
+    lm_step(patch(tiny_lm()), lm_batch())
+    assert "Weighbridge tiled 2 MLPs, 5 norms." in capsys.readouterr().err
+
+
+class NormOverTokens(nn.Module):
+    def forward(self, x):
+        return x - x.mean(1, keepdim=True)
+
+
+def test_a_part_that_cannot_be_tiled_is_named_in_the_summary(caplog, kernel_log):
+    stock = tiny_lm()
+    stock.model.norm = NormOverTokens()
+    assert_same_step(patch(copy.deepcopy(stock), **CHUNKS), stock)
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "4 norms" in warning and "NormOverTokens is not tiled: the module mixes tokens" in warning
+
+
+@pytest.mark.parametrize("lora", [{"use_dora": True}, {"use_rslora": True}, {"bias": "all"}], ids=str)
+def test_variants_of_lora_match_peft(lora, device, kernel_log):
+    assert_same_step(patch(as_peft(tiny_lm("qwen2"), **lora), **CHUNKS), as_peft(tiny_lm("qwen2"), **lora), device)
+    assert "8 LoRA projections" in kernel_log()
+
+
+def test_backward_replays_the_dropout_of_projections():
+    """The gradient is checked against the loss's finite difference, under the same masks."""
+    model, batch = patch(as_peft(tiny_lm("gpt_neox"), lora_dropout=0.3).double(), **CHUNKS), lm_batch()
+    weight = next(each for name, each in model.named_parameters() if "query_key_value.lora_A" in name)
+    direction, upstream = torch.randn_like(weight), torch.randn(2, 13, 32, dtype=torch.float64)
+
+    def loss(step):
+        torch.manual_seed(0)
+        weight.data += step * direction
+        return (model.get_base_model().base_model(batch["input_ids"]).last_hidden_state * upstream).sum()
+
+    (grad,) = torch.autograd.grad(loss(0), weight)
+    torch.testing.assert_close((grad * direction).sum(), (loss(1e-6) - loss(-2e-6)).detach() / 2e-6, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("family", MIXTURES)
+@pytest.mark.parametrize("reentrant", [None, False], ids=["plain", "checkpointed"])
+def test_experts_are_tiled_and_the_routers_loss_is_unchanged(family, reentrant, device, kernel_log):
+    patched, stock = patch(tiny_lm(family), **CHUNKS), tiny_lm(family)
+    assert_same_step(patched if reentrant is None else checkpointed(patched, reentrant), stock, device)
+    batch = lm_batch(device=device)
+    torch.testing.assert_close(patched(**batch).aux_loss, stock(**batch).aux_loss)
+    assert "2 expert layers" in kernel_log() and "is not tiled" not in kernel_log()
+    assert ("2 MLPs" in kernel_log()) == (family == "qwen2_moe")  # Its shared experts.
+
+
+@pytest.mark.parametrize("order", ["patch, then peft", "peft, then patch"])
+def test_lora_on_fused_experts_matches_peft(order, kernel_log):
+    lora = {"target_modules": ["q_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+    model = tiny_lm("qwen3_moe")
+    patched = as_peft(patch(model, **CHUNKS), **lora) if order[1] == "a" else patch(as_peft(model, **lora), **CHUNKS)
+    assert_same_step(checkpointed(patched), as_peft(tiny_lm("qwen3_moe"), **lora))
+    assert "2 expert layers" in kernel_log() and "is not tiled" not in kernel_log()
+
+
+def test_a_merged_model_is_still_right_and_unpatch_leaves_nothing():
+    patched, stock = as_peft(patch(tiny_lm("mistral"), **CHUNKS)), as_peft(tiny_lm("mistral"))
+    lm_step(patched, lm_batch())
+    merged, expected = (each.merge_and_unload().requires_grad_() for each in (patched, stock))
+    assert_same_step(merged, expected)
+    assert not any("forward" in vars(module) for module in unpatch(merged).modules())
+
+
+def test_a_later_tile_mlp_keeps_its_own_chunk_size(kernel_log):
+    model = patch(tiny_lm(), **CHUNKS)
+    tile_mlp(model.model.layers[0].mlp, 3)
+    lm_step(as_peft(model), lm_batch())
+    assert "in chunks of 3 tokens" in kernel_log() and "in chunks of 5 tokens" in kernel_log()
+
+
+@pytest.mark.parametrize(("family", "limit"), [("llama", 9), ("qwen3_moe", 12)])
+def test_a_token_costs_few_hidden_vectors_besides_the_saved_inputs(family, limit):
+    hidden, layers = 128, 2
+    shapes = {"hidden_size": hidden, "intermediate_size": 448, "head_dim": 16, "num_attention_heads": 8}
+    model = patch(checkpointed(as_peft(tiny_lm(family, **shapes))), mlp_chunk_tokens=64, loss_chunk_tokens=64)
+    short, long = (step_bytes(model, lm_batch(tokens)) for tokens in (512, 1024))
+    assert (long - short) / (2 * 512 * hidden * 4) - layers <= limit
