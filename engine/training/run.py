@@ -86,6 +86,10 @@ class Run(Step):
         chunks = dict.fromkeys(("mlp_chunk_tokens", "loss_chunk_tokens"), self.chunk_tokens)
         return {name: value for name, value in (chunks | {"offload": self.is_offloaded}).items() if value}
 
+    def patch_call(self, model: str) -> str:
+        """Return the Python that calls `patch` for this run, on the variable named `model`."""
+        return f"patch({model}{''.join(f', {name}={value}' for name, value in self.patch_arguments.items())})"
+
     @property
     def is_trl(self) -> bool:
         return self.trainer in ("sft", "dpo")

@@ -85,6 +85,5 @@ def _comments(run: Run, unmet: list[str]) -> Iterator[str]:
             setting = f"{options_of(Fit)[name].label}: {'all the linear layers' if value == () else shown(value)}"
             yield f"{setting}. This config has no key for that, so set it in your script, as in the plan's Python code."
     if run.tiled:
-        chunks = f", mlp_chunk_tokens={run.chunk_tokens}, loss_chunk_tokens={run.chunk_tokens}" * bool(run.chunk_tokens)
         yield "No config setting turns on the tiled kernels. In your training script, after the model is loaded, add:"
-        yield f"{PATCH_IMPORT_LINE}; patch(model{chunks})"
+        yield f"{PATCH_IMPORT_LINE}; {run.patch_call('model')}"

@@ -15,6 +15,7 @@ _SMALL_CHUNK_TOKENS = 256
 _LORA_RANK = 16
 _MIN_TOKENS = 256
 _MAX_ALTERNATIVES = 3
+_OFFLOADED = {"tiled": True, "checkpointing": True, "offload": True}
 
 
 class Change(NamedTuple):
@@ -121,11 +122,18 @@ def _levers(planner: Planner, run: Run) -> Iterator[Lever]:
     ]
     yield lever(True, "Tile the model with patch", "Little or no slowdown. The gradients are the same.", tiled=True)
     yield [_smaller_batch(run, size) for size in _divisors(run.batch)]
+    can_checkpoint = planner.predictor.fake_model(run).model.supports_gradient_checkpointing
     yield lever(
-        not run.checkpointing and planner.predictor.fake_model(run).model.supports_gradient_checkpointing,
+        not run.checkpointing and can_checkpoint,
         "Turn on gradient checkpointing",
         "Each step runs forward twice, and takes about a third longer.",
         checkpointing=True,
+    )
+    yield lever(
+        is_cuda and can_checkpoint and not run.offload,
+        "Offload the checkpointed layers' inputs with patch",
+        "They take the host's RAM instead, and copying them slows steps a little.",
+        **_OFFLOADED,
     )
     yield lever(run.gpus > 1 and not run.is_sharded, "Shard with FSDP", "The GPUs communicate more.", sharding="fsdp")
     yield lever(

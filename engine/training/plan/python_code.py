@@ -116,8 +116,7 @@ def _model(run: Run, address: str, fake: FakeModel) -> list[str]:
         is_renamed = not hasattr(fake.model, "gradient_checkpointing_enable")  # Announced for version 6.
         lines.append(f"model.{'activation' if is_renamed else 'gradient'}_checkpointing_enable()")
     if run.tiled:
-        chunks = f", mlp_chunk_tokens={run.chunk_tokens}, loss_chunk_tokens={run.chunk_tokens}"
-        lines += [f"patch({name}{chunks if run.chunk_tokens else ''})" for name in names]
+        lines += [run.patch_call(name) for name in names]
     return lines
 
 

@@ -63,6 +63,9 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
         message = f"The plan is for text alone. It does not count {media} in a batch"
         message += ", and leaves out some or all of the encoder's weights." if fake.omissions.lacks_towers else "."
         yield Finding("note", Code.NOT_MODELLED, None, message, f"If you train on {media}, leave a wider margin.")
+    if run.offload and not (run.card and run.card.platform != "macos"):
+        message = "Offloading saves nothing on a CPU or a Mac, where the host's memory is also the device's."
+        yield Finding("note", Code.NOT_MODELLED, None, message, "Plan for a card that has memory of its own.")
     if not run.card and run.device == "auto" and run.budget_bytes:
         message = "The engine has no GPU, so this plan is for its CPU."
         yield Finding("note", Code.PLANNED_FOR_CPU, None, message, "For a GPU, add --device cuda, or choose a --card.")
@@ -112,6 +115,13 @@ def about_the_searches(predictor: Predictor, run: Run, plan: Plan) -> Iterator[F
             message = f"Evaluation takes {format_size(evaluation_bytes)}, whatever the checkpointing and tiling."
         remedy = "Choose one of the alternatives." if plan.alternatives else f"Try {', or '.join(applicable(ways))}."
         yield Finding("warning", Code.DOES_NOT_FIT, None, message, remedy)
+    if (tiled := replace(run, tiled=True)).is_offloaded and run.card and (longest := plan.tiled.longest_tokens):
+        host_bytes = predictor.trace_training(replace(tiled, tokens=longest)).offloaded_bytes
+        message = (
+            f"The limits are those of the GPU's memory. At {longest:,} tokens, offloading also takes "
+            f"{format_size(host_bytes)} of the host's RAM for each GPU."
+        )
+        yield Finding("note", Code.NOT_MODELLED, None, message, "Check that the host has that much free.")
     context = context_tokens(predictor.config)
     if context and run.tokens <= context < (plan.tiled.longest_tokens or 0):
         message = f"The longest sequences are those that memory allows. The model's context is {context:,} tokens."

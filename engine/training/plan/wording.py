@@ -29,6 +29,7 @@ def describe(run: Run) -> str:
         "autocast": run.autocast,
         OPTIMIZERS[run.optimizer].title: True,
         "checkpointing": run.checkpointing,
+        "offloading when tiled": run.offload,
         "outputs kept": run.keep_outputs,
         f"evaluation in batches of {run.eval_batch}": run.eval_batch,
         f"{run.sharding.upper()} on {run.gpus} GPUs": run.gpus > 1,
@@ -53,6 +54,7 @@ def advice(asked: Run, advised: Run, footprint: Footprint) -> str:
     needs = {
         f"patch in chunks of {advised.chunk_tokens}" if advised.chunk_tokens else "patch": advised.tiled,
         "checkpointing": advised.checkpointing,
+        "offloading": advised.is_offloaded,
         f"a batch of {advised.batch}, accumulated": advised.batch != asked.batch,
     }
     is_spared = asked.checkpointing and not advised.checkpointing

@@ -113,6 +113,7 @@ class FitForm(OptionForm):
         self.add("attention")
         self.add("lora_dropout", when=self.is_lora)
         self.add("double_quant", "Double quantisation", when=lambda: self.method.currentText() == _QLORA)
+        self.add("offload", "Offload layer inputs")
         self.add("padded", "Padded batches")
         self.add("keep_outputs", "The loop keeps outputs")
         sharding = self.field("sharding", titles={name: name.upper() for name in self.options["sharding"].choices})
