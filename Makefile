@@ -10,7 +10,7 @@ TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -60,8 +60,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: bench-kernels bench-steps
+
+# ARGS='token speed --dtype float32' chooses cases and the dtype.
+bench-steps: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
+	HF_HUB_DISABLE_TELEMETRY=1 PYTHONPATH=tests $(BIN)/python tests/benchmarks/steps.py $(if $(filter bench,$(MAKECMDGOALS)),,$(ARGS))
+
 # ARGS='mlp --rounds 5' chooses cases and rounds.
-bench: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
+bench-kernels: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/peers.py --json build/bench.json $(ARGS)
 
 bench-chart: $(VENV)/.bench

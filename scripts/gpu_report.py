@@ -1,4 +1,4 @@
-"""Run the self-test, the GPU tests, and the kernel and fit benchmarks in under 8 minutes. See docs/gpu.md."""
+"""Run the self-test, the GPU tests, and the kernel, step and fit benchmarks in under 8 minutes. See docs/gpu.md."""
 
 import argparse
 import os
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import gpu_host
 
 TOTAL_SECONDS = 465
-SHARES = {"selftest": 100, "tests": 150, "kernels": 100, "fit": 90}
+SHARES = {"selftest": 100, "tests": 150, "kernels": 100, "steps": 50, "fit": 90}
 """Each part's relative share of the time. Time that a part leaves unused goes to the parts after it."""
 _GRACE_SECONDS, _PROBE_SECONDS = 5, 60
 _PROBE = "import torch; print(torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0)"
@@ -52,6 +52,7 @@ def commands(out: Path, *, rehearse: bool, shrink: int) -> dict[str, list[str]]:
         "selftest": ["scripts/gpu_selftest.py", device, str(out / "selftest.json")],
         "tests": tests,
         "kernels": ["tests/benchmarks/peers.py", *sized, f"--json={out / 'kernels.json'}"],
+        "steps": ["tests/benchmarks/steps.py", "speed", "token", "experts", "window", "evaluation", *sized],
         "fit": ["tests/benchmarks/fit.py", "large", "planning", *sized],
     }
 
