@@ -48,7 +48,11 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
     repair: ("repair my-adapter --base my-model", "repair my-adapter repaired --runtime vllm"),
     merge: ("merge my-adapter merged --base my-model",),
     score: ("score my-model --adapter my-adapter --text held-out.jsonl",),
-    sweep: ("sweep my-model --tokens 16k --budget 2GiB", "sweep --kernel loss --save loss.wbrun.json"),
+    sweep: (
+        "sweep my-model --tokens 16k --budget 2GiB",
+        "sweep my-model --kernel layer --tokens 32k --offload",
+        "sweep --kernel loss --save loss.wbrun.json",
+    ),
     fit: (
         "fit my-model --tokens 16k --lora-rank 16 --qlora --card 4090",
         "fit my-model --tokens 2k --lora-rank 16 --measure",

@@ -1,6 +1,6 @@
 """Text and tables for sweeps, shared by the window, the command line and reports."""
 
-from weighbridge.engine.api.results.sweep import Recommendation, SweepPoint, SweepReport, SweepSetup
+from weighbridge.engine.api.results.sweep import LAYER_LORA_RANK, Recommendation, SweepPoint, SweepReport, SweepSetup
 from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE, explain_no_recommendation
 from weighbridge.engine.util.units import format_size, plural
 
@@ -12,10 +12,20 @@ def title(setup: SweepSetup) -> str:
     weights = "trained" if setup.trained else "frozen"
     if setup.kernel == "mlp":
         layer = f"Gated MLP {setup.hidden:,} → {setup.intermediate or 0:,}, {setup.activation}"
+    elif setup.kernel == "layer":
+        layer = f"{plural(setup.layers or 0, f'{setup.architecture} layer')} of width {setup.hidden:,}"
+        weights = ("trained" if setup.trained else "LoRA") + ", offloaded" * setup.offload
     else:
         layer = f"Output layer and loss {setup.hidden:,} → {setup.vocabulary or 0:,}"
     device = f"{setup.device.id} ({setup.device.name})"
     return f"{layer}, {setup.dtype}, {weights}, {plural(setup.tokens, 'token')}, on {device}"
+
+
+def layer_method(*, own_layers: bool, trained: bool) -> str:
+    """Return a sentence on what a sweep of decoder layers will run."""
+    layers = "A few layers" if own_layers else "Two Llama layers"
+    training = "fully trained" if trained else f"LoRA of rank {LAYER_LORA_RANK}"
+    return f"{layers}, {training}."
 
 
 def differences(setup: SweepSetup, other: SweepSetup) -> str:

@@ -74,6 +74,13 @@ class SweepState:
         status = INCOMPLETE if is_incomplete(report) else ""
         return ": ".join(filter(None, (self.comparison.name, status, sweep_text.title(report.setup))))
 
+    @property
+    def remarks(self) -> str:
+        """The notes and warnings of a finished sweep, such as that offloading saved nothing on its device."""
+        if not self.report or is_incomplete(self.report):
+            return ""
+        return " ".join(finding.message for finding in self.report.findings)
+
     def overlays(self) -> dict[str, SweepReport]:
         """Return the overlaid sweeps by label. A label says how that sweep's settings differ from the main one's."""
         labelled = {}
@@ -149,5 +156,7 @@ def is_incomplete(report: SweepReport) -> bool:
 def with_recommendation(report: SweepReport, budget_bytes: int | None) -> SweepReport:
     """Return a copy of the report that has this memory budget, and the chunk size recommended for it."""
     setup = report.setup
-    recommended = recommend(setup.kernel, report.baseline, report.points, budget_bytes, setup.auto_chunk_tokens)
+    recommended = recommend(
+        setup.kernel, report.baseline, report.points, budget_bytes, setup.auto_chunk_tokens, offload=setup.offload
+    )
     return replace(report, budget_bytes=budget_bytes, recommended=recommended)

@@ -18,6 +18,7 @@ FORMAT, VERSION, SUFFIX = "weighbridge-run", 1, ".wbrun.json"
 _MAX_BYTES = 10**7
 _NEWER_FIELDS = {"reserved_bytes", "spilled_bytes", "evaluation_bytes", "needed_bytes", "host_bytes"}
 _NEWER_FIELDS |= {"attention", "sources", "verdict", "largest_batch", "cards", "loading_bytes"}
+_NEWER_FIELDS |= {"architecture", "layers", "offload"}
 _REMEDY = "Measure again and save the results, with File > Save results or with --save."
 
 

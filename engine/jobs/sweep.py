@@ -17,4 +17,4 @@ def sweep(request: Sweep, _: Workspace) -> Job[SweepReport]:
         return (yield from run_sweep(request))
     config, checkpoint = yield from read_model_config((yield from locate(request.path, "config")))
     model = hyperparameters.from_checkpoint(checkpoint) if checkpoint else hyperparameters.from_config(config)
-    return (yield from run_sweep(request, model))
+    return (yield from run_sweep(request, model, config))

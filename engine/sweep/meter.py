@@ -59,7 +59,8 @@ class PointMeter:
 
     def _measure_peak(self, forward: Callable[[], torch.Tensor]) -> Job[Peak]:
         devices.release_unused_memory()
-        if self._device.type == "cuda":  # The first matmul allocates cuBLAS's workspace, which must not be counted.
+        # The first matmul on CUDA allocates cuBLAS's workspace, which must not be counted.
+        if self._device.type == "cuda" or self._workload.needs_warm_up:
             yield from self._run_pass(forward, report_phases=False)
         with track_peak(self._device) as reading:
             yield from self._run_pass(forward, report_phases=True)

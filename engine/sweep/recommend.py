@@ -17,6 +17,8 @@ def recommend(
     points: Iterable[SweepPoint],
     budget_bytes: int | None,
     auto_chunk_tokens: int | None = None,
+    *,
+    offload: bool = False,
 ) -> Recommendation | None:
     """Recommend the smallest chunk size that is as fast as any, among those that save memory and fit the budget.
 
@@ -48,10 +50,11 @@ def recommend(
             f"Of the sizes that{within} are not clearly slower, this one is {choice}"
         )
     assert best.chunk_tokens and best.peak_bytes
+    keyword = "loss_chunk_tokens" if kernel == "loss" else "mlp_chunk_tokens"
     return Recommendation(
         best.chunk_tokens,
         f"{why}. Its peak memory is {format_size(best.peak_bytes)}.",
-        f"patch(model, {kernel}_chunk_tokens={best.chunk_tokens})",
+        f"patch(model, {keyword}={best.chunk_tokens}{', offload=True' * offload})",
     )
 
 

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -14,22 +16,35 @@ from weighbridge.engine.api.requests import DEFAULT_SHAPES, Sweep
 from weighbridge.engine.api.results.checkpoints import Hyperparameters
 from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport, SweepSetup
 from weighbridge.engine.memory import devices, spill
+from weighbridge.engine.runtime.progress import in_thread
 from weighbridge.engine.util.units import format_size
 
 from .loss import LossWorkload
 from .meter import PointMeter
 from .mlp import MlpWorkload
 from .recommend import layer_mismatch_note, recommend
-from .setup import apply_overrides, chunk_sizes, make_setup
+from .setup import apply_overrides, chunk_sizes, make_setup, refuse_other_widths
 from .workload import Workload
 
 _WORKLOADS: dict[str, type[Workload]] = {"mlp": MlpWorkload, "loss": LossWorkload}
 
 
-def run_sweep(request: Sweep, model: Hyperparameters = DEFAULT_SHAPES) -> Job[SweepReport]:
-    """Measure the requested kernel at the model's shapes, or at those the request sets, and recommend a chunk size."""
+def run_sweep(
+    request: Sweep, model: Hyperparameters = DEFAULT_SHAPES, config: dict[str, Any] | None = None
+) -> Job[SweepReport]:
+    """Measure the requested kernel at the model's shapes, or at those the request sets, and recommend a chunk size.
+
+    A layer sweep builds the layers that the model's `config` describes, or a Llama's if it names no architecture.
+    """
+    if has_own_layers := bool(request.kernel == "layer" and config and config.get("model_type")):
+        refuse_other_widths(model, request)
     model = apply_overrides(model, request)
-    workload = _WORKLOADS[request.kernel](make_setup(request, model))
+    setup = make_setup(request, model, has_own_layers=has_own_layers)
+    if request.kernel == "layer":
+        choose_layers = partial(_layer_workload, setup, config if has_own_layers else None)
+        workload = yield from in_thread(choose_layers, lambda: Status("Choosing the layers"))
+    else:
+        workload = _WORKLOADS[request.kernel](setup)
     setup = replace(workload.setup, auto_chunk_tokens=min(workload.auto_chunk_tokens, request.tokens))
     chunks = chunk_sizes(request, setup)
     yield SweepPlanned(setup, tuple(chunks))
@@ -38,13 +53,26 @@ def run_sweep(request: Sweep, model: Hyperparameters = DEFAULT_SHAPES) -> Job[Sw
     finally:
         del workload
         devices.release_unused_memory()
-    recommendation = recommend(request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens)
-    findings = tuple(_findings(setup, model, [baseline, *tiled]))
+    recommendation = recommend(
+        request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens, offload=setup.offload
+    )
+    difference = layer_mismatch_note(setup.kernel, model)
+    if request.kernel == "layer" and request.path and not has_own_layers:
+        difference = "No config names this model's architecture. The sweep measures a Llama's layers of the same sizes."
+    findings = tuple(_findings(setup, difference, [baseline, *tiled]))
     return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, recommendation, findings)
+
+
+def _layer_workload(setup: SweepSetup, config: dict[str, Any] | None) -> Workload:
+    from .layer import LayerWorkload  # Imported here because the other kernels do not need transformers.
+
+    return LayerWorkload(setup, config)
 
 
 def _measure(workload: Workload, chunks: list[int], rounds: int) -> Job[list[SweepPoint]]:
     """Measure the untiled pass and each chunk size once per round, so that a drift in speed affects all alike."""
+    yield from workload.prepare(chunks)
+    yield Status("Making random weights")
     _allocate(workload)
     meters = [PointMeter(workload, chunk_tokens) for chunk_tokens in (None, *chunks)]
     for step, (round_number, meter) in enumerate(itertools.product(range(1, rounds + 1), meters), start=1):
@@ -66,10 +94,13 @@ def _allocate(workload: Workload) -> None:
     )
 
 
-def _findings(setup: SweepSetup, model: Hyperparameters, points: Sequence[SweepPoint]) -> Iterator[Finding]:
-    """Yield a finding if GPU memory spilled into RAM, and one if the measured layer differs from the model's."""
+def _findings(setup: SweepSetup, difference: str | None, points: Sequence[SweepPoint]) -> Iterator[Finding]:
+    """Yield findings for GPU memory that spilled, a `difference` from the model's layer, and useless offloading."""
     reserved_bytes = max(point.reserved_bytes or 0 for point in points)
     if spilled_bytes := devices.spilled_bytes(torch.device(setup.device.id), reserved_bytes):
         yield spill.warning(spilled_bytes)
-    if difference := layer_mismatch_note(setup.kernel, model):
+    if difference:
         yield Finding("note", Code.ASSUMED_SHAPES, None, difference, "Treat the figures as approximate for this model.")
+    if setup.offload and not setup.device.id.startswith("cuda"):
+        message = "Offloading saves nothing on a CPU or a Mac, where the host's memory is also the device's."
+        yield Finding("note", Code.NOT_MODELLED, None, message, "Sweep on a GPU that has memory of its own.")

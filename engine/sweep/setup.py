@@ -25,11 +25,26 @@ def apply_overrides(model: Hyperparameters, request: Sweep) -> Hyperparameters:
     )
 
 
-def make_setup(request: Sweep, model: Hyperparameters) -> SweepSetup:
-    """Fix the shapes, dtype and device of the layer to measure. Raise `BadRequest` if a size is unknown."""
-    is_mlp = request.kernel == "mlp"
-    layer, width = ("MLP", "intermediate") if is_mlp else ("output layer", "vocabulary")
-    if not model.hidden or not getattr(model, width):
+def refuse_other_widths(model: Hyperparameters, request: Sweep) -> None:
+    """Raise `BadRequest` if a sweep of a model's own layers asks for sizes or an activation that they do not have."""
+    for name in ("hidden", "intermediate", "activation"):
+        if getattr(request, name) not in (None, getattr(model, name)):
+            raise BadRequest(
+                f"--{name} cannot change a model's own decoder layers.",
+                remedy=f"Leave out --{name}, or leave out the model to sweep a Llama's layers.",
+            )
+
+
+def make_setup(request: Sweep, model: Hyperparameters, *, has_own_layers: bool = False) -> SweepSetup:
+    """Fix the shapes, dtype and device of the layer to measure. Raise `BadRequest` if a size is unknown.
+
+    With `has_own_layers`, transformers builds the layers from a config, which need not have an intermediate size.
+    """
+    if request.offload and request.kernel != "layer":
+        raise BadRequest("Only a sweep of decoder layers can offload.", remedy="Add --kernel layer, or drop --offload.")
+    has_mlp = request.kernel != "loss"
+    layer, width = ("MLP", "intermediate") if has_mlp else ("output layer", "vocabulary")
+    if not model.hidden or not (has_own_layers or getattr(model, width)):
         raise BadRequest(
             f"The hidden and {width} sizes of the {layer} could not be found in {request.path}.",
             file=request.path,
@@ -39,12 +54,13 @@ def make_setup(request: Sweep, model: Hyperparameters) -> SweepSetup:
         kernel=request.kernel,
         tokens=request.tokens,
         hidden=model.hidden,
-        intermediate=model.intermediate if is_mlp else None,
-        vocabulary=None if is_mlp else model.vocabulary,
-        activation=(model.activation or "silu") if is_mlp else None,
+        intermediate=model.intermediate if has_mlp else None,
+        vocabulary=None if has_mlp else model.vocabulary,
+        activation=(model.activation or (None if has_own_layers else "silu")) if has_mlp else None,
         dtype=model.dtype or "bfloat16",
         trained=request.trained,
         device=devices.choose(request.device),
+        offload=request.offload,
     )
 
 

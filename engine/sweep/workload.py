@@ -1,11 +1,12 @@
 """The interface between a sweep and the kernel that it measures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.results.sweep import SweepSetup
 from weighbridge.engine.kernels.common.precision import Precision
 
@@ -19,6 +20,8 @@ class Workload(ABC):
 
     leaves: list[Tensor]
     upstream: Tensor | None = None
+    needs_warm_up = False
+    """Whether the first pass at a chunk size allocates more than later ones, and so must not be measured."""
 
     def __init__(self, setup: SweepSetup) -> None:
         self.setup = setup
@@ -26,6 +29,10 @@ class Workload(ABC):
         self.device = torch.device(setup.device.id)
         self.precision = Precision.choose(self.dtype, self.device.type)
         self.input_bytes: int = setup.tokens * setup.hidden * self.dtype.itemsize
+
+    def prepare(self, chunks_tokens: Sequence[int]) -> Job[None]:
+        """Do any slow work that `resident_bytes`, and the predictions for these chunk sizes, depend on."""
+        yield from ()
 
     def make_input(self) -> Tensor:
         """Allocate random hidden states that require a gradient."""

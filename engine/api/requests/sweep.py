@@ -5,7 +5,7 @@ from typing import Annotated
 
 from weighbridge.engine.api.options import COUNT, COUNTS, DTYPE, SIZE, Option
 from weighbridge.engine.api.results.checkpoints import Hyperparameters
-from weighbridge.engine.api.results.sweep import Activation, Kernel, SweepReport
+from weighbridge.engine.api.results.sweep import LAYER_LORA_RANK, Activation, Kernel, SweepReport
 
 from .base import DeviceName, JobSpec, Request, checkpoint_argument
 
@@ -26,7 +26,13 @@ class Sweep(Request[SweepReport]):
 
     tokens: Annotated[int, Option("Batch size × sequence length, such as 4096 or 16k.", syntax=COUNT, minimum=1)] = 4096
     path: Annotated[str | None, checkpoint_argument("MODEL", "The model to take the shapes from.")] = None
-    kernel: Annotated[Kernel, Option("The kernel to measure: the tiled MLP or the fused loss.")] = "mlp"
+    kernel: Annotated[
+        Kernel,
+        Option(
+            "What to measure: the tiled MLP, the fused loss, or whole checkpointed decoder layers on one sequence. "
+            "The layers are the model's own, or a Llama's without a model."
+        ),
+    ] = "mlp"
     hidden: Annotated[
         int | None, Option(_from_model("The hidden size", DEFAULT_SHAPES.hidden), syntax=COUNT, minimum=1)
     ] = None
@@ -41,7 +47,14 @@ class Sweep(Request[SweepReport]):
         Activation | None, Option(_from_model("The MLP's activation function", DEFAULT_SHAPES.activation))
     ] = None
     dtype: Annotated[str | None, Option(_from_model("The dtype", DEFAULT_SHAPES.dtype), syntax=DTYPE)] = None
-    trained: Annotated[bool, Option("Whether the weights get gradients.", off_flag="--frozen")] = False
+    trained: Annotated[
+        bool,
+        Option(
+            f"Whether the weights get gradients. Frozen decoder layers are trained with LoRA of rank {LAYER_LORA_RANK} "
+            "on all their linear layers.",
+            off_flag="--frozen",
+        ),
+    ] = False
     device: DeviceName = "auto"
     chunks_tokens: Annotated[
         tuple[int, ...],
@@ -61,3 +74,10 @@ class Sweep(Request[SweepReport]):
             syntax=SIZE,
         ),
     ] = None
+    offload: Annotated[
+        bool,
+        Option(
+            "In a sweep of decoder layers, keep the tiled layers' inputs in the host's memory, as patch does with "
+            "offload=True. This saves nothing on a CPU or a Mac."
+        ),
+    ] = False

@@ -7,7 +7,10 @@ from weighbridge.engine.api.findings import Finding
 
 from .machine import Device
 
-Kernel = Literal["mlp", "loss"]
+Kernel = Literal["mlp", "loss", "layer"]
+
+LAYER_LORA_RANK = 16
+"""The rank of the adapters with which a layer sweep trains frozen weights."""
 
 
 Activation = Literal["silu", "gelu", "gelu_tanh"]
@@ -17,8 +20,9 @@ Activation = Literal["silu", "gelu", "gelu_tanh"]
 class SweepSetup:
     """What a sweep measures.
 
-    `intermediate` and `activation` apply only to the MLP, and `vocabulary` only to the loss. `auto_chunk_tokens` is the
-    chunk size that the kernel would choose by itself.
+    `intermediate` and `activation` do not apply to the loss, and `vocabulary` applies only to it. `auto_chunk_tokens`
+    is the chunk size that the kernel would choose by itself. The last three fields are for a layer sweep:
+    transformers' model type, the number of decoder layers that were built, and whether their inputs were offloaded.
     """
 
     kernel: Kernel
@@ -31,6 +35,9 @@ class SweepSetup:
     trained: bool
     device: Device
     auto_chunk_tokens: int = 0
+    architecture: str | None = None
+    layers: int | None = None
+    offload: bool = False
 
 
 @dataclass(frozen=True, slots=True)

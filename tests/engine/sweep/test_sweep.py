@@ -8,23 +8,11 @@ from support.jobs import events_of, failure_of, result_of
 from weighbridge.engine.api.events import Phase, PointMeasured
 from weighbridge.engine.api.requests import Sweep
 from weighbridge.engine.memory import devices
-from weighbridge.engine.sweep.meter import PointMeter
 from weighbridge.engine.sweep.mlp import MlpWorkload
 
 pytestmark = pytest.mark.usefixtures("fast_garbage_collection")
 
 SMALL = Sweep(2048, hidden=128, intermediate=512, dtype="float32", device="cpu", chunks_tokens=(64, 512), repeats=1)
-
-
-@pytest.fixture
-def untimed(monkeypatch):
-    """Skip the timed passes, for a test that looks only at peaks."""
-
-    def time_round(*_):
-        yield
-        return 1.0
-
-    monkeypatch.setattr(PointMeter, "_time_round", time_round)
 
 
 @pytest.mark.usefixtures("each_usable_matmul_route", "untimed")

@@ -39,6 +39,7 @@ class KernelsPanel(Panel):
         self.budget.setPlaceholderText("none")
         self.budget.setFixedWidth(100)
         self.title, self.verdict, self.reason = ElidedLabel("muted"), ElidedLabel("heading"), label(wrap=True)
+        self.remarks = label(role="muted", wrap=True)
         self.code, self.copy_button = label(role="code"), button("Copy", self._copy_code)
         self.code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.saved = SavedResultsBar(self.state.comparison, "sweep", context.choose_saved_results_requested.emit)
@@ -57,11 +58,12 @@ class KernelsPanel(Panel):
         form = column(self.form, self.problem, None)
         side = side_card("Sweep", form, self.progress, self.run_button, width_characters=38)
         self._snippet = as_widget(row((self.code, 1), self.copy_button))
-        top = row((column(self.verdict, self.reason, spacing=2), 1), label("Budget"), self.budget)
+        top = row((column(self.verdict, self.reason, self.remarks, spacing=2), 1), label("Budget"), self.budget)
         advice = Card(column(top, self._snippet, spacing=6))
         results = column(row((self.title, 1), self.saved), (self.charts, 1), advice, spacing=8)
         self.setLayout(row(side, (results, 1), spacing=10))
         self.progress.hide()
+        self.problem.hide()
 
     def start(self) -> None:
         self.run_button.click()
@@ -90,8 +92,10 @@ class KernelsPanel(Panel):
             request = self.request()
         except InvalidOption as error:
             self.problem.setText(text.printable(str(error)))
+            self.problem.show()
             return
         self.problem.clear()
+        self.problem.hide()
         job = self.engine.submit(request)
         self.state.begin(self.engine.command_for(request))
         self.progress.track(job, "Sweeping")
@@ -125,6 +129,8 @@ class KernelsPanel(Panel):
     def _show_recommendation(self) -> None:
         report = self.state.report
         self._snippet.setVisible(report is not None)
+        self.remarks.setText(self.state.remarks)
+        self.remarks.setVisible(bool(self.state.remarks))
         if report is None:
             self.verdict.setText("Run a sweep to find your chunk size")
             self.reason.setText("A sweep measures a forward and backward pass, untiled and at each chunk size.")
