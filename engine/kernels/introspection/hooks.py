@@ -1,6 +1,7 @@
 """Detects hooks and replaced `forward` methods, which a kernel would skip if it used a module's weights directly."""
 
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from torch import nn
@@ -20,7 +21,7 @@ def is_replaced(module: nn.Module, forward: Any) -> bool:
 
     The one that accelerate sets for a `device_map` without offloading does not: it only moves the input to the weights.
     """
-    if forward is None:
+    if forward in (None, MethodType(type(module).forward, module)):  # Unpickling a patched module leaves the latter.
         return False
     hook, inner = vars(module).get("_hf_hook"), getattr(vars(module).get("_old_forward"), "__func__", None)
     if type(hook).__name__ != "AlignDevicesHook" or getattr(hook, "offload", True) or inner is not type(module).forward:

@@ -31,13 +31,17 @@ def _identify(name: str, module: nn.Module) -> Part | None:
     class_name = type(module).__name__
     if name == "experts":  # In a list of experts, each is found as an MLP.
         return None if isinstance(module, nn.ModuleList | nn.ModuleDict) else "experts"
-    if name in _MLP_NAMES or class_name.endswith("MLP"):
-        return None if any(hasattr(module, each) for each in ("experts", "router")) else "mlp"
+    if name in _MLP_NAMES or class_name.endswith(("MLP", "Mlp")):
+        return None if any(map(_routes_tokens, module.modules())) else "mlp"
     if hasattr(module, "lora_A"):
         return "projection" if _is_linear(module.get_base_layer()) else None  # type: ignore[operator]
     if "Norm" in class_name and not any(each in class_name for each in _NORMS_OVER_TOKENS):
         return None if next(module.children(), None) else "norm"
-    return "attention" if "Attention" in class_name else None
+    return "attention" if "Attention" in class_name or class_name.endswith("MLA") else None
+
+
+def _routes_tokens(module: nn.Module) -> bool:
+    return hasattr(module, "experts") or hasattr(module, "router")
 
 
 def _is_linear(module: nn.Module) -> bool:

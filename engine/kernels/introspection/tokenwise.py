@@ -23,6 +23,10 @@ class CannotTile(Exception):
     """Raised for a module that cannot be tiled safely. The message completes the sentence “X is not tiled: …”."""
 
 
+class NotTokenwise(CannotTile):
+    """Raised for a module that does not map each token's vectors to one vector, whatever its name suggests."""
+
+
 @dataclass(frozen=True, slots=True)
 class MemoryProfile:
     """An upper estimate of the memory that recomputing a module takes, and the size of its largest weight."""
@@ -127,7 +131,7 @@ def _refuse_mixing_and_leaks(forward: Forward, probes: Sequence[Tensor]) -> None
     leaves = _leaves(probes)
     y = forward(*leaves)
     if not isinstance(y, Tensor) or y.shape[:-1] != probes[0].shape[:-1]:
-        raise CannotTile("the module does not return one vector for each token")
+        raise NotTokenwise("the module does not return one vector for each token")
     token = y.flatten(0, -2)[1]
     grads = torch.autograd.grad(token, [each for each in leaves if each.requires_grad], torch.randn_like(token))
     if any(grad.flatten(0, -2)[0].any() or grad.flatten(0, -2)[2:].any() for grad in grads):

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.chunks import split
 from weighbridge.engine.kernels.common.dry_run import first_if_dry_run
@@ -20,6 +19,7 @@ from weighbridge.engine.kernels.common.random_state import RandomState
 from weighbridge.engine.kernels.introspection.projections import Projection
 
 from . import backends, linear
+from .guards import refuse_second_order
 from .targets import Targets
 
 
@@ -112,8 +112,8 @@ class _FusedLossFunction(torch.autograd.Function):
         return fused.targets.reduce(losses)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor | None, grad_nll: Tensor | None) -> tuple[Tensor | None, ...]:
+        refuse_second_order()
         fused, (x, *tensors) = ctx.fused, ctx.saved_tensors
         # These gradients are scaled in place, so a second backward must recompute them.
         grads, ctx.forward_grads = ctx.forward_grads, None

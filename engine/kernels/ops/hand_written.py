@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.precision import Precision
 from weighbridge.engine.kernels.common.random_state import RandomState
 from weighbridge.engine.kernels.introspection.projections import Projection
 
 from . import linear
+from .guards import InputVersions, refuse_second_order
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +60,14 @@ class _Function(torch.autograd.Function):
     def forward(ctx: Any, kernel: HandWrittenKernel, chunk_tokens: int, x: Tensor, *tensors: Tensor | None) -> Tensor:
         has_dropout = any(adapter.dropout for projection in kernel.projections for adapter in projection.adapters)
         ctx.kernel, ctx.chunk_tokens, ctx.random = kernel, chunk_tokens, RandomState(x.device) if has_dropout else None
+        ctx.versions = InputVersions([x])
         ctx.save_for_backward(x, *tensors)
         return x.new_empty(len(x), kernel.projections[-1].shape[0], dtype=kernel.output_dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_order()
+        ctx.versions.check()
         x, *tensors = ctx.saved_tensors
         saved = iter(tensors)
         kernel = replace(ctx.kernel, projections=[each.with_tensors(saved) for each in ctx.kernel.projections])

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy, ChunkTokens, auto_loss_tokens
 from weighbridge.engine.kernels.common.precision import Precision
@@ -12,6 +11,7 @@ from weighbridge.engine.kernels.introspection.projections import Projection
 
 from . import backends
 from .fused_loss import FusedLoss
+from .guards import refuse_second_order
 from .objective import Objective, Reduction, Smoothing
 from .targets import Targets
 
@@ -105,8 +105,8 @@ class _CrossEntropyFunction(torch.autograd.Function):
         return targets.reduce(targets.objective.losses(terms, logits.shape[1]))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor, grad_nll: Tensor) -> tuple[Tensor, None]:
+        refuse_second_order()
         targets, (logits,) = ctx.targets, ctx.saved_tensors
         grad, coefficients = (
             logits.new_empty(logits.shape),

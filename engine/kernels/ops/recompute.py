@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from weighbridge.engine.kernels.common.chunks import split
 from weighbridge.engine.kernels.common.dry_run import first_if_dry_run
@@ -16,6 +15,7 @@ from weighbridge.engine.kernels.common.random_state import RandomState
 from weighbridge.engine.kernels.introspection.snapshot import ModuleSnapshot
 from weighbridge.engine.kernels.introspection.tokenwise import CannotTile, Forward, as_sequence
 
+from .guards import InputVersions, refuse_second_order
 from .linear import round_sums
 
 
@@ -168,11 +168,12 @@ class _Recompute(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, shape: list[int], dtype: torch.dtype, *tensors: Tensor) -> Tensor:
-        ctx.call = call
+        ctx.call, ctx.versions = call, InputVersions(tensors[: len(tensors) - len(call.parameter_ids)])
         ctx.save_for_backward(*tensors)
         return tensors[0].new_empty(shape, dtype=dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_order()
+        ctx.versions.check()
         return None, None, None, *ctx.call.backward(ctx.saved_tensors, ctx.needs_input_grad[3:], grad_y)

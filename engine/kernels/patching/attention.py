@@ -132,7 +132,8 @@ class TiledAttention(overrides.Override):
         """Raise `CannotTile` unless the call can be tiled. The result is cached until the call changes."""
         given = {**dict(enumerate(call.args)), **call.options}
         tensors = {name: each.dim() for name, each in given.items() if isinstance(each, Tensor)}
-        if any(dimensions > 2 for dimensions in tensors.values()):
+        # Multimodal models hand on their three-dimensional position_ids. The probe shows whether they are read.
+        if any(dimensions > 2 for name, dimensions in tensors.items() if name != "position_ids"):
             raise CannotTile("its attention function takes another tensor over the tokens, such as a position bias")
         configuration = call.function, mask_dtype, *tensors
         if self._probed[0] != configuration and not dry_run.is_active():

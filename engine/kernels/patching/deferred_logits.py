@@ -118,6 +118,9 @@ class DeferredLogits:
     def float(self) -> "DeferredLogits | Tensor":
         return self._record("float")
 
+    def tanh(self) -> "DeferredLogits | Tensor":
+        return self._record("tanh")
+
     def contiguous(self) -> "DeferredLogits | Tensor":
         return self._record("contiguous")
 
@@ -133,7 +136,7 @@ class DeferredLogits:
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func is torch.tanh and not kwargs:
-            return args[0]._record("tanh")
+            return args[0].tanh()
         args, kwargs = tree_map_only(cls, cls.tensor, (args, kwargs or {}))
         return func(*args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""The overrides for the token-wise parts of a layer besides its MLP: norms, LoRA projections and experts."""
+"""The overrides for the token-wise parts of a layer besides its MLP and experts: norms and LoRA projections."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from weighbridge.engine.kernels.common import dry_run
-from weighbridge.engine.kernels.common.chunks import auto_experts_tokens, auto_norm_tokens
+from weighbridge.engine.kernels.common.chunks import auto_norm_tokens
 from weighbridge.engine.kernels.introspection import projections
 from weighbridge.engine.kernels.introspection.hooks import is_replaced
-from weighbridge.engine.kernels.introspection.tokenwise import CannotTile, MemoryProfile
+from weighbridge.engine.kernels.introspection.tokenwise import MemoryProfile, NotTokenwise
 from weighbridge.engine.kernels.ops.tiled_linear import TiledLinear
 
-from .tokenwise import TiledForward, are_per_token, kernel_dtypes
+from .tokenwise import TiledForward, kernel_dtypes
 
 
 class TiledProjection(TiledForward):
@@ -37,9 +37,10 @@ class TiledNorm(TiledForward):
             return self.original(module)(*args, **kwargs)
         return super().__call__(module, *args, **kwargs)
 
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
-        if not are_per_token(inputs):  # A gated norm also takes its gate.
-            raise CannotTile("the module was called with something other than hidden states")
+    def _check_inputs(self, module: nn.Module, inputs: Sequence[Any]) -> None:
+        super()._check_inputs(module, inputs)
+        if any(each.dim() > 1 and each.shape[-2] > 1 for each in module.parameters()):
+            raise NotTokenwise("the module has separate weights for each head")
 
     def _recomputed_tokens(self, module: Any, inputs: Sequence[Tensor], profile: MemoryProfile) -> int:
         """Return the number of rows in a chunk. A norm of queries or keys has a row for each head of each token."""
@@ -49,19 +50,3 @@ class TiledNorm(TiledForward):
         auto = auto_norm_tokens(width, dry_run.effective_device_type(x.device.type))
         tokens = x.shape[:-1].numel() // heads
         return heads * self._policy.choose(tokens, hidden=width, auto=auto, working_bytes=profile.working_bytes)
-
-
-class TiledExperts(TiledForward):
-    """The override that tiles a layer's routed experts, given the hidden states and what the router chose for them."""
-
-    noun = "expert layer"
-
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
-        if not (len(inputs) == 3 and are_per_token(inputs) and not all(each.is_floating_point() for each in inputs)):
-            raise CannotTile("the module is not given each token's hidden state, chosen experts and their weights")
-
-    def _recomputed_tokens(self, module: Any, inputs: Sequence[Tensor], profile: MemoryProfile) -> int:
-        x, chosen = inputs[0], next(each for each in inputs if not each.is_floating_point())
-        experts = max(getattr(each, "num_experts", 0) for each in module.modules())
-        auto = auto_experts_tokens(experts, chosen.shape[-1], dry_run.effective_device_type(x.device.type))
-        return self._choose(x, auto, profile.working_bytes)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -13,7 +14,8 @@ from weighbridge.engine.kernels.introspection.parts import Part, find_parts
 
 from . import overrides
 from .attention import TiledAttention, intercept_attention_functions, query_tokens
-from .layer_parts import TiledExperts, TiledNorm, TiledProjection
+from .experts import TiledExperts
+from .layer_parts import TiledNorm, TiledProjection
 from .masks import making_lazy_masks
 from .mlp import TiledMlp
 from .offload import Offloader
@@ -40,7 +42,8 @@ class LayerTiling:
         self.summary = Summary()
         self._policy = policy
         self._offloader = Offloader(self.summary) if offload else None
-        self._structures: dict[type, tuple[type, ...]] = {}
+        self._structures: WeakKeyDictionary[nn.Module, list[tuple[type, int]]] = WeakKeyDictionary()
+        """The modules that each model had in its last pass. A deep copy of the model shares this object."""
         self._can_tile_attention = intercept_attention_functions()
         if not self._can_tile_attention:
             self.summary.note("Attention is left alone: tiling it needs a later version of transformers.")
@@ -79,6 +82,6 @@ class LayerTiling:
 
     def _follow_changes(self, model: nn.Module) -> None:
         """Install the overrides again if modules have been added or replaced since the last pass, as PEFT does."""
-        if (structure := tuple(map(type, model.modules()))) != self._structures.get(type(model)):
-            self._structures[type(model)] = structure
+        if (structure := [(type(each), id(each)) for each in model.modules()]) != self._structures.get(model):
+            self._structures[model] = structure
             self.install(model, replacing=False)

@@ -28,7 +28,7 @@ class MaskBlocks:
     tokens: int
     max_keys: int
     on_whole: Callable[[], None] = lambda: None
-    """Called when something needs the whole mask."""
+    """Called when the model itself computes with the whole mask."""
     _whole: Tensor | None = None
     _tiles: dict[int, list[Tile]] = field(default_factory=dict)
 
@@ -38,7 +38,6 @@ class MaskBlocks:
 
     def whole(self) -> Tensor:
         if self._whole is None:
-            self.on_whole()
             self._whole = self.compute(Tile(slice(0, self.tokens), slice(0, self.tokens)))
         return self._whole
 
@@ -95,8 +94,12 @@ class LazyMask(Tensor):
             return cls.of(
                 MaskBlocks(lambda tile: func(old.block(tile), **kwargs), old.tokens, old.max_keys, old.on_whole)
             )
-        args, kwargs = tree_map_only(LazyMask, lambda mask: mask.blocks.whole(), (args, kwargs))
+        args, kwargs = tree_map_only(LazyMask, LazyMask._for_the_model, (args, kwargs))
         return func(*args, **kwargs)
+
+    def _for_the_model(self) -> Tensor:
+        self.blocks.on_whole()
+        return self.blocks.whole()
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"LazyMask(shape={list(self.shape)}, dtype={self.dtype})"

@@ -49,8 +49,10 @@ def _make_mask(masking: Any, name: str, *args: Any, **options: Any) -> Any:
         return stock(**options)
     if _needs_no_mask(masking.sdpa_mask, options | ({"allow_is_causal_skip": False} if is_additive else {})):
         return None
+    if (padding := options.get("attention_mask")) is not None:  # Backward reads it, and its owner may reuse it by then.
+        options["attention_mask"] = padding.clone()
     # An additive mask lets a padding token, which may attend to no key, attend to them all.
-    window = None if is_additive and options.get("attention_mask") is not None else options.get("local_size")
+    window = None if is_additive and padding is not None else options.get("local_size")
     message = "Attention is not tiled: the model computes with its whole tokens² mask."
     on_whole = partial(reporter.note, message, logging.WARNING)
     return LazyMask.of(MaskBlocks(partial(_compute_block, stock, options), tokens, window or tokens, on_whole))

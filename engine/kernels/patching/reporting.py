@@ -18,9 +18,9 @@ class Reporter:
         """Record something else that was done, or left undone."""
         log_once(level, sentence)
 
-    def refuse(self, module: object, reason: object) -> None:
-        """Warn that a module is not tiled, and why."""
-        self.note(f"{type(module).__name__} is not tiled: {reason}.", logging.WARNING)
+    def refuse(self, module: object, reason: object, level: int = logging.WARNING) -> None:
+        """Report that a module is not tiled, and why."""
+        self.note(f"{type(module).__name__} is not tiled: {reason}.", level)
 
 
 class Summary(Reporter):

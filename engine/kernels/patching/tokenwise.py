@@ -1,6 +1,8 @@
 """The base of the overrides for modules that treat each token independently: MLPs, experts, norms and projections."""
 
+import logging
 from collections.abc import Hashable, Sequence
+from copy import copy
 from typing import Any, ClassVar
 
 import torch
@@ -14,8 +16,8 @@ from weighbridge.engine.kernels.introspection.hooks import HOOKS
 from weighbridge.engine.kernels.introspection.projections import Projection
 from weighbridge.engine.kernels.introspection.tokenwise import (
     CannotTile,
-    Forward,
     MemoryProfile,
+    NotTokenwise,
     estimate_memory,
     probe_module,
 )
@@ -23,6 +25,7 @@ from weighbridge.engine.kernels.ops import recompute
 from weighbridge.engine.kernels.ops.hand_written import HandWrittenKernel
 
 from . import overrides
+from .bound_forward import BoundForward
 from .reporting import Reporter
 
 
@@ -37,42 +40,39 @@ class TiledForward(overrides.Override):
 
     def __init__(self, policy: ChunkPolicy, reporter: Reporter) -> None:
         self._policy, self._reporter = policy, reporter
-        self._probed: tuple[Hashable, MemoryProfile | str] = None, ""
+        self._probed: tuple[Hashable, MemoryProfile | CannotTile] = None, CannotTile()
 
     def __call__(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.__call__)(module, *args, **kwargs)
         original = self.original(module)
-
-        def forward(*chunks: Tensor) -> Any:
-            return original(*chunks[:positional], **dict(zip(keywords, chunks[positional:], strict=True)))
-
-        inputs, positional, keywords = [*args, *kwargs.values()], len(args), tuple(kwargs)
+        forward, inputs = BoundForward.split(original, args, kwargs)
         try:
-            self._check_inputs(inputs)
             if (y := self._tiled(module, forward, inputs)) is not None:
                 self._reporter.count(self.noun, module)
                 return y
         except CannotTile as reason:
-            self._reporter.refuse(module, reason)
+            is_misnamed = self.is_from_patch and isinstance(reason, NotTokenwise)  # `patch` chose it by its name.
+            self._reporter.refuse(module, reason, logging.INFO if is_misnamed else logging.WARNING)
         return original(*args, **kwargs)
 
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
-        """Raise `CannotTile` unless the module was called with the arguments that this kind of module takes."""
-        if len(inputs) != 1 or not are_per_token(inputs):
-            raise CannotTile("the module was called with something other than a single tensor of hidden states")
+    def _check_inputs(self, module: nn.Module, inputs: Sequence[Any]) -> None:
+        """Raise `CannotTile` unless each input, such as a norm's gate or an MLP's residual, has a vector per token."""
+        if not are_per_token(inputs):
+            raise NotTokenwise("the module was called with something other than hidden states")
 
     def _kernel(self, module: Any, x: Tensor) -> HandWrittenKernel | None:
         """Return the hand-written kernel for this module and input, or None if there is none."""
         return None
 
-    def _tiled(self, module: nn.Module, forward: Forward, inputs: Sequence[Tensor]) -> Tensor | None:
+    def _tiled(self, module: nn.Module, forward: BoundForward, inputs: Sequence[Tensor]) -> Tensor | None:
         """Return the module's output, computed in chunks, or None if tiling would save no memory."""
+        self._check_inputs(module, inputs)
         x, tokens = inputs[0], inputs[0].shape[:-1].numel()
         is_inference = not module.training and not torch.is_grad_enabled()
         if is_inference and tokens <= ALIGNMENT and self._policy.name == "auto":  # A step of generation.
             return None
-        if kernel := self._kernel(module, x):
+        if len(forward.arguments) == 1 and (kernel := self._kernel(module, x)):
             first = kernel.projections[0]
             auto = auto_tokens(x, first.shape[0] * first.shape[1], trained=first.weight.requires_grad)
             chunk_tokens = self._choose(x, auto, kernel.working_bytes)
@@ -96,11 +96,11 @@ class TiledForward(overrides.Override):
     def _choose(self, x: Tensor, auto: int, working_bytes: WorkingBytes) -> int:
         return self._policy.choose(x.shape[:-1].numel(), hidden=x.shape[-1], auto=auto, working_bytes=working_bytes)
 
-    def _profile(self, module: nn.Module, forward: Forward, inputs: Sequence[Tensor]) -> MemoryProfile:
+    def _profile(self, module: nn.Module, forward: BoundForward, inputs: Sequence[Tensor]) -> MemoryProfile:
         """Return the module's memory profile, or raise `CannotTile`. The result is cached until the module changes."""
         configuration = (
             *((each.dtype, each.dim(), each.shape[-1]) for each in inputs),
-            *(autocast_dtype(inputs[0].device.type), dry_run.is_active()),
+            *(forward.arguments, autocast_dtype(inputs[0].device.type), dry_run.is_active()),
             *((type(m), m.training, *(tuple(getattr(m, table)) for table in HOOKS)) for m in module.modules()),
             *(parameter.requires_grad for parameter in module.parameters()),
         )
@@ -108,9 +108,9 @@ class TiledForward(overrides.Override):
             try:
                 self._probed = configuration, probe_module(module, forward, inputs)
             except CannotTile as reason:
-                self._probed = configuration, str(reason)
-        if isinstance(outcome := self._probed[1], str):
-            raise CannotTile(outcome)
+                self._probed = configuration, copy(reason)  # Without its traceback, which holds the inputs.
+        if isinstance(outcome := self._probed[1], CannotTile):
+            raise copy(outcome)
         return outcome
 
     def _log_tiling(self, tokens: int, chunk_tokens: int, method: str) -> None:

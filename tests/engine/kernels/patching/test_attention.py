@@ -7,6 +7,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from support.models import as_peft, checkpointed, lm_batch, lm_step, padded, step_bytes, tiny_lm
+from support.shrinking import tiny_model
 from weighbridge.engine.kernels import patch
 from weighbridge.engine.kernels.patching.lazy_mask import LazyMask, MaskBlocks
 
@@ -128,3 +129,29 @@ def test_memory_grows_linearly_with_a_sliding_window(attention):
     model = patch(checkpointed(model_with("gemma3_text", attention, sliding_window=64)), mlp_chunk_tokens=64)
     short, long = (step_bytes(model, padded(lm_batch(tokens))) for tokens in (256, 1024))
     assert long <= 4.2 * short
+
+
+def test_a_padding_mask_may_be_reused_between_forward_and_backward():
+    def grads(model):
+        batch = padded(lm_batch(), "left")
+        loss = model(**batch | {"attention_mask": (mask := batch["attention_mask"].bool())}).loss
+        mask.fill_(True)
+        return torch.autograd.grad(loss, [*model.parameters()])
+
+    torch.testing.assert_close(grads(patch(tiny_lm(), mlp_chunk_tokens=4)), grads(tiny_lm()))
+
+
+def test_a_padded_batch_that_fits_one_tile_gets_no_warning(kernel_log):
+    lm_step(patch(tiny_lm()), padded(lm_batch(200)))
+    assert "that is a single tile" in kernel_log() and "is not tiled" not in kernel_log()
+
+
+@pytest.mark.parametrize("kind", ["glm4v_moe", "longcat_flash"], ids=["3D position_ids", "named MLA"])
+def test_unusual_attention_is_tiled(kind, kernel_log):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"needs a transformers that has {kind}")
+    batch = padded(lm_batch()) | {"use_cache": False}
+    torch.testing.assert_close(
+        lm_step(patch(tiny_model(kind), mlp_chunk_tokens=4), batch), lm_step(tiny_model(kind), batch)
+    )
+    assert "attention layers" in kernel_log() and "is not tiled" not in kernel_log()

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from support.models import MIXTURES, as_peft, checkpointed, lm_batch, lm_step, step_bytes, tiny_lm
+from support.shrinking import tiny_model
 from weighbridge.engine.kernels import patch, tile_mlp, unpatch
 
 CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
@@ -115,3 +116,48 @@ def test_a_token_costs_few_hidden_vectors_besides_the_saved_inputs(family, limit
     model = patch(checkpointed(as_peft(tiny_lm(family, **shapes))), mlp_chunk_tokens=64, loss_chunk_tokens=64)
     short, long = (step_bytes(model, lm_batch(tokens)) for tokens in (512, 1024))
     assert (long - short) / (2 * 512 * hidden * 4) - layers <= limit
+
+
+@pytest.mark.parametrize(
+    ("kind", "part"),
+    [
+        ("llama4_text", "2 expert layers"),
+        ("bloom", "2 MLPs"),
+        ("zamba2", "1 MLP"),
+        ("recurrent_gemma", "loss is fused"),
+    ],
+    ids=["stacked experts", "a residual", "a layer's index", "a soft cap by the tanh method"],
+)
+def test_parts_that_are_called_in_unusual_ways_are_tiled(kind, part, kernel_log):
+    batch = lm_batch() | {"use_cache": False}
+    torch.testing.assert_close(lm_step(patch(tiny_model(kind), **CHUNKS), batch), lm_step(tiny_model(kind), batch))
+    assert part in kernel_log()
+
+
+class NormWithState(nn.LayerNorm):
+    def forward(self, x, state=()):
+        return super().forward(x), state
+
+
+@pytest.mark.parametrize(
+    ("norm", "arguments"), [(NormWithState(8), ()), (NormWithState(8), ([],)), (nn.LayerNorm((4, 8)), ())]
+)
+def test_a_module_that_only_has_a_norms_name_gets_no_warning(norm, arguments, caplog, kernel_log):
+    model = tiny_lm()
+    model.model.extra = norm = copy.deepcopy(norm)
+
+    @model.model.register_forward_pre_hook
+    def call_the_norm(*_):
+        norm(torch.ones(3, 4, 8), *arguments)
+
+    lm_step(patch(model), lm_batch())
+    assert f"{type(norm).__name__} is not tiled" in kernel_log()
+    assert all(record.levelno < logging.WARNING for record in caplog.records if record.name == "weighbridge")
+
+
+@pytest.mark.parametrize("family", ["llama", "phi3"], ids=["hand-written", "recomputed"])
+def test_an_input_changed_in_place_is_an_error_under_checkpointing_too(family):
+    model = patch(checkpointed(as_peft(tiny_lm(family), target_modules=["o_proj"])), **CHUNKS)
+    model.get_decoder().layers[0].mlp.register_forward_hook(lambda _, args, y: y * args[0].mul_(2).sigmoid())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        lm_step(model, lm_batch())

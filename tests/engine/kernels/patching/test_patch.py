@@ -1,5 +1,6 @@
 import copy
 import inspect
+import pickle
 from types import MethodType
 
 import pytest
@@ -172,3 +173,23 @@ def test_unpatch_restores_the_model_and_leaves_a_copy_patched():
 def test_a_module_that_is_not_a_causal_lm_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match="use tile_mlp"):
         patch(nn.Linear(2, 2))
+
+
+def test_a_second_derivative_is_refused_rather_than_taken_as_zero():
+    model = patch(tiny_lm("mistral").requires_grad_(False))
+    weight = model.lm_head.weight.requires_grad_()
+    with pytest.raises(RuntimeError, match="create_graph=True"):
+        torch.autograd.grad(model(**lm_batch()).loss, weight, create_graph=True)
+
+
+def test_a_copy_follows_its_own_changes():
+    model = patch(tiny_lm(), **CHUNKS)
+    for each in map(as_peft, (copy.deepcopy(model), model)):
+        lm_step(each, lm_batch())
+        assert "forward" in vars(each.get_decoder().layers[0].self_attn.q_proj)
+
+
+def test_an_unpickled_model_can_be_patched_again(kernel_log):
+    patched = patch(pickle.loads(pickle.dumps(patch(tiny_lm()))), **CHUNKS)
+    assert_same_step_with_both_kernels(patched, tiny_lm(), kernel_log)
+    assert "by the fused kernel" in kernel_log()
