@@ -26,6 +26,7 @@ def train(model: Any, run: Run, device: torch.device, meter: Meter) -> float:
                 if not run.keep_outputs:
                     outputs = None
                 loss.backward()
+                loss = loss.detach()  # Its graph would keep the embeddings and their gradient until the next batch.
             meter.begin_stage(("optimizer", None))
             optimizer.step()
             optimizer.zero_grad()
@@ -35,4 +36,4 @@ def train(model: Any, run: Run, device: torch.device, meter: Meter) -> float:
             batch = recipe.batch_of(random_ids(model, run.eval_batch, run.tokens).to(device), run)
             with torch.no_grad():
                 recipe.forward(model.eval(), batch, run)
-    return float(loss.detach())
+    return float(loss)

@@ -75,9 +75,8 @@ class Planner:
         self._cancelled.raise_if_cancelled()
         model = "tiled" if run.tiled else "stock"
         self._status = Status(f"{self._activity}: the {model} model, {run.batch:,} × {run.tokens:,} tokens")
-        return self._simulate(
-            replace(run, budget_bytes=None, pads_batches=False, card=run.card and run.card.without_its_size())
-        )
+        card = run.card and run.card.without_its_size()
+        return self._simulate(replace(run, budget_bytes=None, pads_batches=False, offload=run.is_offloaded, card=card))
 
     def _simulate_anew(self, run: Run) -> Simulation:
         inventory, training = self.predictor.fake_model(run).inventory, self.predictor.trace_training(run)

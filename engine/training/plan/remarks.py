@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch.torch_version import TorchVersion
 
@@ -81,11 +82,11 @@ def _about_the_stack(run: Run, attention: frozenset[str]) -> Iterator[Finding]:
             f"On {run.card.name}, torch has no fused attention kernel for this run. Its math kernel keeps float32 "
             "scores for every pair of tokens, so memory grows with the square of the length."
         )
-        remedy = "Choose shorter sequences."
+        remedy = "Use patch, which tiles attention, or choose shorter sequences."
         if run.card.abilities.efficient_attention:
             remedy = (
-                "To get the memory-efficient kernel instead, use a dtype that the card supports, and repeat the keys "
-                "and values for every query head. Plan that with --attention efficient."
+                "Use patch, which tiles attention. For the memory-efficient kernel without it, use a dtype that the "
+                "card supports, and repeat the keys and values for every query head: plan with --attention efficient."
             )
         yield Finding("warning", Code.QUADRATIC_ATTENTION, None, message, remedy)
     if run.may_keep_layer_inputs and run.fsdp_version is None:

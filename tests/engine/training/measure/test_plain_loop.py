@@ -26,6 +26,7 @@ from weighbridge.engine.training.measure import real_step
         ("gemma2", {"tokens": 16}),  # Its peak is where the two gradients of the tied embedding meet.
         ("qwen3", {"accumulation": 3, "eval_batch": 4, "optimizer": "adafactor"}),
         ("qwen3", {"batch": 2, "padded": True, "keep_outputs": True, "attention": "eager", "lora_rank": 8}),
+        ("qwen3", {"tokens": 700, "padded": True, "offload": True, "lora_rank": 8}),
         ("qwen3", {"tokens": 256, "attention": "math", "checkpointing": True, "optimizer": "rmsprop"}),
     ],
 )

@@ -56,7 +56,8 @@ def test_each_alternative_fits_with_room_and_keeps_the_effective_batch():
 
 
 def test_a_card_without_flash_attention_is_first_offered_the_efficient_kernel():
-    planner, run = planned(LLAMA, 8192, card="T4", dtype="float16", lora_rank=8, expandable_segments=True)
+    options = {"card": "T4", "dtype": "float16", "lora_rank": 8, "expandable_segments": True}
+    planner, run = planned(LLAMA | {"vocab_size": 1000}, 8192, **options)
     assert {"attention": "efficient"} in [change.settings for change in next(alternatives.search(planner, run))]
 
 
@@ -135,8 +136,9 @@ def test_an_alternative_for_a_padded_run_on_a_t4_also_fits_a_batch_without_paddi
     options = {"batch": 16, "card": "T4", "dtype": "float16", "lora_rank": 8, "padded": True}
     planner, run = planned(LLAMA | {"vocab_size": 1000}, 8192, **options, expandable_segments=True)
     run = replace(run, pads_batches=True)
-    changed = alternatives.apply(run, next(alternatives.search(planner, run)))
-    assert (changed.attention, changed.tokens) == ("efficient", 8192) and planner.fits(replace(changed, padded=False))
+    offered = [alternatives.apply(run, changes) for changes in alternatives.search(planner, run)]
+    assert ("efficient", 8192, False) in [(each.attention, each.tokens, each.tiled) for each in offered]
+    assert all(planner.fits(replace(each, padded=False)) for each in offered)
 
 
 def test_a_config_gets_an_alternative_that_needs_no_script():
