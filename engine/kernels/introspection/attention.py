@@ -29,13 +29,13 @@ def has_fused_kernel(query: Tensor, key: Tensor, value: Tensor, dropout: float, 
         return False
     dtype = autocast_dtype(query.device.type) or query.dtype
     heads = [query.shape[1] if is_masked else each.shape[1] for each in (query, key, value)]
-    samples = [
+    q, k, v = (
         each.new_empty(1, count, _PROBE_TOKENS, each.shape[-1], dtype=dtype).requires_grad_(each.requires_grad)
         for each, count in zip((query, key, value), heads, strict=True)
-    ]
+    )
     mask = query.new_empty(_PROBE_TOKENS, _PROBE_TOKENS, dtype=dtype) if is_masked else None
-    choice = torch._fused_sdp_choice(*samples, mask, dropout, not is_masked, enable_gqa=heads[0] != heads[1])
-    return choice != int(SDPBackend.MATH)
+    choice = torch._fused_sdp_choice(q, k, v, mask, dropout, not is_masked, enable_gqa=heads[0] != heads[1])
+    return SDPBackend(choice) != SDPBackend.MATH
 
 
 def probe_attention(attend: Attend, query: Tensor, key: Tensor, value: Tensor, mask_dtype: torch.dtype) -> None:

@@ -81,7 +81,7 @@ class _Call:
     random: RandomState
     autocast: torch.dtype | None
 
-    def compute(self, inputs: list[Tensor], trained: list[Tensor]) -> Tensor:
+    def compute(self, inputs: list[Tensor], trained: Sequence[Tensor]) -> Tensor:
         """Return the output, with an autograd node that saves only the inputs and the parameters."""
         y = None
         for tile in first_if_dry_run(self.tiles):

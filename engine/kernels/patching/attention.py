@@ -51,7 +51,7 @@ def _intercepted(stock: AttentionFunction) -> AttentionFunction:
     def attend(module: nn.Module, *args: Any, **options: Any) -> tuple[Tensor, Any]:
         if isinstance(override := overrides.installed(module), TiledAttention) and len(args) >= 3:
             mask = args[3] if len(args) > 3 else options.pop("attention_mask", None)
-            return override.attend(_Call(stock, module, args[4:], options), *args[:3], mask)
+            return override.attend(_Call(stock, module, args[4:], options), args[0], args[1], args[2], mask)
         return stock(module, *args, **options)
 
     return attend
@@ -130,8 +130,8 @@ class TiledAttention(overrides.Override):
 
     def _probe(self, call: _Call, inputs: tuple[Tensor, Tensor, Tensor], mask_dtype: torch.dtype) -> None:
         """Raise `CannotTile` unless the call can be tiled. The result is cached until the call changes."""
-        given = {**dict(enumerate(call.args)), **call.options}
-        tensors = {name: each.dim() for name, each in given.items() if isinstance(each, Tensor)}
+        given = [*enumerate(call.args), *call.options.items()]
+        tensors = {name: each.dim() for name, each in given if isinstance(each, Tensor)}
         # Multimodal models hand on their three-dimensional position_ids. The probe shows whether they are read.
         if any(dimensions > 2 for name, dimensions in tensors.items() if name != "position_ids"):
             raise CannotTile("its attention function takes another tensor over the tokens, such as a position bias")

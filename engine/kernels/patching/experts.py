@@ -48,8 +48,7 @@ class TiledExperts(TiledForward):
             return None
 
         def on_stack(stack: Tensor) -> Tensor:
-            y: Tensor = forward(stack.flatten(0, 1).contiguous())
-            return y.unflatten(0, (experts, -1))
+            return torch.unflatten(forward(stack.flatten(0, 1).contiguous()), 0, (experts, -1))
 
         def on_tokens(x: Tensor) -> Tensor:
             """Run the experts on [tokens, experts · hidden], a layout in which the probe can test them."""

@@ -101,7 +101,7 @@ class LazyMask(Tensor):
         self.blocks.on_whole()
         return self.blocks.whole()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"LazyMask(shape={list(self.shape)}, dtype={self.dtype})"
 
 
