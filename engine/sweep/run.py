@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import torch
 
@@ -16,35 +14,27 @@ from weighbridge.engine.api.requests import DEFAULT_SHAPES, Sweep
 from weighbridge.engine.api.results.checkpoints import Hyperparameters
 from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport, SweepSetup
 from weighbridge.engine.memory import devices, spill
-from weighbridge.engine.runtime.progress import in_thread
 from weighbridge.engine.util.units import format_size
 
 from .loss import LossWorkload
 from .meter import PointMeter
 from .mlp import MlpWorkload
 from .recommend import layer_mismatch_note, recommend
-from .setup import apply_overrides, chunk_sizes, make_setup, refuse_other_widths
+from .setup import apply_overrides, chunk_sizes, make_setup
 from .workload import Workload
 
 _WORKLOADS: dict[str, type[Workload]] = {"mlp": MlpWorkload, "loss": LossWorkload}
 
 
-def run_sweep(
-    request: Sweep, model: Hyperparameters = DEFAULT_SHAPES, config: dict[str, Any] | None = None
-) -> Job[SweepReport]:
-    """Measure the requested kernel at the model's shapes, or at those the request sets, and recommend a chunk size.
-
-    A layer sweep builds the layers that the model's `config` describes, or a Llama's if it names no architecture.
-    """
-    if has_own_layers := bool(request.kernel == "layer" and config and config.get("model_type")):
-        refuse_other_widths(model, request)
+def run_sweep(request: Sweep, model: Hyperparameters = DEFAULT_SHAPES) -> Job[SweepReport]:
+    """Sweep the MLP or the loss at the model's shapes, or at those that the request sets."""
     model = apply_overrides(model, request)
-    setup = make_setup(request, model, has_own_layers=has_own_layers)
-    if request.kernel == "layer":
-        choose_layers = partial(_layer_workload, setup, config if has_own_layers else None)
-        workload = yield from in_thread(choose_layers, lambda: Status("Choosing the layers"))
-    else:
-        workload = _WORKLOADS[request.kernel](setup)
+    setup, difference = make_setup(request, model), layer_mismatch_note(request.kernel, model)
+    return (yield from sweep_workload(request, _WORKLOADS[request.kernel](setup), difference))
+
+
+def sweep_workload(request: Sweep, workload: Workload, difference: str | None) -> Job[SweepReport]:
+    """Measure the workload and recommend a chunk size. `difference` says how it differs from the model's layer."""
     setup = replace(workload.setup, auto_chunk_tokens=min(workload.auto_chunk_tokens, request.tokens))
     chunks = chunk_sizes(request, setup)
     yield SweepPlanned(setup, tuple(chunks))
@@ -56,17 +46,8 @@ def run_sweep(
     recommendation = recommend(
         request.kernel, baseline, tiled, request.budget_bytes, setup.auto_chunk_tokens, offload=setup.offload
     )
-    difference = layer_mismatch_note(setup.kernel, model)
-    if request.kernel == "layer" and request.path and not has_own_layers:
-        difference = "No config names this model's architecture. The sweep measures a Llama's layers of the same sizes."
     findings = tuple(_findings(setup, difference, [baseline, *tiled]))
     return SweepReport(setup, baseline, tuple(tiled), request.budget_bytes, recommendation, findings)
-
-
-def _layer_workload(setup: SweepSetup, config: dict[str, Any] | None) -> Workload:
-    from .layer import LayerWorkload  # Imported here because the other kernels do not need transformers.
-
-    return LayerWorkload(setup, config)
 
 
 def _measure(workload: Workload, chunks: list[int], rounds: int) -> Job[list[SweepPoint]]:

@@ -25,16 +25,6 @@ def apply_overrides(model: Hyperparameters, request: Sweep) -> Hyperparameters:
     )
 
 
-def refuse_other_widths(model: Hyperparameters, request: Sweep) -> None:
-    """Raise `BadRequest` if a sweep of a model's own layers asks for sizes or an activation that they do not have."""
-    for name in ("hidden", "intermediate", "activation"):
-        if getattr(request, name) not in (None, getattr(model, name)):
-            raise BadRequest(
-                f"--{name} cannot change a model's own decoder layers.",
-                remedy=f"Leave out --{name}, or leave out the model to sweep a Llama's layers.",
-            )
-
-
 def make_setup(request: Sweep, model: Hyperparameters, *, has_own_layers: bool = False) -> SweepSetup:
     """Fix the shapes, dtype and device of the layer to measure. Raise `BadRequest` if a size is unknown.
 

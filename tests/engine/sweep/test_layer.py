@@ -6,8 +6,8 @@ from support.architectures import config_of
 from support.jobs import failure_of, result_of
 from support.models import tiny_lm
 from weighbridge.engine.api.requests import Sweep
+from weighbridge.engine.layer_sweep.layer_config import shortened
 from weighbridge.engine.memory import devices
-from weighbridge.engine.sweep.layer_config import shortened
 
 pytestmark = pytest.mark.usefixtures("fast_garbage_collection", "untimed")
 

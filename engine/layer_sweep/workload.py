@@ -1,4 +1,4 @@
-"""The sweep's workload for whole decoder layers. It alone needs transformers and PEFT."""
+"""The sweep's workload for whole decoder layers."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from weighbridge.engine.api.results.sweep import LAYER_LORA_RANK, SweepSetup
 from weighbridge.engine.api.results.training import Footprint
 from weighbridge.engine.kernels.common.chunks import auto_experts_tokens, auto_mlp_tokens
 from weighbridge.engine.runtime.progress import with_single_status
+from weighbridge.engine.sweep.workload import Workload
 from weighbridge.engine.training.plan.hardware import own_card
 from weighbridge.engine.training.plan.planner import Planner
 from weighbridge.engine.training.run import Run
@@ -27,7 +28,6 @@ from weighbridge.engine.training.step.models import (
 )
 
 from . import layer_config
-from .workload import Workload
 
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
