@@ -40,6 +40,11 @@ def model_title(plan: Plan) -> str:
     return f"{plan.name}: {format_count(plan.parameters)} parameters, {format_count(plan.trained_parameters)} trained"
 
 
+def offloaded_bytes(plan: Plan) -> int:
+    """Return the size of the layer inputs that the tiled run moves from the GPU to the host. A CPU moves none."""
+    return max(plan.tiled.host_bytes - plan.stock.host_bytes, 0) if plan.card else 0
+
+
 def table(plan: Plan) -> Table:
     """Return a table of a plan's memory, stock and tiled, with the source of each figure.
 

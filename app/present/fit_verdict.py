@@ -7,6 +7,7 @@ from weighbridge.engine.api.results.training import Footprint, Plan
 from weighbridge.engine.util.units import format_size, plural
 
 from .blocks import Paragraph
+from .fit_text import offloaded_bytes
 
 SEVERITIES = {"fits": "ok", "tight": "warning", "no": "error", None: "note"}
 """The severity in which each verdict is shown. A plan with no budget has no verdict."""
@@ -21,9 +22,10 @@ class Clause(NamedTuple):
 def verdict_clauses(plan: Plan) -> tuple[Clause, Clause]:
     """Return the verdict as two clauses, on the stock run and on the tiled run, each with its own severity."""
     stock, tiled = plan.stock, plan.tiled
+    offloading = f", and offloads {format_size(size)} to RAM" if (size := offloaded_bytes(plan)) else ""
     return (
         Clause(_severity(stock), f"The stock run {_outcome(stock, plan.budget_bytes, f' {_place(plan)}')};"),
-        Clause(_severity(tiled), f"the tiled run {_outcome(tiled, plan.budget_bytes)}."),
+        Clause(_severity(tiled), f"the tiled run {_outcome(tiled, plan.budget_bytes)}{offloading}."),
     )
 
 

@@ -59,7 +59,7 @@ class Footprint:
     needed_bytes: int = 0
     """The least device memory in which the whole run survives, from loading on, with the context."""
     host_bytes: int = 0
-    """What the run may keep in the host's memory instead, which is a paged optimizer's state."""
+    """What the run may keep in the host's memory instead: a paged optimizer's state, and offloaded layer inputs."""
     attention: tuple[str, ...] = ()
     """The attention kernels that run."""
     sources: dict[str, Source] = field(default_factory=dict)

@@ -57,6 +57,9 @@ class FitForm(OptionForm):
         self._rarer_names = self._fields.keys() - common_names
         self.changed.connect(self._count_rarer_settings)
         self["batch"].textEdited.connect(self._pad_as_the_config_would)
+        offload, checkpointing = self["offload"], self["checkpointing"]  # The first needs the second.
+        offload.clicked.connect(lambda is_on: checkpointing.setChecked(is_on or checkpointing.isChecked()))
+        checkpointing.clicked.connect(lambda is_on: offload.setChecked(is_on and offload.isChecked()))
 
     def _add_model_and_data(self) -> None:
         self.model = self.path_field("path", "The model", "Folder, Hub id or config")

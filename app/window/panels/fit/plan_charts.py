@@ -52,7 +52,8 @@ class LengthChart(MemoryChart):
         self.plot.getAxis("bottom").setTicks([[(longest * n // 4, f"{longest * n // 4:,}") for n in range(5)]])
         self.plot.setXRange(-0.02 * longest, 1.08 * longest, padding=0)
         budget = [(colours.warning, "╌", "budget")] if plan.budget_bytes else []
-        self.plot.legend.show_entries((model_colour(False), "■", "stock"), (model_colour(True), "●", "tiled"), *budget)
+        name = "tiled and offloaded" if fit_text.offloaded_bytes(plan) else "tiled"
+        self.plot.legend.show_entries((model_colour(False), "■", "stock"), (model_colour(True), "●", name), *budget)
 
 
 class BreakdownChart(MemoryChart):

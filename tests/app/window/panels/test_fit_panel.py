@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QScrollArea
 
 from support.files import SAVED_STEP
 from weighbridge.app.storage import saved_results
+from weighbridge.engine.api.cards import card_named
 from weighbridge.engine.api.events import Done, PlanReady, VerdictReached
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.requests import Fit, ReadTrainingConfig
@@ -82,3 +83,22 @@ def test_the_verdict_comes_first_and_then_an_alternative_can_be_copied_and_appli
         assert QGuiApplication.clipboard().text() == copied
     click(card.apply_button)
     assert panel.request() == replace(request, **changes)
+
+
+def test_offloading_turns_checkpointing_on_and_is_in_the_command_and_the_verdict(window, held_jobs):
+    panel, form = window.fit, window.fit.form
+    window.tabs.setCurrentWidget(panel)
+    form.model.setText("org/model")
+    form["checkpointing"].click()
+    form["offload"].click()
+    for request in (form.fit_request(), form.measure_request()):
+        assert {"--offload", "--checkpointing"} <= set(window.engine.command_for(request).split())
+
+    panel.start()
+    stock = replace(saved_results.read(SAVED_STEP).measured[0].predicted, host_bytes=1 << 30)
+    tiled, card = replace(stock, host_bytes=33 << 30), card_named("T4", None)
+    held_jobs[-1][1].deliver(PlanReady(Plan("tiny", "LoRA", 16, "cuda", 10, 1, None, stock, tiled, None, "", (), card)))
+    assert "and offloads 32.0 GiB to RAM." in panel.verdict.toPlainText()
+
+    form["checkpointing"].click()
+    assert not form.fit_request().offload
