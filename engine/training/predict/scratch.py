@@ -11,6 +11,11 @@ _GPU_ATTENTION_BACKWARD = (
     _aten._scaled_dot_product_flash_attention_backward.default,
     _aten._scaled_dot_product_efficient_attention_backward.default,
 )
+_CPU_ATTENTION_BLOCKS = {
+    _aten._scaled_dot_product_flash_attention_for_cpu.default: 1,
+    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default: 2,
+}
+"""How many blocks of scores each thread holds in the CPU's flash kernel. Backward has their gradient too."""
 
 
 def sizes_bytes(func: Any, args: Any, inputs: list[Tensor], result: Any, device_type: str) -> list[int]:
@@ -37,9 +42,19 @@ def _on_the_cpu(func: Any, args: Any, inputs: list[Tensor], result: Any) -> list
     if func.namespace == "mkldnn" and func.__name__.startswith("_linear_pointwise"):
         # oneDNN's matmul copies an input that is transposed or has gaps, as the one for a weight's gradient is.
         return [] if args[0].is_contiguous() else [args[0].nbytes]
+    if blocks := _CPU_ATTENTION_BLOCKS.get(func):
+        queries, keys = args[blocks - 1 : blocks + 1]  # Backward's first argument is the output's gradient.
+        return [blocks * _score_block_bytes(queries, keys) * torch.get_num_threads()]
     if torch.Tag.pointwise in func.tags and isinstance(result, Tensor):
         # The CPU first casts every operand to the widest dtype among them.
         floats = [each for each in inputs if each.is_floating_point() and each.dim()]
         widest = max((each.dtype for each in floats), key=lambda dtype: dtype.itemsize, default=torch.float32)
         return [each.numel() * widest.itemsize for each in floats if each.dtype != widest]
     return []
+
+
+def _score_block_bytes(queries: Tensor, keys: Tensor) -> int:
+    """Return the size of one such block, as ATen's `FlashAttentionKernel.cpp` has it: float32, and a 16-bit copy."""
+    tokens = queries.shape[2]
+    rows = min(tokens, 256 if tokens >= 768 else 64 if tokens >= 192 else 32)
+    return rows * min(keys.shape[2], 512) * (6 if queries.element_size() == 2 else queries.element_size())
