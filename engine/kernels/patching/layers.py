@@ -82,6 +82,8 @@ class LayerTiling:
 
     def _follow_changes(self, model: nn.Module) -> None:
         """Install the overrides again if modules have been added or replaced since the last pass, as PEFT does."""
+        for module in model.modules():
+            overrides.reinstall_if_displaced(module)
         if (structure := [(type(each), id(each)) for each in model.modules()]) != self._structures.get(model):
             self._structures[model] = structure
             self.install(model, replacing=False)

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import MethodType
 from typing import Any, Self
 
@@ -48,7 +49,7 @@ def installed(module: nn.Module) -> Override | None:
 def install(module: nn.Module, override: Override) -> None:
     """Make `override` run in place of the module's `forward`, replacing any earlier override."""
     attributes = vars(module)
-    if earlier := installed(module):
+    if (earlier := installed(module)) and not _is_displaced(module):
         override.replaced = earlier.replaced
     else:
         # A bound method with the class's signature: accelerate rebinds it, and Trainer and `generate` inspect it.
@@ -63,8 +64,29 @@ def install(module: nn.Module, override: Override) -> None:
     attributes[_OVERRIDE_ATTRIBUTE] = override
 
 
+def reinstall_if_displaced(module: nn.Module) -> None:
+    """Install the module's override again if its `forward` has been reset.
+
+    With Hub kernels on, transformers resets the `forward` of norms and other layers in each `train()` and `eval()`.
+    """
+    if (override := installed(module)) and _is_displaced(module):
+        install(module, override)
+
+
+def _is_displaced(module: nn.Module) -> bool:
+    """Return whether the module runs its class's `forward` or a Hub kernel's, and so certainly not ours."""
+    attributes = vars(module)
+    forward = attributes.get("forward")
+    if isinstance(forward, partial):  # Perhaps accelerate's, which calls the one that it found.
+        forward = attributes.get("_old_forward", forward)
+    if not isinstance(forward, MethodType):
+        return forward is None
+    return forward.__func__ is type(module).forward or ("_kernel_repo" in attributes and forward.__module__ != __name__)
+
+
 def remove(module: nn.Module) -> None:
     """Remove the module's override, if it has one."""
+    reinstall_if_displaced(module)
     attributes, override = vars(module), installed(module)
     if override is None:
         return

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from types import MethodType
 
 import pytest
 import torch
@@ -161,3 +162,18 @@ def test_an_input_changed_in_place_is_an_error_under_checkpointing_too(family):
     model.get_decoder().layers[0].mlp.register_forward_hook(lambda _, args, y: y * args[0].mul_(2).sigmoid())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         lm_step(model, lm_batch())
+
+
+@pytest.mark.parametrize("has_kernel", [False, True], ids=["the class's forward", "a Hub kernel"])
+def test_a_norm_stays_tiled_after_hub_kernels_reset_its_forward(has_kernel, kernel_log):
+    def doubled(norm, x):
+        return 2 * type(norm).forward(norm, x)
+
+    patched, stock = patch(tiny_lm(), **CHUNKS), tiny_lm()
+    for norm in (patched.model.norm, stock.model.norm):  # As `kernelize` does, which `train()` may call.
+        vars(norm).pop("forward", None)
+        if has_kernel:
+            norm.forward, norm._kernel_repo = MethodType(doubled, norm), object()
+    assert_same_step(patched, stock)
+    assert "5 norms" in kernel_log()
+    assert_same_step(unpatch(patched), stock)
