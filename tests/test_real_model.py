@@ -1,19 +1,32 @@
 """SmolLM2-135M-Instruct, saved again in 60 MB shards."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import check, command_json, result_of
+from support.models import checkpointed
 from support.real import SMOLLM2, smollm2
 from weighbridge.engine.api.requests import Load, Merge, Score
 from weighbridge.engine.jobs.workspace import Workspace
 from weighbridge.engine.kernels import patch
+from weighbridge.engine.kernels.common.logs import log_once
 
 pytestmark = pytest.mark.hub
+
+SENTENCES = [
+    "A weighbridge weighs a lorry twice, once when it arrives and once when it leaves.",
+    "The difference is the load.",
+    "Steel plates rest on load cells, which turn a small bend into a small voltage.",
+    "Rain adds a little weight.",
+    "The driver stops with every wheel on the deck and waits for the green light.",
+    "A ticket shows the time and the tonnes.",
+    "Once a year an inspector brings a set of test weights and checks the whole range.",
+    "Mud under the deck causes errors.",
+    "Quarries, farms and ports all sell their goods by the readings that it gives.",
+    "An overloaded lorry is sent back.",
+]
 
 
 @pytest.fixture(scope="module")
@@ -105,28 +118,38 @@ def test_a_run_that_diverges_in_float16_has_its_last_sound_checkpoint_named(shar
 
 
 @pytest.mark.slow
-def test_thirty_lora_steps_follow_the_same_curve_with_and_without_patch(sharded):
-    text = (Path(__file__).parents[1] / "docs/kernels.md").read_text(encoding="utf-8")
-    batches = AutoTokenizer.from_pretrained(SMOLLM2)(text, return_tensors="pt").input_ids[0, :240].view(10, 1, 24)
+@pytest.mark.timeout(900)
+def test_thirty_lora_steps_follow_the_same_curve_with_and_without_patch(sharded, caplog):
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    encoded = [
+        tokenizer(pair, padding=True, return_tensors="pt") for pair in zip(SENTENCES[::2], SENTENCES[1::2], strict=True)
+    ]
+    batches = [{**each, "labels": each.input_ids.masked_fill(each.attention_mask == 0, -100)} for each in encoded]
+    assert not any(batch["attention_mask"].all() for batch in batches)
 
     def curve(change):
         torch.manual_seed(0)
-        base = AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32)
-        model = change(
-            get_peft_model(base, LoraConfig(r=16, target_modules=["q_proj", "up_proj", "down_proj"]))
-        ).train()
+        base = checkpointed(AutoModelForCausalLM.from_pretrained(sharded, dtype=torch.float32))
+        model = change(get_peft_model(base, LoraConfig(r=16, target_modules="all-linear"))).train()
         optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
-        for ids in batches.repeat(3, 1, 1):
-            (loss := model(ids, labels=ids).loss).backward()
+        for batch in batches * 6:
+            (loss := model(**batch, use_cache=False).loss).backward()
             optimizer.step()
             optimizer.zero_grad()
             yield loss.item()
 
+    log_once.cache_clear()
+    caplog.set_level("INFO", "weighbridge")
     stock = list(curve(lambda model: model))
-    assert sum(stock[-10:]) < 0.8 * sum(stock[:10])
-    assert list(curve(lambda model: patch(model, mlp_chunk_tokens=16, loss_chunk_tokens=16))) == pytest.approx(
-        stock, rel=1e-3
+    patched = list(curve(lambda model: patch(model, mlp_chunk_tokens=12, loss_chunk_tokens=12, offload=True)))
+    largest = max(abs(ours - theirs) for ours, theirs in zip(patched, stock, strict=True))
+    print(
+        f"Loss {stock[0]:.6f} to {stock[-1]:.6f}; patched, {patched[0]:.6f} to {patched[-1]:.6f}; within {largest:.1e}"
     )
+    assert "tiled 120 LoRA projections, 30 MLPs, 30 attention layers, 61 norms" in caplog.text
+    assert "wait in the host's memory" in caplog.text and "The loss is fused" in caplog.text
+    assert sum(stock[-5:]) < 0.8 * sum(stock[:5])
+    assert patched == pytest.approx(stock, rel=1e-3)  # Adam magnifies rounding, step after step.
 
 
 def test_score_agrees_with_transformers(sharded, tmp_path):
