@@ -43,6 +43,6 @@ def effective_device_type(actual: str) -> str:
     return _emulated_device_type.get() or actual
 
 
-def first_if_dry_run(items: Iterable[_T]) -> Iterable[_T]:
-    """Return all the items in a real run, and only the first in a dry run."""
-    return islice(items, 1) if is_active() else items
+def first_if_dry_run(items: Iterable[_T], count: int = 1) -> Iterable[_T]:
+    """Return all the items in a real run, and only the first `count` in a dry run."""
+    return islice(items, count) if is_active() else items

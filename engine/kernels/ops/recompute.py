@@ -109,7 +109,7 @@ class _Call:
         totals = [self._zeros(index, each) if needs_grad[index] else None for index, each in enumerate(inputs)]
         sums: list[Tensor | None] = [None] * len(parameters)
         with self._using(parameters), self.random.replayed():
-            for tile in first_if_dry_run(self.tiles):
+            for tile in first_if_dry_run(self.tiles, 2 if parameters else 1):  # The sums exist from the second tile on.
                 # Every floating-point slice gets a gradient: bitsandbytes takes another path for one that needs none.
                 slices = [each.requires_grad_(each.is_floating_point()) for each in self._slices(tile, inputs)]
                 grads = self._grads(tile, slices, parameters, self._output_rows(grad_y, tile))

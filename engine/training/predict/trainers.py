@@ -72,7 +72,7 @@ def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
             stack.callback(fake.model.train, fake.model.training)
             fake.model.eval()
             if run.tiled:
-                stack.callback(patch, fake.model, **run.patch_arguments)
+                stack.callback(lambda: patch(fake.model, **run.patch_arguments))
                 unpatch(fake.model)
         yield
 

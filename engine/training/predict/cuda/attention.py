@@ -47,9 +47,9 @@ def scaled_dot_product_attention(
         attn_mask = torch.zeros_like(attn_mask, dtype=dtype) if attn_mask.dtype == torch.bool else attn_mask.to(dtype)
     with torch.autocast("cpu", enabled=False):  # It ends at the inputs: the math kernel works in float32.
         choice = choose_kernel(abilities, query, key, value, attn_mask, dropout_p, is_causal, enable_gqa=enable_gqa)
-        if choice == int(SDPBackend.FLASH_ATTENTION):
+        if choice == SDPBackend.FLASH_ATTENTION:
             return _flash(query, key, value, dropout_p, is_causal)
-        if choice == int(SDPBackend.EFFICIENT_ATTENTION):
+        if choice == SDPBackend.EFFICIENT_ATTENTION:
             bias = None if attn_mask is None else _aligned(attn_mask).expand(*query.shape[:3], key.shape[2])
             return _aten._scaled_dot_product_efficient_attention(query, key, value, bias, True, dropout_p, is_causal)[0]
         return _aten._scaled_dot_product_attention_math(
@@ -67,14 +67,14 @@ def choose_kernel(
     is_causal: bool,
     *,
     enable_gqa: bool,
-) -> int:
-    """Return the number of the `SDPBackend` for these inputs on such a GPU, as `torch._fused_sdp_choice` does."""
+) -> SDPBackend:
+    """Return the kernel for these inputs on such a GPU, as `torch._fused_sdp_choice` does."""
     if _suit_a_fused_kernel(query, key, value, enable_gqa):
         if attn_mask is None and _can_use_flash(abilities, query, key, value, dropout_p, is_causal):
-            return int(SDPBackend.FLASH_ATTENTION)
+            return SDPBackend.FLASH_ATTENTION
         if _can_use_efficient(abilities, query, key, value):
-            return int(SDPBackend.EFFICIENT_ATTENTION)
-    return int(SDPBackend.MATH)
+            return SDPBackend.EFFICIENT_ATTENTION
+    return SDPBackend.MATH
 
 
 def _suit_a_fused_kernel(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:
