@@ -1,10 +1,12 @@
 """Finds out which attention kernel torch would run, and whether an attention function can be tiled over its queries."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
+from torch.utils._python_dispatch import _disable_current_modes
 
 from weighbridge.engine.kernels.common import dry_run
 from weighbridge.engine.kernels.common.precision import autocast_dtype
@@ -24,7 +26,9 @@ def has_fused_kernel(query: Tensor, key: Tensor, value: Tensor, dropout: float, 
     """
     device_type = dry_run.effective_device_type(query.device.type)
     if device_type == "cpu":
-        return torch.backends.cuda.flash_sdp_enabled() and not dropout and query.shape[-1] == value.shape[-1]
+        if not torch.backends.cuda.flash_sdp_enabled() or dropout or query.shape[-1] != value.shape[-1]:
+            return False
+        return is_masked or query.shape[1] == key.shape[1] or _cpu_fuses_grouped_heads()
     if device_type not in ("cuda", "xpu"):
         return False
     dtype = autocast_dtype(query.device.type) or query.dtype
@@ -36,6 +40,14 @@ def has_fused_kernel(query: Tensor, key: Tensor, value: Tensor, dropout: float, 
     mask = query.new_empty(_PROBE_TOKENS, _PROBE_TOKENS, dtype=dtype) if is_masked else None
     choice = torch._fused_sdp_choice(q, k, v, mask, dropout, not is_masked, enable_gqa=heads[0] != heads[1])
     return SDPBackend(choice) != SDPBackend.MATH
+
+
+@cache
+def _cpu_fuses_grouped_heads() -> bool:
+    """Return whether the CPU's fused kernel takes fewer key heads than query heads. That of torch 2.6 does not."""
+    with _disable_current_modes():  # A dry run would make these tensors fake.
+        query, key = (torch.empty(1, heads, _PROBE_TOKENS, 8, device="cpu") for heads in (4, 2))
+        return SDPBackend(torch._fused_sdp_choice(query, key, key, enable_gqa=True)) != SDPBackend.MATH
 
 
 def probe_attention(attend: Attend, query: Tensor, key: Tensor, value: Tensor, mask_dtype: torch.dtype) -> None:

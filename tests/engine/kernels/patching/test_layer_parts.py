@@ -11,8 +11,26 @@ from torch import nn
 from support.models import MIXTURES, as_peft, checkpointed, lm_batch, lm_step, step_bytes, tiny_lm
 from support.shrinking import tiny_model
 from weighbridge.engine.kernels import patch, tile_mlp, unpatch
+from weighbridge.engine.kernels.introspection.attention import has_fused_kernel
 
 CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
+
+
+def can_tile_attention():
+    return hasattr(pytest.importorskip("transformers").AttentionInterface, "get_interface")
+
+
+def runs_the_math_kernel(key_heads):
+    """Return whether the CPU's SDPA holds all the scores, for four query heads and no mask."""
+    query, key = torch.ones(1, 4, 8, 16, requires_grad=True), torch.ones(1, key_heads, 8, 16)
+    output = nn.functional.scaled_dot_product_attention(query, key, key, is_causal=True, enable_gqa=key_heads < 4)
+    return "FlashAttention" not in output.grad_fn.name()
+
+
+@pytest.mark.parametrize("key_heads", [4, 2, 1])
+def test_the_cpus_attention_kernel_is_known_beforehand(key_heads):
+    query, key = torch.ones(1, 4, 8, 16), torch.ones(1, key_heads, 8, 16)
+    assert has_fused_kernel(query, key, key, 0.0, is_masked=False) != runs_the_math_kernel(key_heads)
 
 
 def assert_same_step(patched, stock, device="cpu"):
@@ -22,14 +40,17 @@ def assert_same_step(patched, stock, device="cpu"):
 
 @pytest.mark.parametrize("order", ["patch, then peft", "peft, then patch"])
 def test_one_summary_counts_every_part(order, caplog, kernel_log):
-    model = as_peft(patch(tiny_lm("qwen3"))) if order == "patch, then peft" else patch(as_peft(tiny_lm("qwen3")))
+    model = tiny_lm("qwen3", num_attention_heads=4, num_key_value_heads=4)
+    model = as_peft(patch(model)) if order == "patch, then peft" else patch(as_peft(model))
     for _ in range(2):
         lm_step(model, lm_batch())
     (summary,) = (record for record in caplog.records if record.message.startswith("Weighbridge"))
     assert summary.levelno == logging.INFO
     assert summary.message.splitlines() == [
         "Weighbridge tiled 8 LoRA projections, 2 MLPs, 9 norms.",
-        "  Attention with no mask is left alone: a fused kernel runs it in linear memory.",
+        "  Attention with no mask is left alone: a fused kernel runs it in linear memory."
+        if can_tile_attention()
+        else "  Attention is left alone: tiling it needs a later version of transformers.",
         "  The loss is fused, so the logits are not computed in full.",
     ]
 
@@ -112,6 +133,8 @@ def test_a_later_tile_mlp_keeps_its_own_chunk_size(kernel_log):
 
 @pytest.mark.parametrize(("family", "limit"), [("llama", 9), ("qwen3_moe", 12)])
 def test_a_token_costs_few_hidden_vectors_besides_the_saved_inputs(family, limit):
+    if runs_the_math_kernel(key_heads=2) and not can_tile_attention():
+        pytest.skip("needs a torch that fuses grouped heads on a CPU, or a transformers whose attention can be tiled")
     hidden, layers = 128, 2
     shapes = {"hidden_size": hidden, "intermediate_size": 448, "head_dim": 16, "num_attention_heads": 8}
     model = patch(checkpointed(as_peft(tiny_lm(family, **shapes))), mlp_chunk_tokens=64, loss_chunk_tokens=64)
@@ -130,6 +153,8 @@ def test_a_token_costs_few_hidden_vectors_besides_the_saved_inputs(family, limit
     ids=["stacked experts", "a residual", "a layer's index", "a soft cap by the tanh method"],
 )
 def test_parts_that_are_called_in_unusual_ways_are_tiled(kind, part, kernel_log):
+    if kind == "zamba2" and pytest.importorskip("transformers").__version__.startswith("5.0."):
+        pytest.skip("the stock Zamba2 of transformers 5.0 cannot run without rotary embeddings")
     batch = lm_batch() | {"use_cache": False}
     torch.testing.assert_close(lm_step(patch(tiny_model(kind), **CHUNKS), batch), lm_step(tiny_model(kind), batch))
     assert part in kernel_log()
