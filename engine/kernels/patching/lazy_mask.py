@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from weighbridge.engine.kernels.common import dry_run
-from weighbridge.engine.kernels.common.chunks import split
+from weighbridge.engine.kernels.common.chunks import ALIGNMENT, split
 from weighbridge.engine.kernels.ops.recompute import Tile
+from weighbridge.engine.util.integers import rounded_up
 
 _aten = torch.ops.aten
 _MASKED_BIAS = -1e4
@@ -45,15 +46,20 @@ class MaskBlocks:
         """Return a tile for each chunk of queries, with only the range of keys that they attend to.
 
         The last chunk comes first, so that the largest tile's memory is reused by the others. Finding the ranges waits
-        for the device once, and all the layers share the result.
+        for the device once, and all the layers share the result. If the chunks are aligned, so are the ranges.
         """
         if chunk_tokens not in self._tiles:
             chunks = list(split(self.tokens, chunk_tokens))[::-1]
+            step = 1 if chunk_tokens % ALIGNMENT else ALIGNMENT
             if dry_run.is_active():  # The mask has no values, and only the first tile is traced.
                 self._key_range(rows := slice(self.tokens - chunk_tokens, self.tokens))
-                return [Tile(rows, slice(max(rows.start - self.max_keys, 0), self.tokens))] * len(chunks)
+                first_key = max(rows.start - rounded_up(self.max_keys, step), 0)
+                return [Tile(rows, slice(first_key, self.tokens))] * len(chunks)
             ranges = torch.stack([self._key_range(rows) for rows in chunks]).tolist()
-            self._tiles[chunk_tokens] = [Tile(rows, slice(*keys)) for rows, keys in zip(chunks, ranges, strict=True)]
+            self._tiles[chunk_tokens] = [
+                Tile(rows, slice(start - start % step, min(rounded_up(stop, step), self.tokens)))
+                for rows, (start, stop) in zip(chunks, ranges, strict=True)
+            ]
         return self._tiles[chunk_tokens]
 
     def _key_range(self, rows: slice) -> Tensor:

@@ -155,3 +155,12 @@ def test_unusual_attention_is_tiled(kind, kernel_log):
         lm_step(patch(tiny_model(kind), mlp_chunk_tokens=4), batch), lm_step(tiny_model(kind), batch)
     )
     assert "attention layers" in kernel_log() and "is not tiled" not in kernel_log()
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_aligned_tiles_have_aligned_keys_and_give_the_stock_step(attention, kernel_log):
+    window = torch.ones(1, 1, 300, 300, dtype=torch.bool).tril().triu(-49)
+    tiles = MaskBlocks(lambda tile: window[:, :, tile.rows, tile.keys], 300, 50).tiles(128)
+    assert [tile.keys for tile in tiles] == [slice(128, 300), slice(0, 256), slice(0, 128)]
+    make = partial(model_with, "mistral", attention, sliding_window=50)
+    assert_tiled_and_same(make, padded(lm_batch(300)), kernel_log, chunk_tokens=128)
