@@ -34,11 +34,11 @@ def _even_step(length: int, max_step: int, alignment: int) -> int:
 def _sums_in_place(device: torch.device, dtype: torch.dtype) -> bool:
     """Return whether the device can add a 16-bit product to a float32 matrix in place, by trying it.
 
-    CUDA can from torch 2.8, on sm_80 and later.
+    That takes sm_80 or later, and a recent torch: the first with `out_dtype` refuse a float32 addend.
     """
     if device.type != "cuda":
         return False
-    total, ones = torch.ones(16, 16, device=device), torch.ones(16, 16, dtype=dtype, device=device)
+    total, ones = (torch.ones(16, 16, dtype=each, device=device) for each in (torch.float32, dtype))
     try:
         torch.addmm(total, ones, ones, out_dtype=torch.float32, out=total)
     except (TypeError, RuntimeError):
