@@ -114,7 +114,7 @@ class TiledAttention(overrides.Override):
             self._policy, query.device.type, holds_scores=not call.has_fused_kernel(inputs, is_masked=True)
         )
         if tokens <= chunk_tokens:
-            self._reporter.note(f"Attention over {chunk_tokens} tokens or fewer is left alone: that is a single tile.")
+            self._reporter.note(f"Attention is left alone up to {chunk_tokens} tokens: that is a single tile.")
             return None
         block: Callable[[Tile], Tensor | None]
         if isinstance(mask, LazyMask) and mask.shape[-1] == tokens:

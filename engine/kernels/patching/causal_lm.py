@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from weighbridge.engine.kernels.common.chunks import ChunkPolicy
@@ -28,7 +29,8 @@ _REASON_NO_LABELS = (
     "the model is trained without labels, so its caller computes the loss from the logits. Trainer does that when "
     "label_smoothing_factor or compute_loss_func is set. Leave those unset, and use patch(model, label_smoothing=…)."
 )
-_REASON_BYPASSED = "the trainer calls the model's backbone and computes its own loss, as TRL's SFTTrainer does."
+_REASON_BYPASSED = "the trainer calls the backbone and computes its own loss, as TRL's SFTTrainer and DPOTrainer do."
+_REASON_EVALUATION_MODE = "the model is in evaluation mode. To train it, call model.train() first."
 _REASON_CUSTOM_LOSS = "the model has a loss_function of its own. Call linear_cross_entropy from your training loop."
 _REASON_UNKNOWN_HEAD = "the output layer is offloaded, has hooks, or is not a plain, 4-bit or LoRA linear layer."
 
@@ -82,6 +84,8 @@ class FusedForward(_ModelOverride):
                 stack.enter_context(temporary_attribute(module, "_loss_function", partial(self._loss, stock_loss)))
                 if is_training(module) or skip_logits or trainer_discards_logits():
                     self._defer_logits(module.get_output_embeddings(), stack)
+                elif torch.is_grad_enabled():
+                    self._layers.summary.note(f"The loss is not fused: {_REASON_EVALUATION_MODE}")
             output = self.original(module)(*args, **kwargs)
         return _without_deferred(output) if getattr(module, "_is_replica", False) else output
 

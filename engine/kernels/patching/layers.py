@@ -76,6 +76,8 @@ class LayerTiling:
                 stack.enter_context(making_lazy_masks(min_tokens, self.summary))
             if self._offloader and is_training(model):
                 stack.enter_context(self._offloader.offloading(model))
+            elif self._offloader and torch.is_grad_enabled():
+                self.summary.note("Nothing is offloaded in evaluation mode.")
             yield
         if torch.is_grad_enabled():
             self.summary.log()

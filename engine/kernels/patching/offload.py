@@ -47,7 +47,8 @@ class Offloader:
             self._reporter.note(message, logging.WARNING)
             return stock(function, *args, **kwargs)
         self._check_room(layers * pinned_bytes(args[0].nbytes))
-        self._reporter.note("The checkpointed layers' inputs wait in the host's memory.")
+        caveat = ", which saves nothing on a CPU or a Mac" if args[0].device.type in ("cpu", "mps") else ""
+        self._reporter.note(f"The checkpointed layers' inputs wait in the host's memory{caveat}.")
         # Autograd keeps the hooks until backward, so they must not refer to the tensor itself.
         with saved_tensors_hooks(partial(_pack, id(args[0])), _unpack):
             return stock(function, *args, **kwargs)

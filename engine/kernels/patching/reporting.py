@@ -49,6 +49,15 @@ class Summary(Reporter):
                 log_once(logging.WARNING, sentence)
             return
         counts = ", ".join(plural(len(modules), noun) for noun, modules in sorted(self._tiled.items()))
-        # Without a handler Python shows only warnings, so a script that has not set up logging needs that level.
-        level = logging.WARNING if warnings or not log.hasHandlers() else logging.INFO
+        level = logging.WARNING if warnings or _hides_info_by_default() else logging.INFO
         log_once(level, "\n  ".join([f"Weighbridge tiled {counts or 'no modules'}.", *self._notes]))
+
+
+def _hides_info_by_default() -> bool:
+    """Return whether a message at INFO would be lost, although the user has not raised this logger's level.
+
+    Python shows only warnings without a handler, and also after a bare `basicConfig`, which any library may call.
+    """
+    if log.level > logging.INFO:
+        return False
+    return not (log.hasHandlers() and log.isEnabledFor(logging.INFO))

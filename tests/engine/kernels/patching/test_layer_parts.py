@@ -62,6 +62,19 @@ def test_the_summary_is_shown_to_a_script_that_has_not_set_up_logging(kernel_log
     assert "Weighbridge tiled 2 MLPs, 5 norms." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("own_level", "is_shown"), [(logging.NOTSET, True), (logging.WARNING, False)])
+def test_only_the_loggers_own_level_hides_the_summary(own_level, is_shown, kernel_log, caplog):
+    caplog.set_level(logging.WARNING)
+    caplog.set_level(own_level, "weighbridge")
+    lm_step(patch(tiny_lm()), lm_batch())
+    assert ("Weighbridge tiled" in kernel_log()) == is_shown
+
+
+def test_a_loop_that_forgets_training_mode_is_told_what_it_loses(kernel_log):
+    patch(checkpointed(tiny_lm()), offload=True).eval()(**lm_batch()).loss.backward()
+    assert "call model.train()" in kernel_log() and "Nothing is offloaded" in kernel_log()
+
+
 class NormOverTokens(nn.Module):
     def forward(self, x):
         return x - x.mean(1, keepdim=True)

@@ -66,3 +66,8 @@ def test_without_checkpointing_it_says_that_nothing_is_offloaded(kernel_log):
 @pytest.mark.parametrize(("mib", "pinned_mib"), [(0, 0), (3, 4), (64, 64), (1025, 1025), (1100, 1104)])
 def test_pinning_rounds_up_only_the_last_block(mib, pinned_mib):
     assert host_copy.pinned_bytes(mib << 20) == pinned_mib << 20
+
+
+def test_the_summary_says_where_offloading_saves_nothing(device, kernel_log):
+    lm_step(patch(checkpointed(tiny_lm()), offload=True).to(device), lm_batch(device=device))
+    assert ("saves nothing" in kernel_log()) == (torch.device(device).type != "cuda")

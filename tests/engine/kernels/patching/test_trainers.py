@@ -115,7 +115,7 @@ def test_sft_trainer_trains_as_before_and_says_why_the_loss_is_its_own(family, t
 
     assert_same(sft(patch(tiny_lm(family), mlp_chunk_tokens=5, offload=True)), sft(tiny_lm(family)))
     assert "Weighbridge tiled 2" in kernel_log() and "wait in the host's memory" in kernel_log()
-    assert "as TRL's SFTTrainer does" in kernel_log() or "logits were needed" in kernel_log()
+    assert "as TRL's SFTTrainer" in kernel_log() or "logits were needed" in kernel_log()
 
 
 def test_dpo_trainer_trains_as_before_and_makes_no_logits(tmp_path, monkeypatch, kernel_log):
