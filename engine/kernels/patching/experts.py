@@ -13,6 +13,7 @@ from weighbridge.engine.kernels.ops import recompute
 from weighbridge.engine.kernels.ops.recompute import Tile
 
 from .bound_forward import BoundForward
+from .generation import is_inference
 from .tokenwise import TiledForward, are_per_token
 
 
@@ -44,7 +45,7 @@ class TiledExperts(TiledForward):
         """Like `_tiled`, for stacked copies of shape [experts, tokens, hidden]."""
         experts, tokens, _ = stack.shape
         auto = _auto_tokens(stack, experts, experts)
-        if tokens < 2 or torch.is_inference_mode_enabled() or (not module.training and tokens <= auto):
+        if tokens < 2 or torch.is_inference_mode_enabled() or (is_inference(module) and tokens <= auto):
             return None
 
         def on_stack(stack: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from weighbridge.engine.kernels.introspection.parts import Part, find_parts
 from . import overrides
 from .attention import TiledAttention, intercept_attention_functions, query_tokens
 from .experts import TiledExperts
+from .generation import is_inference, recognising_generation
 from .layer_parts import TiledNorm, TiledProjection
 from .masks import making_lazy_masks
 from .mlp import TiledMlp
@@ -66,11 +67,12 @@ class LayerTiling:
         if _in_forward.get() is self:
             yield
             return
-        if model.training or torch.is_grad_enabled():  # Generation is spared the time that this takes.
-            self._follow_changes(model)
         wants_weights = kwargs.get("output_attentions") or getattr(model.config, "output_attentions", False)
         with ExitStack() as stack:
             stack.callback(_in_forward.reset, _in_forward.set(self))
+            stack.enter_context(recognising_generation(kwargs))
+            if not is_inference(model):  # Generation is spared the time that this takes.
+                self._follow_changes(model)
             if self._can_tile_attention and not wants_weights and not torch.is_inference_mode_enabled():
                 min_tokens = query_tokens(self._policy, "cpu", holds_scores=True)
                 stack.enter_context(making_lazy_masks(min_tokens, self.summary))

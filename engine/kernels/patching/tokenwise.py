@@ -24,7 +24,7 @@ from weighbridge.engine.kernels.introspection.tokenwise import (
 from weighbridge.engine.kernels.ops import recompute
 from weighbridge.engine.kernels.ops.hand_written import HandWrittenKernel
 
-from . import overrides
+from . import generation, overrides
 from .bound_forward import BoundForward
 from .reporting import Reporter
 
@@ -69,7 +69,7 @@ class TiledForward(overrides.Override):
         """Return the module's output, computed in chunks, or None if tiling would save no memory."""
         self._check_inputs(module, inputs)
         x, tokens = inputs[0], inputs[0].shape[:-1].numel()
-        is_inference = not module.training and not torch.is_grad_enabled()
+        is_inference = generation.is_inference(module)
         if is_inference and tokens <= ALIGNMENT and self._policy.name == "auto":  # A step of generation.
             return None
         if len(forward.arguments) == 1 and (kernel := self._kernel(module, x)):

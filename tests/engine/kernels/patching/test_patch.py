@@ -193,3 +193,16 @@ def test_an_unpickled_model_can_be_patched_again(kernel_log):
     patched = patch(pickle.loads(pickle.dumps(patch(tiny_lm()))), **CHUNKS)
     assert_same_step_with_both_kernels(patched, tiny_lm(), kernel_log)
     assert "by the fused kernel" in kernel_log()
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_generation_in_training_mode_runs_the_stock_modules(family, caplog):
+    caplog.set_level("DEBUG", "weighbridge")
+    patched, stock = (as_peft(tiny_lm(family, output_router_logits=False)) for _ in range(2))
+    models, ids = (patch(patched), stock), lm_batch()["input_ids"]
+    assert torch.equal(*(model.train().generate(input_ids=ids, max_new_tokens=3) for model in models))
+    assert "Tiling 2 tokens" not in caplog.text  # Each step after the prompt has a token for each of two rows.
+    caplog.clear()
+    with torch.no_grad():  # As in the first pass of a reentrant checkpoint, which has to match the second.
+        models[0](ids)
+    assert "Tiling" in caplog.text
