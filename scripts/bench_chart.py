@@ -1,4 +1,4 @@
-"""Draws the first table of the benchmark page, so that the two agree: `bench_chart.py PAGE.md CHART.png`."""
+"""Draws the benchmark page's first table of kernels, so that the two agree: `bench_chart.py PAGE.md CHART.png`."""
 
 import re
 import sys
@@ -11,8 +11,8 @@ OURS, MUTED = "#2563eb", "#64748b"
 
 
 def first_table(page: str) -> tuple[str, list[list[str]]]:
-    """Its section's heading, and its rows."""
-    heading, _, body = page.split("\n### ")[1].partition("\n")
+    """Return the heading and the rows of the first table in the section on kernels."""
+    heading, _, body = page.partition("\n## Kernels\n")[2].split("\n### ")[1].partition("\n")
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", body, re.MULTILINE)]
     return heading, rows[2:]
 
