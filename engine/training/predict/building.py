@@ -36,7 +36,7 @@ def build_on_meta(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
             substituted(transformers.AutoModel, "from_config", build_or_omit),
             torch.device("meta"),
         ):
-            model = auto.from_config(_config_to_build(parsed, auto), dtype=dtype)
+            model = _from_config(parsed, auto, dtype)
     except ImportError:
         raise
     except Exception as error:
@@ -49,18 +49,18 @@ def build_on_meta(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
     return model
 
 
-def _config_to_build(parsed: Any, auto: Any) -> Any:
-    """Return the text part of the config if the model's class takes only that, as Llama 4's does, and else all of it.
+def _from_config(parsed: Any, auto: Any, dtype: torch.dtype) -> Any:
+    """Build the model, from only the text part of the config if its class takes only that, as Llama 4's does.
 
     `from_pretrained` makes this choice itself, but in transformers 5.0 `from_config` does not.
     """
-    text_class = parsed.sub_configs.get("text_config")
-    if text_class is None or auto._model_mapping[type(parsed)].config_class is not text_class:
-        return parsed
+    text_class, model_class = parsed.sub_configs.get("text_config"), auto._model_mapping[type(parsed)]
+    if text_class is None or model_class.config_class is not text_class:
+        return auto.from_config(parsed, dtype=dtype)
     text = parsed.get_text_config()
     if (quantisation := getattr(parsed, "quantization_config", None)) is not None:
         text.quantization_config = quantisation
-    return text
+    return model_class._from_config(text, dtype=dtype)
 
 
 def _keep_in_float32(model: Any, dtype: torch.dtype) -> None:
