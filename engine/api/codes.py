@@ -38,6 +38,8 @@ class Trait(Flag):
     """A run's first checkpoints may have this finding without anything being wrong."""
     REMEDY_IS_A_COMMAND = auto()
     """The remedy is a command line that includes the adapter's path."""
+    RAN_OUT_OF_MEMORY = auto()
+    """The user's run ran out of memory, and the code says why."""
     ENGINE_UNREACHABLE = auto()
     """No job can run until the engine is reconnected or another is chosen."""
 
@@ -173,6 +175,23 @@ class Code(StrEnum):
     OUTPUT_NOT_FINITE = "output-not-finite"
     TEXT_CUT = "text-cut"
     TEXT_ENCODING = "text-encoding"
+
+    # Explaining a run
+    OOM_LONG_BATCH = "oom-long-batch", Trait.RAN_OUT_OF_MEMORY
+    OOM_IN_EVALUATION = "oom-in-evaluation", Trait.RAN_OUT_OF_MEMORY
+    OOM_LEAK = "oom-leak", Trait.RAN_OUT_OF_MEMORY
+    OOM_FRAGMENTATION = "oom-fragmentation", Trait.RAN_OUT_OF_MEMORY
+    OOM_OTHER_PROCESS = "oom-other-process", Trait.RAN_OUT_OF_MEMORY
+    OOM_NEVER_FITTED = "oom-never-fitted", Trait.RAN_OUT_OF_MEMORY
+    OOM_UNEXPLAINED = "oom-unexplained", Trait.RAN_OUT_OF_MEMORY
+    MEMORY_GROWING = "memory-growing"
+    WOULD_FIT = "would-fit"
+    RUN_NOT_FINITE = "run-not-finite"
+    RUN_KILLED = "run-killed"
+    RUN_FAILED = "run-failed"
+    RECORDING_INCOMPLETE = "recording-incomplete"
+    TRACE_INCOMPLETE = "trace-incomplete"
+    NOTHING_TO_EXPLAIN = "nothing-to-explain"
 
     # Self-test
     SELFTEST_FAILED = "selftest-failed"

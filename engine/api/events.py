@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 from .findings import Finding
 from .results.analysis import TensorChange
 from .results.checkpoints import CheckReport, Hyperparameters, ShardInfo, TensorInfo
+from .results.monitoring import StepColumns
 from .results.sweep import SweepPoint, SweepSetup
 from .results.training import Measurement, Plan
 
@@ -177,6 +178,13 @@ class Peak:
 
 
 @dataclass(frozen=True, slots=True)
+class StepsRead:
+    """More steps of a recording have been read."""
+
+    steps: StepColumns
+
+
+@dataclass(frozen=True, slots=True)
 class ProcessMemory:
     """The memory that one process uses on a GPU. `used_bytes` is None if the driver does not report it."""
 
@@ -265,6 +273,7 @@ Event = (
     | StepsDone
     | Phase
     | Peak
+    | StepsRead
     | MemorySample
     | WorkerLost
     | Ending

@@ -9,6 +9,7 @@ from .analysis import *
 from .base import *
 from .checkpoints import *
 from .machine import *
+from .monitoring import *
 from .scoring import *
 from .sweep import *
 from .training import *

@@ -1,0 +1,1 @@
+"""Explains a recording, a CUDA memory snapshot or a log. Reading them needs no torch."""
