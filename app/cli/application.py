@@ -15,6 +15,7 @@ from .commands.adapters import merge, repair, spectrum
 from .commands.check import check
 from .commands.checkpoints import consolidate, diff, inspect, load, sample, stats
 from .commands.doctor import doctor
+from .commands.explain import explain
 from .commands.fit import fit
 from .commands.score import score
 from .commands.selftest import selftest
@@ -58,6 +59,7 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
         "fit my-model --tokens 2k --lora-rank 16 --measure",
         "fit sft.yaml --card 4090 --batch 2",
     ),
+    explain: ("explain runs/first", "explain snapshot.pickle --json", "explain slurm-1234.out"),
     selftest: ("selftest", "selftest --engine ssh://gpu-box --device cuda:1"),
     doctor: ("doctor", "doctor --engine ssh://gpu-box"),
 }
