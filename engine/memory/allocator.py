@@ -21,6 +21,11 @@ class DeviceFull(Exception):
     """A request failed although the cache had been emptied. This is torch's out-of-memory error."""
 
 
+def is_split(free_bytes: int, size_bytes: int, *, expandable: bool = False) -> bool:
+    """Return whether a free block is split for a rounded request. If not, the request takes all of it."""
+    return free_bytes - size_bytes > (0 if size_bytes <= MAX_SMALL_BYTES or expandable else MAX_SMALL_BYTES)
+
+
 class Block:
     """A range of addresses in a segment, linked to its neighbours. Only expandable segments have unmapped ranges."""
 
@@ -151,8 +156,8 @@ class CachingAllocator:
 
     def _hand_out(self, block: Block, size_bytes: int) -> Block:
         """Mark a block as used, and return its tail to the pool unless that is too short to be worth keeping."""
-        block.is_free, rest_bytes = False, block.size_bytes - size_bytes
-        if rest_bytes > (0 if block.pool.is_small or self._expandable else MAX_SMALL_BYTES):
+        block.is_free = False
+        if is_split(block.size_bytes, size_bytes, expandable=self._expandable):
             block.pool.put(block.split(size_bytes))
         self.allocated_bytes += block.size_bytes
         if self.allocated_bytes > self.peak_allocated_bytes:

@@ -1,5 +1,3 @@
-import io
-import pickle
 from bisect import bisect_right
 from itertools import pairwise
 
@@ -8,34 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.files import shared_sample
+from support.jobs import returned
+from weighbridge.engine.explaining.snapshots.layouts import read_devices
+from weighbridge.engine.explaining.snapshots.rewinding import rewind
+from weighbridge.engine.explaining.snapshots.unpickling import load_plain_data
 from weighbridge.engine.memory.allocator import CachingAllocator, DeviceFull
 
 MIB = 1 << 20
-
-
-class PlainData(pickle.Unpickler):
-    def find_class(self, module, name):
-        raise pickle.UnpicklingError(f"A snapshot needs no {module}.{name}.")
-
-
-def state_at_the_start(snapshot, events):
-    """Undo the recorded events from the final state, for the segments and the blocks that were there before."""
-    segments = {each["address"]: each for each in snapshot["segments"]}
-    blocks = {
-        block["address"]: block["requested_size"]
-        for segment in snapshot["segments"]
-        for block in segment["blocks"]
-        if block["state"] != "inactive"
-    }
-    for event in reversed(events):
-        match event["action"]:
-            case "alloc":
-                del blocks[event["addr"]]
-            case "free_completed":
-                blocks[event["addr"]] = event["size"]
-            case "segment_alloc":
-                del segments[event["addr"]]
-    return segments, sorted(blocks.items())
 
 
 @pytest.mark.parametrize(
@@ -49,20 +26,21 @@ def state_at_the_start(snapshot, events):
 )
 @pytest.mark.parametrize("knows_addresses", [True, False])
 def test_a_trace_from_a_real_gpu_replays_to_its_peaks(name, allocated_bytes, reserved_bytes, knows_addresses):
-    snapshot = PlainData(io.BytesIO(shared_sample(f"cuda-snapshots/{name}.pickle").read_bytes())).load()
-    events = max(snapshot["device_traces"], key=len)
-    addresses = iter([event["addr"] for event in events if event["action"] == "segment_alloc"])
+    snapshot = returned(load_plain_data(shared_sample(f"cuda-snapshots/{name}.pickle"), lambda _: None))
+    (device,) = returned(read_devices(snapshot)).values()
+    events, state = device.events, returned(rewind(device)).state
+    addresses = iter([event.address for event in events if event.action == "segment_alloc"])
     allocator, live = CachingAllocator(segment_addresses=addresses if knows_addresses else None), {}
-    segments, blocks = state_at_the_start(snapshot, events)
-    for start, segment in segments.items():
-        own = blocks[bisect_right(blocks, (start,)) : bisect_right(blocks, (start + segment["total_size"],))]
-        live |= {each.address: each for each in allocator.restore_segment(start, segment["total_size"], 0, own)}
+    blocks = sorted((address, block.requested_bytes) for address, block in state.blocks.items())
+    for start, size_bytes in state.segments.items():
+        own = blocks[bisect_right(blocks, (start,)) : bisect_right(blocks, (start + size_bytes,))]
+        live |= {each.address: each for each in allocator.restore_segment(start, size_bytes, 0, own)}
     for event in events:
-        if event["action"] == "alloc":
-            live[event["addr"]] = block = allocator.allocate(event["size"])
-            assert block.address == event["addr"] or not knows_addresses
-        elif event["action"] == "free_completed":
-            allocator.free(live.pop(event["addr"]))
+        if event.action == "alloc":
+            live[event.address] = block = allocator.allocate(event.size_bytes)
+            assert block.address == event.address or not knows_addresses
+        elif event.action == "free_completed":
+            allocator.free(live.pop(event.address))
     assert allocator.peak_reserved_bytes == reserved_bytes
     assert allocator.peak_allocated_bytes == allocated_bytes or not knows_addresses
 

@@ -1,0 +1,1 @@
+"""Explains the pickles that `torch.cuda.memory._dump_snapshot` writes."""
