@@ -37,7 +37,8 @@ def command_names() -> set[str]:
     """Return the name of every command, without importing the command line."""
     from weighbridge.engine.api.requests import request_types
 
-    return {"open", "doctor", *(kind.job.command.split()[0] for kind in request_types() if kind.job.command)}
+    of_jobs = {kind.job.command.split()[0] for kind in request_types() if kind.job.command}
+    return {"open", "doctor", "record", *of_jobs}
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -49,7 +50,8 @@ def _dispatch(arguments: list[str]) -> None:
         from .window.launch import launch
 
         sys.exit(launch(arguments))
-    signal.signal(signal.SIGINT, _exit_on_signal)  # While a job runs, the runner's handler cancels it instead.
+    if arguments[:1] != ["record"] or signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # Its command inherits that.
+        signal.signal(signal.SIGINT, _exit_on_signal)  # While a job runs, the runner's handler cancels it instead.
     if arguments[:1] != ["open"]:
         for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
             if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, SIGHUP must stay ignored.

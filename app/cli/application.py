@@ -17,6 +17,7 @@ from .commands.checkpoints import consolidate, diff, inspect, load, sample, stat
 from .commands.doctor import doctor
 from .commands.explain import explain
 from .commands.fit import fit
+from .commands.record import record
 from .commands.score import score
 from .commands.selftest import selftest
 from .commands.sweep import sweep
@@ -60,6 +61,7 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
         "fit sft.yaml --card 4090 --batch 2",
     ),
     explain: ("explain runs/first", "explain snapshot.pickle --json", "explain slurm-1234.out"),
+    record: ("record -- python train.py", "record --out runs/first -- torchrun --nproc-per-node 2 train.py"),
     selftest: ("selftest", "selftest --engine ssh://gpu-box --device cuda:1"),
     doctor: ("doctor", "doctor --engine ssh://gpu-box"),
 }

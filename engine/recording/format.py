@@ -121,7 +121,10 @@ class Interlude(TypedDict):
 
 
 class NotFinite(TypedDict):
-    """The first NaN or Inf of the run, leaving out steps that GradScaler skipped."""
+    """The first NaN or Inf of the run.
+
+    Steps that GradScaler skipped are left out, unless a weight is bad or the loss is not finite in several in a row.
+    """
 
     type: Literal["not_finite"]
     step: int

@@ -61,6 +61,7 @@ def request_of(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "environ", os.environ.copy())
     monkeypatch.setattr(runner, "_shared_supervisor", lambda: SimpleNamespace(submit=stop))
     monkeypatch.setattr("weighbridge.app.window.launch.launch", stop)
+    monkeypatch.setattr("weighbridge.app.cli.commands.record._become", lambda command, _environment: stop(command))
     return parse
 
 

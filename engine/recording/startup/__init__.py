@@ -1,0 +1,1 @@
+"""The folder that `weighbridge record` puts on PYTHONPATH. It must hold nothing but `sitecustomize`."""
