@@ -24,7 +24,7 @@ _SAMPLE_BYTES = 1 << 16
 def explain_log(path: Path) -> Job[Explanation]:
     """Read a log of any size and explain it. Bytes that are not text are passed over, as logs often have a few."""
     scanner = LogScanner()
-    with reporting_read_errors(path), path.open("rb", buffering=_SAMPLE_BYTES) as file:
+    with reporting_read_errors(path), io.BufferedReader(io.FileIO(path), _SAMPLE_BYTES) as file:
         progress = ShardProgress("Scanning", [(path.name, path.stat().st_size)])
         yield progress.plan
         yield progress.start()

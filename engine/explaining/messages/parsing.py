@@ -23,8 +23,8 @@ _OPENING = re.compile(
     """,
     re.VERBOSE,
 )
-OPENING_WORDS = ("out of", "memory", "Allocat", "ALLOC_FAILED", "Invalid buffer")
-"""A quick test for text that may open a message: it has one of these."""
+OPENING_WORDS = ("out of", "f memory", "CPUAlloc", "tor: ", "Allocation on", "ALLOC_FAILED", "Invalid buffer")
+"""A quick test for text that may open a message, even if it is wrapped: it has one of these."""
 
 _FIGURES = {
     "requested_bytes": ("[Tt]ried to allocate {}", "Requested: {}", "Invalid buffer size: {}"),

@@ -1,6 +1,7 @@
 """Scans a log of any length for out-of-memory messages, keeping only the lines around the last few of each rank."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .context import Progress, read_progress, read_stack
@@ -40,6 +41,7 @@ class LogScanner:
         self._unfinished: deque[_Excerpt] = deque()
 
     def feed(self, block: str) -> None:
+        block = block.replace("\N{NO-BREAK SPACE}", " ")  # Text that was copied from a web page has these.
         lines = block.removesuffix("\n").split("\n")
         if not (self._unfinished or _may_open_message(self._recent[-1] + block)):
             self._recent.extend(lines)
@@ -91,11 +93,11 @@ def _read(rank: int | None, excerpt: _Excerpt) -> Failure | None:
     return Failure(rank, message, read_stack(before), read_progress(excerpt.before))
 
 
-def _printed_by(rank: int | None, lines: tuple[str, ...] | list[str]) -> list[str]:
+def _printed_by(rank: int | None, lines: Sequence[str]) -> list[str]:
     """Return a rank's lines without their prefixes. A line with no rank continues the one before it."""
     own, current = [], rank
     for line_rank, text in map(split_prefix, lines):
         current = current if line_rank is None else line_rank
-        if current == rank or line_rank == rank:
+        if rank in (current, line_rank):
             own.append(text)
     return own

@@ -50,8 +50,10 @@ def replay(device: Device, settings: Settings) -> Job[History]:
     """Return the device's history, with whole blocks if its trace allows that, and else with rounded requests."""
     start = yield from rewind(device)
     recorded = {event.action for event in device.events}
-    if not device.events or start.missing & {"alloc", "free_requested", "free_completed"} - recorded:
-        return _final_state(device.final, Gap.SKIPPED_ACTIONS if device.events else Gap.NO_TRACE)
+    if recorded <= {"snapshot"}:
+        return _final_state(device.final, Gap.NO_TRACE)
+    if (start.missing - recorded) & {"alloc", "free_requested", "free_completed"}:
+        return _final_state(device.final, Gap.SKIPPED_ACTIONS)
     space = AddressSpace(start.state, settings, is_expandable=device.is_expandable)
     history = yield from _run(device, start, space)
     if not space.is_consistent:

@@ -83,6 +83,10 @@ def test_interleaved_ranks_give_one_finding_for_each_cause():
     ]
 
 
+def test_a_traceback_with_no_rank_is_read_after_a_ranks_warning():
+    assert only_finding(f"[rank0]: a warning\n{LOG}") == only_finding(LOG)
+
+
 def test_the_last_error_is_explained_and_not_one_that_the_run_survived():
     assert only_finding(f"{prose(allocated=17, unallocated=5.5)}\nretrying\n{LOG}") == only_finding(LOG)
 
@@ -127,3 +131,7 @@ def test_a_file_with_no_message_has_nothing_to_explain(tmp_path, content):
 def test_a_missing_file_is_a_clear_error(tmp_path):
     with pytest.raises(CannotOpen, match=r"absent\.log"):
         returned(explain_log(tmp_path / "absent.log"))
+
+
+def test_text_copied_from_a_web_page_may_have_no_break_spaces():
+    assert only_finding(LOG.replace(" ", "\N{NO-BREAK SPACE}")) == only_finding(LOG)
