@@ -10,3 +10,5 @@ class Workspace:
 
     weights: dict[str, Any] = field(default_factory=dict)
     """Loaded torch tensors, by name."""
+    recording: object = None
+    """What has been read of the recording that was last explained, so that following it reads only what is new."""

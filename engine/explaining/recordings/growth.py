@@ -1,0 +1,79 @@
+"""Detects a leak: memory that stays allocated between steps, and keeps growing."""
+
+from array import array
+from itertools import pairwise
+from typing import NamedTuple
+
+from weighbridge.engine.util.units import format_size
+
+from .step_table import StepTable
+
+REMEDY = (
+    "Look for tensors that outlive their step, such as a list or a running total of losses or outputs. Keep "
+    "loss.item() or tensor.detach().cpu() instead. A smaller batch only puts off running out."
+)
+_WARM_UP_ROWS = 1
+_WINDOWS = 6
+_MAX_READINGS = 512
+_MIN_SHARE_OF_PEAK = 0.05
+_MIN_BYTES = 16 << 20
+_MAX_BATCH_GROWTH = 1.5
+
+
+class Growth(NamedTuple):
+    """The memory that stayed allocated after two steps, between which it rose steadily."""
+
+    first_step: int
+    first_bytes: int
+    last_step: int
+    last_bytes: int
+
+    @property
+    def size_bytes(self) -> int:
+        return self.last_bytes - self.first_bytes
+
+    def sentence(self) -> str:
+        rate = self.size_bytes / max(self.last_step - self.first_step, 1)
+        return (
+            f"What stays allocated between steps grew from {format_size(self.first_bytes)} at step "
+            f"{self.first_step:,} to {format_size(self.last_bytes)} at step {self.last_step:,}, by about "
+            f"{format_size(rate)} a step."
+        )
+
+
+def find_growth(steps: StepTable, stop: int, min_rows: int) -> Growth | None:
+    """Return the steady growth in the rows before `stop`, if it lasts up to there and for at least `min_rows`.
+
+    A leak can begin late, so after the whole run this tries its last half, its last quarter, and so on.
+    """
+    count = stop - _WARM_UP_ROWS
+    while count >= min_rows:
+        if _rises_steadily(steps, start := stop - count, stop):
+            first_bytes, last_bytes = int(steps.resting_bytes[start]), int(steps.resting_bytes[stop - 1])
+            return Growth(steps.step[start], first_bytes, steps.step[stop - 1], last_bytes)
+        count //= 2
+    return None
+
+
+def _rises_steadily(steps: StepTable, start: int, stop: int) -> bool:
+    """Return whether the floor of the memory rises by much over these rows, and from each window to the next.
+
+    Floors ignore what a long batch leaves for one step. Warm-up and a single jump rise in too few windows, and growth
+    that comes with ever larger batches is put down to them.
+    """
+    count = min(_WINDOWS, stop - start)
+    windows = list(pairwise(start + (stop - start) * index // count for index in range(count + 1)))
+    floors = [min(_readings(steps.resting_bytes, *window)) for window in windows]
+    rises, total = [after - before for before, after in pairwise(floors)], floors[-1] - floors[0]
+    first_batches, last_batches = (_readings(steps.batch_size, *window) for window in (windows[0], windows[-1]))
+    return (
+        total >= max(_MIN_BYTES, _MIN_SHARE_OF_PEAK * steps.peak_at(stop - 1))
+        and steps.resting_bytes[stop - 1] > steps.resting_bytes[start]
+        and all(rise >= total / len(rises) / 4 for rise in rises)
+        and min(last_batches) <= _MAX_BATCH_GROWTH * max(first_batches)
+    )
+
+
+def _readings(column: "array[float]", start: int, stop: int) -> "array[float]":
+    """Return evenly spaced values from a range of rows, so that a long run costs no more than a short one."""
+    return column[start : stop : (stop - start) // _MAX_READINGS + 1]

@@ -1,0 +1,51 @@
+"""Asks the planner for a change with which a run that ran out of memory would fit. This module needs torch."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.options import validate_options
+from weighbridge.engine.api.requests import Fit
+from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.checkpoints.limits import require_buildable
+from weighbridge.engine.training.plan import alternatives, hardware, wording
+from weighbridge.engine.training.plan.planner import Planner
+from weighbridge.engine.training.run import Run
+from weighbridge.engine.util.units import format_size
+
+from .wording import sentences
+
+
+def would_fit(config: dict[str, Any], settings: dict[str, Any], *, is_tiled: bool, reached_bytes: int) -> Job[Finding]:
+    """Return a note with the cheapest change that makes a run fit. `reached_bytes` is the most that it ever held."""
+    require_buildable(config, MODEL_CONFIG)
+    request = Fit(**{name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()})
+    validate_options(request)
+    run = replace(Run.of(request, config, hardware.card_for(request)), tiled=is_tiled)
+    planner = Planner(config)
+    search = partial(_search, planner, run, reached_bytes)
+    return (yield from planner.in_background("Searching for settings that fit", search))
+
+
+def _search(planner: Planner, run: Run, reached_bytes: int) -> Finding:
+    needed_bytes = planner.footprint(run).needed_bytes
+    as_it_was = f"As it was ({wording.describe(run)}), the run needs {format_size(needed_bytes)}"
+    if planner.every_batch_fits(run, with_room=True):
+        # It did not fit, so less was available than the device has. Only what the run held is certain.
+        run = replace(run, budget_bytes=reached_bytes + (run.card.context_bytes if run.card else 0))
+        if not reached_bytes or planner.every_batch_fits(run, with_room=True):
+            message = f"{as_it_was} by `fit`'s plan, which should have fitted."
+            remedy = "Look for memory that the plan does not count, such as a second model, generation or kept outputs."
+            return Finding("note", Code.NOT_MODELLED, None, message, remedy)
+    as_it_was = f"{as_it_was}, and had {format_size(run.budget_bytes or 0)}."
+    if not (changes := next(alternatives.search(planner, run), None)):
+        message = f"{as_it_was} No change of settings that `fit` knows makes it fit."
+        return Finding("note", Code.DOES_NOT_FIT, None, message, "Use a smaller model, or a device with more memory.")
+    changed_bytes = planner.footprint(alternatives.apply(run, changes)).needed_bytes
+    these = "these changes" if len(changes) > 1 else "this change"
+    message = f"{as_it_was} With {these} it would fit, in {format_size(changed_bytes)}."
+    remedy = sentences(*(f"{change.adjustment.words}." for change in changes))
+    return Finding("note", Code.WOULD_FIT, None, message, remedy)
