@@ -80,7 +80,7 @@ bench-adapters bench-checkpoints bench-fit: bench-%: $(VENV)/.dev
 bench-window bench-endurance: bench-%: $(VENV)/.dev
 	@sh scripts/system-libraries.sh --xvfb
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
-	$(XVFB) $(BIN)/python tests/benchmarks/$*.py $(ARGS)
+	PYTHONPATH=tests $(XVFB) $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 
 installer:
 	$(PYTHON) installer/build.py --torch '$(TORCH)'

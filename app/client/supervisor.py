@@ -28,6 +28,7 @@ _MIN_UPTIME_TO_RESTART_SECONDS = 2.0
 class _PendingJob:
     request: Request[Any]
     background: bool
+    is_brief: bool
     last_progress: str = ""
 
 
@@ -52,11 +53,14 @@ class Supervisor:
     def worker_pid(self) -> int | None:
         return worker.pid if (worker := self._worker) else None
 
-    def submit(self, request: Request[Any], *, background: bool = False) -> int:
-        """Queue a job, and return the id that `poll` gives with its events."""
+    def submit(self, request: Request[Any], *, background: bool = False, is_brief: bool = False) -> int:
+        """Queue a job, and return the id that `poll` gives with its events.
+
+        A background job that `is_brief` goes ahead of the other background jobs, which may take minutes.
+        """
         inputs.remember_request(request)
         job = next(self._ids)
-        self._inbox.put(partial(self._queue, job, _PendingJob(request, background)))
+        self._inbox.put(partial(self._queue, job, _PendingJob(request, background, is_brief)))
         return job
 
     def cancel(self, job: int) -> None:
@@ -114,7 +118,7 @@ class Supervisor:
         """Tell the worker to run the job that is first in line, unless a cancellation is under way."""
         if self._cancel_deadline is not None or not self._jobs:
             return
-        job = min(self._jobs, key=lambda job: (self._jobs[job].background, job))
+        job = min(self._jobs, key=lambda job: (self._jobs[job].background, not self._jobs[job].is_brief, job))
         if job != self._running:
             self._running = job
             if worker := self.start():

@@ -84,6 +84,11 @@ class FitSettings:
         self.config, self._config_read_for = config, model
         return self._split(_defaults() | self.without_widgets | shown | _from_json(changes))
 
+    def with_run(self, settings: Settings) -> Settings:
+        """Replace every setting with a recorded run's, its machine included, and return the widgets' new values."""
+        self.config, self._model_file = None, settings.get("path")
+        return self._split(_defaults() | _from_json(settings))
+
     def forget_config(self) -> None:
         """Forget the training config and the settings that have no widget, so that plans use only the widgets."""
         self.config, self.without_widgets = None, {}
@@ -115,6 +120,11 @@ class FitSettings:
             settings["device"] = "auto" if settings["card"] else "cuda"
         self.without_widgets = {name: value for name, value in settings.items() if name not in self._with_widgets}
         return {name: value for name, value in settings.items() if name in self._with_widgets}
+
+
+def quick_fit(settings: Settings) -> Fit:
+    """Return the request that predicts the memory of a run with these settings, without any search."""
+    return Fit(**_from_json(settings) | {"quick": True})
 
 
 def _defaults() -> Settings:

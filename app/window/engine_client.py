@@ -156,11 +156,15 @@ class EngineClient(QObject):
         self._thread.requestInterruption()
         self._thread.wait()
 
-    def submit(self, request: Request[Any], *, background: bool = False) -> JobHandle:
-        """Queue a job, and log its command. A `background` job pauses while any other job runs."""
-        job = self._supervisor.submit(request, background=background)
+    def submit(self, request: Request[Any], *, background: bool = False, is_brief: bool = False) -> JobHandle:
+        """Queue a job, and log its command. A `background` job pauses while any other job runs.
+
+        `is_brief` is for a background job that is repeated every few seconds. It goes ahead of the other background
+        jobs, and is not logged.
+        """
+        job = self._supervisor.submit(request, background=background, is_brief=is_brief)
         self._handles[job] = JobHandle(self._supervisor, job)
-        if command := self.command_for(request):
+        if not is_brief and (command := self.command_for(request)):
             self._add_recent_command(command)
             self._start_seconds[job] = time.monotonic()
             LOGGER.info("[%d] %s", job, command)

@@ -72,7 +72,7 @@ class MainWindow(QMainWindow):
         self.open_bar.address.setFocus()
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open checkpoints, Hub ids, training configs and saved results, each in its own panel."""
+        """Open checkpoints, Hub ids, recordings, training configs and saved results, each in its own panel."""
         self.open_bar.open(paths)
 
     def apply_saved_appearance(self) -> None:

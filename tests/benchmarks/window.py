@@ -12,8 +12,10 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
+from support.written_runs import write_run
 from weighbridge.app.window.launch import show_window
 
+LONG_RUN_STEPS = 1_000_000
 # The real entry point, patched to print a line when the window has been painted and the event loop is first idle.
 START = """
 import os, sys
@@ -67,6 +69,20 @@ def longest_stall_seconds(act, finished):
     return max(later - earlier for earlier, later in itertools.pairwise(ticks))
 
 
+def zooming_timer(monitor):
+    """Return a timer that zooms from the whole run down to 30 steps and out again, at 30 frames a second."""
+    timer, halvings = QTimer(interval=33), [abs(frame) / 2 for frame in range(-30, 30)]
+
+    def zoom():
+        reach = 15 * 2 ** halvings.pop()
+        monitor.steps.zoom_to(LONG_RUN_STEPS / 2 - reach, LONG_RUN_STEPS / 2 + reach)
+        if not halvings:
+            timer.stop()
+
+    timer.timeout.connect(zoom)
+    return timer
+
+
 def main(folder):
     smollm2, many = str(folder / "smollm2"), str(folder / "many.safetensors")
     subprocess.run([sys.executable, "-c", PREPARE, smollm2, many], check=True, capture_output=True)
@@ -75,7 +91,8 @@ def main(folder):
 
     window = show_window(QApplication([]))
     model, kernels = window.tabs.panels["Model"], window.tabs.panels["Kernels"]
-    browser = model.browser
+    browser, monitor = model.browser, window.tabs.panels["Monitor"]
+    recording, zoom_timer = str(write_run(folder / "recording", LONG_RUN_STEPS)), zooming_timer(monitor)
     steps = {
         "first paint": (lambda: None, lambda: window.memory.history.samples),
         "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.state.report),
@@ -88,6 +105,8 @@ def main(folder):
         ),
         "search them, 25,000 matches": (lambda: browser.search.setText("w1"), lambda: " of " in browser.total.text()),
         "reveal the last one": (lambda: browser.select_row(99_999), lambda: True),
+        "open a recording of 1,000,000 steps": (lambda: window.open([recording]), lambda: monitor.state.run),
+        "zoom into it and out, 60 frames": (zoom_timer.start, lambda: not zoom_timer.isActive()),
     }
     for name, step in steps.items():
         print(f"longest stall, {name}: {1000 * longest_stall_seconds(*step):.0f} ms", flush=True)

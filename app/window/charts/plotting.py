@@ -21,7 +21,7 @@ from .chart_export import Exportable
 os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # pyqtgraph would otherwise prefer another installed Qt binding.
 import pyqtgraph as pg
 
-__all__ = ["Chart", "Legend", "LegendEntry", "Plot", "pen", "pg", "round_up_axis", "size_unit"]
+__all__ = ["Chart", "Legend", "LegendEntry", "Plot", "pen", "pg", "round_up_axis", "size_unit", "whole_ticks"]
 
 _MIN_PICTURE_SIZE = QSize(520, 280)
 LegendEntry = tuple[str, str, str]
@@ -148,3 +148,10 @@ def round_up_axis(value: float) -> float:
     """Return a round number a little above `value`, so that an axis does not rescale at every small change."""
     power = 10.0 ** math.floor(math.log10(max(value, 1e-30)))
     return next(step * power for step in (1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if step * power >= value * 1.05)
+
+
+def whole_ticks(first: float, last: float, most: int = 7) -> list[tuple[int, str]]:
+    """Return round whole numbers in a range, with their labels, for an axis that counts."""
+    power = 10 ** max(math.floor(math.log10(max(last - first, 1) / most)), 0)
+    stride = next(step * power for step in (1, 2, 5, 10) if step * power * most >= last - first)
+    return [(tick, f"{tick:,}") for tick in range(math.ceil(first / stride) * stride, math.floor(last) + 1, stride)]

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from weighbridge.app.client import inputs
+from weighbridge.app.state.fit_settings import Settings
 from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.storage import saved_results
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
-from weighbridge.app.window.panels.common.panel import PanelContext
+from weighbridge.app.window.panels.common.panel import Panel, PanelContext
+from weighbridge.app.window.panels.monitor.panel import MonitorPanel
 from weighbridge.app.window.widgets import file_dialogs
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.layouts import row
@@ -42,15 +44,17 @@ class OpenBar(QWidget):
 
         self.address.returnPressed.connect(self._open_address)
         self.queue.opened.connect(self._show_checkpoint)
+        self.queue.run_found.connect(self._show_run)
         self.queue.sample_written.connect(context.sample_written)
         self.recent_lists.chosen.connect(self.open_path)
         context.open_requested.connect(self.open_path)
+        context.fit_requested.connect(self._plan_run)
         context.choose_folder_requested.connect(self.choose_folder)
         context.choose_saved_results_requested.connect(self.choose_saved_results)
         context.sample_requested.connect(self.open_sample)
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open checkpoints, saved results and a training config, each in the panel for its kind.
+        """Open checkpoints, recordings, snapshots, logs, saved results and a training config, each in its own panel.
 
         The window switches to one of those panels. If there are several training configs, only the first is opened.
         """
@@ -67,16 +71,17 @@ class OpenBar(QWidget):
         self.open([path])
 
     def open_sample(self) -> None:
-        self._begin(switch_panel=not isinstance(self._tabs.current, CheckpointPanel))
+        self._begin(switch_panel=not isinstance(self._tabs.current, CheckpointPanel | MonitorPanel))
         self.queue.open_sample()
 
     def choose_folder(self) -> None:
-        file_dialogs.choose_folder(self.window(), self._engine, "Open a model or an adapter", self.open_path)
+        file_dialogs.choose_folder(
+            self.window(), self._engine, "Open a model, an adapter or a recording", self.open_path
+        )
 
     def choose_file(self) -> None:
-        file_dialogs.choose_file(
-            self.window(), self._engine, "Open any file of a checkpoint, or a training config", self.open_path
-        )
+        title = "Open any file of a checkpoint, a training config, a memory snapshot or a log"
+        file_dialogs.choose_file(self.window(), self._engine, title, self.open_path, file_dialogs.OPEN_FILTER)
 
     def choose_saved_results(self) -> None:
         name_filter = f"Saved results (*{saved_results.SUFFIX});;All files (*)"
@@ -92,7 +97,17 @@ class OpenBar(QWidget):
 
     def _show_checkpoint(self, inspection: Inspection, table: TensorTable) -> None:
         panel = next(each for each in self._tabs.panels.values() if each.offer_checkpoint(inspection, table))
-        self.recent_lists.add_recent(inspection.path)
+        self._note_opened(panel, inspection.path)
+
+    def _show_run(self, path: str) -> None:
+        self._note_opened(next(each for each in self._tabs.panels.values() if each.offer_run(path)), path)
+
+    def _plan_run(self, settings: Settings) -> None:
+        panels = self._tabs.panels.values()
+        self._tabs.setCurrentWidget(next(each for each in panels if each.offer_fit_settings(settings)))
+
+    def _note_opened(self, panel: Panel, path: str) -> None:
+        self.recent_lists.add_recent(path)
         self.address.clear()
         if self._switch_to_next_panel:
             self._switch_to_next_panel = False

@@ -1,4 +1,4 @@
-"""The queue of checkpoints that are being opened, with a progress bar for the current one."""
+"""The queue of paths that are being opened, with a progress bar for the current one."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -12,8 +12,9 @@ from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.layouts import column
 from weighbridge.app.window.widgets.notice import Notify
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.engine.api.requests import Inspect, WriteSample
+from weighbridge.engine.api.requests import Inspect, RecognisePath, WriteSample
 from weighbridge.engine.api.results.checkpoints import SamplePaths
+from weighbridge.engine.api.results.watching import PathContents
 
 _SHOW_AFTER_MS = 400  # Most checkpoints open sooner than this, and a progress bar would only flash.
 _MAX_VISIBLE_SHARDS = 4
@@ -24,6 +25,8 @@ class OpenQueue(Card):
 
     opened = Signal(object, object)
     """Carries the checkpoint's `Inspection` and its `TensorTable`."""
+    run_found = Signal(str)
+    """Carries the path of a recording, a snapshot or a log, which is for a panel to read."""
     sample_written = Signal(object)
 
     def __init__(self, engine: EngineClient, notify: Notify) -> None:
@@ -42,7 +45,7 @@ class OpenQueue(Card):
         self._open_next()
 
     def open_sample(self) -> None:
-        """Write the sample to the engine's cache folder, and then open its model and its broken adapter."""
+        """Write the sample to the engine's cache folder, and then open its model, broken adapter and dead run."""
         cache = "~/.cache/weighbridge" if self._engine.choice.host else platformdirs.user_cache_dir("weighbridge")
         self._waiting.clear()
         job = self._engine.submit(WriteSample(f"{cache}/sample", force=True))
@@ -51,13 +54,27 @@ class OpenQueue(Card):
 
     def _open_written_sample(self, paths: SamplePaths) -> None:
         self.sample_written.emit(paths)
-        self.open((paths.model, paths.broken_adapter))
+        self.open((paths.model, paths.broken_adapter, paths.recording))
 
     def _open_next(self) -> None:
         if not self._waiting:
             return
-        path, table = self._waiting.popleft(), TensorTable()
-        job = self._engine.submit(Inspect(path))
+        path = self._waiting.popleft()
+        job = self._engine.submit(RecognisePath(path))
+        self._track(job, f"Opening {path}")
+        job.done.connect(lambda contents: self._route(path, contents))
+        job.failed.connect(self._open_next)
+
+    def _route(self, path: str, contents: PathContents) -> None:
+        if contents.is_for_explain:
+            self.run_found.emit(contents.path)
+        if contents.is_for_inspect:
+            self._inspect(path)
+        else:
+            self._open_next()
+
+    def _inspect(self, path: str) -> None:
+        job, table = self._engine.submit(Inspect(path)), TensorTable()
         self._track(job, f"Opening {path}")
         job.tensors_listed.connect(lambda event: table.extend(event.tensors))
         job.done.connect(lambda inspection: self.opened.emit(inspection, table))

@@ -1,11 +1,12 @@
 """Requests to inspect, check, load and write checkpoints."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from weighbridge.engine.api.options import DTYPE, SIZE, Option
 from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, SamplePaths, WrittenCheckpoint
 from weighbridge.engine.api.results.machine import LoadedWeightsInfo
+from weighbridge.engine.api.results.watching import FolderNews, PathContents, RamUse
 
 from .adapters import BaseModel, ServingRuntime
 from .base import (
@@ -22,6 +23,19 @@ from .base import (
 _AgainstConfig = Annotated[
     bool, Option("Compare the tensors' names and shapes with the config. This takes seconds.", flags=("--config",))
 ]
+
+
+Writer = Literal["running", "ended", "unknown"]
+"""What is known about the run that saves checkpoints into a folder."""
+
+
+@dataclass(frozen=True)
+class RecognisePath(Request[PathContents]):
+    """Tell which job should open a path, from a glance at it."""
+
+    job = JobSpec("recognise:recognise_path", "recognising a path")
+
+    path: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,27 @@ class Check(Request[CheckReport]):
     dtype: Annotated[
         str | None, Option("The dtype that an adapter will be served in; by default its base model's.", syntax=DTYPE)
     ] = None
+
+
+@dataclass(frozen=True)
+class WatchFolder(Request[FolderNews]):
+    """Check the oldest finished checkpoint in a run's output folder whose fingerprint is not `known` yet.
+
+    Send it every few seconds: a checkpoint counts as finished only once it has been seen to stay the same.
+    """
+
+    job = JobSpec("watch:watch_folder", "watching a run's checkpoints")
+
+    folder: str
+    known: tuple[str, ...] = ()
+    writer: Writer = "unknown"
+
+
+@dataclass(frozen=True)
+class WatchRam(Request[RamUse]):
+    """Read how much RAM the machine and its largest processes use."""
+
+    job = JobSpec("watch:watch_ram", "reading the machine's RAM")
 
 
 @dataclass(frozen=True)

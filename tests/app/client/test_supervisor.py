@@ -160,3 +160,9 @@ def test_a_download_reports_each_shard_and_can_be_cancelled_while_stalled(superv
     sizes = {path.name: path.stat().st_size for path in (sample / "model").glob("*.safetensors")}
     assert (plan.activity, {part.file: part.size_bytes for part in plan.shards}) == ("Downloading", sizes)
     assert seen[-1].result.tensor_count == 75
+
+
+def test_a_brief_background_job_does_not_wait_for_a_long_one(supervisor, endless, sample):
+    until_scanning(supervisor, supervisor.submit(endless, background=True))
+    brief = supervisor.submit(Inspect(str(sample / "model")), background=True, is_brief=True)
+    assert ending(supervisor, brief).result.tensor_count == 75

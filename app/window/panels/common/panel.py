@@ -20,6 +20,8 @@ class PanelContext(QObject):
 
     open_requested = Signal(str)
     """A panel emits this to have the window open a path."""
+    fit_requested = Signal(object)
+    """A panel emits this, with values for fields of `Fit`, to have the window plan that run."""
     choose_folder_requested = Signal()
     choose_saved_results_requested = Signal()
     sample_requested = Signal()
@@ -70,6 +72,14 @@ class Panel(QWidget):
 
     def offer_training_config(self, path: str) -> bool:
         """Start reading a training config that the user opened, if this panel uses them. Return whether it does."""
+        return False
+
+    def offer_fit_settings(self, settings: dict[str, Any]) -> bool:
+        """Plan a run with these values for fields of `Fit`, if this panel plans runs. Return whether it does."""
+        return False
+
+    def offer_run(self, path: str) -> bool:
+        """Start explaining a recording, a snapshot or a log, if this panel explains them. Return whether it does."""
         return False
 
     def offer_saved_results(self, name: str, results: SavedResults) -> bool:

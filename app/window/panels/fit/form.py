@@ -152,6 +152,10 @@ class FitForm(OptionForm):
         else:
             self._show(self.settings.with_config(self.valid_values(), config))
 
+    def apply_run(self, settings: Settings) -> None:
+        """Fill the form with the settings of a recorded run."""
+        self._show(self.settings.with_run(settings))
+
     def _pad_as_the_config_would(self) -> None:
         batch = self.valid_values().get("batch")
         if batch and (is_padded := self.settings.is_padded(batch)) is not None:

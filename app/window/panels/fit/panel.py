@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QSizePolicy, QStackedWidget
 
 from weighbridge.app.present import fit_inputs, sections
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.state.fit_settings import Settings
 from weighbridge.app.state.measure import as_planned
 from weighbridge.app.state.plan import PlanState
 from weighbridge.app.storage.saved_results import SavedResults
@@ -86,6 +87,10 @@ class FitPanel(Panel):
 
     def offer_training_config(self, path: str) -> bool:
         self._read_config(ReadTrainingConfig(path))
+        return True
+
+    def offer_fit_settings(self, settings: Settings) -> bool:
+        self.form.apply_run(settings)
         return True
 
     def offer_saved_results(self, name: str, results: SavedResults) -> bool:

@@ -1,0 +1,140 @@
+"""The recording, snapshot or log that the Monitor panel shows, and what to ask the engine next."""
+
+from dataclasses import replace
+
+from weighbridge.app.present.blocks import Paragraph, Section
+from weighbridge.engine.api.codes import Trait
+from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, StepsRead
+from weighbridge.engine.api.findings import Finding, has_error, worst_first
+from weighbridge.engine.api.requests import Explain, Fit, Writer
+from weighbridge.engine.api.results.monitoring import DevicePeaks, Explanation, RecordedRun
+from weighbridge.engine.api.results.training import Plan
+
+from .fit_settings import quick_fit
+from .step_series import StepSeries
+
+PASTED_NAME = "Pasted text"
+
+
+class MonitorState:
+    """One thing to explain, or nothing if `source` is None. `source.rank` is the rank that the user chose, if any.
+
+    `problem` is why the last reading failed. The explanation from before it is kept.
+    """
+
+    def __init__(self, source: Explain | None = None) -> None:
+        self.source = source
+        self.series = StepSeries()
+        self.explanation: Explanation | None = None
+        self.problem: Finding | None = None
+        self.plan: Plan | None = None
+        self.was_cancelled = False
+        self._planned: Fit | None = None
+        self._has_searched = False
+
+    @property
+    def run(self) -> RecordedRun | None:
+        return self.explanation.run if self.explanation else None
+
+    @property
+    def snapshot_devices(self) -> list[DevicePeaks]:
+        """A snapshot's devices, the fullest first."""
+        devices = self.explanation.devices if self.explanation and self.explanation.kind == "snapshot" else ()
+        return sorted(devices, key=lambda device: -(device.peak_allocated_bytes or 0))
+
+    @property
+    def writer(self) -> Writer:
+        """Whether the run may still be writing. A run on another machine than the engine has the status `unknown`."""
+        if not self.run or self.run.status == "unknown":
+            return "unknown"
+        return "running" if self.run.status == "running" else "ended"
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether there may be more steps to read."""
+        return self.run is not None and (self.writer != "ended" or len(self.series) < self.run.step_count)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (*filter(None, [self.problem]), *(self.explanation.findings if self.explanation else ()))
+
+    @property
+    def verdict(self) -> tuple[str, str]:
+        """A severity, and one sentence on what happened."""
+        if self.explanation:
+            worst = next((each.severity for each in worst_first(self.explanation.findings)), "note")
+            is_well = worst == "note" and self.run is not None and self.run.status in ("running", "finished")
+            return "ok" if is_well else worst, self.explanation.verdict
+        if self.problem:
+            return "error", "This could not be read."
+        return "note", "Cancelled. Press Read again to continue." if self.was_cancelled else "Reading…"
+
+    @property
+    def has_errors(self) -> bool:
+        return has_error(self.findings)
+
+    @property
+    def planned_bytes(self) -> int | None:
+        """The peak of training that `fit` predicts for the run as it was, with or without the tiled kernels."""
+        if not (self.plan and self.run):
+            return None
+        return (self.plan.tiled if self.run.is_tiled else self.plan.stock).total_bytes
+
+    @property
+    def limit_bytes(self) -> int | None:
+        """The memory of the run's device, or the smallest if it has several."""
+        devices = self.explanation.devices if self.explanation else ()
+        return min((device.total_bytes for device in devices if device.total_bytes), default=None)
+
+    def marks(self) -> list[tuple[int, Finding]]:
+        """Return each finding that is about a step, with that step."""
+        if not (self.explanation and self.run):
+            return []
+        return [(mark.step, self.explanation.findings[mark.finding]) for mark in self.run.marks]
+
+    def choose_rank(self, rank: int) -> None:
+        if self.source:
+            self.source, self.series, self._has_searched = replace(self.source, rank=rank), StepSeries(), False
+
+    def next_reading(self) -> Explain:
+        """Return the quick request for whatever has not been read yet."""
+        assert self.source
+        return replace(self.source, quick=True, first_row=len(self.series))
+
+    def take_search(self) -> Explain | None:
+        """Return the request that searches for settings that fit, once, when the run has died for lack of memory."""
+        ran_out = any(finding.has(Trait.RAN_OUT_OF_MEMORY) for finding in self.findings)
+        if self._has_searched or not (ran_out and self.run and self.run.fit_settings) or self.is_followed:
+            return None
+        self._has_searched = True
+        return replace(self.next_reading(), quick=False)
+
+    def take_plan(self) -> Fit | None:
+        """Return the request for the run's plan, if its settings have changed since this was last called."""
+        request = quick_fit(self.run.fit_settings) if self.run and self.run.fit_settings else None
+        if request == self._planned:
+            return None
+        self._planned = request
+        return request
+
+    def add_event(self, event: Event) -> None:
+        match event:
+            case StepsRead(steps):
+                self.series.add(steps)
+            case Done(explanation):
+                before, after = self.run, explanation.run
+                # Another rank may have failed and become the default, or the recording may have been replaced.
+                is_other_rank = before and after and self.source and after.rank not in (before.rank, self.source.rank)
+                if is_other_rank or (after and after.step_count < len(self.series)):
+                    self.series = StepSeries()
+                self.explanation, self.problem = explanation, None
+            case Failed(finding):
+                self.problem = finding
+            case Cancelled():
+                self.was_cancelled = True
+
+    def sections(self) -> list[Section]:
+        if not self.explanation:
+            return []
+        severity, sentence = self.verdict
+        return [Section(f"Monitor: {self.explanation.name}", [Paragraph(sentence, severity), *self.findings])]

@@ -1,0 +1,185 @@
+"""The Monitor panel: what is my run doing, and why did it die?"""
+
+from functools import cached_property
+
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from weighbridge.app.present.blocks import Section
+from weighbridge.app.state.monitor import PASTED_NAME, MonitorState
+from weighbridge.app.window.engine_client import JobHandle
+from weighbridge.app.window.panels.common.panel import Panel, PanelContext
+from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.findings_view import FindingsView
+from weighbridge.app.window.widgets.labels import label
+from weighbridge.app.window.widgets.layouts import as_widget, column, row
+from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.engine.api.events import Done, Ending, Event
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.api.requests import Explain, Writer
+
+from .device_charts import DeviceCharts
+from .header import Header
+from .poller import Poller
+from .snapshot_view import SnapshotView
+from .start_view import StartView
+from .step_charts import StepCharts
+from .watch_card import WatchCard
+
+
+class MonitorPanel(Panel):
+    """The panel that explains a recording, a snapshot or a log. It follows a running recording even while hidden."""
+
+    name = "Monitor"
+
+    def __init__(self, context: PanelContext) -> None:
+        super().__init__(context)
+        self.state = MonitorState()
+        self.header, self.start_view, self.devices = Header(), StartView(context), DeviceCharts(self.engine)
+        self.findings, self.progress = FindingsView(), ProgressView()
+        self.watch = WatchCard(context, self._writer_of)
+        self._poller = Poller(self, self.engine, lambda: self.state.next_reading(), is_brief=True)
+        self._plan_job: JobHandle | None = None
+        self._shown_findings: tuple[Finding, ...] | None = None
+        self._offered_folder: str | None = None
+        self._lay_out()
+        self._poller.received.connect(self._on_event)
+        self.start_view.text_submitted.connect(lambda text: self._open(Explain(PASTED_NAME, text=text)))
+        self.header.chooser.activated.connect(self._choose)
+        self.header.fit_clicked.connect(
+            lambda: self.state.run and context.fit_requested.emit(self.state.run.fit_settings)
+        )
+        self.header.reload_clicked.connect(self.start)
+        self.header.close_clicked.connect(lambda: self._open(None))
+        self.watch.changed.connect(self._mark_errors)
+        self.engine.host_changed.connect(lambda: self._open(None))  # The paths may not exist on the other machine.
+        self.engine.host_changed.connect(self.watch.stop)
+
+    def _lay_out(self) -> None:
+        self._sides, self._charts = QStackedWidget(), QStackedWidget()
+        self._sides.addWidget(self.start_view)
+        self._sides.addWidget(
+            as_widget(column(label("Findings", "heading"), (self.findings, 1), self.progress, spacing=4))
+        )
+        self._charts.addWidget(self.devices)
+        side = column((Card(column(self._sides)), 1), self.watch)
+        self.setLayout(column(self.header, (row((side, 3), (Card(column(self._charts)), 5)), 1)))
+        self.header.hide()
+
+    @cached_property
+    def steps(self) -> StepCharts:
+        """The charts of a recording. They are made when first needed, because charts are slow to make."""
+        return StepCharts()
+
+    @cached_property
+    def snapshot(self) -> SnapshotView:
+        return SnapshotView()
+
+    def start(self) -> None:
+        if self.state.source:
+            self._open(self.state.source)
+        else:
+            self.start_view.explain_button.click()
+
+    def request(self) -> Explain:
+        if not self.state.source or self.state.source.text is not None:
+            raise ValueError("Open a recording, a snapshot or a log first.")
+        return self.state.source
+
+    def sections(self) -> list[Section]:
+        return (self.watch.state.sections() if self.watch.state else []) + self.state.sections()
+
+    def offer_run(self, path: str) -> bool:
+        self._open(Explain(path))
+        return True
+
+    def _open(self, source: Explain | None) -> None:
+        """Show this in place of whatever is open, or close that."""
+        if self._plan_job:
+            self._plan_job.abandon()
+        if not (source and source is self.state.source):
+            self._offered_folder = None
+            if not self.watch.is_users_choice:
+                self.watch.stop()
+        self.state, self._plan_job = MonitorState(source), None
+        self._read()
+
+    def _choose(self, number: int) -> None:
+        if run := self.state.run:
+            self.state.choose_rank(run.ranks[number])
+            self._read()
+        else:
+            self._show_charts()
+
+    def _read(self) -> None:
+        self._poller.stop()
+        self.progress.abandon()
+        if self.state.source:
+            self._track(self.engine.submit(self.state.next_reading()), "Reading")
+        self._show()
+
+    def _track(self, job: JobHandle, heading: str) -> None:
+        self.progress.track(job, heading)
+        job.received.connect(self._on_event)
+
+    def _on_event(self, event: Event) -> None:
+        self.state.add_event(event)
+        if isinstance(event, Done):
+            self._continue()
+        if isinstance(event, Ending):
+            self._show()
+
+    def _continue(self) -> None:
+        """Start what the latest reading calls for: following, watching the checkpoints, the plan, the search."""
+        state = self.state
+        if state.is_followed:
+            self._poller.start()
+        else:
+            self._poller.stop()
+        if state.run and state.run.output_folder not in (None, self._offered_folder):
+            self._offered_folder = state.run.output_folder
+            if self._offered_folder and not self.watch.is_users_choice:
+                self.watch.watch(self._offered_folder, is_users_choice=False)
+        if not self._plan_job and (fit := state.take_plan()):
+            self._plan_job = self.engine.submit(fit, background=True)
+            self._plan_job.received.connect(self._on_plan_event)
+        if search := state.take_search():
+            self._track(self.engine.submit(search, background=True), "Looking for settings that would fit")
+
+    def _on_plan_event(self, event: Event) -> None:
+        if isinstance(event, Ending):
+            self._plan_job = None
+            self.state.plan = event.result if isinstance(event, Done) else None
+            self._show()
+            if not self.progress.job:
+                self._continue()  # The run's largest batch may have grown meanwhile.
+
+    def _writer_of(self, folder: str) -> Writer:
+        return self.state.writer if self.state.run and self.state.run.output_folder == folder else "unknown"
+
+    def _show(self) -> None:
+        state = self.state
+        self.header.setVisible(bool(state.source))
+        self.header.show_state(state)
+        self.progress.setVisible(bool(self.progress.job))
+        self._sides.setCurrentIndex(1 if state.source else 0)
+        findings = state.findings if state.explanation or state.problem else None
+        if findings != self._shown_findings:  # Showing them again would clear the user's selection.
+            self._shown_findings = findings
+            self.findings.show_findings(findings or (), footer=["Nothing is wrong." if findings == () else ""])
+        self._show_charts()
+        self._mark_errors()
+
+    def _show_charts(self) -> None:
+        page: QWidget = self.devices
+        if self.state.run:
+            page = self.steps
+            self.steps.show_state(self.state)
+        elif devices := self.state.snapshot_devices:
+            page = self.snapshot
+            self.snapshot.show_device(devices[self.header.chooser.currentIndex()])
+        if self._charts.indexOf(page) < 0:
+            self._charts.addWidget(page)
+        self._charts.setCurrentWidget(page)
+
+    def _mark_errors(self) -> None:
+        self.errors_changed.emit(self.state.has_errors or bool(self.watch.state and self.watch.state.first_bad))

@@ -1,0 +1,175 @@
+"""A recording's memory by phase, loss, gradient norm and speed, on one axis of steps."""
+
+from functools import partial
+
+import numpy as np
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QWidget
+
+from weighbridge.app.present.blocks import Table
+from weighbridge.app.present.text import SYMBOLS
+from weighbridge.app.state.monitor import MonitorState
+from weighbridge.app.state.step_series import Floats
+from weighbridge.app.window import theme
+from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.labels import ElidedLabel
+from weighbridge.app.window.widgets.layouts import column, row
+from weighbridge.engine.util.units import format_size
+
+from .strip import Strip
+
+_BINS, _MIN_STEPS_SHOWN = 800, 4
+_MAX_LIMIT_RATIO = 2  # A limit that is further above the data would flatten it.
+_PHASES = ("forward", "backward", "optimizer", "evaluation", "saving", "setup")
+_POINTS = {"evaluation": ("d", "◆"), "saving": ("s", "■"), "setup": ("t1", "▲")}
+"""The phases that few steps have, with their symbols in pyqtgraph and in the legend."""
+_KEYS: dict[int, tuple[float, float]] = {
+    Qt.Key.Key_Plus: (0.5, 0),
+    Qt.Key.Key_Equal: (0.5, 0),
+    Qt.Key.Key_Minus: (2, 0),
+    Qt.Key.Key_Left: (1, -0.25),
+    Qt.Key.Key_Right: (1, 0.25),
+}
+"""How a key scales the view's width, and by how much of that it moves the view."""
+
+
+class StepCharts(QWidget):
+    """Four charts that zoom and move together. Each draws only an outline of the steps in view."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._state = MonitorState()
+        self.memory, self.speed = Strip("Memory", 6), Strip("Speed", 4)
+        self.loss, self.gradient_norm = Strip("Loss", 3), Strip("Gradient norm", 3)
+        self._strips = (self.memory, self.loss, self.gradient_norm, self.speed)
+        self._zoomed: tuple[float, float] | None = None
+        self._drawn: dict[Strip, dict[str, tuple[Floats, Floats]]] = {}
+        self._redraw_timer = QTimer(self, singleShot=True)
+        self._redraw_timer.timeout.connect(self._draw)
+        self._hint, self.reset_button = ElidedLabel("muted"), button("Show all steps", self.reset_zoom, "quiet")
+        for strip in self._strips:
+            strip.allow_zoom()
+            strip.plot.getAxis("bottom").setStyle(showValues=strip is self.speed)
+            strip.plot.getViewBox().sigRangeChangedManually.connect(partial(self._on_moved, strip))
+            strip.plot.table, strip.plot.tooltip_at = partial(self._table, strip), self._tooltip_at
+            strip.plot.keyPressEvent = self.keyPressEvent  # A graphics view would keep the arrow keys to itself.
+        stack = zip(self._strips, (5, 3, 3, 4), strict=True)
+        self.setLayout(column(*stack, row((self._hint, 1), self.reset_button), spacing=0))
+
+    def show_state(self, state: MonitorState) -> None:
+        if state is not self._state:
+            self._state, self._zoomed = state, None
+        self._draw()
+
+    def zoom_to(self, first_step: float, last_step: float) -> None:
+        """Show this range of steps, or as much of it as the run has."""
+        start, end = self._whole_range()
+        width = max(last_step - first_step, _MIN_STEPS_SHOWN)
+        first_step = max(min(first_step, end - width), start)
+        self._zoomed = None if width >= end - start else (first_step, first_step + width)
+        self._redraw_timer.start()
+
+    def reset_zoom(self) -> None:
+        self.zoom_to(*self._whole_range())
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() not in _KEYS:
+            event.ignore()
+            return
+        (first, last), (scale, shift) = self._zoomed or self._whole_range(), _KEYS[event.key()]
+        middle, half = (first + last) / 2 + shift * (last - first), scale * (last - first) / 2
+        self.zoom_to(middle - half, middle + half)
+
+    def _on_moved(self, strip: Strip, *_: object) -> None:
+        self.zoom_to(*strip.plot.viewRange()[0])
+
+    def _whole_range(self) -> tuple[float, float]:
+        steps = self._state.series.steps
+        ends = [*steps[:1], *steps[-1:], *(step for step, _ in self._state.marks())] or [1]
+        margin = max((max(ends) - min(ends)) / 60, 0.5)
+        return min(ends) - margin, max(ends) + margin
+
+    @theme.redrawn
+    def _draw(self) -> None:
+        series, colours = self._state.series, theme.colours()
+        first, last = self._zoomed or self._whole_range()
+        speed = "tokens_per_second" if "tokens_per_second" in series else "seconds"
+        for strip, names in zip(self._strips, (_PHASES, ["loss"], ["gradient_norm"], [speed]), strict=True):
+            self._drawn[strip] = {name: series.outline(name, first, last, _BINS) for name in names if name in series}
+            strip.plot.setXRange(first, last, padding=0)
+            strip.plot.getAxis("bottom").setTicks([plotting.whole_ticks(first, last)])
+            strip.set_marks(
+                (step, colours.for_severity(finding.severity), f"{SYMBOLS[finding.severity]} {finding.code}")
+                if strip is self.memory
+                else (step, colours.for_severity(finding.severity), "")
+                for step, finding in self._state.marks()
+            )
+        self._draw_memory()
+        for strip in self._strips[1:]:
+            self._draw_quantity(strip)
+        if self._drawn[self.speed]:
+            self.speed.plot.legend.setText("seconds per step" if speed == "seconds" else "tokens per second")
+        self._hint.setText("By step. Scroll or press + and − to zoom; drag to move.")
+        self.reset_button.setEnabled(self._zoomed is not None)
+
+    def _draw_memory(self) -> None:
+        colours, drawn, state = theme.colours(), self._drawn[self.memory], self._state
+        planned_bytes = state.planned_bytes or 0
+        highest = max([1 << 20, planned_bytes, *(values.max(initial=0) for _, values in drawn.values())])
+        limit_bytes = state.limit_bytes if (state.limit_bytes or 0) <= _MAX_LIMIT_RATIO * highest else None
+        highest = max(highest, limit_bytes or 0)
+        unit, unit_bytes = plotting.size_unit(highest)
+        self.memory.plot.set_y_axis(plotting.round_up_axis(highest / unit_bytes), unit, steps=2)
+        self.memory.keep_only(drawn)
+        palette = (colours.accent, colours.warning, colours.second, colours.text, colours.muted, colours.muted)
+        legend = []
+        for phase, (steps, sizes) in drawn.items():
+            colour, (symbol, sign) = palette[_PHASES.index(phase)], _POINTS.get(phase, (None, "━"))
+            if symbol:
+                self.memory.draw_points(phase, steps, sizes / unit_bytes, colour, symbol)
+            else:
+                self.memory.draw_line(phase, steps, sizes / unit_bytes, colour)
+            legend.append((colour, sign, phase))
+        levels = []
+        if planned_bytes:
+            levels.append((planned_bytes / unit_bytes, colours.text, Qt.PenStyle.DashLine))
+            # On a CPU the steps have the whole process's memory, which includes Python and its libraries.
+            legend.append(
+                (colours.text, "╌", "plan, tensors only" if state.plan and state.plan.device == "cpu" else "plan")
+            )
+        if limit_bytes:
+            levels.append((limit_bytes / unit_bytes, colours.error, Qt.PenStyle.DotLine))
+            legend.append((colours.error, "┈", "limit"))
+        self.memory.set_levels(levels)
+        self.memory.plot.legend.show_entries(*legend)
+
+    def _draw_quantity(self, strip: Strip) -> None:
+        strip.keep_only(drawn := self._drawn[strip])
+        strip.plot.legend.setText("" if drawn else "not recorded" if len(self._state.series) else "no steps yet")
+        low, high = 0.0, 0.0
+        for name, (steps, values) in drawn.items():
+            strip.draw_line(name, steps, values, theme.colours().accent)
+            if len(values):
+                low, high = values.min() if strip is self.loss else 0, values.max()
+        ticks = [(value, f"{value:,.0f}" if 1e3 <= value < 1e7 else f"{value:.3g}") for value in (low, high)]
+        strip.plot.getAxis("left").setTicks([ticks if drawn else []])
+        margin = 0.25 * ((high - low) or abs(high) or 1)
+        strip.plot.setYRange(low - margin, high + margin, padding=0)
+
+    def _table(self, strip: Strip) -> Table:
+        """Return the points that are drawn. In a wide view, those are the extremes of each bin of steps."""
+        lines = self._drawn.get(strip, {}).items()
+        rows = [(name, *point) for name, line in lines for point in np.column_stack(line).tolist()]
+        return Table(("quantity", "step", "value"), rows)
+
+    def _tooltip_at(self, x: float, _: float) -> str | None:
+        if not len(self._state.series):
+            return None
+        step, values = self._state.series.nearest(x)
+        lines = (
+            f"{name.replace('_', ' ')}: {format_size(value) if name in _PHASES else format(value, ',.5g')}"
+            for name, value in values.items()
+        )
+        return " · ".join((f"Step {step:,}", *lines))

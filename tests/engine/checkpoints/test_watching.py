@@ -1,0 +1,112 @@
+import math
+import shutil
+import sys
+import time
+
+import pytest
+
+from support.files import cut
+from support.jobs import result_of, returned
+from support.written_runs import write_checkpoint
+from weighbridge.engine.api.requests import WatchFolder
+from weighbridge.engine.checkpoints.watching import FolderWatch
+from weighbridge.engine.jobs.watch import find_errors
+
+HOUR = 3600
+
+
+class Watcher:
+    """A watch on a clock that the test moves. `during_check` is called as each check begins."""
+
+    def __init__(self, folder):
+        self.now, self.known, self.during_check = time.time(), set(), lambda path: None
+        self._watch = FolderWatch(folder, self._find_errors, lambda: self.now)
+
+    def _find_errors(self, path):
+        self.during_check(path)
+        return find_errors(path)
+
+    def after(self, seconds, writer="running"):
+        """Look now and again after a time. Return the name and the error codes of what was reported, if anything."""
+        for pause in (0, seconds):
+            self.now += pause
+            if checked := returned(self._watch.look(self.known, writer)).checked:
+                self.known.add(checked.fingerprint)
+                return checked.name, [error.code for error in checked.errors]
+        return None
+
+
+@pytest.fixture
+def watcher(tmp_path):
+    return Watcher(tmp_path)
+
+
+def cut_short(folder, step):
+    cut(weights := write_checkpoint(folder, step, is_finished=False) / "model.safetensors", 1000)
+    return weights
+
+
+def test_finished_checkpoints_are_reported_once_each_in_the_order_of_their_steps(watcher, tmp_path):
+    write_checkpoint(tmp_path, 100, math.nan)
+    write_checkpoint(tmp_path, 20)
+    assert watcher.after(0) is None
+    assert [watcher.after(5) for _ in range(3)] == [("checkpoint-20", []), ("checkpoint-100", ["nan-values"]), None]
+
+
+def test_no_stage_of_a_slow_save_is_reported(watcher, tmp_path):
+    (tmp_path / "checkpoint-5").mkdir()
+    assert watcher.after(HOUR) is None
+    (tmp_path / "checkpoint-5/config.json").write_text("{}")
+    assert watcher.after(HOUR) is None
+    cut_short(tmp_path, 5)
+    assert watcher.after(HOUR) is None
+    (tmp_path / "checkpoint-5/trainer_state.json").write_text('{"global_st')
+    assert watcher.after(HOUR) is None
+    write_checkpoint(tmp_path, 5)
+    assert watcher.after(5) == ("checkpoint-5", [])
+
+
+def test_weights_that_a_network_disk_shows_after_the_last_file_are_not_reported_as_damaged(watcher, tmp_path):
+    cut(write_checkpoint(tmp_path, 5) / "model.safetensors", 1000)
+    assert watcher.after(30) is None
+    write_checkpoint(tmp_path, 5)
+    assert watcher.after(5) == ("checkpoint-5", [])
+
+
+@pytest.mark.parametrize(("writer", "seconds"), [("ended", 5), ("unknown", HOUR)])
+def test_a_checkpoint_that_a_dead_run_cut_short_is_reported(watcher, tmp_path, writer, seconds):
+    cut_short(tmp_path, 5)
+    assert watcher.after(120, "unknown") is None
+    assert watcher.after(seconds, writer) == ("checkpoint-5", ["file-truncated"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells which files are open.")
+def test_a_file_that_is_open_for_writing_is_not_reported_however_long_it_stalls(watcher, tmp_path):
+    with (weights := cut_short(tmp_path, 5)).open("ab"):
+        assert watcher.after(HOUR, "ended") is None
+    with weights.open("rb"):
+        assert watcher.after(5, "ended") == ("checkpoint-5", ["file-truncated"])
+
+
+def test_a_bare_loops_checkpoint_with_nan_is_reported_without_trainers_last_file(watcher, tmp_path):
+    write_checkpoint(tmp_path, 5, math.nan, is_finished=False)
+    assert watcher.after(5) is None
+    assert watcher.after(90) == ("checkpoint-5", ["nan-values"])
+
+
+@pytest.mark.parametrize("delete", [shutil.rmtree, lambda path: (path / "model.safetensors").unlink()])
+def test_a_checkpoint_that_is_rotated_away_in_mid_check_is_not_reported(watcher, tmp_path, delete):
+    write_checkpoint(tmp_path, 5)
+    watcher.during_check = delete
+    assert watcher.after(HOUR) is None
+
+
+def test_an_earlier_checkpoint_that_a_resumed_run_is_writing_again_is_not_reported(watcher, tmp_path):
+    write_checkpoint(tmp_path, 10)
+    assert watcher.after(5) == ("checkpoint-10", [])
+    cut_short(tmp_path, 5)
+    assert watcher.after(HOUR) is None
+
+
+def test_a_folder_that_the_run_has_not_created_yet_is_not_a_failure(tmp_path):
+    assert not result_of(WatchFolder(str(tmp_path / "later"))).exists
