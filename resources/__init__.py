@@ -1,1 +1,1 @@
-"""The icon and the style sheet."""
+"""The icons, the style sheet, data tables, and the sample's recording."""

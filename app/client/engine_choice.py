@@ -145,7 +145,7 @@ def _zipped_engine() -> bytes:
         for package in ("weighbridge.engine", "weighbridge.resources", "chardet"):
             folder = _package_folder(package)
             for path in folder.rglob("*"):
-                if path.suffix in (".py", ".toml", ".bin"):
+                if path.suffix in (".py", ".toml", ".bin", ".jsonl"):
                     archive.write(path, f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}")
         if (nvml := find_spec("pynvml")) and nvml.origin and nvml.origin.endswith("pynvml.py"):
             archive.write(nvml.origin, "pynvml.py")

@@ -1,4 +1,4 @@
-"""The job that writes the sample model and its two adapters."""
+"""The job that writes the sample: a model, two adapters and a recording."""
 
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.paths import local_path

@@ -1,4 +1,4 @@
-"""Writes the sample's three folders together, replacing an earlier sample but never a user's own files."""
+"""Writes the sample's folders together, replacing an earlier sample but never a user's own files."""
 
 import json
 from collections.abc import Collection
@@ -15,6 +15,7 @@ from weighbridge.engine.writing.target import Target, writing
 
 from .adapters import ADAPTER_FIELDS, BASE_FIELD, write_adapters
 from .model import MODEL_FIELDS, TEXT_FILE, write_model
+from .recording import STREAM_FILE, is_sample_recording, write_recording
 
 _REQUIRED_FREE_BYTES = 40 << 20
 
@@ -41,22 +42,31 @@ class _SampleTarget(Target):
         return isinstance(config, dict) and config.keys() - {BASE_FIELD} == fields.keys() and config | fields == config
 
 
+class _RecordingTarget(_SampleTarget):
+    """The folder of the sample's recording. It never replaces a recording of the user's."""
+
+    def holds_same_kind(self, names: Collection[str]) -> bool:
+        return list(names) == [STREAM_FILE] and is_sample_recording(self.resolved / STREAM_FILE)
+
+
 def write_sample_folders(folder: Path, *, force: bool) -> Job[SamplePaths]:
-    """Write `model`, `adapter-sound` and `adapter-broken` into a folder. `force` replaces an earlier sample."""
+    """Write `model`, `adapter-sound`, `adapter-broken` and `run-died`. `force` replaces an earlier sample."""
     targets = [
         _SampleTarget(folder / "model", "model", (), force),
         _SampleTarget(folder / "adapter-sound", "adapter", (), force),
         _SampleTarget(folder / "adapter-broken", "adapter", (), force),
+        _RecordingTarget(folder / "run-died", "model", (), force),
     ]
     for target in targets:
         target.check()
-    model, healthy, diverged = (target.path for target in targets)
+    model, healthy, diverged, recording = (target.path for target in targets)
     with ExitStack() as stack:
         staging = [stack.enter_context(staged(target, _REQUIRED_FREE_BYTES)) for target in targets]
         random = np.random.default_rng(0)
         with writing(folder):
             yield from write_model(staging[0], random)
             write_adapters(staging[1], staging[2], model, random)
-        for target, written in zip(targets, staging, strict=True):  # Check all three before any is replaced.
+            write_recording(staging[3], model)
+        for target, written in zip(targets, staging, strict=True):  # Check them all before any is replaced.
             target.check_replaceable_by(written)
-    return SamplePaths(str(model), str(healthy), str(diverged), text=str(model / TEXT_FILE))
+    return SamplePaths(str(model), str(healthy), str(diverged), text=str(model / TEXT_FILE), recording=str(recording))

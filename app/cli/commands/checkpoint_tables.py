@@ -84,3 +84,4 @@ def print_sample_paths(console: Console, paths: SamplePaths) -> None:
     print_line(console, f"healthy adapter  {paths.sound_adapter}")
     print_line(console, f"broken adapter   {paths.broken_adapter}")
     print_line(console, f"text to score    {paths.text}")
+    print_line(console, f"run that died    {paths.recording}")

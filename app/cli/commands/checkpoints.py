@@ -23,7 +23,7 @@ _OptionalTensor = Annotated[
 
 
 def sample(request: WriteSample, as_json: Json = False) -> None:
-    """Write a small sharded model, a text to score, a healthy adapter and a broken one."""
+    """Write a small sharded model, a text to score, a healthy adapter, a broken one, and a run that died."""
     exit_with_result(run_or_exit(request, as_json=as_json), tables.print_sample_paths, as_json=as_json)
 
 

@@ -129,9 +129,10 @@ class WrittenCheckpoint:
 
 @dataclass(frozen=True, slots=True)
 class SamplePaths:
-    """The paths of the sample model, adapters and text that `WriteSample` wrote. `sound_adapter` is the healthy one."""
+    """The paths that `WriteSample` wrote. `sound_adapter` is the healthy one, and `recording` is of a run that died."""
 
     model: str
     sound_adapter: str
     broken_adapter: str
     text: str
+    recording: str

@@ -7,6 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from support.files import cut, shard
 from support.jobs import check, failure_of, result_of
 from support.models import tiny_lm
+from support.streams import WrittenStream, explained
 from weighbridge.engine import jobs
 from weighbridge.engine.api.requests import Score, WriteSample
 from weighbridge.engine.jobs.workspace import Workspace
@@ -19,7 +20,8 @@ def test_an_existing_folder_is_replaced_only_with_force(tmp_path):
     assert failure_of(WriteSample(str(tmp_path))).code == "target-exists"
     assert (tmp_path / "model" / "model.safetensors").exists()
     assert check(result_of(WriteSample(str(tmp_path), force=True)).model).findings == ()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["adapter-broken", "adapter-sound", "model", "notes.txt"]
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == ["adapter-broken", "adapter-sound", "model", "notes.txt", "run-died"]
 
 
 def test_cancel_leaves_nothing_behind(tmp_path):
@@ -56,7 +58,7 @@ def test_force_restores_a_damaged_sample_that_has_no_tokenizer(sample, tmp_path)
     assert (old / "model/tokenizer.json").exists()
 
 
-def test_a_stray_file_in_one_folder_keeps_all_three_as_they_were(sample, tmp_path):
+def test_a_stray_file_in_one_folder_keeps_them_all_as_they_were(sample, tmp_path):
     old = shutil.copytree(sample, tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer*"))
     (old / "adapter-sound/notes.txt").write_text("mine")
     assert "notes.txt" in failure_of(WriteSample(str(old), force=True)).message
@@ -76,3 +78,14 @@ def test_the_samples_text_scores_as_transformers_scores_it(sample):
     model = AutoModelForCausalLM.from_pretrained(sample / "model", dtype=torch.float32)
     assert scores.base.nll == pytest.approx(model(ids, labels=ids).loss.item(), rel=1e-4)
     assert scores.findings == ()
+
+
+def test_the_samples_run_died_of_a_long_batch_and_can_be_planned(sample):
+    result, _ = explained(sample / "run-died")
+    assert [finding.code for finding in result.findings] == ["oom-long-batch"]
+    assert result.run.fit_settings["path"] == str(sample / "model")
+
+
+def test_force_spares_a_users_own_recording(tmp_path):
+    stream = WrittenStream(tmp_path / "run-died", pid=1)
+    assert (failure_of(WriteSample(str(tmp_path), force=True)).code, stream.path.exists()) == ("target-exists", True)
