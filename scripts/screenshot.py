@@ -14,6 +14,7 @@ from weighbridge.app.window.launch import show_window
 from weighbridge.app.window.panels.adapter.panel import AdapterPanel
 from weighbridge.app.window.panels.fit.panel import FitPanel
 from weighbridge.app.window.panels.model.panel import ModelPanel
+from weighbridge.app.window.panels.monitor.panel import MonitorPanel
 from weighbridge.app.window.panels.sweep.panel import KernelsPanel
 
 
@@ -36,8 +37,11 @@ def main(folder: Path) -> None:
     window = show_window(QApplication([]))
     model, adapter = window.tabs.panel_of(ModelPanel), window.tabs.panel_of(AdapterPanel)
     fit, kernels = window.tabs.panel_of(FitPanel), window.tabs.panel_of(KernelsPanel)
+    monitor = window.tabs.panel_of(MonitorPanel)
     model.sample_button.click()
-    wait(lambda: model.state.report and adapter.state.report)
+    wait(lambda: model.state.report and adapter.state.report and monitor.state.plan and not monitor.progress.job)
+    monitor.watch.stop()
+    monitor.header.source.setText(monitor.header.source.text().rpartition("weighbridge/")[2])
     model.load_button.click()
     wait(lambda: model.weights.resident.device)
     kernels.form["dtype"].setCurrentText("float32")  # bfloat16 is slow on many CPUs.
@@ -61,7 +65,7 @@ def main(folder: Path) -> None:
     fit.form.model.pick(str(_write_config(Path(os.environ["XDG_CACHE_HOME"], "Llama-3.1-8B"))))
     wait(lambda: fit.state.is_complete and not fit.progress.job)
     fit.form.model.setText("Llama-3.1-8B")
-    for panel in (fit, model, adapter, kernels):
+    for panel in (fit, model, adapter, kernels, monitor):
         window.tabs.setCurrentWidget(panel)
         wait(lambda: True)
         window.grab().save(str(folder / f"{panel.name.lower()}.png"))

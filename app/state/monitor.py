@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from weighbridge.app.present.blocks import Paragraph, Section
 from weighbridge.engine.api.codes import Trait
-from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, StepsRead
+from weighbridge.engine.api.events import Cancelled, Done, Ending, Event, Failed, StepsRead
 from weighbridge.engine.api.findings import Finding, has_error, worst_first
 from weighbridge.engine.api.requests import Explain, Fit, Writer
 from weighbridge.engine.api.results.monitoring import DevicePeaks, Explanation, RecordedRun
@@ -28,6 +28,7 @@ class MonitorState:
         self.explanation: Explanation | None = None
         self.problem: Finding | None = None
         self.plan: Plan | None = None
+        self.why_no_plan = ""
         self.was_cancelled = False
         self._planned: Fit | None = None
         self._has_searched = False
@@ -52,7 +53,9 @@ class MonitorState:
     @property
     def is_followed(self) -> bool:
         """Whether there may be more steps to read."""
-        return self.run is not None and (self.writer != "ended" or len(self.series) < self.run.step_count)
+        if not self.run:  # A recording has no run until its first process has started to train.
+            return self.explanation is not None and self.explanation.kind == "recording"
+        return self.writer != "ended" or len(self.series) < self.run.step_count
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -86,6 +89,12 @@ class MonitorState:
         devices = self.explanation.devices if self.explanation else ()
         return min((device.total_bytes for device in devices if device.total_bytes), default=None)
 
+    @property
+    def remarks(self) -> list[str]:
+        """Sentences to show under the findings."""
+        is_clear = self.explanation is not None and not self.findings
+        return ["No fault was found."] * is_clear + [f"No plan is drawn. {self.why_no_plan}"] * bool(self.why_no_plan)
+
     def marks(self) -> list[tuple[int, Finding]]:
         """Return each finding that is about a step, with that step."""
         if not (self.explanation and self.run):
@@ -111,11 +120,18 @@ class MonitorState:
 
     def take_plan(self) -> Fit | None:
         """Return the request for the run's plan, if its settings have changed since this was last called."""
-        request = quick_fit(self.run.fit_settings) if self.run and self.run.fit_settings else None
+        settings = self.run.fit_settings if self.run else None
+        request = quick_fit(settings) if settings and settings["path"] else None
+        if settings and not request:
+            self.why_no_plan = "The script built its own model. Press Plan in Fit, and give that model's config."
         if request == self._planned:
             return None
         self._planned = request
         return request
+
+    def end_plan(self, ending: Ending) -> None:
+        self.plan = ending.result if isinstance(ending, Done) else None
+        self.why_no_plan = ending.finding.message if isinstance(ending, Failed) else ""
 
     def add_event(self, event: Event) -> None:
         match event:

@@ -93,7 +93,7 @@ class MainWindow(QMainWindow):
     def resizeEvent(self, event: QResizeEvent) -> None:
         """Resize the address field, leaving enough width for each panel's tab to show an error symbol in its title."""
         character_width = self.fontMetrics().averageCharWidth()
-        self.open_bar.address.setFixedWidth(max(self.width() - 140 * character_width, 24 * character_width))
+        self.open_bar.address.setFixedWidth(max(self.width() - 166 * character_width, 24 * character_width))
         super().resizeEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:

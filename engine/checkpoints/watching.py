@@ -22,11 +22,10 @@ from weighbridge.engine.api.requests import Writer
 from weighbridge.engine.api.results.watching import CheckedCheckpoint, FolderNews
 from weighbridge.engine.runtime.progress import in_thread
 
-SETTLE_SECONDS, DOUBT_SECONDS, ABANDONED_SECONDS = 2.0, 60.0, 600.0
+SETTLE_SECONDS, CUT_SHORT_SECONDS, DOUBT_SECONDS, ABANDONED_SECONDS = 2, 10, 60, 600
 _CLOCK_SKEW_SECONDS = 600  # A file server's clock stamps the files, and may be this far behind.
-_NAME = re.compile(
-    r"(?:checkpoint|ckpt|global_step|step|epoch)[-_]?([0-9]{1,12})(?:\.(?:safetensors|pt|pth|bin|ckpt))?"
-)
+_FOLDER_NAME = re.compile(r"(?:checkpoint|ckpt|global_step)[-_]?([0-9]{1,12})")
+_FILE_NAME = re.compile(r"(?:checkpoint|ckpt|model|step|epoch)[-_]?([0-9]{1,12})\.(?:safetensors|pt|pth|ckpt)")
 _LAST_FILE = "trainer_state.json"
 
 
@@ -51,28 +50,41 @@ class FolderWatch:
     ) -> None:
         self._folder, self._find_errors, self._clock = folder, find_errors, clock
         self._sightings: dict[Path, _Sighting] = {}
+        self._left_by_ended_run: set[str] | None = None
 
     def look(self, known: Container[str], writer: Writer) -> Job[FolderNews]:
         """Return the oldest finished checkpoint whose fingerprint is not `known`, with its errors."""
         if not self._folder.exists():
             return FolderNews(exists=False)
-        steps = {path: int(match[1]) for path in self._folder.iterdir() if (match := _NAME.fullmatch(path.name))}
+        steps = {path: step for path in self._folder.iterdir() if (step := _step_in(path.name)) is not None}
         self._sightings = {path: seen for path, seen in self._sightings.items() if path in steps}
         new = []
         for path in sorted(steps, key=steps.__getitem__):
             if (seen := self._observe(path)) and seen.fingerprint not in known:
                 new.append((path, seen))
             yield None
+        self._note_ending(writer)
         for path, seen in new:
-            if (errors := (yield from self._errors_if_finished(path, seen, writer))) is not None:
+            if (errors := (yield from self._errors_if_finished(path, seen, self._writer_of(seen, writer)))) is not None:
                 checked = CheckedCheckpoint(path.name, str(path), steps[path], seen.fingerprint, errors)
                 return FolderNews(True, checked, tuple(other.name for other, _ in new if other != path))
         return FolderNews(True, None, tuple(path.name for path, _ in new))
 
+    def _note_ending(self, writer: Writer) -> None:
+        if writer != "ended":
+            self._left_by_ended_run = None
+        elif self._left_by_ended_run is None:
+            self._left_by_ended_run = {seen.fingerprint for seen in self._sightings.values()}
+
+    def _writer_of(self, seen: _Sighting, writer: Writer) -> Writer:
+        """Return `writer`, unless the files changed after that run ended, as when it is started again."""
+        is_later = self._left_by_ended_run is not None and seen.fingerprint not in self._left_by_ended_run
+        return "unknown" if is_later else writer
+
     def _observe(self, path: Path) -> _Sighting | None:
         """Return the checkpoint's sighting, which is a new one if it has changed, or None if it is being deleted."""
         try:
-            stats = {str(each): each.stat() for each in (path, *path.rglob("*"))}
+            stats = {str(each): each.lstat() for each in (path, *path.rglob("*"))}
         except FileNotFoundError:
             self._sightings.pop(path, None)
             return None
@@ -105,15 +117,22 @@ class FolderWatch:
         return seen.errors if self._observe(path) is seen else None
 
 
+def _step_in(name: str) -> int | None:
+    match = _FOLDER_NAME.fullmatch(name) or _FILE_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
 def _patience_seconds(writer: Writer, *, is_closed: bool, is_damaged: bool) -> float:
     """Return how long a checkpoint must have stayed the same before its result is believed.
 
     `is_closed` means that the trainer has written its last file, or has gone on to another checkpoint. `is_damaged`
     means that it has errors that unfinished files would explain, as they would not explain a NaN.
     """
-    if writer == "ended" or (is_closed and not is_damaged):
-        return SETTLE_SECONDS
-    if is_closed or not is_damaged:
+    if not is_damaged:
+        return SETTLE_SECONDS if is_closed or writer == "ended" else DOUBT_SECONDS
+    if writer == "ended":
+        return CUT_SHORT_SECONDS
+    if is_closed:
         return DOUBT_SECONDS
     return inf if writer == "running" else ABANDONED_SECONDS
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from weighbridge.engine.api.codes import Trait
-from weighbridge.engine.api.errors import WeighbridgeError, reporting_read_errors
+from weighbridge.engine.api.errors import CannotOpen, WeighbridgeError, reporting_read_errors
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.paths import local_path
@@ -40,8 +40,18 @@ def find_errors(path: Path) -> Job[tuple[Finding, ...]]:
     job = check(Check(str(path), against_config=False), Workspace())
     try:
         report = yield from with_single_status(job, Status(f"Checking {path.name}…"))
+    except CannotOpen as error:
+        if not (inner := _weights_folders(path)):
+            return (error.finding,)
+        return (yield from find_errors(inner[0]))
     except WeighbridgeError as error:
         return (error.finding,)
     except FileNotFoundError:  # The trainer is deleting it, which the watch will notice.
         return ()
     return tuple(each for each in errors_in(report.findings) if not each.has(Trait.NORMAL_EARLY_IN_A_RUN))
+
+
+def _weights_folders(checkpoint: Path) -> list[Path]:
+    """Return the subfolders that hold the weights, where FSDP, DeepSpeed and a named adapter put them."""
+    patterns = ("*model*/.metadata", "*/*model_states.pt", "*/*model*.safetensors", "*/*model*.bin")
+    return [file.parent for pattern in patterns for file in sorted(checkpoint.glob(pattern))]

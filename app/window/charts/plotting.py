@@ -31,12 +31,15 @@ LegendEntry = tuple[str, str, str]
 class Legend(QLabel):
     """A chart's legend. It is a label outside the plot, so it never hides data."""
 
+    keeps_entries_whole = False
+    """Whether lines wrap only between entries."""
+
     def __init__(self) -> None:
         super().__init__(textFormat=Qt.TextFormat.RichText)
 
     def show_entries(self, *entries: LegendEntry) -> None:
         html = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escape_html(name)}" for colour, symbol, name in entries)
-        self.setText(" &nbsp; ".join(html))
+        self.setText(" &nbsp; ".join(f"<nobr>{entry}</nobr>" if self.keeps_entries_whole else entry for entry in html))
 
 
 class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]

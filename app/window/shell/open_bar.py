@@ -34,7 +34,7 @@ class OpenBar(QWidget):
         self._engine, self._tabs, self._notice = context.engine, tabs, notice
         self._switch_to_next_panel = True
         self.recent_lists, self.queue = context.recent_lists, OpenQueue(context.engine, context.notify)
-        self.address = QLineEdit(placeholderText="A path, or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct")
+        self.address = QLineEdit(placeholderText="A path, or a Hub id such as org/model")
         self.address.setAccessibleName("Path or Hub id")
         self.address.setAcceptDrops(False)
         self.file_button = button("Open file…", self.choose_file)

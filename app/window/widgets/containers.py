@@ -1,7 +1,7 @@
 """Widgets that hold other widgets: cards and tabs."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QLayout, QSizePolicy, QTabWidget, QWidget
+from PySide6.QtWidgets import QFrame, QLayout, QSizePolicy, QStackedWidget, QTabWidget, QWidget
 
 from .labels import label
 from .layouts import as_widget, column, scroll_area
@@ -30,6 +30,16 @@ def side_card(title: str, form: QLayout, *footer: QWidget, width_characters: int
     return card
 
 
+class Pages(QStackedWidget):
+    """A stack whose minimum height is that of its current page. A page is added when it is first shown."""
+
+    def show_page(self, page: QWidget) -> None:
+        if self.indexOf(page) < 0:
+            self.addWidget(page)
+        self.setCurrentWidget(page)
+        _ignore_hidden_pages(self)
+
+
 class Tabs(QTabWidget):
     """A tab widget whose minimum height is that of its current page. A plain QTabWidget uses its tallest page's."""
 
@@ -37,7 +47,7 @@ class Tabs(QTabWidget):
         super().__init__()
         self.tabBar().setAccessibleName(accessible_name)
         self.setUsesScrollButtons(False)  # This makes it at least as wide as all its labels together.
-        self.currentChanged.connect(self._ignore_hidden_pages)
+        self.currentChanged.connect(self._on_page_changed)
 
     def add_page(self, page: QWidget, title: str) -> None:
         """Add a tab whose page is wrapped in a widget that adds a margin above it."""
@@ -51,13 +61,17 @@ class Tabs(QTabWidget):
     def show_page(self, page: QWidget) -> None:
         self.setCurrentIndex(self.index_of_page(page))
 
-    def tabInserted(self, _: int) -> None:
-        self._ignore_hidden_pages()
+    def _on_page_changed(self) -> None:
+        _ignore_hidden_pages(self)
 
-    def _ignore_hidden_pages(self) -> None:
-        for page in filter(None, map(self.widget, range(self.count()))):
-            policy = QSizePolicy.Policy.Preferred if page is self.currentWidget() else QSizePolicy.Policy.Ignored
-            page.setSizePolicy(QSizePolicy.Policy.Preferred, policy)
+    def tabInserted(self, _: int) -> None:
+        _ignore_hidden_pages(self)
+
+
+def _ignore_hidden_pages(stack: QStackedWidget | QTabWidget) -> None:
+    for page in filter(None, map(stack.widget, range(stack.count()))):
+        policy = QSizePolicy.Policy.Preferred if page is stack.currentWidget() else QSizePolicy.Policy.Ignored
+        page.setSizePolicy(QSizePolicy.Policy.Preferred, policy)
 
 
 def tabs_of(accessible_name: str, pages: dict[str, QWidget]) -> Tabs:

@@ -2,6 +2,7 @@ import math
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,7 +74,7 @@ def test_weights_that_a_network_disk_shows_after_the_last_file_are_not_reported_
     assert watcher.after(5) == ("checkpoint-5", [])
 
 
-@pytest.mark.parametrize(("writer", "seconds"), [("ended", 5), ("unknown", HOUR)])
+@pytest.mark.parametrize(("writer", "seconds"), [("ended", 15), ("unknown", HOUR)])
 def test_a_checkpoint_that_a_dead_run_cut_short_is_reported(watcher, tmp_path, writer, seconds):
     cut_short(tmp_path, 5)
     assert watcher.after(120, "unknown") is None
@@ -85,7 +86,7 @@ def test_a_file_that_is_open_for_writing_is_not_reported_however_long_it_stalls(
     with (weights := cut_short(tmp_path, 5)).open("ab"):
         assert watcher.after(HOUR, "ended") is None
     with weights.open("rb"):
-        assert watcher.after(5, "ended") == ("checkpoint-5", ["file-truncated"])
+        assert watcher.after(15, "ended") == ("checkpoint-5", ["file-truncated"])
 
 
 def test_a_bare_loops_checkpoint_with_nan_is_reported_without_trainers_last_file(watcher, tmp_path):
@@ -106,6 +107,38 @@ def test_an_earlier_checkpoint_that_a_resumed_run_is_writing_again_is_not_report
     assert watcher.after(5) == ("checkpoint-10", [])
     cut_short(tmp_path, 5)
     assert watcher.after(HOUR) is None
+
+
+def test_a_run_that_is_started_again_is_not_taken_for_the_dead_one(watcher, tmp_path):
+    assert watcher.after(5, "ended") is None
+    cut_short(tmp_path, 5)
+    assert watcher.after(120, "ended") is None
+
+
+def test_weights_in_a_subfolder_are_checked(watcher, tmp_path):
+    (tmp_path / "checkpoint-5").mkdir()
+    write_checkpoint(tmp_path, 1, math.nan).rename(tmp_path / "checkpoint-5/policy")
+    assert watcher.after(90) == ("checkpoint-5", ["nan-values"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_lora", [False, True])
+def test_a_real_trainer_that_rotates_its_checkpoints_raises_no_alarm(watcher, tmp_path, is_lora):
+    from transformers import Trainer, TrainingArguments
+
+    from support.models import as_peft, tiny_lm
+
+    model, tokens = as_peft(tiny_lm()) if is_lora else tiny_lm(), list(range(1, 9))
+    arguments = TrainingArguments(tmp_path, max_steps=30, save_steps=1, save_total_limit=2, use_cpu=True, report_to=[])
+    trainer = Trainer(model, arguments, train_dataset=[{"input_ids": tokens, "labels": tokens}] * 8)
+    reports = []
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(trainer.train)
+        while not training.done():
+            reports.append(watcher.after(5))
+        training.result()
+    reports = dict(filter(None, [*reports, watcher.after(5), watcher.after(5)]))
+    assert "checkpoint-30" in reports and not any(reports.values())
 
 
 def test_a_folder_that_the_run_has_not_created_yet_is_not_a_failure(tmp_path):

@@ -2,20 +2,21 @@
 
 import math
 import time
+from collections.abc import Iterator
 from functools import partial
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from weighbridge.app.present.blocks import Table
-from weighbridge.app.state.device_history import DeviceHistory, DeviceTrack
+from weighbridge.app.state.device_history import DeviceHistory, DeviceTrack, Process
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, scroll_area
-from weighbridge.engine.api.events import Done, Event, Failed
+from weighbridge.engine.api.events import DeviceMemory, Done, Event, Failed
 from weighbridge.engine.api.requests import WatchRam
 from weighbridge.engine.util.units import format_size
 
@@ -81,44 +82,50 @@ class DeviceCharts(QWidget):
     def _make_strips(self, count: int) -> None:
         for strip in self.strips:
             strip.deleteLater()
-        self.strips = [Strip("Memory over time", 5, legend_below=True) for _ in range(count)]
+        self.strips = [Strip("Memory over time", 6, legend_below=True) for _ in range(count)]
         for number, strip in enumerate(self.strips):
             self._grid.addWidget(strip, *divmod(number, 1 if count <= _MAX_IN_ONE_COLUMN else 2))
 
 
 def _draw(strip: Strip, track: DeviceTrack, now: float) -> None:
+    """Draw one device. The vertical axis is the share of its memory."""
     colours, reading, history = theme.colours(), track.latest, track.peaks()
-    sizes = [peaks.used_bytes for _, peaks in history]
-    total_bytes = reading.total_bytes or max(*sizes, 1 << 20)
-    unit, unit_bytes = plotting.size_unit(total_bytes)
+    total_bytes = reading.total_bytes or max(1 << 20, *(peaks.used_bytes for _, peaks in history))
     span_seconds = max(now - history[0][0], _MIN_SPAN_SECONDS)
     time_unit, unit_seconds = ("h", 3600) if span_seconds > 3 * 3600 else ("min", 60)
     ages = [(start - now) / unit_seconds for start, _ in history]
-    used_bytes = reading.used_bytes or reading.reserved_bytes or 0
-    strip.title.setText(f"{reading.label} · {reading.name}")
-    strip.draw_line("all", ages, [size / unit_bytes for size in sizes], colours.text)
-    legend = [(colours.text, "━", f"{format_size(used_bytes)} of {format_size(total_bytes)} in use")]
 
     palette = (colours.accent, colours.warning, colours.second, colours.muted)
-    current = {(each.pid, each.name): each.used_bytes for each in reading.processes}
-    processes = {f"{name} ({pid})": (pid, name) for pid, name in track.main_processes(len(palette))}
-    strip.keep_only({"all", *processes})
-    for colour, (title, process) in zip(palette, processes.items(), strict=False):
-        heights = [peaks.processes.get(process, math.nan) / unit_bytes for _, peaks in history]
-        strip.draw_line(title, ages, heights, colour)
-        legend.append((colour, "━", f"{title} {format_size(size)}" if (size := current.pop(process, 0)) else title))
-    legend += [
-        (colours.muted, "·", f"{name} ({pid})" + (f" {format_size(size)}" if size else ""))
-        for (pid, name), size in current.items()
-    ]
-    strip.plot.legend.show_entries(*((colour, sign, name.replace(" ", "\xa0")) for colour, sign, name in legend))
+    process_colours = dict(zip(track.main_processes(len(palette)), palette, strict=False))
+    strip.keep_only({"all", *map(_title, process_colours)})
+    strip.draw_line("all", ages, [peaks.used_bytes / total_bytes for _, peaks in history], colours.text)
+    for process, colour in process_colours.items():
+        heights = [peaks.processes.get(process, math.nan) / total_bytes for _, peaks in history]
+        strip.draw_line(_title(process), ages, heights, colour)
 
-    strip.set_levels([(total_bytes / unit_bytes, colours.error, Qt.PenStyle.DotLine)])
-    strip.plot.set_y_axis(plotting.round_up_axis(total_bytes / unit_bytes / 1.05), unit, steps=2)
-    strip.plot.setXRange(-span_seconds / unit_seconds, 0, padding=0.04)
+    used = f"{format_size(reading.used_bytes or reading.reserved_bytes or 0)} of {format_size(total_bytes)}"
+    strip.title.setText(f"{reading.label} · {reading.name}")
+    strip.plot.legend.show_entries((colours.text, "━", used), *_process_entries(reading, process_colours))
+    strip.plot.getAxis("left").setTicks([[(0, "0"), (1, format_size(total_bytes))]])
+    strip.plot.setRange(xRange=(-1.04 * span_seconds / unit_seconds, 0.05 * span_seconds / unit_seconds), padding=0)
+    strip.plot.setYRange(0, 1, padding=0.14)
     ticks = plotting.whole_ticks(-span_seconds / unit_seconds, 0, most=5)
     strip.plot.getAxis("bottom").setTicks([[(age, f"−{-age} {time_unit}" if age else "now") for age, _ in ticks]])
     strip.plot.table = partial(_table, track)
+
+
+def _process_entries(reading: DeviceMemory, line_colours: dict[Process, str]) -> Iterator[plotting.LegendEntry]:
+    """Yield a legend entry for each process that has a line, and for each other one that is running."""
+    running = {(each.pid, each.name): each.used_bytes for each in reading.processes}
+    for process in dict.fromkeys((*line_colours, *running)):
+        size = format_size(size_bytes) if (size_bytes := running.get(process)) else ""
+        sign = (line_colours[process], "━") if process in line_colours else (theme.colours().muted, "·")
+        yield *sign, f"{_title(process)} {size if process in running else 'earlier'}".rstrip()
+
+
+def _title(process: Process) -> str:
+    pid, name = process
+    return f"{name} ({pid})"
 
 
 def _table(track: DeviceTrack) -> Table:

@@ -5,16 +5,16 @@ from functools import cached_property
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.present.text import escape_html
 from weighbridge.app.state.monitor import PASTED_NAME, MonitorState
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.panels.common.panel import Panel, PanelContext
-from weighbridge.app.window.widgets.containers import Card
+from weighbridge.app.window.widgets.containers import Card, Pages
 from weighbridge.app.window.widgets.findings_view import FindingsView
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.events import Done, Ending, Event
-from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Explain, Writer
 
 from .device_charts import DeviceCharts
@@ -39,7 +39,7 @@ class MonitorPanel(Panel):
         self.watch = WatchCard(context, self._writer_of)
         self._poller = Poller(self, self.engine, lambda: self.state.next_reading(), is_brief=True)
         self._plan_job: JobHandle | None = None
-        self._shown_findings: tuple[Finding, ...] | None = None
+        self._shown_text: object = None
         self._offered_folder: str | None = None
         self._lay_out()
         self._poller.received.connect(self._on_event)
@@ -55,7 +55,7 @@ class MonitorPanel(Panel):
         self.engine.host_changed.connect(self.watch.stop)
 
     def _lay_out(self) -> None:
-        self._sides, self._charts = QStackedWidget(), QStackedWidget()
+        self._sides, self._charts = QStackedWidget(), Pages()
         self._sides.addWidget(self.start_view)
         self._sides.addWidget(
             as_widget(column(label("Findings", "heading"), (self.findings, 1), self.progress, spacing=4))
@@ -148,7 +148,7 @@ class MonitorPanel(Panel):
     def _on_plan_event(self, event: Event) -> None:
         if isinstance(event, Ending):
             self._plan_job = None
-            self.state.plan = event.result if isinstance(event, Done) else None
+            self.state.end_plan(event)
             self._show()
             if not self.progress.job:
                 self._continue()  # The run's largest batch may have grown meanwhile.
@@ -162,10 +162,9 @@ class MonitorPanel(Panel):
         self.header.show_state(state)
         self.progress.setVisible(bool(self.progress.job))
         self._sides.setCurrentIndex(1 if state.source else 0)
-        findings = state.findings if state.explanation or state.problem else None
-        if findings != self._shown_findings:  # Showing them again would clear the user's selection.
-            self._shown_findings = findings
-            self.findings.show_findings(findings or (), footer=["Nothing is wrong." if findings == () else ""])
+        if (text := (state.findings, state.remarks)) != self._shown_text:  # Showing it again would clear a selection.
+            self._shown_text = text
+            self.findings.show_findings(state.findings, footer=list(map(escape_html, state.remarks)))
         self._show_charts()
         self._mark_errors()
 
@@ -177,9 +176,7 @@ class MonitorPanel(Panel):
         elif devices := self.state.snapshot_devices:
             page = self.snapshot
             self.snapshot.show_device(devices[self.header.chooser.currentIndex()])
-        if self._charts.indexOf(page) < 0:
-            self._charts.addWidget(page)
-        self._charts.setCurrentWidget(page)
+        self._charts.show_page(page)
 
     def _mark_errors(self) -> None:
         self.errors_changed.emit(self.state.has_errors or bool(self.watch.state and self.watch.state.first_bad))

@@ -14,14 +14,14 @@ from weighbridge.app.state.step_series import Floats
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.widgets.buttons import button
-from weighbridge.app.window.widgets.labels import ElidedLabel
+from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.engine.util.units import format_size
 
 from .strip import Strip
 
 _BINS, _MIN_STEPS_SHOWN = 800, 4
-_MAX_LIMIT_RATIO = 2  # A limit that is further above the data would flatten it.
+_MAX_LIMIT_RATIO = 1.5  # A limit that is further above the data would flatten it.
 _PHASES = ("forward", "backward", "optimizer", "evaluation", "saving", "setup")
 _POINTS = {"evaluation": ("d", "◆"), "saving": ("s", "■"), "setup": ("t1", "▲")}
 """The phases that few steps have, with their symbols in pyqtgraph and in the legend."""
@@ -41,22 +41,23 @@ class StepCharts(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._state = MonitorState()
-        self.memory, self.speed = Strip("Memory", 6), Strip("Speed", 4)
-        self.loss, self.gradient_norm = Strip("Loss", 3), Strip("Gradient norm", 3)
+        self.memory, self.speed = Strip("Memory", 9), Strip("Speed", 5)
+        self.loss, self.gradient_norm = Strip("Loss", 4), Strip("Gradient norm", 4)
         self._strips = (self.memory, self.loss, self.gradient_norm, self.speed)
         self._zoomed: tuple[float, float] | None = None
         self._drawn: dict[Strip, dict[str, tuple[Floats, Floats]]] = {}
         self._redraw_timer = QTimer(self, singleShot=True)
         self._redraw_timer.timeout.connect(self._draw)
-        self._hint, self.reset_button = ElidedLabel("muted"), button("Show all steps", self.reset_zoom, "quiet")
+        self.reset_button = button("Show all steps", self.reset_zoom, "quiet")
         for strip in self._strips:
             strip.allow_zoom()
             strip.plot.getAxis("bottom").setStyle(showValues=strip is self.speed)
             strip.plot.getViewBox().sigRangeChangedManually.connect(partial(self._on_moved, strip))
             strip.plot.table, strip.plot.tooltip_at = partial(self._table, strip), self._tooltip_at
             strip.plot.keyPressEvent = self.keyPressEvent  # A graphics view would keep the arrow keys to itself.
-        stack = zip(self._strips, (5, 3, 3, 4), strict=True)
-        self.setLayout(column(*stack, row((self._hint, 1), self.reset_button), spacing=0))
+        stack = zip(self._strips, (9, 4, 4, 5), strict=True)
+        hint = label("By step. Scroll or press + and − to zoom, and drag to move.", "muted")
+        self.setLayout(column(*stack, row((hint, 1), self.reset_button), spacing=0))
 
     def show_state(self, state: MonitorState) -> None:
         if state is not self._state:
@@ -111,7 +112,6 @@ class StepCharts(QWidget):
             self._draw_quantity(strip)
         if self._drawn[self.speed]:
             self.speed.plot.legend.setText("seconds per step" if speed == "seconds" else "tokens per second")
-        self._hint.setText("By step. Scroll or press + and − to zoom; drag to move.")
         self.reset_button.setEnabled(self._zoomed is not None)
 
     def _draw_memory(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QSizePolicy, QWidget
+from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
@@ -25,13 +25,15 @@ class Strip(QWidget):
         self.title, self.plot = label(title, "heading"), plotting.Plot(title)
         self.plot.getAxis("left").setWidth(_AXIS_CHARACTERS * self.fontMetrics().averageCharWidth())
         self.plot.setMinimumHeight(min_lines * self.fontMetrics().height())
-        self.plot.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-        self.plot.legend.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self.plot.legend.setWordWrap(legend_below)
-        heading = (column if legend_below else row)(
-            self.title, (self.plot.legend, 1), spacing=2 if legend_below else 14
+        self.plot.legend.setMinimumWidth(1)  # A long legend must not widen the window.
+        if legend_below:
+            self.plot.legend.setWordWrap(True)
+            self.plot.legend.keeps_entries_whole = True
+        heading = (
+            [self.title, self.plot.legend] if legend_below else [row(self.title, (self.plot.legend, 1), spacing=14)]
         )
-        self.setLayout(column(heading, (self.plot, 1), spacing=0))
+        self.setLayout(column(*heading, (self.plot, 1), spacing=0))
+        self.plot.sizeHint = self.plot.minimumSize  # pyqtgraph asks for 600 by 480 pixels.
         self.series: dict[str, Any] = {}
         self.levels: list[tuple[float, str, Qt.PenStyle]] = []
         self.marks: list[tuple[float, str, str]] = []
@@ -72,7 +74,7 @@ class Strip(QWidget):
             lines = [pg.InfiniteLine(x, 90, plotting.pen(colour, 1.5, dashed=True)) for x, colour, _ in marks]
             for number, (line, (_, colour, text)) in enumerate(zip(lines, marks, strict=True)):
                 if text:  # Neighbouring labels are at different heights, and each is on the side that has more room.
-                    height = 0.22 + 0.18 * (number % 4)
+                    height = 0.55 - 0.15 * (number % 4)
                     pg.InfLineLabel(line, text, position=height, color=colour, anchors=[(0, 0.5), (1, 0.5)])
             self._replace_rules("marks", lines)
 

@@ -102,7 +102,7 @@ def test_with_nothing_open_every_gpu_is_charted_with_its_processes(window):
     window.engine.memory_sampled.emit(MemorySample(0, tuple(gpus)))
     window.tabs.setCurrentWidget(window.monitor)
     idle, busy = window.monitor.devices.strips
-    assert list(idle.series) == ["all"] and drawn(busy, "<i>python (7)").tolist() == [5]
+    assert list(idle.series) == ["all"] and drawn(busy, "<i>python (7)").tolist() == [5 / 40]
     assert "&lt;i&gt;python" in busy.plot.legend.text()
 
 
