@@ -21,6 +21,8 @@ class SharedPeaks:
         self._read: Callable[[int], Statistics] = bindings._cuda_memoryStats
         self._reset: Callable[[int], None] = bindings._cuda_resetPeakMemoryStats
         self._remembered: dict[int, Statistics] = {}
+        self._lost: dict[int, Statistics] = {}
+        """The peaks that the script has reset since our last reading."""
         for names, replacement in ((_READERS, self._read_for_script), (_RESETTERS, self._reset_for_script)):
             for name in names:
                 if hasattr(bindings, name):
@@ -31,6 +33,7 @@ class SharedPeaks:
         statistics = self._read(index)
         self._reset(index)
         _remember_peaks(self._remembered.setdefault(index, {}), statistics)
+        _restore_peaks(statistics, self._lost.pop(index, {}))
         return statistics
 
     def _read_for_script(self, read: Callable[[int], Statistics], index: int) -> Statistics:
@@ -39,7 +42,8 @@ class SharedPeaks:
         return statistics
 
     def _reset_for_script(self, reset: Callable[[int], None], index: int) -> None:
-        self._remembered.pop(index, None)
+        if self._remembered.pop(index, None) is not None or index in self._lost:
+            _remember_peaks(self._lost.setdefault(index, {}), self._read(index))
         reset(index)
 
 

@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +63,7 @@ def held_bytes(device: torch.device, used_bytes: int, optimizers: Iterable[torch
     def total(values: Iterable[object]) -> int:
         size = 0
         for value in values:
-            tensor = getattr(value, "_local_tensor", value)
+            tensor: Any = getattr(value, "_local_tensor", value)
             if _has_storage_on(tensor, device) and (storage := tensor.untyped_storage()).data_ptr() not in seen:
                 seen.add(storage.data_ptr())
                 size += storage.nbytes()

@@ -1,5 +1,6 @@
 """The functions that the recorder observes. A library's are wrapped when the script imports it, and never before."""
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableSet
 from pathlib import Path
 from types import ModuleType
@@ -32,6 +33,13 @@ def _trainer_model_path(call: Call) -> Any:
     return call.argument(1, "output_dir") or call.args[0].args.output_dir
 
 
+_LOADERS = (
+    (nn.Module, "register_parameter"),
+    (nn.Module, "_apply"),
+    (nn.Linear, "__init__"),  # An error that is seen here still finds the layers built so far alive.
+    (nn.Embedding, "__init__"),
+    (torch, "load"),
+)
 _SAVERS: tuple[tuple[str, str | None, str, Callable[[Call], Any]], ...] = (
     ("torch", None, "save", _saved_state_path),
     ("torch.distributed.checkpoint", None, "save", lambda call: call.kwargs.get("checkpoint_id")),
@@ -54,27 +62,35 @@ def install(interceptor: Interceptor, recorder: Callable[[], Recorder], optimize
     """Wrap every observed function for whichever recorder is current, and keep `optimizers` up to date."""
     wrap = interceptor.wrap
     wrap(nn.Module, "__call__", lambda call: recorder().module_call(call))
-    for owner, name in ((nn.Module, "register_parameter"), (nn.Module, "_apply"), (torch, "load")):
+    for owner, name in _LOADERS:
         wrap(owner, name, lambda call: recorder().loading(call))
     wrap(torch.autograd, "backward", lambda call: recorder().backward(call), trains=True)
     wrap(torch.amp.GradScaler, "scale", lambda call: recorder().training.scale_loss(call))
     wrap(torch.amp.GradScaler, "step", lambda call: recorder().training.scaler_step(call), hides_inner=False)
+    wrap(nn.utils.clip_grad, "_get_total_norm", lambda call: recorder().clipping.total_norm(call))
     for owner, name in (
         (nn.utils.clip_grad, "_clip_grads_with_norm_"),  # What clip_grad_norm_ calls, however it was imported.
         (nn.utils, "clip_grads_with_norm_"),
         (nn.utils, "clip_grad_value_"),
     ):
-        wrap(owner, name, lambda call: recorder().training.clip(call))
+        wrap(owner, name, lambda call: recorder().clipping.clip(call))
+
+    def step(call: Call) -> Iterator[None]:
+        return recorder().training.optimizer_step(call)
 
     def adopt(optimizer: Optimizer) -> None:
         optimizers.add(optimizer)
-        wrap(type(optimizer), "step", lambda call: recorder().training.optimizer_step(call), hides_inner=False)
+        kind, reference = type(optimizer), weakref.ref(optimizer)
+        breaks_graph = kind.__module__.startswith("torch.optim.") and "differentiable" in optimizer.defaults
+        wrap(kind, "step", step, hides_inner=False, breaks_graph=breaks_graph)
+        if "step" in vars(optimizer):  # A scheduler that was made before `record` calls the unwrapped method.
+            wrap(optimizer, "step", lambda call: step(Call((reference(), *call.args), call.kwargs)), hides_inner=False)
 
     def optimizer_created(call: Call) -> Iterator[None]:
         yield
         adopt(call.args[0])
 
-    wrap(Optimizer, "__init__", optimizer_created)
+    wrap(Optimizer, "__init__", optimizer_created, trains=True)
     wrap(Optimizer, "__setstate__", optimizer_created)
     for optimizer in live_instances(Optimizer):
         if "param_groups" in vars(optimizer):  # accelerate's wrapper has none of its own.

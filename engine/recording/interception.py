@@ -6,6 +6,7 @@ model would be pickled and copied with it. Neither kind sees an exception.
 
 import functools
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -64,12 +65,20 @@ class Interceptor:
         self._training_thread: int | None = None
 
     def wrap(
-        self, owner: Any, name: str, observer: Observer, *, hides_inner: bool = True, trains: bool = False
+        self,
+        owner: Any,
+        name: str,
+        observer: Observer,
+        *,
+        hides_inner: bool = True,
+        trains: bool = False,
+        breaks_graph: bool = False,
     ) -> None:
         """Replace a function of a class or a module, if it has it, with one that `observer` watches.
 
         With `hides_inner`, wrapped functions that it calls are not observed, and cost next to nothing. The thread
-        that last called a function that `trains` is the only one observed.
+        that last called a function that `trains` is the only one observed. Compiled code is not observed, unless
+        the function `breaks_graph` anyway, so that breaking it a moment earlier changes nothing.
         """
         original = getattr(owner, name, None)
         if not isinstance(original, FunctionType) or getattr(original, "_is_recorded", False):
@@ -78,7 +87,11 @@ class Interceptor:
         @functools.wraps(original)
         @_never_compiled
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or self._is_inside:
+            if is_dynamo_compiling():
+                if breaks_graph:
+                    torch._dynamo.graph_break()
+                return original(*args, **kwargs)
+            if self._is_inside:
                 return original(*args, **kwargs)
             call, observation = self.safely(self._begin, observer, args, kwargs, trains) or (None, None)
             try:
@@ -98,6 +111,8 @@ class Interceptor:
 
         vars(wrapper)["_is_recorded"] = True
         setattr(owner, name, wrapper)
+        if getattr(home := sys.modules.get(original.__module__), original.__name__, None) is original:
+            setattr(home, original.__name__, wrapper)  # pickle looks a function up where it was defined.
 
     @_never_compiled
     def safely(self, function: Callable[..., _T], *args: Any) -> _T | None:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 if sys.platform == "win32":
@@ -41,15 +42,16 @@ else:
 
     else:
 
+        @cache
+        def _statistics_descriptor(_pid: int) -> int:
+            """Open the file once in each process, since opening it costs more than reading it."""
+            return os.open("/proc/self/statm", os.O_RDONLY)
+
         def resident_bytes() -> int:
             try:
-                descriptor = os.open("/proc/self/statm", os.O_RDONLY)
-            except OSError:  # There is no /proc, or the script has used up its descriptors.
+                return int(os.pread(_statistics_descriptor(os.getpid()), 128, 0).split()[1]) * _PAGE_BYTES
+            except OSError:  # There is no /proc.
                 return highest_resident_bytes()
-            try:
-                return int(os.read(descriptor, 128).split()[1]) * _PAGE_BYTES
-            finally:
-                os.close(descriptor)
 
     def highest_resident_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

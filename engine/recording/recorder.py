@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from . import failures, process_memory
+from .clipping import ClippingObserver
 from .format import End, Record
 from .interception import Call
 from .models import live_models
@@ -37,6 +38,7 @@ class Recorder:
         self._early: list[Record] = []
         self._initial_bytes = self._sampled_bytes = process_memory.resident_bytes()
         self.timeline = Timeline(self._write)
+        self.clipping = ClippingObserver(self.timeline)
         self.training = TrainingObserver(self.timeline, optimizers)
 
     def loading(self, _call: Call) -> Iterator[None]:

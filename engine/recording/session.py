@@ -16,7 +16,7 @@ from .import_hooks import warn
 from .interception import Interceptor
 from .recorder import Recorder
 
-POLL_SECONDS = 0.025
+POLL_SECONDS = 0.05
 
 
 class Session:

@@ -33,6 +33,7 @@ class Step:
         self._is_loss_divided = False
         self._loss: HostCopy | None = None
         self._gradients: list[tuple[PerParameter, HostCopy | None]] = []
+        self._adopted_norms: list[float] = []
         self._measured_ids: set[int] = set()
         self._weights_before: list[PerParameter] = []
         self._weights_after: list[PerParameter] = []
@@ -56,6 +57,7 @@ class Step:
     def forget_gradients(self) -> None:
         """Drop the norms measured so far, because another backward pass is about to change the gradients."""
         self._gradients.clear()
+        self._adopted_norms.clear()
         self._measured_ids.clear()
 
     def measure_gradients(self, parameters: Iterable[Tensor], scale: Tensor | None = None) -> None:
@@ -68,6 +70,14 @@ class Step:
         if pairs:
             self._measured_ids.update(id(parameter) for parameter, _ in pairs)
             self._gradients.append((PerParameter(pairs, norms), None if scale is None else HostCopy(scale)))
+
+    def adopt_gradient_norm(self, parameters: list[Tensor], norm: float) -> bool:
+        """Take a norm that the script has computed, and return True, unless it is of no use in place of our own."""
+        if not math.isfinite(norm) or not self._measured_ids.isdisjoint(map(id, parameters)):
+            return False
+        self._measured_ids.update(map(id, parameters))
+        self._adopted_norms.append(norm)
+        return True
 
     def check_weights_before_update(self, *, is_first_step: bool) -> None:
         """Check all weights, frozen ones too, if the loss is NaN or Inf. A GPU's loss is unknown, so check it once."""
@@ -110,7 +120,7 @@ class Step:
         return any(each.values[0] for each in self.overflows)
 
     def record(self) -> StepDone:
-        parts = [
+        parts = self._adopted_norms + [
             math.hypot(*each.values()) / ((scale.values[0] or math.nan) if scale else 1)
             for each, scale in self._gradients
         ]

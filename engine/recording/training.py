@@ -39,7 +39,9 @@ class TrainingObserver:
     def module_call(self, call: Call) -> Iterator[None]:
         """Observe an outermost module. One without parameters, such as a loss or a transform, changes nothing."""
         module, timeline = call.args[0], self._timeline
-        if (parameter := next(module.parameters(), None)) is None or parameter.is_meta:
+        if (parameter := next(module.parameters(), None)) is None or parameter.device.type == "meta":
+            return
+        if "compile_subgraph_reason" in vars(module):  # A graph of torch.compile, which can be an optimizer's.
             return
         batch = find_batch(call.args[1:], call.kwargs)
         timeline.finish_step()
@@ -47,7 +49,7 @@ class TrainingObserver:
         if self._is_evaluation(module):
             self._batch, self._batch_module = batch if torch.is_grad_enabled() else None, 0
             timeline.evaluate(batch.shape)
-            if batch.shape and self._trainer is None:
+            if batch.shape and timeline.finished_steps and self._trainer is None:
                 timeline.settings.note_at_least("eval_batch", batch.shape[0])
             yield
             timeline.extend_interlude()
@@ -78,19 +80,6 @@ class TrainingObserver:
         yield
         if self._updating is not None:  # The optimizer ran this pass itself, through a closure.
             self._begin_update(self._updating)
-
-    def clip(self, call: Call) -> Iterator[None]:
-        """Measure the gradients before clipping shrinks them, or spreads one NaN to them all."""
-        parameters = call.argument(0, "parameters")
-        if isinstance(parameters, Iterator):  # It can be read only once.
-            parameters = list(parameters)
-            if call.args:
-                call.args = (parameters, *call.args[1:])
-            else:
-                call.kwargs["parameters"] = parameters
-        if self._timeline.step.batch_count:
-            self._timeline.step.measure_gradients([parameters] if isinstance(parameters, Tensor) else parameters)
-        yield
 
     def optimizer_step(self, call: Call) -> Iterator[None]:
         yield from self._update(call.args[0], has_closure=callable(call.argument(1, "closure")))
