@@ -22,6 +22,7 @@ class Exhaustion:
     step: int
     phase: str
     batch: Shape
+    used_bytes: int = 0
     message: str | None = None
     location: str | None = None
     held: Mapping[str, int] = field(default_factory=dict)
@@ -43,10 +44,8 @@ def exhaustion_of(stream: Stream) -> Exhaustion | None:
     failure = next((each for each in reversed(stream.failures) if each["is_out_of_memory"]), None)
     if failure and not _is_survived(stream, failure):
         return _from_failure(failure, is_survived=False)
-    if stream.status == "killed" and not fatal_failure(stream) and (kill := _near_its_limit(stream)):
-        if not stream.phase:
-            return Exhaustion(0, "setup", None, kill=kill)
-        return Exhaustion(stream.phase["step"], stream.phase["phase"], stream.phase["batch"], kill=kill)
+    if stream.status == "killed" and not fatal_failure(stream) and (kill := _from_kill(stream)):
+        return kill
     return _from_failure(failure, is_survived=True) if failure else None
 
 
@@ -93,11 +92,12 @@ def _is_survived(stream: Stream, failure: Failure) -> bool:
 def _from_failure(failure: Failure, *, is_survived: bool) -> Exhaustion:
     held = {str(name): size_bytes for name, size_bytes in failure["held"].items()}
     step, phase, batch = failure["step"], failure["phase"], failure["batch"]
-    return Exhaustion(step, phase, batch, failure["message"], failure["location"], held, is_survived=is_survived)
+    message, location = failure["message"], failure["location"]
+    return Exhaustion(step, phase, batch, sum(held.values()), message, location, held, is_survived=is_survived)
 
 
-def _near_its_limit(stream: Stream) -> str | None:
-    """Say how much RAM a process last held, if that was near its limit."""
+def _from_kill(stream: Stream) -> Exhaustion | None:
+    """Return a killed process's last state, if its RAM was near its limit."""
     readings = []
     if (sample := stream.sample) and sample["time"] >= stream.last_step_time - stream.longest_seconds:
         readings.append((sample["process_bytes"], sample["limit_bytes"]))
@@ -108,5 +108,8 @@ def _near_its_limit(stream: Stream) -> str | None:
         )
     for used_bytes, limit_bytes in readings:
         if limit_bytes and used_bytes >= _NEAR_LIMIT * limit_bytes:
-            return f"It held {format_size(used_bytes)} of the {format_size(limit_bytes)} of RAM that it could use."
+            kill = f"It held {format_size(used_bytes)} of the {format_size(limit_bytes)} of RAM that it could use."
+            last = stream.phase
+            state = (last["step"], last["phase"], last["batch"]) if last else (0, "setup", None)
+            return Exhaustion(*state, used_bytes=used_bytes, kill=kill)
     return None

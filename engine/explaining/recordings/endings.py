@@ -2,7 +2,7 @@
 
 import math
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding, Severity
@@ -22,7 +22,7 @@ _KILLED_REMEDY = (
 )
 
 
-def death(stream: Stream) -> Diagnosis:
+def death(stream: Stream, ranks: Sequence[Stream]) -> Diagnosis:
     """Explain the end of a process that did not finish, and did not run out of memory."""
     failure = fatal_failure(stream)
     state = failure or stream.phase
@@ -38,7 +38,7 @@ def death(stream: Stream) -> Diagnosis:
     else:
         code, verb, detail, remedy = Code.RUN_KILLED, "was killed", _why_killed(stream), _KILLED_REMEDY
     verdict = f"{subject(stream)} {verb} {when}."
-    message = sentences(verdict, detail, _last_state(stream))
+    message = sentences(verdict, detail, _last_state(stream), _other_deaths(stream, ranks))
     return Diagnosis(Finding(severity, code, stream.path.name, message, remedy), state and state["step"], verdict)
 
 
@@ -48,6 +48,17 @@ def _why_killed(stream: Stream) -> str:
         return f"Its recording has no end, and has long been silent. It ran on {host}, which was not asked."
     full_disk = " Its last line is cut short, so a full disk may have stopped the recording first." * stream.is_cut
     return f"Its process, {stream.header['pid']}, is gone, and its recording has no end.{full_disk}"
+
+
+def _other_deaths(first: Stream, ranks: Sequence[Stream]) -> str:
+    """Mention how the other ranks died, since the order of their deaths is inferred."""
+    others = []
+    for stream in ranks:
+        if stream is not first and (failure := fatal_failure(stream)):
+            others.append(f"rank {stream.rank} ({failure['exception']})")
+        elif stream is not first and stream.status == "killed":
+            others.append(f"rank {stream.rank} (killed)")
+    return f"With it, or most likely because of it, went {abbreviated_list(others)}." if others else ""
 
 
 def _last_state(stream: Stream) -> str:
@@ -67,12 +78,12 @@ def _last_state(stream: Stream) -> str:
 def growing_memory(stream: Stream) -> Diagnosis | None:
     """Warn of a leak in a run that has not run out of memory because of it."""
     leak = growth.find_growth(stream.steps, len(stream.steps), _MIN_GROWING_ROWS)
-    if not leak or leak.size_bytes < _MIN_GROWING_BYTES:
+    if not leak or leak.size_bytes < _MIN_GROWING_BYTES or growth.is_heap_fragmentation(stream, leak):
         return None
     forecast = ""
     if stream.device and (total_bytes := stream.device["total_bytes"]):
         room_bytes = max(total_bytes - stream.steps.peak_at(-1), 0)
-        last_step = leak.last_step + room_bytes * (leak.last_step - leak.first_step) // leak.size_bytes
+        last_step = leak.last_step + int(room_bytes / leak.bytes_per_step)
         forecast = f"At that rate, {format_size(total_bytes)} is full by step {last_step:,}."
     message = sentences(leak.sentence(), forecast)
     return Diagnosis(Finding("warning", Code.MEMORY_GROWING, stream.path.name, message, growth.REMEDY), leak.first_step)

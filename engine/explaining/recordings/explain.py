@@ -73,7 +73,7 @@ def _diagnose(streams: Sequence[Stream], dead: Stream | None) -> tuple[Stream, l
     if exhausted and (event := deaths.exhaustion_of(exhausted)):
         diagnoses.append(out_of_memory.diagnose(exhausted, event))
     if dead and not ((event := deaths.exhaustion_of(dead)) and not event.is_survived):
-        death = endings.death(dead)
+        death = endings.death(dead, streams)
         is_raised_for_nan = nan and death.finding.code == Code.RUN_FAILED and (death.step or 0) - (nan.step or 0) <= 1
         diagnoses += [] if is_raised_for_nan else [death]
     if all(each.finding.code != Code.OOM_LEAK for each in diagnoses):

@@ -59,14 +59,14 @@ def _cpu_budget(history: History, event: Exhaustion | None, limit_bytes: int | N
     """
     if not limit_bytes:
         return 0
-    if event and (figures := event.figures) and sum(event.held.values()) + (figures.requested_bytes or 0) < limit_bytes:
+    if event and (figures := event.figures) and event.used_bytes + (figures.requested_bytes or 0) < limit_bytes:
         return reached_bytes(history, event)
     return max(limit_bytes - _overhead_bytes(history, event), 0)
 
 
 def reached_bytes(history: History, event: Exhaustion) -> int:
     """Return the most memory that a run is known to have held, as a plan would count it."""
-    return max(max(history.steps.peak_bytes, sum(event.held.values())) - _overhead_bytes(history, event), 0)
+    return max(max(history.steps.peak_bytes, event.used_bytes) - _overhead_bytes(history, event), 0)
 
 
 def _overhead_bytes(history: History, event: Exhaustion | None) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from weighbridge.engine.util.units import format_size
 
+from .history import History
 from .step_table import StepTable
 
 REMEDY = (
@@ -17,7 +18,7 @@ _WINDOWS = 6
 _MAX_READINGS = 512
 _MIN_SHARE_OF_PEAK = 0.05
 _MIN_BYTES = 16 << 20
-_MAX_BATCH_GROWTH = 1.5
+_MIN_RISING_SHARE = 0.45
 
 
 class Growth(NamedTuple):
@@ -32,12 +33,15 @@ class Growth(NamedTuple):
     def size_bytes(self) -> int:
         return self.last_bytes - self.first_bytes
 
+    @property
+    def bytes_per_step(self) -> float:
+        return self.size_bytes / max(self.last_step - self.first_step, 1)
+
     def sentence(self) -> str:
-        rate = self.size_bytes / max(self.last_step - self.first_step, 1)
         return (
             f"What stays allocated between steps grew from {format_size(self.first_bytes)} at step "
             f"{self.first_step:,} to {format_size(self.last_bytes)} at step {self.last_step:,}, by about "
-            f"{format_size(rate)} a step."
+            f"{format_size(self.bytes_per_step)} a step."
         )
 
 
@@ -56,7 +60,7 @@ def find_growth(steps: StepTable, stop: int, min_rows: int) -> Growth | None:
 
 
 def _rises_steadily(steps: StepTable, start: int, stop: int) -> bool:
-    """Return whether the floor of the memory rises by much over these rows, and from each window to the next.
+    """Return whether the floor of the memory rises by much over these rows, and in all their windows but one.
 
     Floors ignore what a long batch leaves for one step. Warm-up and a single jump rise in too few windows, and growth
     that comes with ever larger batches is put down to them.
@@ -65,13 +69,31 @@ def _rises_steadily(steps: StepTable, start: int, stop: int) -> bool:
     windows = list(pairwise(start + (stop - start) * index // count for index in range(count + 1)))
     floors = [min(_readings(steps.resting_bytes, *window)) for window in windows]
     rises, total = [after - before for before, after in pairwise(floors)], floors[-1] - floors[0]
-    first_batches, last_batches = (_readings(steps.batch_size, *window) for window in (windows[0], windows[-1]))
+    is_flat = [rise < total / len(rises) / 4 for rise in rises]
+    batches = [min(_readings(steps.batch_size, *window)) for window in windows]
+    working_bytes = steps.peak_at(stop - 1) - steps.resting_bytes[stop - 1]
+    follows_batches = all(before < after for before, after in pairwise(batches)) and total <= working_bytes
     return (
         total >= max(_MIN_BYTES, _MIN_SHARE_OF_PEAK * steps.peak_at(stop - 1))
         and steps.resting_bytes[stop - 1] > steps.resting_bytes[start]
-        and all(rise >= total / len(rises) / 4 for rise in rises)
-        and min(last_batches) <= _MAX_BATCH_GROWTH * max(first_batches)
+        and sum(is_flat) <= (count == _WINDOWS)
+        and not is_flat[-1]
+        and not follows_batches
     )
+
+
+def is_heap_fragmentation(history: History, growth: Growth) -> bool:
+    """Return whether growth on a CPU is that of the C heap, which batches of many sizes cut into pieces.
+
+    The resident memory then rises in occasional jumps, whereas a leak raises it at most steps.
+    """
+    steps = history.steps
+    stop = steps.rows_before(growth.last_step) + 1
+    start = max(steps.rows_before(growth.first_step), stop - _MAX_READINGS)
+    rises = [after - before for before, after in pairwise(steps.resting_bytes[start:stop])]
+    rising_count = sum(rise > growth.bytes_per_step / 4 for rise in rises)
+    is_varied = len(set(steps.batch_size[start:stop])) > _WINDOWS
+    return history.is_on_cpu and is_varied and rising_count < _MIN_RISING_SHARE * len(rises)
 
 
 def _readings(column: "array[float]", start: int, stop: int) -> "array[float]":

@@ -22,7 +22,12 @@ _LONG_SECOND_BATCH_RATIO = 2
 _CROWDED_SHARE = 0.25
 """With this share of the GPU, other processes are the cause even if the run asked for more than before."""
 _SMALLER_RUN = "Use a smaller batch with gradient accumulation, gradient checkpointing, or a shorter sequence."
-_HOLDERS = {"weights": "weights", "gradients": "gradients", "optimizer": "the optimizer", "other": "everything else"}
+_HOLDERS = {
+    "weights": "weights",
+    "gradients": "gradients",
+    "optimizer": "the optimizer",
+    "other": "activations and all else",
+}
 _BLAMED_BY_MESSAGE = {
     Code.OOM_FRAGMENTATION: "the free memory was fragmented",
     Code.OOM_OTHER_PROCESS: "another process was using the GPU",
@@ -82,11 +87,11 @@ def _cause(stream: Stream, event: Exhaustion, rows: int, batches: _Batches | Non
     if event.phase == "evaluation":
         passed = stream.largest_evaluation
         has_fitted = passed and passed["step"] < event.step and batch_size(passed["batch"]) >= batch_size(event.batch)
-        if leak and (has_fitted or leak.size_bytes > _working_bytes(stream.steps, rows - 1)):
-            return _leak(leak)
+        if leak and (has_fitted or leak.size_bytes > _shortfall_bytes(stream.steps, event, rows)):
+            return _leak(stream, leak)
         return device if device and has_fitted else _evaluation(stream, rows)
-    if leak and not (batches and is_long and _extra_bytes(stream.steps, batches) > leak.size_bytes):
-        return _leak(leak)
+    if leak and not (batches and is_long and _extra_bytes(stream.steps, event, batches, rows) > leak.size_bytes):
+        return _leak(stream, leak)
     if batches and is_long:
         return _long_batch(batches)
     return device or (
@@ -121,22 +126,31 @@ def _is_long(batches: _Batches, rows: int) -> bool:
     return batches.failed > batches.largest and batches.failed >= ratio * batches.median
 
 
-def _working_bytes(steps: StepTable, row: int) -> float:
-    """Return what a step needed beyond the memory that stays allocated between steps."""
-    return steps.peak_at(row) - steps.resting_bytes[row]
-
-
-def _extra_bytes(steps: StepTable, batches: _Batches) -> float:
+def _extra_bytes(steps: StepTable, event: Exhaustion, batches: _Batches, rows: int) -> float:
     """Estimate how much more memory the failed batch needed than the largest one that fitted."""
-    return _working_bytes(steps, steps.batch_size.index(batches.largest)) * (batches.failed / batches.largest - 1)
+    row = steps.batch_size.index(batches.largest)
+    scaled_bytes = (steps.peak_at(row) - steps.resting_bytes[row]) * (batches.failed / batches.largest - 1)
+    return max(scaled_bytes, _shortfall_bytes(steps, event, rows))
 
 
-def _leak(leak: growth.Growth) -> _Cause:
+def _shortfall_bytes(steps: StepTable, event: Exhaustion, rows: int) -> int:
+    """Return by how much the memory that was held and asked for exceeded the peak of the step before."""
+    requested_bytes = (event.figures.requested_bytes or 0) if event.figures else 0
+    return event.used_bytes + requested_bytes - steps.peak_at(rows - 1)
+
+
+def _leak(stream: Stream, leak: growth.Growth) -> _Cause:
+    if growth.is_heap_fragmentation(stream, leak):
+        remedy = (
+            "Pad batches to a few lengths or, on Linux, set MALLOC_MMAP_THRESHOLD_=65536. If the memory still grows, "
+            "look for tensors that outlive their step."
+        )
+        return _Cause(Code.OOM_FRAGMENTATION, "batches of many sizes fragmented the heap", leak.sentence(), remedy)
     return _Cause(Code.OOM_LEAK, "memory leaked from step to step", leak.sentence(), growth.REMEDY)
 
 
 def _long_batch(batches: _Batches) -> _Cause:
-    summary = f"its batch was unusually long, {batches.failed / batches.median:.1f}× the median"
+    summary = f"its batch was the longest yet, {batches.failed / batches.median:.1f}× the median"
     remedy = "Cut or drop the longest examples (max_length), or choose settings with which the longest batch fits."
     return _Cause(Code.OOM_LONG_BATCH, summary, "", remedy)
 

@@ -146,3 +146,12 @@ def test_the_planner_finds_a_change_that_fit_confirms(tmp_path):
 def test_a_model_that_cannot_be_planned_keeps_its_diagnosis(tmp_path):
     WrittenStream(tmp_path).settings({"model_type": "home-made"}).runs_out().ends("failed")
     assert codes_of(tmp_path, quick=False) == [("error", "oom-never-fitted"), ("note", "not-modelled")]
+
+
+def test_a_heap_that_varied_batches_grow_in_jumps_is_no_leak(tmp_path):
+    stream, lengths = WrittenStream(tmp_path, kind="cpu", is_alive=True), random.Random(0)
+    for step in range(100):
+        stream.steps(length=lengths.randrange(200, 600), resting_bytes=8 * GIB + step // 5 * 500 * MIB)
+    assert findings_of(tmp_path) == ()
+    stream.runs_out()
+    assert codes_of(tmp_path) == [("error", "oom-fragmentation")]
