@@ -124,7 +124,7 @@ class FitSettings:
 
 def quick_fit(settings: Settings) -> Fit:
     """Return the request that predicts the memory of a run with these settings, without any search."""
-    return Fit(**_from_json(settings) | {"quick": True})
+    return Fit(**_from_json({**settings, "quick": True}))
 
 
 def _defaults() -> Settings:

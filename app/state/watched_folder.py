@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weighbridge.app.present.blocks import Paragraph, Section
+from weighbridge.app.present.blocks import Block, Paragraph, Section
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import WatchFolder, Writer
 from weighbridge.engine.api.results.watching import CheckedCheckpoint, FolderNews
@@ -49,7 +49,7 @@ class WatchedFolder:
 
     def sections(self) -> list[Section]:
         severity, sentence = self.verdict
-        blocks = [Paragraph(sentence, severity), *(self.first_bad.errors if self.first_bad else ())]
+        blocks: list[Block] = [Paragraph(sentence, severity), *(self.first_bad.errors if self.first_bad else ())]
         return [Section(f"Checkpoints in {self.folder}", blocks)] if self.checked else []
 
     def _last_healthy_before(self, bad: CheckedCheckpoint) -> str:

@@ -45,9 +45,7 @@ class MonitorPanel(Panel):
         self._poller.received.connect(self._on_event)
         self.start_view.text_submitted.connect(lambda text: self._open(Explain(PASTED_NAME, text=text)))
         self.header.chooser.activated.connect(self._choose)
-        self.header.fit_clicked.connect(
-            lambda: self.state.run and context.fit_requested.emit(self.state.run.fit_settings)
-        )
+        self.header.fit_clicked.connect(self._plan_in_fit)
         self.header.reload_clicked.connect(self.start)
         self.header.close_clicked.connect(lambda: self._open(None))
         self.watch.changed.connect(self._mark_errors)
@@ -109,6 +107,10 @@ class MonitorPanel(Panel):
             self._read()
         else:
             self._show_charts()
+
+    def _plan_in_fit(self) -> None:
+        if run := self.state.run:
+            self.context.fit_requested.emit(run.fit_settings)
 
     def _read(self) -> None:
         self._poller.stop()

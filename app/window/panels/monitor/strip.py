@@ -14,7 +14,7 @@ from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column, row
 
 _AXIS_CHARACTERS = 11
-_MAX_THICK_POINTS = 300  # Qt draws a thick or smoothed line many times more slowly.
+_MAX_THICK_POINTS = 100  # Qt draws a thick or smoothed line many times more slowly.
 
 
 class Strip(QWidget):

@@ -1,7 +1,9 @@
 import math
 
 import pytest
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QApplication
 
 from support.files import shared_sample
 from support.written_runs import GIB, append, end_record, step_record, write_checkpoint, write_run
@@ -16,6 +18,13 @@ MESSAGE = (
 
 def drawn(strip, name):
     return strip.series[name].getData()[1]
+
+
+def turn_wheel(plot, notches):
+    at, no_keys = QPointF(plot.rect().center()), (Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier)
+    turn = QPoint(0, 120 * notches)
+    event = QWheelEvent(at, plot.mapToGlobal(at), QPoint(), turn, *no_keys, Qt.ScrollPhase.NoScrollPhase, False)
+    QApplication.sendEvent(plot.viewport(), event)
 
 
 def test_a_running_recording_is_followed_quietly_until_it_ends(window, tmp_path, wait):
@@ -42,6 +51,8 @@ def test_the_charts_zoom_together_and_show_a_peak_of_one_step_from_afar(window, 
     assert charts.speed.plot.viewRange()[0] == charts.memory.plot.viewRange()[0]
     click(charts.reset_button)
     wait(lambda: drawn(charts.memory, "backward").max() == 9)
+    turn_wheel(charts.speed.plot, notches=8)
+    wait(lambda: drawn(charts.memory, "backward").max() == 3)
 
 
 def test_another_rank_can_be_chosen(window, tmp_path, qtbot, wait):
