@@ -111,7 +111,8 @@ class Interceptor:
 
         vars(wrapper)["_is_recorded"] = True
         setattr(owner, name, wrapper)
-        if getattr(home := sys.modules.get(original.__module__), original.__name__, None) is original:
+        home = sys.modules.get(original.__module__)
+        if home is not None and getattr(home, original.__name__, None) is original:
             setattr(home, original.__name__, wrapper)  # pickle looks a function up where it was defined.
 
     @_never_compiled

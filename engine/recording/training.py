@@ -41,8 +41,8 @@ class TrainingObserver:
         module, timeline = call.args[0], self._timeline
         if (parameter := next(module.parameters(), None)) is None or parameter.device.type == "meta":
             return
-        if "compile_subgraph_reason" in vars(module):  # A graph of torch.compile, which can be an optimizer's.
-            return
+        if "compile_subgraph_reason" in vars(module._modules.get("_orig_mod", module)):
+            return  # This is a graph that torch.compile cut from a function, such as the optimizer's.
         batch = find_batch(call.args[1:], call.kwargs)
         timeline.finish_step()
         timeline.use_device(parameter.device, batch.device)
@@ -155,7 +155,7 @@ class TrainingObserver:
         finally:
             self._updating = None
         step = timeline.step
-        if timeline.phase != "optimizer":
+        if not step.has_begun:
             return
         if scaler is not None:
             found = scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"]

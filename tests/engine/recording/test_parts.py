@@ -91,6 +91,7 @@ def test_only_the_allocators_words_are_kept_of_a_wrapped_message():
     assert failures.out_of_memory_cause(ValueError("a story about running out of memory")) is None
 
 
+@pytest.mark.slow
 def test_optimizers_get_the_names_that_fit_takes():
     from weighbridge.engine.api.optimizers import OPTIMIZERS
 
