@@ -58,7 +58,7 @@ def _other_deaths(first: Stream, ranks: Sequence[Stream]) -> str:
             others.append(f"rank {stream.rank} ({failure['exception']})")
         elif stream is not first and stream.status == "killed":
             others.append(f"rank {stream.rank} (killed)")
-    return f"With it, or most likely because of it, went {abbreviated_list(others)}." if others else ""
+    return f"Other ranks ended too, most likely as a result: {abbreviated_list(others)}." if others else ""
 
 
 def _last_state(stream: Stream) -> str:

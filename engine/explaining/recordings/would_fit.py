@@ -18,11 +18,13 @@ from weighbridge.engine.util.units import format_size
 
 from .wording import sentences
 
+_RETURN_FREED_MEMORY = "On Linux, also set MALLOC_MMAP_THRESHOLD_=65536, or the heap keeps memory that tensors free."
+
 
 def would_fit(config: dict[str, Any], settings: dict[str, Any], *, is_tiled: bool, reached_bytes: int) -> Job[Finding]:
     """Return a note with the cheapest change that makes a run fit. `reached_bytes` is the most that it ever held."""
     require_buildable(config, MODEL_CONFIG)
-    request = Fit(**{name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()})
+    request = Fit(**settings | {"lora_targets": tuple(settings.get("lora_targets", ()))})
     validate_options(request)
     run = replace(Run.of(request, config, hardware.card_for(request)), tiled=is_tiled)
     planner = Planner(config)
@@ -32,6 +34,7 @@ def would_fit(config: dict[str, Any], settings: dict[str, Any], *, is_tiled: boo
 
 def _search(planner: Planner, run: Run, reached_bytes: int) -> Finding:
     needed_bytes = planner.footprint(run).needed_bytes
+    about_the_heap = None if run.card else _RETURN_FREED_MEMORY
     as_it_was = f"As it was ({wording.describe(run)}), the run needs {format_size(needed_bytes)}"
     if planner.every_batch_fits(run, with_room=True):
         # It did not fit, so less was available than the device has. Only what the run held is certain.
@@ -39,7 +42,7 @@ def _search(planner: Planner, run: Run, reached_bytes: int) -> Finding:
         if not reached_bytes or planner.every_batch_fits(run, with_room=True):
             message = f"{as_it_was} by `fit`'s plan, which should have fitted."
             remedy = "Look for memory that the plan does not count, such as a second model, generation or kept outputs."
-            return Finding("note", Code.NOT_MODELLED, None, message, remedy)
+            return Finding("note", Code.NOT_MODELLED, None, message, sentences(remedy, about_the_heap))
     as_it_was = f"{as_it_was}, and had {format_size(run.budget_bytes or 0)}."
     if not (changes := next(alternatives.search(planner, run), None)):
         message = f"{as_it_was} No change of settings that `fit` knows makes it fit."
@@ -47,5 +50,5 @@ def _search(planner: Planner, run: Run, reached_bytes: int) -> Finding:
     changed_bytes = planner.footprint(alternatives.apply(run, changes)).needed_bytes
     these = "these changes" if len(changes) > 1 else "this change"
     message = f"{as_it_was} With {these} it would fit, in {format_size(changed_bytes)}."
-    remedy = sentences(*(f"{change.adjustment.words}." for change in changes))
+    remedy = sentences(*(f"{change.adjustment.words}." for change in changes), about_the_heap)
     return Finding("note", Code.WOULD_FIT, None, message, remedy)
