@@ -111,9 +111,9 @@ class Interceptor:
 
         vars(wrapper)["_is_recorded"] = True
         setattr(owner, name, wrapper)
-        home = sys.modules.get(original.__module__)
-        if home is not None and getattr(home, original.__name__, None) is original:
-            setattr(home, original.__name__, wrapper)  # pickle looks a function up where it was defined.
+        home, own_name = sys.modules.get(original.__module__), original.__name__
+        if home is not None and getattr(home, own_name, None) is original:
+            setattr(home, own_name, wrapper)  # pickle looks a function up where it was defined.
 
     @_never_compiled
     def safely(self, function: Callable[..., _T], *args: Any) -> _T | None:
