@@ -24,7 +24,7 @@ _RETURN_FREED_MEMORY = "On Linux, also set MALLOC_MMAP_THRESHOLD_=65536, or the 
 def would_fit(config: dict[str, Any], settings: dict[str, Any], *, is_tiled: bool, reached_bytes: int) -> Job[Finding]:
     """Return a note with the cheapest change that makes a run fit. `reached_bytes` is the most that it ever held."""
     require_buildable(config, MODEL_CONFIG)
-    request = Fit(**settings | {"lora_targets": tuple(settings.get("lora_targets", ()))})
+    request = replace(Fit(**settings), lora_targets=tuple(settings.get("lora_targets", ())))
     validate_options(request)
     run = replace(Run.of(request, config, hardware.card_for(request)), tiled=is_tiled)
     planner = Planner(config)
