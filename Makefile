@@ -10,7 +10,7 @@ TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-recording bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-recording bench-snapshots bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -50,7 +50,7 @@ test-oldest:
 test-gpu: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
 	$(BIN)/python -m pytest -p no:pytest-qt -m gpu tests/engine
 
-# The self-test, the GPU tests and two benchmarks, in under 8 minutes. ARGS=--rehearse runs them on the CPU.
+# The self-test, the GPU tests and three benchmarks, in under 8 minutes. ARGS=--rehearse runs them on the CPU.
 gpu-report: $(if $(filter command line,$(origin BIN)),,$(VENV)/.dev)
 	$(BIN)/python scripts/gpu_report.py build/gpu-report-$$(date +%Y%m%d-%H%M%S) $(ARGS)
 
@@ -73,7 +73,7 @@ bench-kernels: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 bench-chart: $(VENV)/.bench
 	$(BIN)/python scripts/bench_chart.py docs/benchmark.md docs/images/benchmark.png
 
-bench-adapters bench-checkpoints bench-fit bench-recording: bench-%: $(VENV)/.dev
+bench-adapters bench-checkpoints bench-fit bench-recording bench-snapshots: bench-%: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 
