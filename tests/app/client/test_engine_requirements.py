@@ -34,7 +34,9 @@ def test_a_job_runs_with_the_packages_that_the_manual_lists(jobs, packages, samp
         "fit": (model, "--tokens", "64", "--lora-rank", "4", "--measure"),
         "score": (model, "--adapter", adapter, "--text", "a.txt"),
         "selftest": (),
+        "explain": (sample / "run-died", "--quick"),
     }
     for job in jobs:
         status, result = command_json(job, *arguments.get(job, (model,)), "--engine", tmp_path / "env", cwd=tmp_path)
-        assert status == 0, (job, result["findings"])
+        assert status == (job == "explain"), (job, result["findings"])
+        assert job != "explain" or result["steps"], result["findings"]
