@@ -31,7 +31,7 @@ from .target import MODEL_WEIGHTS, Target
 
 
 def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> Job[WrittenCheckpoint]:
-    """Write `source` to the folder `path`, with its config and tokenizer. Nothing is written if it is broken."""
+    """Write `source`, with its config and tokenizer, to the folder `path`. A broken `source` raises instead."""
     target = Target(path, "model", source.paths, request.force)
     target.check()
     yield from _refuse_broken(source)

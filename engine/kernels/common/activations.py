@@ -46,7 +46,7 @@ ACTIVATIONS = {"silu": Activation(None), "gelu": Activation("none"), "gelu_tanh"
 def identify(function: Callable[[Tensor], Tensor]) -> Activation | None:
     """Return the supported activation that `function` computes, or None if it computes something else.
 
-    It compares values on a few test inputs, because transformers alone has five classes for these three functions.
+    It compares values on a few test inputs, because transformers alone has five classes for SiLU and the two GELUs.
     """
     if isinstance(function, nn.Module):
         if [*function.children(), *function.parameters()]:

@@ -37,8 +37,8 @@ def flattened_factors(context: AdapterContext) -> Iterator[Fault]:
             f"{first.name} is {format_shape(first.shape)}."
         )
         remedy = (
-            f"Run {REPAIR} with --base to reshape the factors that have all their values at the config's rank. "
-            f"If some do not, {EXPORT_AGAIN.lower()}, with the full state dict gathered."
+            f"Run {REPAIR} with --base to restore the shapes of these LoRA matrices. "
+            f"If values are missing from some, {EXPORT_AGAIN.lower()}, with the full state dict gathered."
         )
         yield context.fault("error", Code.FLATTENED_SHARDS, message, remedy, modules, tensor=first.name)
 
