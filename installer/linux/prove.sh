@@ -29,6 +29,7 @@ inside weighbridge sample /root/sample
 inside weighbridge check /root/sample/model
 inside weighbridge sweep /root/sample/model --tokens 256 --dtype fp32 --repeats 1
 inside weighbridge fit /root/sample/model --tokens 64 --lora-rank 4 --qlora --dtype fp32 --measure
+inside weighbridge explain /root/sample/run-died | grep would-fit
 
 # The server runs outside, so that its own libraries cannot make up for any that the package forgot.
 Xvfb -displayfd 3 -screen 0 1400x900x24 -nolisten tcp -noreset 3>"$root/display" 2>/dev/null &
