@@ -40,6 +40,15 @@ class Colours:
         """Return the colour of `error`, `warning` or `ok`. Anything else has the accent colour."""
         return {"error": self.error, "warning": self.warning, "ok": self.ok}.get(severity, self.accent)
 
+    def for_phase(self, phase: str) -> str:
+        """Return the colour that a phase of a step has in every chart. Loading, saving and the like are grey."""
+        main = {"forward": self.accent, "backward": self.warning, "optimizer": self.second, "evaluation": self.text}
+        return main.get(phase, self.muted)
+
+    def for_counter(self, counter: str) -> str:
+        """Return the colour that `used_bytes`, `reserved_bytes` or `allocated_bytes` has in every chart."""
+        return {"used_bytes": self.text, "reserved_bytes": self.second, "allocated_bytes": self.ok}[counter]
+
 
 _LIGHT = Colours(
     window="#f3f4f7",

@@ -66,8 +66,8 @@ class MemoryStrip(Card):
     @theme.redrawn
     def _apply_colours(self) -> None:
         colours = theme.colours()
-        self._line_colours = dict(zip(_LINES, (colours.accent, colours.second, colours.ok), strict=True))
-        self._phase_colours = dict(zip(_PHASES, (colours.muted, colours.ok, colours.warning), strict=True))
+        self._line_colours = {name: colours.for_counter(name) for name in _LINES}
+        self._phase_colours = {name: colours.for_phase(name) for name in _PHASES}
         for name, colour in self._line_colours.items():
             self.lines[name].setPen(plotting.pen(colour))
         for name, colour in self._phase_colours.items():

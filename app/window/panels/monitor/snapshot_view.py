@@ -51,7 +51,8 @@ class SnapshotView(QWidget):
         highest = max(1 << 20, *map(max, lines.values()))
         unit, unit_bytes = plotting.size_unit(highest)
         legend = []
-        for (name, sizes), colour in zip(lines.items(), (colours.warning, colours.accent), strict=True):
+        for name, sizes in lines.items():
+            colour = colours.for_counter(f"{name}_bytes")
             strip.draw_line(name, timeline.event, np.array(sizes, float) / unit_bytes, colour)
             legend.append((colour, "━", f"{name}, peak {format_size(max(sizes))}"))
         peak = int(np.argmax(timeline.allocated_bytes))

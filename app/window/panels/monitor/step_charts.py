@@ -97,16 +97,15 @@ class StepCharts(QWidget):
         series, colours = self._state.series, theme.colours()
         first, last = self._zoomed or self._whole_range()
         speed = "tokens_per_second" if "tokens_per_second" in series else "seconds"
+        marks = [
+            (step, colours.for_severity(finding.severity), f"{SYMBOLS[finding.severity]} {finding.code}")
+            for step, finding in self._state.marks()
+        ]
         for strip, names in zip(self._strips, (_PHASES, ["loss"], ["gradient_norm"], [speed]), strict=True):
             self._drawn[strip] = {name: series.outline(name, first, last, _BINS) for name in names if name in series}
             strip.plot.setXRange(first, last, padding=0)
             strip.plot.getAxis("bottom").setTicks([plotting.whole_ticks(first, last)])
-            strip.set_marks(
-                (step, colours.for_severity(finding.severity), f"{SYMBOLS[finding.severity]} {finding.code}")
-                if strip is self.memory
-                else (step, colours.for_severity(finding.severity), "")
-                for step, finding in self._state.marks()
-            )
+            strip.set_marks((step, colour, text if strip is self.memory else "") for step, colour, text in marks)
         self._draw_memory()
         for strip in self._strips[1:]:
             self._draw_quantity(strip)
@@ -123,10 +122,9 @@ class StepCharts(QWidget):
         unit, unit_bytes = plotting.size_unit(highest)
         self.memory.plot.set_y_axis(plotting.round_up_axis(highest / unit_bytes), unit, steps=2)
         self.memory.keep_only(drawn)
-        palette = (colours.accent, colours.warning, colours.second, colours.text, colours.muted, colours.muted)
         legend = []
         for phase, (steps, sizes) in drawn.items():
-            colour, (symbol, sign) = palette[_PHASES.index(phase)], _POINTS.get(phase, (None, "━"))
+            colour, (symbol, sign) = colours.for_phase(phase), _POINTS.get(phase, (None, "━"))
             if symbol:
                 self.memory.draw_points(phase, steps, sizes / unit_bytes, colour, symbol)
             else:
