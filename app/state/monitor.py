@@ -70,7 +70,7 @@ class MonitorState:
             return "ok" if is_well else worst, self.explanation.verdict
         if self.problem:
             return "error", "This could not be read."
-        return "note", "Cancelled. Press Read again to continue." if self.was_cancelled else "Reading…"
+        return "note", "Cancelled. Press Read again to start over." if self.was_cancelled else "Reading…"
 
     @property
     def has_errors(self) -> bool:
@@ -92,8 +92,10 @@ class MonitorState:
     @property
     def remarks(self) -> list[str]:
         """Sentences to show under the findings."""
-        is_clear = self.explanation is not None and not self.findings
-        return ["No fault was found."] * is_clear + [f"No plan is drawn. {self.why_no_plan}"] * bool(self.why_no_plan)
+        remarks = ["No fault was found."] if self.explanation and not self.findings else []
+        if self.why_no_plan:
+            remarks.append(f"No plan is drawn. {self.why_no_plan}")
+        return remarks
 
     def marks(self) -> list[tuple[int, Finding]]:
         """Return each finding that is about a step, with that step."""
@@ -121,9 +123,7 @@ class MonitorState:
     def take_plan(self) -> Fit | None:
         """Return the request for the run's plan, if its settings have changed since this was last called."""
         settings = self.run.fit_settings if self.run else None
-        request = quick_fit(settings) if settings and settings["path"] else None
-        if settings and not request:
-            self.why_no_plan = "The script built its own model. Press Plan in Fit, and give that model's config."
+        request = quick_fit(settings) if settings else None
         if request == self._planned:
             return None
         self._planned = request

@@ -41,7 +41,9 @@ class WatchedFolder:
             return "ok", f"{plural(len(self.checked), 'checkpoint')} checked, up to {latest.name}: no errors."
         if not self._news.exists:
             return "note", "The folder does not exist. It will be watched once the run creates it."
-        return "note", "No checkpoint-N is finished yet."
+        if self._news.waiting:
+            return "note", "A checkpoint is checked once its files have stopped changing."
+        return "note", "There is no checkpoint yet. Names such as checkpoint-500 and epoch_3.pt count."
 
     @property
     def waiting_text(self) -> str:
