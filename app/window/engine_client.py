@@ -12,7 +12,7 @@ from weighbridge.app.present.command_lines import command_line
 from weighbridge.app.storage.log import LOGGER
 from weighbridge.engine.api import events
 from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, StepsDone
-from weighbridge.engine.api.requests import Request
+from weighbridge.engine.api.requests import Explain, Request
 
 _BATCH_SECONDS = 1 / 30
 _MAX_RECENT_COMMANDS, _MAX_LOGGED_FINDINGS = 12, 20
@@ -172,6 +172,8 @@ class EngineClient(QObject):
 
     def command_for(self, request: Request[Any]) -> str:
         """Return the command line that runs this request on the current engine, or "" if it has none."""
+        if isinstance(request, Explain) and request.text is not None:
+            request = Explain("-")  # The command reads pasted text from standard input.
         return command_line(request, str(self.choice)) or ""
 
     def _add_recent_command(self, command: str) -> None:

@@ -4,7 +4,7 @@ from weighbridge.app.present import sections
 from weighbridge.app.present.as_html import as_html
 from weighbridge.app.present.as_markdown import as_markdown
 from weighbridge.app.present.blocks import CodeBlock, Picture, Section
-from weighbridge.app.window.charts.chart_export import charts_in, png_of
+from weighbridge.app.window.charts.chart_export import png_of
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.panels.common.panel import Panel
 from weighbridge.app.window.widgets.clipboard import copy_text
@@ -59,6 +59,6 @@ def _sections_with_charts(panel: Panel) -> list[Section]:
     """Return a panel's sections, with a picture of each chart that has data appended to the last section."""
     if not (report := panel.sections()):
         return []
-    charts = [chart for chart in charts_in(panel) if chart.table().rows]
+    charts = [chart for chart in panel.report_charts() if chart.table().rows]
     pictures = [Picture(chart.widget.accessibleName(), png_of(chart)) for chart in charts]
     return [*report[:-1], Section(report[-1].title, [*report[-1].blocks, *pictures])]

@@ -60,7 +60,7 @@ class Menus:
         self.recent = _add_dynamic_submenu(menu, "Open &recent", self._list_recent)
         self.cached = _add_dynamic_submenu(menu, "Open from the &Hub cache", self._list_cached)
         self._add(menu, "&Try the sample", open_bar.open_sample)
-        self._add(menu, "&Close", self._close_checkpoint, "Ctrl+W", tabs.current_checkpoint_panel)
+        self._add(menu, "&Close", self._close_current, "Ctrl+W", lambda: tabs.current.close_action())
         menu.addSeparator()
         self._add(menu, "&Save results…", self._save_results, "Ctrl+S", tabs.current_results_to_save)
         self._add(menu, "Open or &overlay saved results…", open_bar.choose_saved_results, "Ctrl+R")
@@ -148,9 +148,9 @@ class Menus:
         running = (view for view in self._window.findChildren(ProgressView) if view.job)
         return sorted(running, key=lambda view: not view.isVisible())
 
-    def _close_checkpoint(self) -> None:
-        if panel := self._tabs.current_checkpoint_panel():
-            panel.close_checkpoint()
+    def _close_current(self) -> None:
+        if close := self._tabs.current.close_action():
+            close()
 
     def _save_results(self) -> None:
         if bar := self._tabs.current_results_to_save():

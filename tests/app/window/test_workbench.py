@@ -15,6 +15,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QFileDialog, QLineEdit, QTextEdit, QWidget
 
 from support.files import SAVED_STEP, SAVED_SWEEP, cut, shard, write_sparse
+from support.written_runs import write_run
 from weighbridge.app.state.sweep import with_recommendation
 from weighbridge.app.storage import log, saved_results, settings
 from weighbridge.app.window import theme
@@ -65,6 +66,13 @@ def test_a_bad_shard_is_found_replaced_and_checked_again_from_the_keyboard(windo
     assert "file-truncated" in window.log.lines.toPlainText() and "file-truncated" in log.path().read_text()
     press("Ctrl+W")
     assert window.model.sample_button.isVisible()
+
+
+def test_a_recording_is_closed_from_the_keyboard(window, tmp_path, wait, press):
+    window.open([str(write_run(tmp_path / "run", 5))])
+    wait(lambda: window.monitor.state.run)
+    press("Ctrl+W")
+    assert window.monitor.start_view.isVisible()
 
 
 def test_the_next_window_has_the_layout_the_recent_paths_and_the_hub_cache(new_window, sample, tmp_path, wait):

@@ -1,5 +1,6 @@
 """The base class of the Model and Adapter panels: a summary, the tensor tree, and the check with its findings."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Qt, Signal
@@ -105,6 +106,9 @@ class CheckpointPanel(Panel):
             self._offer_download(inspection)
         else:
             self.check(checksums=self.state.last_check_verified_checksums)
+
+    def close_action(self) -> Callable[[], None] | None:
+        return self.close_checkpoint if self.state.inspection else None
 
     def close_checkpoint(self) -> None:
         self.state.close()

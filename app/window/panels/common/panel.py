@@ -1,5 +1,6 @@
 """The interface between the window and its panels."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from PySide6.QtCore import QObject, Signal
@@ -8,6 +9,7 @@ from PySide6.QtWidgets import QPushButton, QWidget
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.storage.saved_results import SavedResults
+from weighbridge.app.window.charts.chart_export import Exportable, charts_in
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.widgets.notice import Notify
 from weighbridge.app.window.widgets.recent_list import RecentLists
@@ -61,6 +63,14 @@ class Panel(QWidget):
     def sections(self) -> list[Section]:
         """Return the panel's results as sections of a report, or an empty list if it has none."""
         raise NotImplementedError
+
+    def report_charts(self) -> list[Exportable]:
+        """Return the charts that belong with `sections` in a report."""
+        return charts_in(self)
+
+    def close_action(self) -> Callable[[], None] | None:
+        """Return the function that closes what is open in the panel, or None if nothing is. Ctrl+W calls it."""
+        return None
 
     def menu_buttons(self) -> dict[str, QPushButton]:
         """Return the buttons that the Run menu should also offer, by the text of their menu entries."""

@@ -1,5 +1,6 @@
 """The Monitor panel: what is my run doing, and why did it die?"""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from PySide6.QtWidgets import QStackedWidget, QWidget
@@ -7,6 +8,7 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.present.text import escape_html
 from weighbridge.app.state.monitor import PASTED_NAME, MonitorState
+from weighbridge.app.window.charts.chart_export import Exportable, charts_in
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.panels.common.panel import Panel, PanelContext
 from weighbridge.app.window.widgets.containers import Card, Pages
@@ -47,9 +49,9 @@ class MonitorPanel(Panel):
         self.header.chooser.activated.connect(self._choose)
         self.header.fit_clicked.connect(self._plan_in_fit)
         self.header.reload_clicked.connect(self.start)
-        self.header.close_clicked.connect(lambda: self._open(None))
+        self.header.close_clicked.connect(self._close)
         self.watch.changed.connect(self._mark_errors)
-        self.engine.host_changed.connect(lambda: self._open(None))  # The paths may not exist on the other machine.
+        self.engine.host_changed.connect(self._close)  # The paths may not exist on the other machine.
         self.engine.host_changed.connect(self.watch.stop)
 
     def _lay_out(self) -> None:
@@ -79,22 +81,34 @@ class MonitorPanel(Panel):
             self.start_view.explain_button.click()
 
     def request(self) -> Explain:
-        if not self.state.source or self.state.source.text is not None:
+        if not self.state.source:
             raise ValueError("Open a recording, a snapshot or a log first.")
         return self.state.source
 
     def sections(self) -> list[Section]:
         return (self.watch.state.sections() if self.watch.state else []) + self.state.sections()
 
+    def report_charts(self) -> list[Exportable]:
+        """Return the charts of what is open. The hidden pages still have those of what was open earlier."""
+        page = self._charts.currentWidget()
+        return charts_in(page) if page and page is not self.devices else []
+
+    def close_action(self) -> Callable[[], None] | None:
+        return self._close if self.state.source else None
+
     def offer_run(self, path: str) -> bool:
         self._open(Explain(path))
         return True
+
+    def _close(self) -> None:
+        self._open(None)
 
     def _open(self, source: Explain | None) -> None:
         """Show this in place of whatever is open, or close that."""
         if self._plan_job:
             self._plan_job.abandon()
-        if not (source and source is self.state.source):
+        is_read_again = source is not None and source is self.state.source
+        if not is_read_again:
             self._offered_folder = None
             if not self.watch.is_users_choice:
                 self.watch.stop()

@@ -85,6 +85,8 @@ def test_a_pasted_message_and_a_log_get_the_same_finding(window, tmp_path, wait,
     monitor.start_view.text.setPlainText(MESSAGE)
     click(monitor.start_view.explain_button)
     wait(lambda: "oom-fragmentation" in monitor.findings.toPlainText())
+    window.exports.copy_command()
+    assert QApplication.clipboard().text() == window.engine.recent_commands[-1] == "weighbridge explain -- -"
     click(monitor.header.close_button)
     assert monitor.start_view.isVisible() and not monitor.sections()
     (log := tmp_path / "<b>train.log").write_text(f"step 1\n{MESSAGE}\n")
@@ -99,6 +101,24 @@ def test_a_snapshot_opens_as_a_timeline_with_its_holders(window, wait):
     view, (device,) = window.monitor.snapshot, window.monitor.state.snapshot_devices
     assert view.timeline.isVisible() and ".py:" in view.holders.toPlainText()
     assert max(row[2] for row in view.timeline.plot.table().rows) == device.peak_allocated_bytes
+
+
+def test_a_report_has_no_chart_of_a_recording_that_is_no_longer_open(window, tmp_path, wait):
+    window.open([str(write_run(tmp_path / "run", 5))])
+    wait(lambda: window.monitor.state.run)
+    assert window.exports.html_report().count("<img") == 4
+    (log := tmp_path / "train.log").write_text(MESSAGE)
+    window.open([str(log)])
+    wait(lambda: "oom-fragmentation" in window.monitor.findings.toPlainText())
+    assert "<img" not in window.exports.html_report()
+
+
+def test_a_phase_has_the_same_colour_as_in_the_memory_strip(window, tmp_path, wait):
+    window.open([str(write_run(tmp_path / "run", 5))])
+    wait(lambda: window.monitor.state.run)
+    for phase in ("forward", "backward"):
+        line, band = window.monitor.steps.memory.series[phase], window.memory.bands[phase]
+        assert line.opts["pen"].color().name() == band.opts["brush"].name()
 
 
 def test_a_recording_that_cannot_be_read_says_why(window, tmp_path, wait):
