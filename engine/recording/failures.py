@@ -56,6 +56,18 @@ def user_location(error: BaseException) -> str | None:
     return None
 
 
+def not_finite_loss(error: BaseException) -> Tensor | None:
+    """Return a differentiable number that is NaN or Inf among the variables of the traceback, if there is one.
+
+    A script that checks its own loss stops before the backward pass, which is where the recorder would see it.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        for value in list(frame.f_locals.values()):
+            if type(value) is Tensor and value.grad_fn is not None and value.ndim == 0 and not value.isfinite():
+                return value
+    return None
+
+
 def held_bytes(device: torch.device, used_bytes: int, optimizers: Iterable[torch.optim.Optimizer]) -> Held:
     """Split the memory in use on the device by what holds it. A storage that is shared counts once."""
     seen: set[int] = set()

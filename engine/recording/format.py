@@ -155,11 +155,13 @@ class End(TypedDict):
     """The last record of a process that exited by itself. A stream without it is still running, or was killed.
 
     `recorder-fault` means that the recorder stopped on an error of its own or a full disk, and the training went on.
+    `exit_status` is there if the script failed by calling `sys.exit`, without an exception behind it.
     """
 
     type: Literal["end"]
     time: float
     reason: Literal["finished", "failed", "interrupted", "recorder-fault"]
+    exit_status: NotRequired[int]
 
 
 Record = Header | Device | Settings | PhaseBegan | Sample | StepDone | Interlude | NotFinite | Failure | End

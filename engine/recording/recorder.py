@@ -12,6 +12,7 @@ import torch
 
 from . import failures, process_memory
 from .clipping import ClippingObserver
+from .exits import exit_status
 from .format import End, Record
 from .interception import Call
 from .models import live_models
@@ -60,6 +61,7 @@ class Recorder:
         if self._stream is None:
             return
         self.timeline.enter("saving", None)
+        self.training.check_all_weights()
         yield
         self.timeline.extend_interlude()
         self.timeline.measure()
@@ -88,16 +90,19 @@ class Recorder:
 
     def finish(self, error: BaseException | None) -> None:
         """End the stream of a process that is exiting, because of `error` if there is one."""
+        if isinstance(error, SystemExit):  # A script, or torch.multiprocessing, may exit while it handles an exception.
+            error = (error.__context__ or error) if exit_status(error) else None
         if isinstance(error, Exception):
             if failures.out_of_memory_cause(error):
                 self.note_error(error)
             else:
                 self._write_failure(error, None)
         self._flush()
+        if not failures.out_of_memory_cause(error):
+            self._check_last_values(error)
         self.timeline.measure()
         self.timeline.end_interlude()
-        reason: Any = "finished" if error is None else "failed" if isinstance(error, Exception) else "interrupted"
-        self.close({"type": "end", "time": time.time(), "reason": reason})
+        self.close(_end_record(error))
 
     def close(self, end: End | None) -> None:
         stream, self._stream = self._stream, None
@@ -107,6 +112,14 @@ class Recorder:
     def _flush(self) -> None:
         with suppress(RuntimeError):  # After a CUDA error, every operation on the device raises it again.
             self.timeline.finish_step()
+        self.timeline.queue.write_all()
+
+    def _check_last_values(self, error: BaseException | None) -> None:
+        """Look for a NaN or Inf that no finished step has shown."""
+        with suppress(RuntimeError):  # As in `_flush`.
+            if isinstance(error, Exception | SystemExit):
+                self.training.check_unfinished_step(failures.not_finite_loss(error))
+            self.training.check_all_weights()
         self.timeline.queue.write_all()
 
     def _write_failure(self, error: BaseException, out_of_memory_message: str | None) -> None:
@@ -166,3 +179,12 @@ class Recorder:
             self._stream.write(record)
         elif len(self._early) < MAX_EARLY_RECORDS:
             self._early.append(record)
+
+
+def _end_record(error: BaseException | None) -> End:
+    record: End = {"type": "end", "time": time.time(), "reason": "finished"}
+    if isinstance(error, SystemExit):
+        record["reason"], record["exit_status"] = "failed", exit_status(error)
+    elif error is not None:
+        record["reason"] = "failed" if isinstance(error, Exception) else "interrupted"
+    return record

@@ -11,6 +11,7 @@ import weakref
 from torch.optim import Optimizer
 
 from . import hooks
+from .exits import ExitWatcher
 from .failures import out_of_memory_cause
 from .import_hooks import warn
 from .interception import Interceptor
@@ -26,11 +27,13 @@ class Session:
         self._recorder: Recorder | None = None
         self._poller: threading.Thread | None = None
         self._earlier_error_id = 0
+        self._exits = ExitWatcher()
 
     def start(self, folder: str, *, is_reserved: bool) -> None:
         """Record in `folder` from now on. A recording in another folder is ended first."""
         if self._recorder is None:
             hooks.install(self._interceptor, self._current, self._optimizers)
+            self._exits.install()
             atexit.register(self._exit)
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=self._restart_in_child)
@@ -75,13 +78,12 @@ class Session:
         parent = self._current()
         parent.close(None)
         self._interceptor.reset()
+        self._exits.take()
         self._recorder = Recorder(parent.folder, parent.is_reserved, self._optimizers, self._on_stream_opened)
         self._recorder.is_forked = True
 
     def _exit(self) -> None:
-        error = sys.exception() or (None if hasattr(sys, "ps1") else self._uncaught_error())
-        if isinstance(error, SystemExit):  # torch.multiprocessing exits like this after a rank's exception.
-            error = error.__context__ if error.code else None
+        error = sys.exception() or (None if hasattr(sys, "ps1") else self._uncaught_error() or self._exits.take())
         self._interceptor.safely(self._finish, error)
 
     def _finish(self, error: BaseException | None) -> None:

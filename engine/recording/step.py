@@ -14,6 +14,9 @@ from .models import live_parameters, names_of
 from .stream import number
 from .tensors import HostCopy, PerParameter, finiteness_probes, local_values, norms
 
+WEIGHTS_PER_TURN = 1 << 19
+MAX_TURNS = 16
+
 
 class Step:
     def __init__(self) -> None:
@@ -84,10 +87,19 @@ class Step:
         if (loss := self._loss_sum) is None or self._weights_before:
             return
         if not math.isfinite(loss.item()) if loss.is_cpu else is_first_step:
-            self._weights_before.append(PerParameter(((each, each) for each in live_parameters()), finiteness_probes))
+            self._weights_before.append(_check(live_parameters()))
 
-    def check_updated_weights(self, parameters: Iterable[Tensor]) -> None:
-        self._weights_after.append(PerParameter(((each, each) for each in parameters), finiteness_probes))
+    def check_updated_weights(self, parameters: list[Tensor], turn: int | None = None) -> None:
+        """Check the trained weights. Given a `turn`, a large model on a CPU has only that turn's share checked.
+
+        Reading them all would cost 2% of a short step. A bad learning rate shows in any share, and one bad tensor in
+        the next loss. float16 is always checked in full, since there ordinary updates overflow.
+        """
+        if turn is not None and all(each.is_cpu and each.dtype is not torch.float16 for each in parameters):
+            turns = min(math.ceil(sum(map(Tensor.numel, parameters)) / WEIGHTS_PER_TURN), MAX_TURNS, len(parameters))
+            if turns > 1 and not _check(parameters[turn % turns :: turns]).not_finite():
+                return
+        self._weights_after.append(_check(parameters))
 
     def end_update(self, seconds: float, reading: Reading) -> None:
         self._time, self.seconds, self._resting_bytes = time.time(), seconds, reading.used_bytes
@@ -158,6 +170,10 @@ class Step:
             # NaN spreads from a gradient towards the input, so the last layer that has it is nearest to its source.
             record["parameter"] = names[-1 if record["origin"] == "gradient" else 0]
         return record
+
+
+def _check(weights: Iterable[Tensor]) -> PerParameter:
+    return PerParameter(((each, each) for each in weights), finiteness_probes)
 
 
 def _not_finite(checks: Iterable[PerParameter]) -> list[Tensor]:

@@ -20,13 +20,15 @@ class StepQueue:
         self.has_seen_not_finite = False
 
     def add(self, step: Step) -> None:
+        """Queue a step. Of one in which no optimizer made an update, only a NaN or Inf is written."""
         self._waiting.append(step)
         self.write_arrived()
 
     def write_arrived(self) -> None:
         while self._waiting and self._waiting[0].has_arrived():
             step = self._waiting.popleft()
-            self._write(step.record())
+            if step.optimizer_ids:
+                self._write(step.record())
             if step.mask_minimum and step.mask_minimum.values[0] == 0:
                 self._settings.note_at_least("padded", True)
             if not self.has_seen_not_finite:
@@ -43,7 +45,8 @@ class StepQueue:
 
     def _check(self, step: Step) -> None:
         if (found := step.not_finite()) is None:
-            self._skipped_bad_losses.clear()
+            if step.optimizer_ids:
+                self._skipped_bad_losses.clear()
             return
         if step.is_skipped and found["origin"] == "loss":
             self._skipped_bad_losses.append(found)

@@ -11,7 +11,7 @@ _DTYPES = frozenset({torch.float64, torch.float32, torch.bfloat16, torch.float16
 _UNWRITTEN = -float.fromhex("0x1.abcdep+126")
 """A float32 that no loss or norm will equal."""
 
-Reduction = Callable[[list[Tensor]], list[Tensor]]
+Reduction = Callable[[list[Tensor]], Tensor]
 
 
 class HostCopy:
@@ -50,7 +50,7 @@ class PerParameter:
                     parameters, tensors = groups[values.device, values.dtype]
                     parameters.append(parameter)
                     tensors.append(values)
-            self._parts = [(owners, HostCopy(torch.stack(reduce(tensors)))) for owners, tensors in groups.values()]
+            self._parts = [(owners, HostCopy(reduce(tensors))) for owners, tensors in groups.values()]
 
     def has_arrived(self) -> bool:
         return all(copy.has_arrived() for _, copy in self._parts)
@@ -83,18 +83,28 @@ def local_values(tensor: Tensor) -> Tensor | None:
     return tensor if tensor.numel() and not tensor.is_meta else None
 
 
-def norms(tensors: list[Tensor]) -> list[Tensor]:
+def norms(tensors: list[Tensor]) -> Tensor:
     """Return the 2-norm of each tensor. They have one device and one dtype."""
     first = tensors[0]
+    if first.is_cpu and first.dtype is torch.float32:  # A dot product uses every thread, and a norm only one.
+        squares = [_squared_norm(each) for each in tensors]
+        return torch.stack(squares).sqrt()
     # Only CUDA widens without a copy, but a norm overflows float16 too easily to do without.
     widen = first.dtype is torch.float16 or (first.is_cuda and first.dtype is torch.bfloat16)
-    return list(torch._foreach_norm(tensors, 2, dtype=torch.float32 if widen else None))
+    return torch.stack(torch._foreach_norm(tensors, 2, dtype=torch.float32 if widen else None))
 
 
-def finiteness_probes(tensors: list[Tensor]) -> list[Tensor]:
+def _squared_norm(tensor: Tensor) -> Tensor:
+    if not tensor.is_contiguous():  # Flattening would copy it.
+        return torch.linalg.vector_norm(tensor).square()
+    flat = tensor.view(-1)
+    return flat.dot(flat)
+
+
+def finiteness_probes(tensors: list[Tensor]) -> Tensor:
     """Return a number for each tensor that is finite if all its values are, by the device's fastest reduction."""
     if not tensors[0].is_cpu:
-        return list(torch._foreach_norm(tensors, math.inf))
+        return torch.stack(torch._foreach_norm(tensors, math.inf))
     if tensors[0].dtype is torch.float16:  # A sum could overflow.
-        return [torch.stack(torch.aminmax(each)).float().sum() for each in tensors]
-    return [each.sum() for each in tensors]
+        return torch.stack([torch.stack(torch.aminmax(each)).float().sum() for each in tensors])
+    return torch.stack([each.sum() for each in tensors])

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from .batches import Batch, find_batch, named_inputs
 from .interception import Call
+from .step import Step
 from .tensors import HostCopy
 from .timeline import Timeline
 
@@ -28,7 +29,7 @@ class TrainingObserver:
         self._trainer: weakref.ref[Any] | None = None
         self._is_described = False
         self._is_trainer_step = False
-        self._has_updated = False
+        self._has_updated = self._scales_loss = False
         self._batch: Batch | None = None
         self._batch_module = 0
         """The id of the module that took the batch. What other modules then take is derived from it."""
@@ -59,7 +60,7 @@ class TrainingObserver:
 
     def scale_loss(self, call: Call) -> Iterator[None]:
         if call.args[0].is_enabled() and isinstance(loss := call.argument(1, "outputs"), Tensor):
-            self._unscaled_loss = loss
+            self._unscaled_loss, self._scales_loss = loss, True
         yield
 
     def backward(self, call: Call) -> Iterator[None]:
@@ -107,6 +108,30 @@ class TrainingObserver:
     def abandon_step(self) -> None:
         self._batch = self._unscaled_loss = None
         self._timeline.abandon_step()
+
+    def check_all_weights(self) -> None:
+        """Check every trained weight on the CPU, as at a save, since a step may have checked only a share of them."""
+        timeline = self._timeline
+        if self._has_updated and not timeline.queue.has_seen_not_finite:
+            check = Step()
+            for optimizer in self._optimizers:
+                check.check_updated_weights([each for each in _trained_parameters(optimizer) if each.is_cpu])
+            check.finish(timeline.finished_steps)
+            timeline.queue.add(check)
+
+    def check_unfinished_step(self, bad_loss: Tensor | None) -> None:
+        """Look for NaN or Inf in the step in which the run failed, since that may be why the script stopped it."""
+        timeline, step = self._timeline, self._timeline.step
+        if timeline.queue.has_seen_not_finite or not step.has_begun:
+            return
+        if bad_loss is not None:
+            step.add_loss(bad_loss)
+        if step.batch_count and not self._scales_loss:  # Scaled gradients overflow in a healthy run too.
+            for optimizer in self._optimizers:
+                step.measure_gradients(_parameters(optimizer))
+        step.check_weights_before_update(is_first_step=bad_loss is not None)
+        step.finish(timeline.finished_steps + 1)
+        timeline.queue.add(step)
 
     def _is_evaluation(self, module: nn.Module) -> bool:
         """Tell an evaluation from a training pass, and from a teacher's or a reference model's within a step."""
@@ -162,7 +187,7 @@ class TrainingObserver:
             step.overflows += map(HostCopy, found.values())
             self._measure_gradients(optimizer)
         if not timeline.queue.has_seen_not_finite:
-            step.check_updated_weights(each for each in _parameters(optimizer) if each.requires_grad)
+            step.check_updated_weights(_trained_parameters(optimizer), turn=timeline.finished_steps)
         timeline.end_update(optimizer)
         if not any(id(each) not in step.optimizer_ids and _has_gradients(each, optimizer) for each in self._optimizers):
             timeline.finish_step()
@@ -187,6 +212,10 @@ class TrainingObserver:
 
 def _parameters(optimizer: Optimizer) -> Iterator[Tensor]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
+
+
+def _trained_parameters(optimizer: Optimizer) -> list[Tensor]:
+    return [each for each in _parameters(optimizer) if each.requires_grad and not nn.parameter.is_lazy(each)]
 
 
 def _has_gradients(optimizer: Optimizer, finished: Optimizer) -> bool:

@@ -69,7 +69,7 @@ def _order_of_death(stream: Stream) -> tuple[int, float] | None:
     time = failure["time"] if failure else stream.last_time
     kinds = (
         exhaustion and not exhaustion.is_survived,
-        failure and not _may_be_lost_contact(failure),
+        not _may_be_lost_contact(failure) if failure else stream.exit_status,
         stream.status == "killed" and not failure,
         failure or stream.status == "failed",
         stream.status == "interrupted",

@@ -27,8 +27,13 @@ def death(stream: Stream, ranks: Sequence[Stream]) -> Diagnosis:
     failure = fatal_failure(stream)
     state = failure or stream.phase
     when = moment(state["step"], state["phase"]) if state else moment(0, "setup")
+    if not failure and state and state["phase"] == "optimizer" and state["step"] == stream.steps.last_step:
+        when = f"after step {state['step']:,}"
     severity: Severity = "error"
-    if failure or stream.status == "failed":
+    if stream.exit_status and not failure:
+        severity, code, verb = "warning", Code.RUN_FAILED, f"exited with status {stream.exit_status}"
+        detail, remedy = "The script called sys.exit.", "Look at the end of the run's own output for its reason."
+    elif failure or stream.status == "failed":
         code, verb = Code.RUN_FAILED, f"failed with {failure['exception']}" if failure else "failed"
         detail = f"It was raised at {failure['location']}." if failure and failure["location"] else ""
         remedy = "The traceback is in the run's own output. A recording leaves it out, since it can quote your data."

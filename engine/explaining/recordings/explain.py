@@ -142,7 +142,7 @@ def _devices(streams: Sequence[Stream]) -> Iterator[DevicePeaks]:
 def _verdict(run: RecordedRun, diagnoses: Sequence[Diagnosis]) -> str:
     steps = plural(run.step_count, "step")
     worst = next((each for each in diagnoses if each.verdict), None)
-    if worst and (worst.finding.severity == "error" or run.status == "interrupted"):
+    if worst and (worst.finding.severity == "error" or run.status in ("failed", "interrupted")):
         return worst.verdict
     state = {"running": f"The run is still going, after {steps}", "finished": f"The run finished {steps}"}.get(
         run.status, f"The recording stops after {steps}"

@@ -44,6 +44,11 @@ class History:
     def is_on_cpu(self) -> bool:
         return not self.device or self.device["kind"] == "cpu"
 
+    @property
+    def exit_status(self) -> int | None:
+        """The failing status with which the script called `sys.exit`, if it did."""
+        return self.end.get("exit_status") if self.end else None
+
     def add(self, fields: dict[str, Any]) -> None:
         """Take in a record, or ignore it if its type is unknown. A malformed one raises one of `MALFORMED`."""
         if fields["type"] == "step":  # Checked by `StepTable` as it converts them, which is much faster.

@@ -9,6 +9,7 @@ import pytest
 
 from support.jobs import COMMAND, command
 from support.recorder import SCRIPTS, python, stream, streams
+from support.streams import explained
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scripts use Linux's limits and signals")
 
@@ -31,6 +32,28 @@ def test_kill_9_leaves_every_finished_step_and_the_last_phase(tmp_path):
     finished, recorded = ending(tmp_path, "kill")
     assert finished.returncode == -signal.SIGKILL and recorded.column("step") == [1, 2, 3, 4, 5]
     assert recorded.fields("phase", "step", "phase", "batch")[-1] == (6, "forward", [3, 4]) and not recorded.of("end")
+
+
+@pytest.mark.parametrize(
+    ("how", "severity", "fact"),
+    [
+        ("exit", "warning", "exited with status 1 at step 4"),
+        ("checked-loss", "error", "first appeared at step 4, in the loss"),
+        pytest.param("finish", "warning", "exited with status 3 after step 8", marks=pytest.mark.slow),
+        pytest.param("handled", "error", "failed with ValueError", marks=pytest.mark.slow),
+        pytest.param("checked-gradient", "error", "step 4, in the gradient of 1.bias", marks=pytest.mark.slow),
+    ],
+)
+def test_a_script_that_stops_itself_is_explained_by_its_reason(tmp_path, how, severity, fact):
+    assert "zebra" not in str(ending(tmp_path, how)[1])
+    result = explained(tmp_path / "run")[0]
+    assert [finding.severity for finding in result.findings] == [severity] and fact in result.verdict
+
+
+@pytest.mark.slow
+def test_an_exit_that_the_script_catches_is_no_failure(tmp_path):
+    finished, recorded = ending(tmp_path, "caught-exit")
+    assert finished.returncode == 0 and recorded[-1]["reason"] == "finished"
 
 
 def test_a_full_disk_stops_only_the_recording(tmp_path):

@@ -65,6 +65,8 @@ def test_a_step_that_gradscaler_skips_is_normal_and_its_factor_is_removed(loops,
         ("bad_gradient", (3, "gradient", "middle.weight")),
         ("bad_update", (3, "weight", "middle.weight")),
         ("bad_frozen_weight", (1, "weight", "middle.bias")),
+        ("large_bad_update", (3, "weight", "embed.weight")),
+        ("large_bad_weight_saved", (2, "weight", "spare")),
         ("scaled_bad_loss", (4, "loss", None)),
     ],
 )

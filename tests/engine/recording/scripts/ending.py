@@ -1,5 +1,6 @@
 """A run that ends in the way that its first argument names. Its update rule is its own, which imports quickly."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -55,7 +56,16 @@ for step, batch in enumerate(data, 1):
     if step == 6:
         model[1].register_forward_hook(end)
     loss = model(batch).square().mean()
+    if step == 4 and HOW == "exit":
+        sys.exit("cannot parse zebra")
+    if step == 4 and HOW == "checked-loss":
+        loss = loss * float("nan")
+        assert loss.isfinite()
+    if step == 4 and HOW == "checked-gradient":
+        loss = loss + (model[1].bias * 0).sqrt().sum()
     loss.backward()
+    if HOW == "checked-gradient":
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
     optimizer.step()
     print(loss.item(), flush=True)
 if HOW == "workers":
@@ -69,4 +79,10 @@ if HOW == "notebook":
     sys.ps1 = ">>> "
     code.InteractiveInterpreter().runsource("bytearray(1 << 60)")
     time.sleep(0.5)
-sys.exit(3)
+if HOW == "handled":
+    try:
+        int("zebra")
+    except ValueError:
+        sys.exit(1)
+with contextlib.suppress(SystemExit if HOW == "caught-exit" else ()):
+    sys.exit(3)

@@ -181,6 +181,36 @@ def bad_frozen_weight():
     torch.optim.SGD(model.head.parameters(), 0.1).step()
 
 
+def large_net():
+    """Return a model with so many weights that a CPU checks them in turns. Its loss never uses `spare`."""
+    model = Net()
+    model.spare = nn.Parameter(torch.zeros(1 << 21, device=DEVICE))
+    return model, torch.optim.SGD(model.parameters(), 0.1)
+
+
+def descend(model, optimizer):
+    loss_of(model).backward()
+    optimizer.step()
+
+
+@scenario
+def large_bad_update():
+    model, optimizer = large_net()
+    for rate in (0.1, 0.1, float("inf"), 0.1):
+        optimizer.param_groups[0]["lr"] = rate
+        descend(model, optimizer)
+
+
+@scenario
+def large_bad_weight_saved():
+    model, optimizer = large_net()
+    descend(model, optimizer)
+    model.spare.data[-1] = float("nan")
+    descend(model, optimizer)
+    torch.save(model.head.state_dict(), "bad.pt")
+    descend(model, optimizer)
+
+
 @scenario
 def peak_in_backward():
     def allocate(_gradient):
