@@ -106,6 +106,8 @@ class StepDone(TypedDict):
     resting_bytes: int
     reserved_bytes: int | None
     is_skipped: NotRequired[bool]
+    malloc_bytes: NotRequired[int]
+    """What malloc has handed out. It is read on a CPU with glibc, when `resting_bytes` reaches a new height."""
 
 
 class Interlude(TypedDict):

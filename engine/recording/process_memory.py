@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -61,6 +61,31 @@ else:
         yield from (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         with suppress(OSError):
             yield from cgroup_limits(Path("/proc/self/cgroup").read_text(), Path("/sys/fs/cgroup"))
+
+
+class _HeapStatistics(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "free", "top")
+    ]
+
+
+@cache
+def _heap_statistics() -> Callable[[], _HeapStatistics] | None:
+    function = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+    if function is not None:
+        function.restype = _HeapStatistics
+    return function
+
+
+def allocated_bytes() -> int | None:
+    """Return what malloc has handed out and not got back, or None without glibc. It walks the heap, so ask rarely."""
+    if (read := _heap_statistics()) is None:
+        return None
+    statistics = read()
+    return int(statistics.uordblks + statistics.hblkhd)
 
 
 def limit_bytes() -> int | None:

@@ -24,6 +24,7 @@ class Step:
         self.has_begun = False
         self.peaks: dict[Phase, int] = {}
         self.reserved_bytes: int | None = None
+        self.malloc_bytes: int | None = None
         self.batch: Shape = None
         self.batch_count = 0
         self.optimizer_ids: set[int] = set()
@@ -151,6 +152,8 @@ class Step:
         }
         if self.is_skipped:
             record["is_skipped"] = True
+        if self.malloc_bytes is not None:
+            record["malloc_bytes"] = self.malloc_bytes
         return record
 
     def not_finite(self) -> NotFinite | None:

@@ -96,7 +96,7 @@ def norms(tensors: list[Tensor]) -> Tensor:
 
 def _squared_norm(tensor: Tensor) -> Tensor:
     if not tensor.is_contiguous():  # Flattening would copy it.
-        return torch.linalg.vector_norm(tensor).square()
+        return torch.square(torch.linalg.vector_norm(tensor))
     flat = tensor.view(-1)
     return flat.dot(flat)
 

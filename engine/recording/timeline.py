@@ -6,12 +6,15 @@ from typing import Literal
 
 import torch
 
+from . import process_memory
 from .batches import larger
 from .format import Interlude, Phase, Record, Shape
 from .meters import Meter, Reading, meter_for
 from .settings import RunSettings
 from .step import Step
 from .step_queue import StepQueue
+
+MALLOC_READING_GROWTH_BYTES = 4 << 20
 
 
 class Timeline:
@@ -27,6 +30,7 @@ class Timeline:
         self.step = Step()
         self.finished_steps = 0
         self._is_device_written = False
+        self._next_malloc_reading_bytes = 0
         self._step_began = self._interlude_began = 0.0
         self._interlude: Interlude | None = None
 
@@ -102,7 +106,11 @@ class Timeline:
 
     def end_update(self, optimizer: object) -> None:
         self.step.optimizer_ids.add(id(optimizer))
-        self.step.end_update(time.perf_counter() - self._step_began, self.measure())
+        reading = self.measure()
+        self.step.end_update(time.perf_counter() - self._step_began, reading)
+        if self.meter.device.type == "cpu" and reading.used_bytes >= self._next_malloc_reading_bytes:
+            self._next_malloc_reading_bytes = reading.used_bytes + MALLOC_READING_GROWTH_BYTES
+            self.step.malloc_bytes = process_memory.allocated_bytes()
 
     def finish_step(self) -> None:
         """Queue the step for writing, if an optimizer has updated the weights."""

@@ -11,7 +11,7 @@ from .step_table import StepTable
 
 REMEDY = (
     "Look for tensors that outlive their step, such as a list or a running total of losses or outputs. Keep "
-    "loss.item() or tensor.detach().cpu() instead. A smaller batch only puts off running out."
+    "loss.item() instead or, on a GPU, tensor.detach().cpu(). A smaller batch only puts off running out."
 )
 _WARM_UP_ROWS = 1
 _WINDOWS = 6
@@ -19,6 +19,7 @@ _MAX_READINGS = 512
 _MIN_SHARE_OF_PEAK = 0.05
 _MIN_BYTES = 16 << 20
 _MIN_RISING_SHARE = 0.45
+_MIN_ALLOCATED_SHARE = 0.5
 
 
 class Growth(NamedTuple):
@@ -85,8 +86,12 @@ def _rises_steadily(steps: StepTable, start: int, stop: int) -> bool:
 def is_heap_fragmentation(history: History, growth: Growth) -> bool:
     """Return whether growth on a CPU is that of the C heap, which batches of many sizes cut into pieces.
 
-    The resident memory then rises in occasional jumps, whereas a leak raises it at most steps.
+    The resident memory then rises in occasional jumps, whereas a leak raises it at most steps. A leak can hide in
+    such jumps, but malloc's own count shows it.
     """
+    counts = [size for step, size in history.malloc_bytes.items() if growth.first_step <= step <= growth.last_step]
+    if len(counts) >= _WINDOWS and min(counts[-3:]) - counts[0] >= _MIN_ALLOCATED_SHARE * growth.size_bytes:
+        return False
     steps = history.steps
     stop = steps.rows_before(growth.last_step) + 1
     start = max(steps.rows_before(growth.first_step), stop - _MAX_READINGS)

@@ -26,6 +26,8 @@ class History:
         self.end: records.End | None = None
         self.failures: deque[records.Failure] = deque(maxlen=_MAX_FAILURES)
         self.saves: list[records.Interlude] = []
+        self.malloc_bytes: dict[int, int] = {}
+        """By step, what malloc had handed out. Only a few steps on a CPU have it."""
         self.largest_evaluation: records.Interlude | None = None
         """The finished evaluation with the largest batch."""
         self.first_used_bytes: int | None = None
@@ -79,6 +81,8 @@ class History:
     def _add_step(self, record: dict[str, Any]) -> None:
         time = float(record["time"])
         self.steps.append(record)
+        if "malloc_bytes" in record:
+            self.malloc_bytes[int(record["step"])] = int(record["malloc_bytes"])
         self.last_time = self.last_step_time = max(self.last_time, time)
         self.longest_seconds = max(self.longest_seconds, self.steps.seconds[-1])
         has_bad_loss = record.get("loss") is not None and not math.isfinite(self.steps.loss[-1])

@@ -155,3 +155,13 @@ def test_a_heap_that_varied_batches_grow_in_jumps_is_no_leak(tmp_path):
     assert findings_of(tmp_path) == ()
     stream.runs_out()
     assert codes_of(tmp_path) == [("error", "oom-fragmentation")]
+
+
+@pytest.mark.parametrize(("kept_bytes", "code"), [(0, "oom-fragmentation"), (100 * MIB, "oom-leak")])
+def test_mallocs_count_tells_a_leak_that_comes_in_jumps_from_fragmentation(tmp_path, kept_bytes, code):
+    run = WrittenStream(tmp_path, kind="cpu")
+    for step in range(60):
+        resting_bytes, malloc_bytes = 8 * GIB + step // 5 * 500 * MIB, GIB + step * kept_bytes
+        run.steps(length=500 + step % 11, resting_bytes=resting_bytes, malloc_bytes=malloc_bytes)
+    run.runs_out(batch=(4, 505)).ends("failed")
+    assert codes_of(tmp_path) == [("error", code)]
