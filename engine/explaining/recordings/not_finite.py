@@ -75,10 +75,16 @@ def _lead_up(stream: Stream, step: int) -> str:
 
 
 def _last_healthy_checkpoint(streams: Sequence[Stream], step: int) -> tuple[str | None, str]:
-    """Return the last checkpoint that was saved before a step, preferring one that still exists, and a sentence."""
-    saves = sorted((save["step"], save["path"]) for each in streams for save in each.saves if save["step"] < step)
-    if not saves:
+    """Return the last checkpoint that still holds a save from before a step, and a sentence about it.
+
+    One that still exists is preferred. A path that was saved to several times holds only the last of those saves.
+    """
+    every = sorted((save["step"], save["path"]) for each in streams for save in each.saves)
+    overwritten = {path for saved_step, path in every if saved_step >= step}
+    if not (earlier := [save for save in every if save[0] < step]):
         return None, "No checkpoint was saved before it."
+    if not (saves := [save for save in earlier if save[1] not in overwritten]):
+        return None, f"No healthy checkpoint is left: {earlier[-1][1]} was overwritten after that."
     existing = next((save for save in reversed(saves) if os.path.lexists(save[1])), None)
     saved_step, path = existing or saves[-1]
     absence = "" if existing else " It has been deleted, or is on another machine."

@@ -43,7 +43,7 @@ def _search(planner: Planner, run: Run, reached_bytes: int) -> Finding:
             message = f"{as_it_was} by `fit`'s plan, which should have fitted."
             remedy = "Look for memory that the plan does not count, such as a second model, generation or kept outputs."
             return Finding("note", Code.NOT_MODELLED, None, message, sentences(remedy, about_the_heap))
-    as_it_was = f"{as_it_was}, and had {format_size(run.budget_bytes or 0)}."
+    as_it_was = f"{as_it_was}, and had room for {format_size(run.budget_bytes or 0)}."
     if not (changes := next(alternatives.search(planner, run), None)):
         message = f"{as_it_was} No change of settings that `fit` knows makes it fit."
         return Finding("note", Code.DOES_NOT_FIT, None, message, "Use a smaller model, or a device with more memory.")

@@ -39,6 +39,7 @@ from .trainers import LOSSES
 
 _T = TypeVar("_T")
 _PASS_SETTINGS = ("tokens", "batch", "padded", "attention", "keep_outputs", "checkpointing", "tiled", "chunk_tokens")
+_GRAPH_CAPTURE_CHECKS = ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check")
 _MIN_PAGED_ELEMENTS = 100_000
 """bitsandbytes keeps the state of a smaller parameter in ordinary device memory."""
 
@@ -170,6 +171,8 @@ def _trace_update(
     with _tracing(fakes, abilities) as tracer:
         tracer.category = "optimizer"
         optimizer = optimizers.build(name, [parameter], "cuda" if abilities else "cpu")
+        # This check asks for CUDA's current stream, which would take a context's memory from a GPU that is training.
+        vars(optimizer).update(dict.fromkeys(_GRAPH_CAPTURE_CHECKS, lambda: None))
         optimizer.step()
         tracer.begin_stage(("optimizer", None))
         optimizer.step()

@@ -39,7 +39,7 @@ class SavedResultsBar(QWidget):
         self.clear_button.setVisible(can_save or has_overlays)
 
     def save(self) -> None:
-        """Ask for a file name, and save the main results without the overlays."""
+        """Ask for a file name, and save the current results, but not those that were opened for comparison."""
         if results := self.comparison.shown:
             name = self.comparison.name or f"{self._file_prefix}-{datetime.now():%Y-%m-%d-%H%M}"
             save_as(self, "Save the results", name, saved_results.SUFFIX, saved_results.encode(results))

@@ -89,6 +89,14 @@ def test_nan_is_traced_to_its_step_its_parameter_and_the_last_healthy_checkpoint
     assert "checkpoint-5" in findings_of(tmp_path)[0].remedy
 
 
+def test_a_checkpoint_that_was_overwritten_after_the_nan_is_not_called_healthy(tmp_path):
+    (latest := tmp_path / "latest.pt").touch()
+    stream = WrittenStream(tmp_path).steps(5).interlude("saving", path=str(latest))
+    diverges(stream).interlude("saving", path=str(latest)).ends()
+    (finding,) = findings_of(tmp_path)
+    assert "No healthy checkpoint is left" in finding.message and "resume" not in finding.remedy
+
+
 def test_nan_is_blamed_on_the_rank_whose_loss_had_it(tmp_path):
     for rank, origin in enumerate(("gradient", "loss")):
         diverges(WrittenStream(tmp_path, rank, world_size=2).steps(3), origin).ends()

@@ -78,3 +78,12 @@ def test_a_paged_optimizers_state_is_on_the_host_with_32_bits_for_trainers_embed
     planner = Planner({"model_type": "llama", "vocab_size": 4000, **sizes})
     run = Run("", 8, dtype="bfloat16", trainer=trainer, optimizer="paged-adamw-8bit", card=card_named("4090", "linux"))
     assert planner.footprint(run).host_bytes == 4000 * 64 * (embedding_state_bytes + 2)
+
+
+@pytest.mark.usefixtures("fresh_traces")
+def test_tracing_an_update_does_not_ask_the_gpu_whether_it_is_capturing_a_graph(monkeypatch):
+    asked = []
+    for name in dir(torch.optim.Optimizer):
+        if name.endswith("graph_capture_health_check"):
+            monkeypatch.setattr(torch.optim.Optimizer, name, asked.append)
+    assert trace_update(Run("", 2, dtype="float32"), SHAPE, 4).first and not asked
