@@ -95,5 +95,5 @@ def test_the_open_dialog_shows_every_kind_of_file_that_can_be_opened(window, cli
     names = [f"x{suffix}" for suffix in WEIGHT_SUFFIXES]
     names += ["x.ggml.1", "x.bin.2", "x.gguf.part1of2", "x.gguf-split-a", "__0_0.distcp", "config.json"]
     patterns = dialog.findChild(QFileSystemModel).nameFilters()
-    assert [name for name in (*names, "notes.txt") if QDir.match(patterns, name)] == names
+    assert [name for name in (*names, "photo.png") if QDir.match(patterns, name)] == names
     dialog.reject()
