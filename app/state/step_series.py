@@ -20,7 +20,8 @@ class _GrowingArray:
         """Replace everything from `first_row` on."""
         end = first_row + len(values)
         if end > len(self._buffer):
-            self._buffer = np.concatenate((self.values, np.empty(2 * end - len(self.values))))
+            self._buffer = np.empty(2 * end)  # The spare half costs nothing until it is written to.
+            self._buffer[: len(self.values)] = self.values
         self._buffer[len(self.values) : first_row] = np.nan
         self._buffer[first_row:end] = values
         self.values = self._buffer[:end]
