@@ -37,12 +37,15 @@ def errors_of(step):
     return [getattr(measured.predicted, name) / getattr(measured, name) - 1 for name in ("step_bytes", "total_bytes")]
 
 
-def grid(scratch, options):
+def smollm2_dtype(device):
     """Without instructions for it, SmolLM2's stock step in bfloat16 takes a quarter of an hour."""
+    return "float32" if device == "cpu" and cpu_prefers_float32(torch.bfloat16) else "bfloat16"
+
+
+def grid(scratch, options):
     device, chosen = options.device, options.models
-    is_slow = device == "cpu" and cpu_prefers_float32(torch.bfloat16)
     subjects = {name: (save_small(scratch, name), "bfloat16", (96, 192, 384)) for name in ("qwen3", "gemma2")}
-    subjects["SmolLM2"] = (SMOLLM2, "float32" if is_slow else "bfloat16", (48, 96, 192))
+    subjects["SmolLM2"] = (SMOLLM2, smollm2_dtype(device), (48, 96, 192))
     print("\n| Model | Training | Step, stock | Step, tiled | Total, stock | Total, tiled |\n|---|---|--:|--:|--:|--:|")
     for (name, (path, dtype, lengths)), (method, settings) in itertools.product(subjects.items(), METHODS.items()):
         if chosen and name not in chosen:
@@ -106,11 +109,12 @@ def planning(scratch, _):
 
 
 def saving(_, options):
-    """One pass each, after a short one to warm up: without bfloat16 instructions, it takes a quarter of an hour."""
-    device = options.device
-    settings = {"dtype": "bfloat16", "lora_rank": 16, "checkpointing": True, "device": device}
+    """One pass each, after a short one to warm up."""
+    device, dtype = options.device, smollm2_dtype(options.device)
+    settings = {"dtype": dtype, "lora_rank": 16, "checkpointing": True, "device": device}
     step, figures = Run(SMOLLM2, 1500, **settings), []
-    plan, model = result_of(Fit(SMOLLM2, 1500, quick=True, **settings)), recipe.with_lora(smollm2().to(device), step)
+    plan = result_of(Fit(SMOLLM2, 1500, quick=True, **settings))
+    model = recipe.with_lora(smollm2(dtype=dtype).to(device), step)
 
     def forward_and_backward(ids):
         loss = recipe.forward(model, recipe.batch_of(ids, step), step).loss
@@ -130,7 +134,7 @@ def saving(_, options):
         sizes = f"{reading.peak_bytes / 2**20:.0f} MiB, predicted {predicted.step_bytes / 2**20:.0f}"
         if reading.reserved_bytes:
             sizes += f", reserved {reading.reserved_bytes / 2**20:.0f}"
-        print(f"SmolLM2, {name}: {sizes}; {seconds:.1f} s; loss {loss:.4f}", flush=True)
+        print(f"SmolLM2, {dtype}, {name}: {sizes}; {seconds:.1f} s; loss {loss:.4f}", flush=True)
     print(
         "{:.1f}× less memory, {:.2f}× the speed".format(*(stock / tiled for stock, tiled in zip(*figures, strict=True)))
     )

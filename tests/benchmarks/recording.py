@@ -90,7 +90,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--pairs", type=int, default=3, help="pairs of processes, since no two run quite alike")
+    parser.add_argument("--pairs", type=int, default=9, help="pairs of processes, since no two run quite alike")
     parser.add_argument("--serve", choices=CASES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
