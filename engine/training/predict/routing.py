@@ -5,6 +5,8 @@ with, so the tokens are shared evenly. What backward keeps is the same however t
 Other routers count each expert's tokens and read the counts, and get the same answer.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,11 +23,11 @@ class EvenRouting:
         """How many times the running router chooses an expert, over all the tokens, and 0 outside one."""
 
     def watch(self, model: nn.Module) -> None:
+        """Wrap the `forward` of each router and set of experts. Hooks would miss a tiled one's calls in backward."""
         for name, module in model.named_modules():
             is_router = name.endswith("router") and hasattr(module, "top_k")
             if (is_router or "experts" in name.split(".")) and hasattr(module, "num_experts"):
-                module.register_forward_pre_hook(self._enter)
-                module.register_forward_hook(self._leave, always_call=True)
+                module.forward = partial(self._run, module, module.forward)
 
     def nonzero(self, mask: Tensor) -> Tensor:
         """Stand in for `nonzero` on a fake routing mask, and return real indices as if tokens were routed evenly.
@@ -42,9 +44,10 @@ class EvenRouting:
         share, remainder = divmod(self.choices, self.experts)
         return share + (int(element.storage_offset()) < remainder)
 
-    def _enter(self, module: Any, args: Any) -> None:
+    def _run(self, module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.experts = module.num_experts
         self.choices = args[0].shape[:-1].numel() * getattr(module, "top_k", 0) if args else 0
-
-    def _leave(self, *_: Any) -> None:
-        self.experts = self.choices = 0
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            self.experts = self.choices = 0

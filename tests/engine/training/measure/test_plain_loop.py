@@ -54,10 +54,11 @@ def test_the_prediction_holds_when_recomputing_a_layer_runs_its_hooks_again(smal
 
 
 @pytest.mark.usefixtures("fresh_traces")
-def test_experts_that_run_in_a_loop_are_predicted_too(small, monkeypatch):
+@pytest.mark.parametrize("tiled", [False, True])
+def test_experts_that_run_in_a_loop_are_predicted_too(tiled, small, monkeypatch):
     """transformers runs them so where torch has no grouped product, and their shapes then depend on the routing."""
     monkeypatch.setattr(transformers.PreTrainedModel, "get_correct_experts_implementation", lambda *_: "eager")
-    assert_as_predicted(result_of(Measure(small("mixtral"), 512, dtype="float32", tiled=False, device="cpu")))
+    assert_as_predicted(result_of(Measure(small("mixtral"), 512, dtype="float32", tiled=tiled, device="cpu")))
 
 
 def test_a_step_that_will_not_fit_waits_to_be_insisted_on_and_running_out_is_a_result(small, monkeypatch):
