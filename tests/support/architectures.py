@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import transformers
 from transformers.models.auto import modeling_auto
 
@@ -66,5 +67,7 @@ def _is_encoder_decoder(kind):
 
 def config_of(kind):
     """Return the type's default config, completed if it needs that, as transformers writes it to config.json."""
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"needs a transformers that has {kind}")
     settings = json.loads(json.dumps(COMPLETIONS.get(kind, {})))  # A copy, since transformers changes what it is given.
     return json.loads(transformers.CONFIG_MAPPING[kind](**settings).to_json_string(use_diff=False))

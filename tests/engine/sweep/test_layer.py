@@ -37,7 +37,7 @@ def test_without_a_model_a_llamas_peaks_are_those_predicted(trained, device):
 
 @pytest.mark.parametrize(
     ("family", "settings", "layers"),
-    [("gemma3_text", {"sliding_window": 32}, 3), ("qwen3_moe", {"moe_intermediate_size": 64}, 2)],
+    [("gemma3_text", {"sliding_window": 32}, 3), ("qwen3_moe", {"moe_intermediate_size": 512}, 2)],
 )
 def test_a_models_own_layers_have_the_predicted_peaks(family, settings, layers, tmp_path):
     report = result_of(replace(LAYERS, path=saved_config(tmp_path, family, **settings)))

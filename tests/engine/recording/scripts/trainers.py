@@ -17,6 +17,7 @@ from weighbridge.engine.kernels import patch  # noqa: E402
 SECRET = "the quick zebra confided"
 COMMON = {"max_steps": 4, "logging_steps": 1, "use_cpu": True, "report_to": [], "disable_tqdm": True, "bf16": False}
 COMMON |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "save_steps": 2}
+COMMON["optim"] = "adamw_torch_fused"  # The default depends on the version of torch.
 
 
 def logged(trainer, **options):

@@ -20,12 +20,6 @@ def _cases(names, quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
-def _config(kind):
-    if kind not in transformers.CONFIG_MAPPING:
-        pytest.skip(f"needs a transformers that has {kind}")
-    return config_of(kind)
-
-
 @pytest.mark.parametrize("structure", _cases(STRUCTURES, _QUICK))
 @pytest.mark.usefixtures("fresh_traces")
 def test_a_few_layers_predict_a_real_step_and_agree_with_all_the_layers(structure, tmp_path, monkeypatch):
@@ -44,7 +38,7 @@ def test_a_few_layers_predict_a_real_step_and_agree_with_all_the_layers(structur
 @pytest.mark.parametrize("kind", _cases(FINE_TUNED_FAMILIES, ("llama4", "mamba2")))
 def test_a_family_that_people_fine_tune_is_planned_with_qlora_on_all_its_linear_layers(kind):
     planner, run = planned(
-        _config(kind), 1024, dtype="bfloat16", card="A100-80GB", checkpointing=True, **METHODS["QLoRA"]
+        config_of(kind), 1024, dtype="bfloat16", card="A100-80GB", checkpointing=True, **METHODS["QLoRA"]
     )
     weights = planner.predictor.fake_model(run).inventory.weights
     assert {weight.kind for weight in weights if weight.is_trained} == {"adapter"}
@@ -60,7 +54,7 @@ def test_qlora_really_runs_as_planned_where_a_model_uses_linear_layers_in_its_ow
 
 
 def test_a_loop_over_tokens_is_traced_in_as_many_operations_at_any_length():
-    planner, run = planned(_config("mamba"), 1024, dtype="bfloat16", card="A100-80GB")
+    planner, run = planned(config_of("mamba"), 1024, dtype="bfloat16", card="A100-80GB")
     traces = [planner.predictor.trace_training(replace(run, tokens=tokens)) for tokens in (1024, 65536)]
     short, long = (sum(len(section.changes) for section in trace.sections) for trace in traces)
     assert short == long
@@ -89,7 +83,7 @@ def test_the_modules_that_a_4_bit_checkpoint_skips_stay_in_16_bits():
     [("mamba2", ("mamba-ssm", "causal-conv1d"), ()), ("qwen2_vl", (), ("images",)), ("gpt2", (), ())],
 )
 def test_a_model_says_which_kernels_and_inputs_its_plan_leaves_out(kind, packages, media):
-    planner, run = planned(_config(kind), 64, dtype="bfloat16", card="A100-80GB")
+    planner, run = planned(config_of(kind), 64, dtype="bfloat16", card="A100-80GB")
     assert planner.predictor.fake_model(run).omissions == (packages, media, False)
 
 
