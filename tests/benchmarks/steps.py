@@ -87,7 +87,8 @@ def token(bench):
 
 
 def experts(bench):
-    routing = {"num_experts": 16, "num_experts_per_tok": 8, "moe_intermediate_size": INTERMEDIATE // 8 // bench.shrink}
+    width = INTERMEDIATE // 8 // bench.shrink // 8 * 8  # A grouped product needs rows of a multiple of 16 bytes.
+    routing = {"num_experts": 16, "num_experts_per_tok": 8, "moe_intermediate_size": width}
     costs = _token_costs(bench, lambda: bench.model("qwen3_moe", **routing))
     yield "The same for Qwen3-MoE, 8 of 16 experts", *costs, "≤ 12"
 
