@@ -26,6 +26,11 @@ def _grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, 
     return a.new_empty(*groups, a.shape[-2], b.shape[-1])
 
 
+def _counts(values: Tensor, weights: Tensor | None, minlength: int) -> Tensor:
+    """Return the result of `bincount` with a `minlength`, which a router's loss sets to the number of experts."""
+    return (values if weights is None else weights).new_empty(minlength)
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
 if hasattr(torch.ops.aten, "_grouped_mm"):
     _SUBSTITUTES[torch.ops.aten._grouped_mm.default] = _grouped_product
@@ -45,6 +50,9 @@ class Fakes:
             return self.routing.nonzero(args[0])
         if func is torch.ops.aten._local_scalar_dense.default and self.routing.choices and args[0].dtype == torch.int64:
             return self.routing.count(args[0])
+        if func is torch.ops.aten.bincount.default and len(args) == 3 and isinstance(args[0], FakeTensor):
+            with self.mode:
+                return _counts(*args)
         if substitute := _SUBSTITUTES.get(func):
             with self.mode:
                 return substitute(*args, **kwargs)

@@ -3,6 +3,7 @@ import threading
 from dataclasses import replace
 
 import pytest
+import torch
 import transformers
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -11,6 +12,7 @@ from support.steps import METHODS, save_small
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.runtime import requirements
 from weighbridge.engine.training.predict import skipping
+from weighbridge.engine.training.predict.fake_tensors import Fakes
 from weighbridge.engine.training.step import optimizers
 
 
@@ -87,3 +89,12 @@ def test_layers_that_share_keys_and_values(tmp_path):
 def test_what_cannot_be_planned_is_refused_by_name(config, options, words, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert words in failure_of(Fit(str(tmp_path), 128, **options)).message
+
+
+@pytest.mark.parametrize("weights", [None, torch.ones(3)])
+def test_a_routers_counts_have_the_real_shape_and_dtype(weights):
+    """The router's loss counts the chosen experts with `bincount` in transformers 5.17."""
+    fakes, chosen = Fakes(), torch.tensor([0, 2, 2])
+    inputs = [each if each is None else fakes.mode.from_tensor(each) for each in (chosen, weights)]
+    fake, real = fakes.run(torch.ops.aten.bincount.default, (*inputs, 8), {}, inputs), chosen.bincount(weights, 8)
+    assert (fake.shape, fake.dtype) == (real.shape, real.dtype)
