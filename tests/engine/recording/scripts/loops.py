@@ -245,6 +245,7 @@ def long_run():
     def before(step):
         if step in (150, 450):
             gc.collect()
+            sys._clear_type_cache()  # It has a fixed size, but fills slowly with the names that torch looks up.
             sizes.append(tracemalloc.get_traced_memory()[0])
 
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
