@@ -2,9 +2,10 @@
 
 import json
 
-import pytest
 import transformers
 from transformers.models.auto import modeling_auto
+
+from support.versions import require_model_type
 
 FINE_TUNED_FAMILIES = (
     *("llama4", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_moe", "qwen3_next", "qwen3_5"),
@@ -67,7 +68,6 @@ def _is_encoder_decoder(kind):
 
 def config_of(kind):
     """Return the type's default config, completed if it needs that, as transformers writes it to config.json."""
-    if kind not in transformers.CONFIG_MAPPING:
-        pytest.skip(f"needs a transformers that has {kind}")
+    require_model_type(kind)
     settings = json.loads(json.dumps(COMPLETIONS.get(kind, {})))  # A copy, since transformers changes what it is given.
     return json.loads(transformers.CONFIG_MAPPING[kind](**settings).to_json_string(use_diff=False))

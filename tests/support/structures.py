@@ -1,8 +1,9 @@
 """Tiny models, one for each way in which an architecture departs from a plain stack of decoder layers."""
 
-import pytest
 import torch
 import transformers
+
+from support.versions import require_model_type
 
 _SIZES = {
     "hidden_size": 64,
@@ -72,8 +73,7 @@ STRUCTURES = {
 def save_tiny(folder, structure):
     """Save a model with this structure and random weights, and return its folder."""
     kind, own = STRUCTURES[structure]
-    if kind not in transformers.CONFIG_MAPPING:
-        pytest.skip(f"needs a transformers that has {kind}")
+    require_model_type(kind)
     is_multimodal = "vision_config" in own
     settings = own if is_multimodal else {name: value for name, value in (_SIZES | own).items() if value is not None}
     auto = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM

@@ -8,13 +8,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from support.models import as_peft, checkpointed, lm_batch, lm_step, padded, step_bytes, tiny_lm
 from support.shrinking import tiny_model
+from support.versions import can_tile_attention, require_model_type
 from weighbridge.engine.kernels import patch
 from weighbridge.engine.kernels.patching.lazy_mask import LazyMask, MaskBlocks
 
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.skipif(
-    not hasattr(transformers.AttentionInterface, "get_interface"), reason="needs a later transformers"
-)
+pytestmark = pytest.mark.skipif(not can_tile_attention(), reason="needs a later transformers")
 
 
 def packed(batch):
@@ -148,8 +147,7 @@ def test_a_padded_batch_that_fits_one_tile_gets_no_warning(kernel_log):
 
 @pytest.mark.parametrize("kind", ["glm4v_moe", "longcat_flash"], ids=["3D position_ids", "named MLA"])
 def test_unusual_attention_is_tiled(kind, kernel_log):
-    if kind not in transformers.CONFIG_MAPPING:
-        pytest.skip(f"needs a transformers that has {kind}")
+    require_model_type(kind)
     batch = padded(lm_batch()) | {"use_cache": False}
     torch.testing.assert_close(
         lm_step(patch(tiny_model(kind), mlp_chunk_tokens=4), batch), lm_step(tiny_model(kind), batch)

@@ -10,14 +10,11 @@ from torch import nn
 
 from support.models import MIXTURES, as_peft, checkpointed, lm_batch, lm_step, step_bytes, tiny_lm
 from support.shrinking import tiny_model
+from support.versions import can_tile_attention
 from weighbridge.engine.kernels import patch, tile_mlp, unpatch
 from weighbridge.engine.kernels.introspection.attention import has_fused_kernel
 
 CHUNKS = {"mlp_chunk_tokens": 5, "loss_chunk_tokens": 7}
-
-
-def can_tile_attention():
-    return hasattr(pytest.importorskip("transformers").AttentionInterface, "get_interface")
 
 
 def runs_the_math_kernel(key_heads):

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-import transformers
 
 from support.steps import LLAMA_8B, planned
+from support.versions import can_tile_attention
 from weighbridge.engine.training.plan import alternatives, planning
 
 LLAMA = {"model_type": "llama", "dtype": "bfloat16"} | LLAMA_8B
@@ -36,7 +36,7 @@ def test_offloading_is_offered_before_a_shorter_sequence_and_can_be_pasted():
     assert (offered.tokens, offered.patch_call("model")) == (131072, "patch(model, offload=True)")
 
 
-@pytest.mark.skipif(not hasattr(transformers.AttentionInterface, "get_interface"), reason="needs a later transformers")
+@pytest.mark.skipif(not can_tile_attention(), reason="needs a later transformers")
 @pytest.mark.parametrize("settings", [{"card": "T4", "dtype": "float16"}, {"card": "4090", "padded": True}], ids=str)
 def test_the_tiled_step_grows_linearly_where_the_stock_one_has_a_mask_or_scores(settings):
     planner, run = planned(LLAMA | {"num_hidden_layers": 2, "vocab_size": 1000}, 2, lora_rank=8, **settings)

@@ -2,9 +2,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import transformers
 
 from support.steps import LLAMA_8B, planned
+from support.versions import can_tile_attention
 from weighbridge.engine.api import cards
 from weighbridge.engine.training.plan import alternatives, limits, planning
 from weighbridge.engine.training.predict import trl_head
@@ -133,7 +133,7 @@ def test_a_run_that_fits_is_not_advised_to_become_tight_or_slower():
     assert (advice.is_unchanged, advice.checkpointing, advice.tiled, advice.verdict) == (True, True, False, "fits")
 
 
-@pytest.mark.skipif(not hasattr(transformers.AttentionInterface, "get_interface"), reason="needs a later transformers")
+@pytest.mark.skipif(not can_tile_attention(), reason="needs a later transformers")
 def test_an_alternative_for_a_padded_run_on_a_t4_also_fits_a_batch_without_padding():
     options = {"batch": 16, "card": "T4", "dtype": "float16", "lora_rank": 8, "padded": True}
     planner, run = planned(LLAMA | {"vocab_size": 1000}, 8192, **options, expandable_segments=True)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-import transformers
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from support.jobs import failure_of, result_of
 from support.steps import METHODS, save_small
+from support.versions import require_model_type
 from weighbridge.engine.api.requests import Fit
 from weighbridge.engine.runtime import requirements
 from weighbridge.engine.training.predict import skipping
@@ -68,8 +68,8 @@ def test_a_target_in_one_layer_counts_once(small):
     assert plan.trained_parameters == 2 * (128 + 384)
 
 
-@pytest.mark.skipif("gemma4_text" not in transformers.CONFIG_MAPPING, reason="needs a transformers that has Gemma 4")
 def test_layers_that_share_keys_and_values(tmp_path):
+    require_model_type("gemma4_text")
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma4_text", "num_kv_shared_layers": 10}))
     plan = result_of(Fit(str(tmp_path), 512, dtype="bfloat16", device="cuda", quick=True))
     assert plan.stock.weights_bytes == pytest.approx(2 * plan.parameters, rel=1e-3)
