@@ -100,6 +100,33 @@ class Code(StrEnum):
     DTYPE_KEPT = "dtype-kept"
     TOKENIZER_MISSING = "tokenizer-missing"
     TOKENIZER_ASSUMED = "tokenizer-assumed"
+    ZERO_VALUES = "zero-values", Trait.DAMAGED_DOWNLOAD
+    NAMES_MISMATCH = "names-mismatch", Trait.FIXED_BY_REPAIR
+    LORA_UNMERGED = "lora-unmerged", Trait.FIXED_BY_REPAIR
+    ARCHITECTURE_MISMATCH = "architecture-mismatch", Trait.FIXED_BY_REPAIR
+    CUSTOM_CODE_MISSING = "custom-code-missing", Trait.FIXED_BY_REPAIR
+    LAYERS_PROMISED = "layers-promised", Trait.FIXED_BY_REPAIR
+    TYING_MISMATCH = "tying-mismatch", Trait.FIXED_BY_REPAIR
+    QUANTISATION_MISMATCH = "quantisation-mismatch", Trait.FIXED_BY_REPAIR
+    QUANTISATION_UNDECLARED = "quantisation-undeclared", Trait.FIXED_BY_REPAIR
+    SKIP_LIST_MISMATCH = "skip-list-mismatch", Trait.FIXED_BY_REPAIR
+    SCALES_MISSING = "scales-missing"
+    BAD_SCALES = "bad-scales"
+    BAD_METADATA = "bad-metadata"
+    VOCABULARY_ONLY = "vocabulary-only"
+    ADAPTER_BESIDE_MODEL = "adapter-beside-model", Trait.FIXED_BY_REPAIR, Trait.FIXED_BY_CONSOLIDATE
+    STALE_SHARDS = "stale-shards", Trait.FIXED_BY_REPAIR, Trait.FIXED_BY_CONSOLIDATE, Trait.FIXED_BY_MERGE
+    CANNOT_RESUME = "cannot-resume"
+    CAN_RESUME = "can-resume"
+
+    # Tokenizers
+    BAD_TOKENIZER = "bad-tokenizer"
+    TOKENIZER_UNCHECKED = "tokenizer-unchecked"
+    PROCESSOR_MISSING = "processor-missing"
+    TOKENS_PAST_EMBEDDING = "tokens-past-embedding"
+    TOKENS_UNTRAINED = "tokens-untrained"
+    STOP_TOKEN_MISMATCH = "stop-token-mismatch", Trait.FIXED_BY_REPAIR
+    BAD_CHAT_TEMPLATE = "bad-chat-template"
 
     # Adapters
     UNTRAINED = "untrained", Trait.NORMAL_EARLY_IN_A_RUN
@@ -149,6 +176,7 @@ class Code(StrEnum):
     SPARE_COPIES = "spare-copies", Trait.FIXED_BY_REPAIR
     TRAINING_RUN = "training-run"
     UPDATE_LEAPT = "update-leapt"
+    WEIGHTS_BESIDE_ADAPTER = "weights-beside-adapter"
     DEQUANTISED = "dequantised"
     RUNTIME_REFUSES = "runtime-refuses", Trait.FIXED_BY_REPAIR
     RUNTIME_IGNORES = "runtime-ignores", Trait.FIXED_BY_REPAIR

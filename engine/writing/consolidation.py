@@ -20,6 +20,7 @@ from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.quantisation import is_quantised
 from weighbridge.engine.checkpoints.values import require_decodable
 from weighbridge.engine.runtime.progress import in_thread
 from weighbridge.engine.util.units import abbreviated_list
@@ -39,7 +40,7 @@ def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> 
     raise_first_error(against_llama.findings(replace(source, config=model.config)))
     tensors, findings = _tensors_to_write(model, request.dtype)
 
-    config = output_config(model.config, None if against_config.is_quantised(model.config) else request.dtype)
+    config = output_config(model.config, None if is_quantised(model) else request.dtype)
     with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
         if request.against_config and against_config.applies(model):
             with against_config.comparing(model) as comparison:
@@ -98,7 +99,7 @@ def _refuse_broken(source: Checkpoint) -> Job[None]:
 def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[OutputTensor], list[Finding]]:
     """Return the output's tensors in order, without a tied head, and a warning if `dtype` cannot be applied."""
     findings = []
-    if dtype and against_config.is_quantised(model.config):
+    if dtype and is_quantised(model):
         message = f"The model is pre-quantised, so its dtypes are kept and {dtype} is not applied."
         findings.append(
             Finding(

@@ -15,6 +15,7 @@ from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.convert.conversion import with_transformers_names
 from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.quantisation import is_quantised
 from weighbridge.engine.checkpoints.values import is_decodable
 from weighbridge.engine.runtime import helper_processes
 from weighbridge.engine.sources.address import DownloadScope
@@ -51,7 +52,7 @@ def open_base(address: str, adapter: Adapter, want: DownloadScope) -> Job[BaseMo
         arrays = four_bit.dequantised(stored)
     else:
         arrays = {name: LazyArray.from_stored(tensor) for name, tensor in stored.items()}
-    is_packed = against_config.is_quantised(checkpoint.config) and not is_four_bit  # Quantised, and left that way.
+    is_packed = is_quantised(checkpoint) and not is_four_bit  # Quantised, and left that way.
     base = BaseModel(source, checkpoint, arrays, _weights_from_files(arrays, adapter), has_exact_names=not is_packed)
     if is_transformers_model and (is_packed or _needs_transformers(base, adapter)):
         base = yield from _with_weights_from_transformers(base, adapter, is_packed=is_packed)

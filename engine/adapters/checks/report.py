@@ -20,6 +20,7 @@ from .context import AdapterContext
 from .diagnosis import diagnose, error_verdict
 from .measuring import compare_with_base, measure_updates
 from .opening import is_single_adapter
+from .tokenizer import check_adapter_tokenizer
 
 
 def add_adapter_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: Check) -> Job[CheckReport]:
@@ -37,6 +38,7 @@ def add_adapter_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: 
             findings.append(replace(error.finding, message=f"The base model cannot be used. {error}"))
         context = yield from measure_updates(AdapterContext(adapter, base, request.dtype))
         context = yield from compare_with_base(context)
+        findings += yield from check_adapter_tokenizer(context)
         all_findings, diagnosis = diagnose(context, findings, request.runtime)
         findings = list(all_findings)
     elif len(checkpoint.by_name) < len(checkpoint.tensors):

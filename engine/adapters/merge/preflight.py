@@ -8,12 +8,13 @@ from weighbridge.engine.adapters.checks.context import AdapterContext
 from weighbridge.engine.adapters.checks.diagnosis import as_errors, diagnose
 from weighbridge.engine.adapters.checks.measuring import measure_updates, sample_rounding_errors
 from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_resized_weights
+from weighbridge.engine.adapters.checks.tokenizer import check_adapter_tokenizer
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.errors import Unsupported, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.checkpoints.quantisation import is_quantised
 
 
 def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -> Job[list[Finding]]:
@@ -27,6 +28,7 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
 
     context = yield from measure_updates(context)
     context = yield from sample_rounding_errors(context)
+    file_findings = [*file_findings, *(yield from check_adapter_tokenizer(context))]
     findings = [each for each in diagnose(context, file_findings)[0] if not each.has(Trait.FIXED_BY_MERGE)]
     if has_all_resized_weights(context):
         findings = [each for each in findings if not each.has(Trait.RESIZED_VOCABULARY)]
@@ -61,7 +63,7 @@ def _refuse_unsupported_base(base: BaseModel) -> None:
     if checkpoint.naming != "transformers":
         message = f"The base model {base.source.name} is not in the Hugging Face layout."
         raise Unsupported(message, file=checkpoint.path, remedy="Convert it with `weighbridge consolidate` first.")
-    if against_config.is_quantised(checkpoint.config) and not base.is_four_bit:
+    if is_quantised(checkpoint) and not base.is_four_bit:
         original = checkpoint.config.get("_name_or_path")
         message = f"The base model {base.source.name} is quantised in a format that an adapter cannot be merged into."
         remedy = f"Give the 16-bit model that it was made from{f': {original}' if original else ''}."

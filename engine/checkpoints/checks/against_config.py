@@ -12,12 +12,12 @@ from weighbridge.engine.checkpoints import limits, llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.names import natural_key
+from weighbridge.engine.checkpoints.quantisation import is_quantised, unquantised_shapes
 from weighbridge.engine.runtime import helper_processes
 from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 _IN_A_LAYER = re.compile(r"\.[0-9]+\.")
 _NUMBERS = re.compile(r"[0-9]+")
-_BNB_STATE = re.compile(r"\.weight\.(absmax|quant_map|nested_\w+|quant_state\..*)$")
 _LOADING_OPTIONS = (
     "quantization_config",
     "auto_map",
@@ -40,37 +40,6 @@ def applies(checkpoint: Checkpoint) -> bool:
     return checkpoint.kind == "model" and has_model_type and bool(checkpoint.tensors)
 
 
-def is_quantised(config: dict[str, Any]) -> bool:
-    return bool(config.get("quantization_config") or config.get("quantization"))
-
-
-def _shapes_to_compare(checkpoint: Checkpoint) -> tuple[dict[str, tuple[int, ...]], set[tuple[int, ...]]]:
-    """Return each tensor's shape, keyed by the name that the tensor would have in an unquantised model.
-
-    Also return the set of shapes that belong to packed quantised tensors. A packed shape differs from the layer's real
-    shape, so it is no evidence of a mismatch.
-    """
-    shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
-    if not is_quantised(checkpoint.config):
-        return shapes, set()
-    comparable: dict[str, tuple[int, ...]] = {}
-    packed = set()
-    for tensor in checkpoint.tensors:
-        module, _, leaf = tensor.name.rpartition(".")
-        if _BNB_STATE.search(tensor.name):
-            packed.add(shapes.get(_BNB_STATE.sub(".weight", tensor.name), ()))
-        elif leaf.endswith("_blocks"):
-            packed.add(comparable.setdefault(tensor.name.removesuffix("_blocks"), tensor.shape))
-        elif leaf in ("qweight", "weight_packed", "W_q", "q_weight", "codes", "trellis"):
-            packed.add(comparable.setdefault(f"{module}.weight", tensor.shape))
-        elif leaf == "weight" or f"{module}.weight" not in shapes or leaf == "bias":
-            comparable[tensor.name] = tensor.shape
-            packed |= {tensor.shape} if "int" in tensor.dtype.name else set()
-    return {
-        name: shape for name, shape in comparable.items() if not name.endswith((".qzeros", ".scales", ".g_idx"))
-    }, packed
-
-
 def buildable_config(config: dict[str, Any]) -> dict[str, Any]:
     """Return a config that transformers can build safely: without quantisation, custom code or kernel choices.
 
@@ -82,7 +51,7 @@ def buildable_config(config: dict[str, Any]) -> dict[str, Any]:
 
 def trial_load_arguments(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
     """Return the config and the shapes to pass to `trial_load`."""
-    return buildable_config(checkpoint.config), _shapes_to_compare(checkpoint)[0]
+    return buildable_config(checkpoint.config), unquantised_shapes(checkpoint)[0]
 
 
 @contextmanager
@@ -107,7 +76,7 @@ def findings_from_trial_load(checkpoint: Checkpoint, answer: dict[str, Any]) -> 
     is_complete = (
         not any(shard.fault for shard in checkpoint.shards) and checkpoint.indexed_names <= checkpoint.by_name.keys()
     )
-    quantised = is_quantised(checkpoint.config)
+    quantised = is_quantised(checkpoint)
     if "bad_config" in answer:
         yield _finding("error", Code.BAD_CONFIG, f"transformers refuses the config: {answer['bad_config']}.", [])
     elif "unconvertible" in answer and not quantised:
@@ -161,7 +130,7 @@ def _missing_findings(names: list[str]) -> Iterator[Finding]:
 
 
 def _shape_findings(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator[Finding]:
-    packed = _shapes_to_compare(checkpoint)[1]
+    packed = unquantised_shapes(checkpoint)[1]
     wrong = {
         name: (stored, implied)
         for name, stored, implied in mismatched

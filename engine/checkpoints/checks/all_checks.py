@@ -12,7 +12,12 @@ from weighbridge.engine.checkpoints.names import natural_key
 from . import against_config, against_llama
 from .checksums import verify_checksums
 from .copies import compare_copies
+from .leftovers import check_leftovers
+from .llama_cpp import check_metadata
+from .quantisation import check_quantisation
+from .resuming import check_resuming
 from .scan import scan
+from .tokenizer import check_tokenizer
 from .value_findings import unchecked_types, value_findings
 
 
@@ -30,6 +35,7 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
             *checkpoint.findings,
             *scanned.findings,
             *value_findings(non_finite, checkpoint.kind, len(checkpoint.tensors)),
+            *scanned.zero_findings,
             *(against_llama.findings(checkpoint) if compare_config else ()),
             *unchecked_types(checkpoint.tensors),
         ]
@@ -37,6 +43,10 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
         copies = tuple(pair for pair in checkpoint.copies if pair[0].stored.name not in bad_names)
         if not scanned.findings:
             findings += yield from compare_copies(replace(checkpoint, copies=copies))
+        if compare_config:
+            findings += yield from check_metadata(checkpoint)
+        for check in (check_quantisation, check_tokenizer, check_leftovers, check_resuming):
+            findings += yield from check(checkpoint)
         if checksums:
             findings += yield from verify_checksums(checkpoint)
         report = CheckReport(

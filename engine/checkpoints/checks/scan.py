@@ -21,6 +21,8 @@ from weighbridge.engine.checkpoints.stored import Shard, StoredTensor, ValueRead
 from weighbridge.engine.checkpoints.values import read_strided
 from weighbridge.engine.runtime.progress import ShardProgress
 
+from .joined_positions import combine_pieces
+
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
 _TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
 _TASK_SLICES = 1024
@@ -34,6 +36,7 @@ class Scan:
     scanned_bytes: int
     non_finite: tuple[NonFinite, ...]
     findings: tuple[Finding, ...]
+    zero_findings: tuple[Finding, ...] = ()
 
 
 class _Slice(NamedTuple):
@@ -89,7 +92,7 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
         except WeighbridgeError as error:
             findings.setdefault(shard.name, replace(error.finding, file=shard.name))
             yield ShardFinished(index, ok=False)
-    return Scan(scanned_bytes, _combine_pieces(non_finite, names), tuple(findings.values()))
+    return Scan(scanned_bytes, combine_pieces(non_finite, names), tuple(findings.values()))
 
 
 def require_full_length(shard: Shard) -> None:
@@ -221,26 +224,3 @@ def _count_and_first_position(hits: list[_BadValues]) -> tuple[int, tuple[int, .
     if not hits:
         return 0, None
     return sum(hit.values for hit in hits), tuple(map(int, np.unravel_index(hits[0].first, hits[0].tensor.shape)))
-
-
-def _combine_pieces(in_pieces: list[NonFinite], names: dict[str, JoinedTensor]) -> tuple[NonFinite, ...]:
-    """Merge the entries of a tensor that is split across shards into one, with positions in the whole tensor.
-
-    The merged entry names the first shard that has bad values.
-    """
-    found: dict[object, NonFinite] = {}
-    for bad in in_pieces:
-        tensor = names.get(bad.tensor)
-        files = [piece.shard.name for piece in tensor.pieces] if tensor else []
-        if tensor is None or len(files) < 2 or bad.file not in files:
-            found[bad.tensor, bad.file] = bad
-            continue
-        shift = [files.index(bad.file) * tensor.shape[dim] // len(files) * (dim == tensor.axis) for dim in range(2)]
-        earlier = found.get(bad.tensor, NonFinite(bad.tensor, bad.file, 0, 0, None, None))
-        firsts = [
-            min(filter(None, (old, new and (new[0] + shift[0], new[1] + shift[1]))), default=None)
-            for old, new in ((earlier.first_nan, bad.first_nan), (earlier.first_inf, bad.first_inf))
-        ]
-        counts = earlier.nan_count + bad.nan_count, earlier.inf_count + bad.inf_count
-        found[bad.tensor] = NonFinite(bad.tensor, earlier.file, *counts, *firsts)
-    return tuple(found.values())

@@ -9,9 +9,9 @@ from torch.torch_version import TorchVersion
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.training import Plan
-from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.hyperparameters import context_tokens
+from weighbridge.engine.checkpoints.quantisation import declares_quantisation
 from weighbridge.engine.runtime import requirements
 from weighbridge.engine.training.predict.predictor import Predictor
 from weighbridge.engine.training.run import Run, is_stored_in_four_bits
@@ -43,7 +43,7 @@ def _about_the_model(predictor: Predictor, run: Run) -> Iterator[Finding]:
         message = f"The model's context is {context:,} tokens, and the sequence has {run.tokens:,}."
         remedy = "Shorten the sequence, or extend the model's context first."
         yield Finding("warning", Code.PAST_CONTEXT, MODEL_CONFIG, message, remedy)
-    if against_config.is_quantised(config) and not is_stored_in_four_bits(config):
+    if declares_quantisation(config) and not is_stored_in_four_bits(config):
         message = "This model is quantised by a method other than bitsandbytes. It was planned as if it were not."
         remedy = "For a rough estimate, plan it with a 4-bit base (--qlora)."
         yield Finding("warning", Code.QUANTISATION_IGNORED, MODEL_CONFIG, message, remedy)
