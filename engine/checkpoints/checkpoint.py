@@ -82,7 +82,7 @@ class Checkpoint:
     `config` uses transformers' keys whatever the format, and `assumed` lists the keys that were guessed because no file
     states them. Each pair in `copies` is a piece that is used, and another piece that should hold the same bytes.
     `indexed_names` are the tensors that the index file lists. `export_error` is set if the tensors are not one model's
-    weights, and says what to do instead.
+    weights, and says what to do instead. `companions_at` is set if the config and tokenizer are not in `folder`.
     """
 
     path: Path
@@ -98,6 +98,7 @@ class Checkpoint:
     copy_kind: CopyKind = "duplicate"
     indexed_names: frozenset[str] = frozenset()
     export_error: Finding | None = None
+    companions_at: Path | None = None
 
     @cached_property
     def by_name(self) -> dict[str, JoinedTensor]:
@@ -108,9 +109,14 @@ class Checkpoint:
         return self.path if self.path.is_dir() else self.path.parent
 
     @property
+    def companion_folder(self) -> Path:
+        """Return the folder that holds the config and the tokenizer, which a trainer may keep apart from the shards."""
+        return self.companions_at or self.folder
+
+    @property
     def paths(self) -> list[Path]:
-        """Return the folder and every shard's path, none of which an output may overwrite."""
-        return [self.folder, *(shard.path for shard in self.shards)]
+        """Return the folders and every shard's path, none of which an output may overwrite."""
+        return [*dict.fromkeys((self.folder, self.companion_folder)), *(shard.path for shard in self.shards)]
 
     @property
     def metadata(self) -> dict[str, Any]:
