@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from support import leaks
+from support import in_process, leaks
 from support.jobs import result_of
 from weighbridge.engine.api.requests import WriteSample
 
@@ -33,6 +33,12 @@ def _no_settings(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.delenv("WEIGHBRIDGE_ENGINE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _transformers_in_process(request, monkeypatch):
+    if not request.node.get_closest_marker("helper_processes"):
+        monkeypatch.setattr("weighbridge.engine.runtime.helper_processes.ask_helper", in_process.ask_helper)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
