@@ -12,6 +12,7 @@ from weighbridge.engine.api.errors import BadRequest
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.convert.conversion import with_transformers_names
 from weighbridge.engine.checkpoints.names import natural_key
@@ -19,7 +20,7 @@ from weighbridge.engine.checkpoints.quantisation import is_quantised
 from weighbridge.engine.checkpoints.values import is_decodable
 from weighbridge.engine.runtime import helper_processes
 from weighbridge.engine.sources.address import DownloadScope
-from weighbridge.engine.sources.locate import open_source
+from weighbridge.engine.sources.locate import Source, open_source
 
 from . import four_bit
 from .base_model import BaseModel, BaseWeight, WeightKind
@@ -41,6 +42,11 @@ _EMBEDDING = re.compile(r"(embed_tokens|embeddings?|embd|wte|wpe|shared)\.weight
 def open_base(address: str, adapter: Adapter, want: DownloadScope) -> Job[BaseModel]:
     """Open the base model at a path or Hub address. `want` says how much of a Hub model to download."""
     source, checkpoint = yield from open_source(address, want)
+    return (yield from base_from_checkpoint(source, checkpoint, adapter))
+
+
+def base_from_checkpoint(source: Source, checkpoint: Checkpoint, adapter: Adapter) -> Job[BaseModel]:
+    """Describe a checkpoint that is already open as the base model of `adapter`."""
     if with_detected_kind(checkpoint).kind == "adapter":
         message = f"{source.name} is an adapter, not a base model."
         raise BadRequest(message, file=source.path, remedy="Give the model that the adapter was trained on.")
