@@ -1,4 +1,4 @@
-"""Finds every NaN and Inf by its bit pattern, in cache-sized blocks, on a few threads."""
+"""Finds every NaN and Inf by its bit pattern, in cache-sized blocks, on a few threads, and notes zeros too."""
 
 import os
 from collections import deque
@@ -22,6 +22,9 @@ from weighbridge.engine.checkpoints.values import read_strided
 from weighbridge.engine.runtime.progress import ShardProgress
 
 from .joined_positions import combine_pieces
+from .zeros.findings import zero_findings
+from .zeros.holes import ShardZeros, find_holes
+from .zeros.search import Stretch, longest_stretches
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
 _TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
@@ -31,7 +34,10 @@ _THREADS = min(4, os.cpu_count() or 1)
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """The result of a scan. `findings` has an error for each shard that could not be read to its end."""
+    """The result of a scan. `findings` has an error for each shard that could not be read to its end.
+
+    `zero_findings` has an error or a warning for each shard with zeros in place of weights.
+    """
 
     scanned_bytes: int
     non_finite: tuple[NonFinite, ...]
@@ -56,6 +62,9 @@ class _BadValues(NamedTuple):
     first: int
 
 
+_Hits = tuple[list[_BadValues], list[Stretch]]
+
+
 def scan(checkpoint: Checkpoint) -> Job[Scan]:
     """Scan every shard for NaN and Inf. If a quantised block's scale is not finite, all its values count as bad."""
     shards, names = checkpoint.shards, checkpoint.by_name
@@ -67,6 +76,7 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
     yield progress.plan
 
     non_finite: list[NonFinite] = []
+    zeros: list[ShardZeros] = []
     findings: dict[str, Finding] = {}
     files_with_errors = {each.file for each in errors_in(checkpoint.findings)}
     scanned_bytes = 0
@@ -75,8 +85,9 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
         for shard, tensors, size_bytes in zip(shards, tensors_by_shard, sizes, strict=True):
             yield progress.start()
             try:
-                hits = yield from _scan_shard(pool, shard.path, tensors, progress)
+                hits, stretches = yield from _scan_shard(pool, shard.path, tensors, progress)
                 require_full_length(shard)
+                zeros.append((yield from find_holes(shard, tensors, stretches, names)))
             except WeighbridgeError as error:
                 findings[shard.name] = replace(error.finding, file=shard.name)
                 yield from progress.finish(ok=False)
@@ -92,7 +103,10 @@ def scan(checkpoint: Checkpoint) -> Job[Scan]:
         except WeighbridgeError as error:
             findings.setdefault(shard.name, replace(error.finding, file=shard.name))
             yield ShardFinished(index, ok=False)
-    return Scan(scanned_bytes, combine_pieces(non_finite, names), tuple(findings.values()))
+    about_zeros = tuple(zero_findings(checkpoint, zeros))  # A zero tensor is judged by the other shards' tensors.
+    zeroed_files = {each.file for each in errors_in(about_zeros)}
+    yield from (ShardFinished(index, ok=False) for index, shard in enumerate(shards) if shard.name in zeroed_files)
+    return Scan(scanned_bytes, combine_pieces(non_finite, names), tuple(findings.values()), about_zeros)
 
 
 def require_full_length(shard: Shard) -> None:
@@ -118,18 +132,21 @@ def _tensor_to_scan(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> Sto
 
 def _scan_shard(
     pool: ThreadPoolExecutor, path: Path, tensors: list[StoredTensor], progress: ShardProgress
-) -> Job[list[_BadValues]]:
+) -> Job[_Hits]:
     # Only a few tasks are in flight, so that a paused scan leaves the machine to the job that paused it.
     tasks = _split_into_tasks(tensors)
-    in_flight: deque[tuple[Future[list[_BadValues]], int]] = deque()
+    in_flight: deque[tuple[Future[_Hits], int]] = deque()
     hits: list[_BadValues] = []
+    stretches: list[Stretch] = []
     while True:
         while len(in_flight) < 2 * _THREADS and (task := next(tasks, None)):
             in_flight.append((pool.submit(_scan_slices, path, task), sum(piece.size_bytes for piece in task)))
         if not in_flight:
-            return hits
+            return hits, stretches
         future, size_bytes = in_flight.popleft()
-        hits += future.result()
+        new_hits, new_stretches = future.result()
+        hits += new_hits
+        stretches += new_stretches
         yield progress.advance(size_bytes)
 
 
@@ -153,9 +170,9 @@ def _round_down_to_blocks(size_bytes: int, dtype: DType) -> int:
     return size_bytes - size_bytes % (dtype.bits // 8)
 
 
-def _scan_slices(path: Path, slices: list[_Slice]) -> list[_BadValues]:
+def _scan_slices(path: Path, slices: list[_Slice]) -> _Hits:
     buffer = np.empty(_BLOCK_BYTES, np.uint8)
-    hits = []
+    hits, stretches = [], []
     with open_value_reader(path) as reader:
         for piece in slices:
             dtype = piece.tensor.dtype
@@ -165,8 +182,9 @@ def _scan_slices(path: Path, slices: list[_Slice]) -> list[_BadValues]:
                     if count := int(np.count_nonzero(mask)):
                         first = (position + int(mask.argmax())) * dtype.block
                         hits.append(_BadValues(piece.tensor, is_nan, count * dtype.block, first))
+                stretches += longest_stretches(piece.tensor, block, position * dtype.bits // 8)
                 position += block.size * 8 // dtype.bits
-    return hits
+    return hits, stretches
 
 
 def _read_blocks(reader: ValueReader, piece: _Slice, buffer: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
