@@ -44,7 +44,7 @@ def _find_tensor(checkpoint: Checkpoint, name: str, file: str | None) -> JoinedT
 
 def require_all_pieces(checkpoint: Checkpoint, tensors: Iterable[JoinedTensor]) -> None:
     """Raise if a piece of a tensor may be missing: one of `tensors` spans shards, and a shard is unreadable."""
-    if any(len(tensor.pieces) > 1 for tensor in tensors):
+    if any(len(tensor.pieces) > 1 or not tensor.is_complete for tensor in tensors):
         checkpoint.require_readable()
 
 

@@ -17,21 +17,29 @@ from .stored import Shard, StoredTensor
 
 Naming = Literal["transformers", "meta", "gguf", "other"]
 """The convention that a checkpoint's tensor names follow."""
-CopyKind = Literal["duplicate", "exact_replica", "drifting_replica"]
+CopyKind = Literal["duplicate", "exact_replica", "drifting_replica", "training_replica"]
 """Why a tensor is in several shards: by accident, or because every model-parallel rank holds a replica of it.
-Drifting replicas were updated separately in training, so they may differ by a few rounding errors."""
+Drifting replicas were updated separately in training, so they may differ by a few rounding errors.
+Training replicas are those of a distributed training checkpoint's data-parallel ranks."""
 
 
 class Piece(NamedTuple):
-    """The slice of a tensor that one shard stores. In most layouts this is the whole tensor."""
+    """The slice of a tensor that one shard stores. In most layouts this is the whole tensor.
+
+    `origin` is the index of the slice's first element in the tensor, and may be left empty for a whole tensor.
+    """
 
     shard: Shard
     stored: StoredTensor
+    origin: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class JoinedTensor:
-    """A tensor as the model sees it: its `pieces`, concatenated along `axis`.
+    """A tensor as the model sees it, made of `pieces` that do not overlap.
+
+    The pieces are either boxes with the tensor's own dimensions, or ranges of the flattened tensor. `replicas` hold
+    some of the same values again: they are scanned, but never used.
 
     If `rotary_heads` is set, reading it reorders each attention head's rows from Meta's interleaved order to
     transformers' order, which has the even rows before the odd ones.
@@ -41,15 +49,28 @@ class JoinedTensor:
     dtype: DType
     shape: tuple[int, ...]
     pieces: tuple[Piece, ...]
-    axis: int = 0
     rotary_heads: int | None = None
+    replicas: tuple[Piece, ...] = ()
 
     @classmethod
     def from_pieces(cls, pieces: Sequence[Piece], axis: int = 0) -> "JoinedTensor":
         """Join equally shaped pieces along `axis`."""
         first = pieces[0].stored
         shape = tuple(size * (len(pieces) if dim == axis else 1) for dim, size in enumerate(first.shape))
-        return cls(first.name, first.dtype, shape, tuple(pieces), axis)
+        placed = (
+            piece._replace(origin=tuple(number * size * (dim == axis) for dim, size in enumerate(first.shape)))
+            for number, piece in enumerate(pieces)
+        )
+        return cls(first.name, first.dtype, shape, tuple(placed))
+
+    def shape_around(self, piece: Piece) -> tuple[int, ...]:
+        """Return the shape that a piece's origin is an index into: the tensor's own, or the flattened one."""
+        return self.shape if len(piece.stored.shape) == len(self.shape) else (self.elements,)
+
+    @property
+    def is_complete(self) -> bool:
+        """Return whether every element is in a piece. Those of an unreadable shard may be absent."""
+        return sum(piece.stored.elements for piece in self.pieces) == self.elements
 
     @property
     def elements(self) -> int:
@@ -124,7 +145,7 @@ class Checkpoint:
         return self.shards[0].metadata if self.shards else {}
 
     def require_exportable(self) -> None:
-        """Raise if the tensors are not the weights of a single model, as in a pipeline or a ZeRO checkpoint."""
+        """Raise if the tensors are not the weights of a single model, as in a diffusers pipeline."""
         if self.export_error:
             raise Refused(self.export_error)
 

@@ -1,20 +1,21 @@
 """Streams a tensor's values in row-major blocks, whether it is split across shards, strided or quantised."""
 
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from weighbridge.engine.api.errors import Unsupported
-from weighbridge.engine.util.integers import ceil_div
+from weighbridge.engine.api.errors import ShardMissing, Unsupported
 
-from .checkpoint import JoinedTensor
+from .checkpoint import JoinedTensor, Piece
 from .dtypes import Bytes, DType
 from .stored import StoredTensor, ValueReader, open_value_reader
 
 BLOCK_ELEMENTS = 1 << 21
+_Box = tuple[range, ...]
+"""A range of indices in each dimension."""
 
 
 def read_strided(reader: ValueReader, stored: StoredTensor) -> Bytes:
@@ -27,20 +28,44 @@ def read_strided(reader: ValueReader, stored: StoredTensor) -> Bytes:
 
 
 class _PieceReader:
-    """Reads ranges of elements from one shard's piece of a tensor."""
+    """Reads ranges of elements from one shard's piece of a tensor.
 
-    def __init__(self, reader: ValueReader, stored: StoredTensor) -> None:
-        self._reader, self._stored = reader, stored
-        self._whole = None if stored.strides is None else read_strided(reader, stored)
+    The file is open only during a read, because a tensor can span more ranks than a process may have open files.
+    """
+
+    def __init__(self, piece: Piece) -> None:
+        self._path, self._stored = piece.shard.path, piece.stored
+        origin = piece.origin or (0,) * len(piece.stored.shape)
+        self.box = tuple(range(at, at + size) for at, size in zip(origin, piece.stored.shape, strict=True))
+        self._whole: Bytes | None = None
 
     def read(self, start: int, stop: int) -> Bytes:
-        """Return the bytes of the elements from `start` to `stop`, clipped to the piece's own size."""
-        first, last = (self._stored.dtype.size_bytes(min(max(at, 0), self._stored.elements)) for at in (start, stop))
-        if self._whole is not None:
-            return self._whole[first:last]
-        raw = np.empty(last - first, np.uint8)
-        self._reader.fill(raw.data, self._stored.offset_bytes + first)
-        return raw
+        """Return the bytes of the piece's elements from `start` to `stop`."""
+        first, last = map(self._stored.dtype.size_bytes, (start, stop))
+        if self._whole is None:
+            with open_value_reader(self._path) as reader:
+                if self._stored.strides is None:
+                    raw = np.empty(last - first, np.uint8)
+                    reader.fill(raw.data, self._stored.offset_bytes + first)
+                    return raw
+                self._whole = read_strided(reader, self._stored)
+        return self._whole[first:last]
+
+    def copy_into(self, target: Bytes, box: _Box) -> None:
+        """Copy the piece's share of `box` into `target`, which is to hold the bytes of the whole box.
+
+        The box must be contiguous in the tensor. Its share is then contiguous in the piece, and takes one read.
+        """
+        shared = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, self.box, strict=True)]
+        if not all(shared):
+            return
+        start = 0
+        for part, own in zip(shared, self.box, strict=True):
+            start = start * len(own) + part.start - own.start
+        *rows, columns = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(shared, box, strict=True))
+        column_bytes = slice(*map(self._stored.dtype.size_bytes, (columns.start, columns.stop)))
+        place = target.reshape(*map(len, box[:-1]), -1)[(*rows, column_bytes)]
+        place[...] = self.read(start, start + math.prod(map(len, shared))).reshape(place.shape)
 
 
 def block_elements(shape: tuple[int, ...]) -> int:
@@ -56,17 +81,16 @@ def raw_blocks(tensor: JoinedTensor) -> Iterator[Bytes]:
     """Yield the tensor's stored bytes in row-major order, one block at a time."""
     if not tensor.elements:
         return
-    step = block_elements(tensor.shape)
-    with ExitStack() as files:
-        readers = [
-            _PieceReader(files.enter_context(open_value_reader(shard.path)), stored) for shard, stored in tensor.pieces
-        ]
-        if not tensor.rotary_heads:
-            for start in range(0, tensor.elements, step):
-                yield _read_joined(tensor, readers, start, min(start + step, tensor.elements))
-            return
-        pairs = tensor.shape[0] // tensor.rotary_heads // 2
-        heads = _read_joined(tensor, readers, 0, tensor.elements).reshape(tensor.rotary_heads, pairs, 2, -1)
+    if not tensor.is_complete:
+        message = f"Part of {tensor.name} is in a shard that is missing or unreadable."
+        raise ShardMissing(message, file=tensor.file, tensor=tensor.name, remedy="`weighbridge check` names the shard.")
+    step, readers = block_elements(tensor.shape), [_PieceReader(piece) for piece in tensor.pieces]
+    if not tensor.rotary_heads:
+        for start in range(0, tensor.elements, step):
+            yield _read_joined(tensor, readers, start, min(start + step, tensor.elements))
+        return
+    pairs = tensor.shape[0] // tensor.rotary_heads // 2
+    heads = _read_joined(tensor, readers, 0, tensor.elements).reshape(tensor.rotary_heads, pairs, 2, -1)
     whole, step_bytes = heads.swapaxes(1, 2).reshape(-1), tensor.dtype.size_bytes(step)
     for start in range(0, whole.size, step_bytes):
         yield whole[start : start + step_bytes]
@@ -76,15 +100,25 @@ def _read_joined(tensor: JoinedTensor, readers: list[_PieceReader], start: int, 
     """Return the bytes of the joined tensor's elements from `start` to `stop`, gathered from its pieces."""
     if len(readers) == 1:
         return readers[0].read(start, stop)
-    if tensor.axis == 0:
-        piece_elements = tensor.elements // len(readers)
-        return np.concatenate(
-            [reader.read(start - n * piece_elements, stop - n * piece_elements) for n, reader in enumerate(readers)]
-        )
-    row, size_bytes = tensor.shape[1], tensor.dtype.size_bytes
-    top, bottom, width = start // row, ceil_div(stop, row), row // len(readers)
-    rows = np.hstack([reader.read(top * width, bottom * width).reshape(bottom - top, -1) for reader in readers])
-    return rows.reshape(-1)[size_bytes(start - top * row) : size_bytes(stop - top * row)]
+    raw, filled = np.empty(tensor.dtype.size_bytes(stop - start), np.uint8), 0
+    for box in _boxes(tensor.shape_around(tensor.pieces[0]), start, stop):
+        target = raw[filled : filled + tensor.dtype.size_bytes(math.prod(map(len, box)))]
+        for reader in readers:
+            reader.copy_into(target, box)
+        filled += target.size
+    return raw
+
+
+def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[_Box]:
+    """Divide the row-major positions from `start` to `stop` into a few contiguous boxes, in order."""
+    strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    while start < stop:
+        index = [start // stride % size for stride, size in zip(strides, shape, strict=True)]
+        dim = next(dim for dim, stride in enumerate(strides) if not start % stride and stride <= stop - start)
+        count = min((stop - start) // strides[dim], shape[dim] - index[dim])
+        outer = (range(at, at + 1) for at in index[:dim])
+        yield (*outer, range(index[dim], index[dim] + count), *map(range, shape[dim + 1 :]))
+        start += count * strides[dim]
 
 
 def is_decodable(dtype: DType) -> bool:

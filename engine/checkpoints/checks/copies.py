@@ -79,6 +79,14 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
         yield Finding(
             "note", Code.COPIES_DIFFER, file, message, "No action is needed. The first shard's values are used.", name
         )
+    elif checkpoint.copy_kind == "training_replica":
+        yield ShardsDisagree(
+            f"{summary}. The ranks should hold the same copy. Either they are from different saves, or the model was "
+            "split across them in a way that the files do not record.",
+            file=file,
+            tensor=name,
+            remedy="Copy all the rank files again, from one step. If that does not help, export the model with its trainer.",
+        ).finding
     else:
         yield ShardsDisagree(
             f"{summary}. Every shard should hold the same copy, so the shards are from different models.",

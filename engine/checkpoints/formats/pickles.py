@@ -4,7 +4,7 @@ import io
 import pickle
 import pickletools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
 from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, are_valid_sizes
 from weighbridge.engine.util.units import abbreviated_list, format_shape
+
+from .pickled_values import Placeholder, Storage, TypeName, View, WrapperTensor, placeholder_class, tensors_in
 
 _STORAGE_DTYPES = {
     "DoubleStorage": "float64",
@@ -35,40 +37,11 @@ _STORAGE_DTYPES = {
 }
 
 
-# These are tuples because a pickle can set attributes on any object that it is handed.
-class _TypeName(NamedTuple):
-    name: str
-
-
-class _Storage(NamedTuple):
-    key: str
-    type: _TypeName
-
-
-class _View(NamedTuple):
-    """A tensor as the pickle describes it: a strided view into a storage."""
-
-    storage: _Storage
-    type: _TypeName
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-class _Placeholder:
-    """Replaces any class or function that we do not know. It accepts every call and does nothing."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        pass
-
-    __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
-
-
-def _rebuild_tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> _View:
+def _rebuild_tensor(storage: Storage, offset: int, shape: Any, strides: Any, *rest: Any) -> View:
     # Version 3 counts its storage in bytes and gives the dtype after `requires_grad` and the hooks.
-    kind = rest[2] if len(rest) > 2 and isinstance(rest[2], _TypeName) else storage.type
+    kind = rest[2] if len(rest) > 2 and isinstance(rest[2], TypeName) else storage.type
     if not (
-        isinstance(storage, _Storage)
+        isinstance(storage, Storage)
         and are_valid_sizes(shape)
         and are_valid_sizes(strides)
         and are_valid_sizes([offset])
@@ -76,7 +49,13 @@ def _rebuild_tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *r
         raise ValueError("a tensor's storage, shape or strides are malformed")
     if len(shape) != len(strides):
         raise ValueError("a tensor's shape and strides differ in length")
-    return _View(storage, kind, offset, tuple(shape), tuple(strides))
+    return View(storage, kind, offset, tuple(shape), tuple(strides))
+
+
+def _rebuild_subclass(rebuild: Any, kind: Any, arguments: Any, state: object) -> object:
+    if getattr(rebuild, "class_name", None) == "_rebuild_wrapper_subclass":
+        return WrapperTensor(getattr(kind, "class_name", ""), arguments[2], state)
+    return rebuild(*arguments)
 
 
 _FUNCTIONS: dict[str, Callable[..., object]] = {
@@ -85,10 +64,11 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "torch._utils._rebuild_tensor_v3": _rebuild_tensor,
     "torch._utils._rebuild_parameter": lambda data, *_: data,
     "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
-    "torch._tensor._rebuild_from_type_v2": lambda rebuild, _, arguments, __: rebuild(*arguments),
+    "torch._tensor._rebuild_from_type_v2": _rebuild_subclass,
+    "torch.Size": tuple,
     "collections.OrderedDict": OrderedDict,
 }
-_HARMLESS = {"torch.Size", "torch.Tensor", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"}
+_HARMLESS = {"torch.Tensor", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"}
 
 
 def _validated_length(path: Path, data: bytes) -> int:
@@ -129,8 +109,7 @@ class SafeUnpickler(pickle.Unpickler):
 
     def __init__(self, path: Path, data: bytes) -> None:
         super().__init__(io.BytesIO(data[: _validated_length(path, data)]), encoding="utf-8", errors="replace")
-        self._path = path
-        self._unknown_globals: set[str] = set()
+        self.unknown_globals: set[str] = set()
         self.storage_dtypes: dict[str, DType] = {}
         try:
             self.value = self.load()
@@ -142,75 +121,66 @@ class SafeUnpickler(pickle.Unpickler):
         if qualified in _FUNCTIONS:
             return partial(_FUNCTIONS[qualified])
         if module.partition(".")[0] == "torch" and (name in _STORAGE_DTYPES or name in BY_NAME):
-            return _TypeName(_STORAGE_DTYPES.get(name, name))
+            return TypeName(_STORAGE_DTYPES.get(name, name))
         if qualified not in _HARMLESS:
-            self._unknown_globals.add(qualified)
-        return type("Placeholder", (_Placeholder,), {})
+            self.unknown_globals.add(qualified)
+        if name == "getattr":  # This is how a pickle names a nested class.
+            return lambda _, inner, *__: placeholder_class(inner)
+        return placeholder_class(name)
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] != "storage":
-            return _Placeholder()
-        if not isinstance(pid[1], _TypeName):
+            return Placeholder()
+        if not isinstance(pid[1], TypeName):
             raise ValueError(
-                f"it uses an unknown kind of storage, from {abbreviated_list(sorted(self._unknown_globals))}"
+                f"it uses an unknown kind of storage, from {abbreviated_list(sorted(self.unknown_globals))}"
             )
         self.storage_dtypes[str(pid[2])] = BY_NAME[pid[1].name]
-        return _Storage(str(pid[2]), pid[1])
+        return Storage(str(pid[2]), pid[1])
 
-    def contents(self, extents: dict[str, range]) -> FileContents:
-        """List the tensors, given the range of bytes that each storage occupies in the file."""
-        tensors = tuple(self._locate(name, view, extents) for name, view in _named_views(self.value, "", set(), 0))
-        limits.require_at_most(self._path, len(tensors), limits.MAX_TENSORS, "tensors")
-        if not self._unknown_globals:
+
+class TorchFile(NamedTuple):
+    """What `torch.save` wrote: the unpickled object, and the range of bytes that each storage occupies in the file."""
+
+    path: Path
+    pickle: SafeUnpickler
+    extents: dict[str, range]
+
+    def contents(self) -> FileContents:
+        """List the plain tensors, each with the dotted path to it as its name."""
+        views = ((keys, view) for keys, view in tensors_in(self.pickle.value) if isinstance(view, View))
+        tensors = tuple(self.locate(".".join(keys) or "tensor", view) for keys, view in views)
+        limits.require_at_most(self.path, len(tensors), limits.MAX_TENSORS, "tensors")
+        if not self.pickle.unknown_globals:
             return FileContents(tensors)
         warning = Finding(
             "warning",
             Code.PICKLE_RUNS_CODE,
-            self._path.name,
-            f"Besides tensors, {self._path.name} refers to Python code that unpickling would run: "
-            f"{abbreviated_list(sorted(self._unknown_globals))}. Weighbridge ran none of it, "
-            "and does not list tensors inside "
-            "such objects.",
+            self.path.name,
+            f"Besides tensors, {self.path.name} refers to Python code that unpickling would run: "
+            f"{abbreviated_list(sorted(self.pickle.unknown_globals))}. Weighbridge ran none of it, "
+            "and does not list tensors inside such objects.",
             "Load the file only if you trust its source. It is safer to save just the weights, as safetensors.",
         )
         return FileContents(tensors, (warning,))
 
-    def _locate(self, name: str, view: _View, extents: dict[str, range]) -> StoredTensor:
+    def locate(self, name: str, view: View) -> StoredTensor:
         """Find a view's place in the file, and check that it fits inside its storage."""
         dtype = BY_NAME[view.type.name]
-        extent = extents.get(view.storage.key, range(0))
+        extent = self.extents.get(view.storage.key, range(0))
         tensor = StoredTensor(name, dtype, view.shape, extent.start + view.offset * dtype.bits // 8, view.strides)
         if tensor.elements and tensor.offset_bytes + tensor.span_bytes > extent.stop:
             raise WrongTensorSize(
-                f"In {self._path.name}, {name} is {dtype.name} {format_shape(view.shape)}, which needs "
+                f"In {self.path.name}, {name} is {dtype.name} {format_shape(view.shape)}, which needs "
                 f"{tensor.offset_bytes + tensor.span_bytes - extent.start:,} bytes, but its storage has "
                 f"{extent.stop - extent.start:,}.",
-                file=self._path,
+                file=self.path,
                 tensor=name,
             )
         limits.require_at_most(
-            self._path,
+            self.path,
             tensor.size_bytes - tensor.span_bytes,
             limits.MAX_BROADCAST_BYTES,
             "bytes added by expanding a view",
         )
-        return replace(tensor, strides=None) if _is_row_major(view) else tensor
-
-
-def _named_views(value: object, name: str, seen: set[int], depth: int) -> Iterator[tuple[str, _View]]:
-    """Yield every tensor inside nested dicts, lists and tuples, with the dotted path to it as its name."""
-    if isinstance(value, _View):
-        yield name or "tensor", value
-    elif isinstance(value, dict | list | tuple) and id(value) not in seen and depth < limits.MAX_NESTING:
-        seen.add(id(value))
-        for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
-            yield from _named_views(item, f"{name}.{key}" if name else str(key), seen, depth + 1)
-
-
-def _is_row_major(view: _View) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(view.shape), reversed(view.strides), strict=True):
-        if size != 1 and stride != expected:
-            return 0 in view.shape
-        expected *= size
-    return True
+        return replace(tensor, strides=None) if view.is_row_major else tensor

@@ -19,6 +19,7 @@ from weighbridge.engine.util.units import format_size
 
 from . import ggml_file, gguf_file, safetensors, torch_legacy, torch_zip
 from .format import Format
+from .pickles import TorchFile
 
 # The first match wins. safetensors comes first, because its length field can begin like any other format's magic.
 FORMATS = [safetensors.FORMAT, torch_zip.FORMAT, torch_legacy.FORMAT, gguf_file.FORMAT, ggml_file.FORMAT]
@@ -55,6 +56,15 @@ def read_file(path: Path, file: BinaryIO, size_bytes: int) -> tuple[str, FileCon
             remedy=f"Rename it to {found.suffixes[0]}, or save it again with {expected.title}.",
         )
     return found.name, found.read(path, file, size_bytes)
+
+
+def load_torch_file(path: Path, file: BinaryIO, size_bytes: int) -> TorchFile:
+    """Unpickle, without running code, a file that must have come from `torch.save`. No tensor values are read."""
+    if (found := identify(file)) is None:
+        raise _unrecognised_file_error(path, file.read(_HEAD_BYTES))
+    if found.name != torch_zip.FORMAT.name:
+        raise WrongMagic(f"{path.name} is a {found.title} file, but should be a PyTorch one.", file=path)
+    return (torch_zip if found is torch_zip.FORMAT else torch_legacy).load(path, file, size_bytes)
 
 
 def _unrecognised_file_error(path: Path, head: bytes) -> WeighbridgeError:

@@ -8,7 +8,7 @@ from weighbridge.engine.api.errors import BadHeader
 from weighbridge.engine.checkpoints.stored import FileContents, truncation_error
 
 from . import torch_zip
-from .pickles import SafeUnpickler, read_next_pickle
+from .pickles import SafeUnpickler, TorchFile, read_next_pickle
 
 _MAGIC = bytes.fromhex("8a0a6cfc9c46f9206aa85019")
 
@@ -18,6 +18,10 @@ def matches(head: bytes) -> bool:
 
 
 def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
+    return load(path, file, size_bytes).contents()
+
+
+def load(path: Path, file: BinaryIO, size_bytes: int) -> TorchFile:
     _magic, _version, _system, saved, keys = (
         SafeUnpickler(path, read_next_pickle(path, file, size_bytes)) for _ in range(5)
     )
@@ -33,7 +37,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
             raise truncation_error(path, end - size_bytes, at_least=True)
         extents[key] = range(start, end)
         file.seek(end)
-    return saved.contents(extents)
+    return TorchFile(path, saved, extents)
 
 
 FORMAT = replace(torch_zip.FORMAT, matches=matches, read=read)

@@ -11,7 +11,7 @@ from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.stored import FileContents, truncation_error
 
 from .format import Format
-from .pickles import SafeUnpickler
+from .pickles import SafeUnpickler, TorchFile
 
 _MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # The magic, then the lengths of the name and of the padding.
@@ -23,6 +23,10 @@ def matches(head: bytes) -> bool:
 
 
 def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
+    return load(path, file, size_bytes).contents()
+
+
+def load(path: Path, file: BinaryIO, size_bytes: int) -> TorchFile:
     try:
         with zipfile.ZipFile(file) as archive:
             members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
@@ -67,7 +71,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
         raise Unsupported(f"{path.name} was saved on a big-endian machine.", file=path, remedy=_SAVE_AGAIN)
     pickle = SafeUnpickler(path, read_member(members["data.pkl"]))
     stored = (key for key in pickle.storage_dtypes if f"data/{key}" in members)
-    return pickle.contents({key: extent(members[f"data/{key}"]) for key in stored})
+    return TorchFile(path, pickle, {key: extent(members[f"data/{key}"]) for key in stored})
 
 
 FORMAT = Format("pytorch", "PyTorch", (".bin", ".pt", ".pth", ".ckpt"), matches, read, holds_only_weights=False)
