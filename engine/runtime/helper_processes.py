@@ -1,20 +1,21 @@
 """Helper processes, which the worker starts. Each exits when its stdin closes, even if the worker was killed.
 
 Work that needs only a quick answer from transformers runs in one, because importing transformers in the worker would
-hold the GIL for seconds.
+hold the GIL for seconds. So does a chat template, because only a process can be stopped whatever it is doing.
 """
 
 import gc
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from weighbridge.engine.api.events import Event, Job, Status
 
@@ -23,9 +24,26 @@ from .progress import in_thread
 
 Answer = dict[str, Any]
 _TIMEOUT_SECONDS = 180
-_MAX_CACHED_ANSWERS = 8
-_NO_ANSWER = "the process that runs transformers ended without an answer"
+_MAX_CACHED_ANSWERS = 16
+_NO_ANSWER = "the helper process ended without an answer"
 _cached_answers: dict[bytes, Answer] = {}
+
+
+class Limits(NamedTuple):
+    """What a helper that runs untrusted input may use before it is killed."""
+
+    cpu_seconds: float
+    wall_seconds: float
+    memory_bytes: int
+
+    def apply_to_this_process(self) -> None:
+        """Have the system enforce the limits where it can, so that they hold while the worker is busy or gone."""
+        if sys.platform != "win32":
+            import resource
+
+            signal.setitimer(signal.ITIMER_PROF, self.cpu_seconds)  # The signal's default action ends the process.
+            with suppress(ValueError, OSError):  # macOS refuses.
+                resource.setrlimit(resource.RLIMIT_DATA, (self.memory_bytes, self.memory_bytes))
 
 
 def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
@@ -42,20 +60,27 @@ def spawn(module: str, **environment: str) -> subprocess.Popen[bytes]:
 
 
 @contextmanager
-def ask_helper(module: str, arguments: Sequence[Any], status: str) -> Iterator[Callable[[], Job[Answer]]]:
+def ask_helper(
+    module: str, arguments: Sequence[Any], status: str, limits: Limits | None = None
+) -> Iterator[Callable[[], Job[Answer]]]:
     """Send `arguments` to a helper process that runs `module`, and yield a function that waits for the answer.
 
     The module must call `answer_with`. The helper runs alongside the `with` block, and is killed when the block ends.
     The waiting function is a generator, which yields `status` as progress. An answer that has the key "unknown" means
-    that the helper failed. Any other answer is cached, and reused for the same module and arguments.
+    that the helper failed, and it also has "past_limit" if the helper was killed for passing a limit. Any other answer
+    is cached, and reused for the same module and arguments.
     """
     line = json.dumps(arguments).encode() + b"\n"
-    key, deadline = hashlib.sha256(module.encode() + line).digest(), time.monotonic() + _TIMEOUT_SECONDS
+    key = hashlib.sha256(module.encode() + line).digest()
+    deadline = time.monotonic() + (limits.wall_seconds if limits else _TIMEOUT_SECONDS)
     cached = _cached_answers.get(key)
     helper = None if cached else spawn(module, HF_HUB_OFFLINE="1")
+    was_killed = False
 
-    def check_deadline() -> Event:
-        if helper and time.monotonic() > deadline:
+    def enforce_limits() -> Event:
+        nonlocal was_killed
+        if helper and (time.monotonic() > deadline or (limits and _resident_bytes(helper) > limits.memory_bytes)):
+            was_killed = True
             helper.kill()
         return Status(status)
 
@@ -63,8 +88,11 @@ def ask_helper(module: str, arguments: Sequence[Any], status: str) -> Iterator[C
         if cached:
             return cached
         assert helper and helper.stdout
-        reply = yield from in_thread(helper.stdout.readline, check_deadline)
-        answer: Answer = json.loads(reply) if reply.endswith(b"\n") else {"unknown": _NO_ANSWER}
+        reply = yield from in_thread(helper.stdout.readline, enforce_limits)
+        if not reply.endswith(b"\n"):
+            is_past_limit = was_killed or (limits and sys.platform != "win32" and helper.wait() == -signal.SIGPROF)
+            return {"unknown": _NO_ANSWER} | ({"past_limit": True} if is_past_limit else {})
+        answer: Answer = json.loads(reply)
         if "unknown" not in answer:  # A failure is not cached: it may be temporary, such as a lack of memory.
             if len(_cached_answers) >= _MAX_CACHED_ANSWERS:
                 del _cached_answers[next(iter(_cached_answers))]
@@ -83,7 +111,19 @@ def ask_helper(module: str, arguments: Sequence[Any], status: str) -> Iterator[C
             helper.wait()
 
 
-def short_message(error: Exception) -> str:
+def _resident_bytes(helper: subprocess.Popen[bytes]) -> int:
+    """Return a helper's memory, or 0 if it is unknown. On Windows, a virtual environment's Python is its child."""
+    with suppress(ImportError):
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(helper.pid)
+            children = process.children() if sys.platform == "win32" else []
+            return sum(each.memory_info().rss for each in (process, *children))
+    return 0
+
+
+def short_message(error: BaseException) -> str:
     """Return an exception's message on one line, cut to 300 characters, to quote inside a sentence."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
 

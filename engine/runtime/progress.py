@@ -67,6 +67,16 @@ def with_single_status(job: Job[_T], status: Event) -> Job[_T]:
             return result
 
 
+def run_to_end(job: Job[_T]) -> _T:
+    """Run a brief job from code that cannot yield, and return its result."""
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        result: _T = end.value
+        return result
+
+
 def in_thread(call: Callable[[], _T], tick: Callable[[], Event | None], stop: threading.Event | None = None) -> Job[_T]:
     """Run a blocking call in a thread and return its result, yielding `tick()` at intervals until then.
 

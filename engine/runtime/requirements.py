@@ -24,6 +24,7 @@ MIN_VERSIONS = {
     "bitsandbytes": (0, 51),
     "gguf": (0, 19),
     "sentencepiece": (0, 2),
+    "jinja2": (3, 1, 6),
 }
 """The minimum version of each package."""
 
@@ -39,7 +40,7 @@ def version_of(package: str) -> str | None:
 def is_too_old(package: str) -> bool:
     """Return whether a package is installed in a version below its minimum."""
     version = version_of(package)
-    return version is not None and tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < MIN_VERSIONS[package]
+    return version is not None and tuple(map(int, re.findall(r"[0-9]+", version)[:3])) < MIN_VERSIONS[package]
 
 
 def install_remedy(packages: Iterable[str]) -> str:

@@ -24,7 +24,8 @@ _PLAIN_ADDRESS = re.compile(rf"(?P<id>{_NAME}(/{_NAME})?)(@{_REVISION})?")
 
 DownloadScope = Literal["config", "tokenizer", "headers", "outline", "weights", "everything"]
 """How much of a Hub model to download. "tokenizer" adds the tokenizer to the config. "outline" adds it and the other
-small files to the headers, and "everything" adds them to the weights."""
+small files to the headers, and "weights" is the whole checkpoint with those files. "everything" is the same, but
+refuses a cached copy that has no tokenizer when the Hub cannot be reached."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,8 +121,7 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
             weights = set(weight_map(chosen.index, index).values())
         weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
         wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the shards that are absent.
-    # Offline, nothing could tell an adapter that has no tokenizer from one whose tokenizer was left on the Hub.
-    if want in ("outline", "everything") or (want == "weights" and ADAPTER_CONFIG in names):
+    if want in ("outline", "weights", "everything"):
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANION_FILES)]
     elif want == "tokenizer":
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in TOKENIZER_FILES)]

@@ -3,36 +3,51 @@
 from pathlib import Path
 from typing import Any
 
-from weighbridge.engine.checkpoints.file_names import COMPANION_FILES, TOKENIZER_FILES
-from weighbridge.engine.checkpoints.tokenizer_files import CHAT_TEMPLATE_FILE, TokenizerFiles
+from weighbridge.engine.adapters.tokenizer_files import TAKEN_FROM_THE_ADAPTER, combined_tokenizer, replaced_patterns
+from weighbridge.engine.checkpoints.file_names import COMPANION_FILES
+from weighbridge.engine.checkpoints.tokenizer_files import CHAT_TEMPLATE_FILE, GENERATION_CONFIG, TokenizerFiles
+from weighbridge.engine.checkpoints.tokenizer_files.sample_chat import render_sample_chat
+from weighbridge.engine.checkpoints.tokenizer_files.stop_tokens import StopTokens, generates_text, missing_stop_token
+from weighbridge.engine.runtime.progress import run_to_end
 from weighbridge.engine.writing.companions import copy_companions
 from weighbridge.engine.writing.shards import write_json
 
-_GENERATION_CONFIG = "generation_config.json"
-
 
 def write_tokenizer_files(adapter_folder: Path, base_folder: Path, folder: Path, config: dict[str, Any]) -> None:
-    """Copy the tokenizer and the other auxiliary files into `folder`. If the EOS token changes, update `config` too."""
+    """Copy the tokenizer and the other small files into `folder`. If the stop tokens change, update `config` too."""
     adapter, base = TokenizerFiles(adapter_folder), TokenizerFiles(base_folder)
-    # The files of two tokenizers must not mix: the base's tokenizer.json would override the adapter's vocab.json.
-    from_base = tuple(each for each in COMPANION_FILES if not (adapter.has_vocabulary and each in TOKENIZER_FILES))
-    copy_companions(base_folder, folder, from_base)
-    copy_companions(adapter_folder, folder, (*TOKENIZER_FILES, _GENERATION_CONFIG))
+    replaced = replaced_patterns(adapter)
+    copy_companions(base_folder, folder, tuple(each for each in COMPANION_FILES if each not in replaced))
+    copy_companions(adapter_folder, folder, TAKEN_FROM_THE_ADAPTER)
+    combined = combined_tokenizer(adapter, base)
+    if combined.chat_template and combined.normalised_chat_template != TokenizerFiles(folder).normalised_chat_template:
+        (folder / CHAT_TEMPLATE_FILE).write_text(combined.chat_template, encoding="utf-8")
     written = TokenizerFiles(folder)
-    preferred = adapter if adapter.normalised_chat_template else base
-    if (template := preferred.normalised_chat_template) and template != written.normalised_chat_template:
-        (folder / CHAT_TEMPLATE_FILE).write_text(preferred.chat_template or "", encoding="utf-8")
-    eos_token = adapter.eos_token
-    if eos_token is not None and eos_token != base.eos_token and (eos_id := written.id_of(eos_token)) is not None:
-        _set_eos_token_id(written, config, eos_id)
+    stops = StopTokens.read(written, config)
+    if new_ids := _new_stop_ids(written, base, stops, config):
+        _set_stop_ids(written, config, list(dict.fromkeys([*new_ids, *stops.ids])))
 
 
-def _set_eos_token_id(written: TokenizerFiles, config: dict[str, Any], eos_id: int) -> None:
-    """Set the model config's EOS id, and make it the first of the generation config's stop tokens."""
-    config["eos_token_id"] = eos_id
+def _new_stop_ids(
+    written: TokenizerFiles, base: TokenizerFiles, stops: StopTokens, config: dict[str, Any]
+) -> list[int]:
+    """List the ids that must be made stop tokens: a changed EOS token, and the token with which a turn ends."""
+    ids = []
+    if written.eos_token != base.eos_token and written.tokens and written.eos_token in written.tokens.ids:
+        ids.append(written.tokens.ids[written.eos_token])
+    if generates_text(config):
+        chat = run_to_end(render_sample_chat(written))  # The checks before the merge have the answer cached.
+        if end := missing_stop_token(written, chat, stops):
+            ids.append(end.id)
+    return ids
+
+
+def _set_stop_ids(written: TokenizerFiles, config: dict[str, Any], ids: list[int]) -> None:
+    """Put all the ids in the generation config, and the first in the model's config, where some programs want one."""
+    generation = written.read_json(GENERATION_CONFIG)
+    value = ids[0] if generation or len(ids) == 1 else ids
+    config["eos_token_id"] = value
     if isinstance(text_config := config.get("text_config"), dict):
-        text_config["eos_token_id"] = eos_id
-    if generation := written.read_json(_GENERATION_CONFIG):
-        old = generation.get("eos_token_id")
-        other_ids = [each for each in (old if isinstance(old, list) else [old]) if each not in (None, eos_id)]
-        write_json(written.folder / _GENERATION_CONFIG, generation | {"eos_token_id": [eos_id, *other_ids]})
+        text_config["eos_token_id"] = value
+    if generation:
+        write_json(written.folder / GENERATION_CONFIG, generation | {"eos_token_id": ids})

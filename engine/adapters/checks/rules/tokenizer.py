@@ -7,6 +7,8 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.util.units import abbreviated_list, plural
 
+from .vocabulary import embedding_rows
+
 _REMEDY = "Serve the adapter with its own tokenizer and chat template, or merge it, which copies them into the model."
 
 
@@ -14,10 +16,15 @@ def tokenizer_differences(context: AdapterContext) -> Iterator[Fault]:
     """Warn if the adapter's vocabulary, EOS token or chat template differs from the base model's."""
     if not context.base:
         return
-    adapter, base = TokenizerFiles(context.adapter.file.parent), TokenizerFiles(context.base.checkpoint.folder)
-    if not adapter.has_same_tokenizer_json(base) and adapter.token_ids and base.token_ids:
-        adapter_ids, base_ids = adapter.token_ids, base.token_ids
-        if differing := [token for token in adapter_ids | base_ids if adapter_ids.get(token) != base_ids.get(token)]:
+    adapter, base = (
+        TokenizerFiles(context.adapter.file.parent),
+        TokenizerFiles(context.base.checkpoint.companion_folder),
+    )
+    if adapter.has_vocabulary and not adapter.has_same_tokenizer_json(base) and adapter.tokens and base.tokens:
+        adapter_ids, base_ids = adapter.tokens.ids, base.tokens.ids
+        lacks_rows = adapter.tokens.size > max(base.tokens.size, embedding_rows(context) or adapter.tokens.size)
+        differing = [token for token in {**adapter_ids, **base_ids} if adapter_ids.get(token) != base_ids.get(token)]
+        if differing and not lacks_rows:  # Tokens without rows are an error of their own.
             message = (
                 f"The adapter's tokenizer has {len(adapter_ids):,} tokens and the base model's has {len(base_ids):,}. "
                 f"They differ in {plural(len(differing), 'token')}: {abbreviated_list(differing)}."

@@ -1,9 +1,11 @@
 """Detects an adapter that was trained after `resize_token_embeddings`, and so has another vocabulary size."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from weighbridge.engine.adapters.checks.context import REPAIR, AdapterContext, Fault
 from weighbridge.engine.api.codes import Code
+from weighbridge.engine.checkpoints.checks.tokenizer.matrices import embedded_tokens, token_matrices
 
 
 def resized_weights(context: AdapterContext) -> dict[str, int]:
@@ -23,6 +25,20 @@ def resized_weights(context: AdapterContext) -> dict[str, int]:
         for weight, shape in (*lora_shapes, *full_shapes)
         if weight and shape and weight.shape[:1] == base_rows != shape[:1] and weight.shape[1:] == shape[1:]
     }
+
+
+def embedding_rows(context: AdapterContext) -> int | None:
+    """Return how many tokens the model takes with the adapter applied, or None if that is unknown."""
+    if not context.base:
+        saved = (
+            replace(array.stored, name=name) for name, array in context.adapter.full_weights.items() if array.stored
+        )
+        return next((matrix.rows for matrix in token_matrices(saved, {})), None)
+    if sizes := resized_weights(context):
+        return max(sizes.values())
+    checkpoint = context.base.checkpoint
+    matrices = token_matrices(checkpoint.tensors, checkpoint.config)
+    return embedded_tokens(matrices[0], checkpoint.config) if matrices else None
 
 
 def has_all_resized_weights(context: AdapterContext) -> bool:
