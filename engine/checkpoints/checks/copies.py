@@ -85,7 +85,7 @@ def _findings(checkpoint: Checkpoint, differing: list[tuple[float, Piece, Piece]
             "split across them in a way that the files do not record.",
             file=file,
             tensor=name,
-            remedy="Copy all the rank files again, from one step. If that does not help, export the model with its trainer.",
+            remedy="Copy all the rank files again, from one step, or export the model with its trainer.",
         ).finding
     else:
         yield ShardsDisagree(

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
-from . import dcp, diffusers, ggml, gguf, huggingface, meta, zero
+from . import diffusers, ggml, gguf, huggingface, meta
+from .distributed import dcp, megatron, rank_files, zero
 from .grouping import FileGroup, group_files
 
-FOLDER_LAYOUTS = [diffusers.LAYOUT, dcp.LAYOUT, zero.LAYOUT]
+FOLDER_LAYOUTS = [diffusers.LAYOUT, dcp.LAYOUT, zero.LAYOUT, rank_files.FOLDER_LAYOUT, megatron.LAYOUT]
 # The Hugging Face layout comes last, because it accepts any files of whole tensors.
-FILE_LAYOUTS = [gguf.LAYOUT, ggml.LAYOUT, meta.LAYOUT, huggingface.LAYOUT]
+FILE_LAYOUTS = [gguf.LAYOUT, ggml.LAYOUT, meta.LAYOUT, rank_files.FILE_LAYOUT, huggingface.LAYOUT]
 
 
 def find_groups(names: Collection[str]) -> list[FileGroup]:
