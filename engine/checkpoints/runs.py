@@ -1,4 +1,4 @@
-"""Finds the adapters that a training run saved in its `checkpoint-N` folders."""
+"""Finds the `checkpoint-N` folders of a training run, and the adapters in them."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,20 @@ from pathlib import Path
 from .file_names import ADAPTER_CONFIG, ADAPTER_NAMES
 
 _STEP_FOLDER = re.compile(r"checkpoint-([0-9]{1,12})")
+
+
+def step_of(folder: Path) -> int | None:
+    """Return the step in the name of a `checkpoint-N` folder, or None for any other name."""
+    match = _STEP_FOLDER.fullmatch(folder.name)
+    return int(match[1]) if match else None
+
+
+def step_folders(run: Path) -> list[tuple[int, Path]]:
+    """Return the step number and the path of each `checkpoint-N` folder of a run, by step."""
+    try:
+        return sorted((step, path) for path in run.iterdir() if (step := step_of(path)) is not None and path.is_dir())
+    except OSError:
+        return []
 
 
 def _adapter_folder(folder: Path, names: tuple[str, ...]) -> Path | None:
@@ -23,9 +37,6 @@ def adapter_checkpoints(
 ) -> list[tuple[int, Path]]:
     """Return the step number and the adapter's folder for each `checkpoint-N` that holds one of `names`, by step."""
     try:
-        steps = sorted(
-            (int(match[1]), path) for path in folder.iterdir() if (match := _STEP_FOLDER.fullmatch(path.name))
-        )
-        return [(step, adapter) for step, path in steps if (adapter := _adapter_folder(path, names))]
+        return [(step, adapter) for step, path in step_folders(folder) if (adapter := _adapter_folder(path, names))]
     except OSError:
         return []

@@ -62,6 +62,11 @@ def stands_for_its_folder(name: str) -> bool:
     return name.endswith((".json", ".md", ".txt", ".model", ".jinja")) and not _INDEX.fullmatch(name)
 
 
+def is_variant(name: str) -> bool:
+    """Return whether the file is named as another form of a model, which transformers loads only on request."""
+    return bool(_VARIANT.fullmatch(name))
+
+
 def group_files(names: Collection[str], rules: Sequence[NamingRule] = ()) -> list[FileGroup]:
     """Return a group for each checkpoint among the file names, starting with the one that a loader would pick.
 
@@ -105,7 +110,7 @@ def default_group(groups: list[FileGroup]) -> FileGroup:
         group.entry
         for group in groups
         if not (group.index or group.numbered or group.entry in STANDARD_NAMES)
-        if not (_VARIANT.fullmatch(group.entry) or group.entry.endswith(self_contained))
+        if not (is_variant(group.entry) or group.entry.endswith(self_contained))
     ]
     if groups[0].entry not in loose:
         return groups[0]

@@ -47,8 +47,9 @@ def loader_findings(group: FileGroup, kind: Kind, config: dict[str, Any], names:
 
 
 def _stray_file_findings(group: FileGroup, names: frozenset[str]) -> Iterator[Finding]:
-    """Yield an error if `model.safetensors` hides sharded weights, as after saving shards over a single file."""
-    single, index = "model.safetensors", "model.safetensors.index.json"
+    """Yield an error if a single file hides sharded weights, as after saving shards over it."""
+    single = "pytorch_model.bin" if group.entry.startswith("pytorch_model") else "model.safetensors"
+    index = f"{single}.index.json"
     has_shards = group.entry in (single, index) and any(
         each.index == index and each.files for each in group_files(names)
     )

@@ -13,7 +13,7 @@ from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG
 from weighbridge.engine.checkpoints.formats.registry import FORMATS
 from weighbridge.engine.checkpoints.json_files import read_json_object
-from weighbridge.engine.checkpoints.runs import adapter_checkpoints
+from weighbridge.engine.checkpoints.runs import adapter_checkpoints, step_folders
 from weighbridge.engine.util import hub_cache
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -38,25 +38,46 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
     if entry is not None and not (stands_for_its_folder(entry) and not folder.format_of(entry)):
         return replace((yield from _open_group(folder, _group_containing(folder, entry, groups))), path=path)
     if not groups and (steps := adapter_checkpoints(folder.path, ADAPTER_NAMES)):
-        return (yield from _open_run(folder.path, steps[-1][1]))
+        return (yield from _open_adapter_run(folder.path, steps[-1][1]))
+    if not groups and (latest := (yield from _open_model_run(folder.path))):
+        return latest
     groups = groups or _groups_by_content(folder)
     named = huggingface.weights_named_in_config(folder)
     models = [group for group in groups if not group.entry.startswith("adapter_model")]
     model = _group_containing(folder, named, groups) if named else default_group(models or groups)
-    default = model if len(models) == len(groups) else groups[0]  # A folder can hold both a model and an adapter.
+    # In a folder that holds both a model and an adapter, loaders go by whether the adapter has its config.
+    is_adapter_ignored = MODEL_CONFIG in folder.names and ADAPTER_CONFIG not in folder.names
+    default = model if len(models) == len(groups) or is_adapter_ignored else groups[0]
     chosen = model if entry == MODEL_CONFIG else default
     checkpoint = yield from _open_group(folder, chosen)
     findings = (*checkpoint.findings, *_other_weights_note(checkpoint, chosen, groups))
     return replace(checkpoint, path=folder.path if chosen == default else path, findings=findings)
 
 
-def _open_run(path: Path, latest: Path) -> Job[Checkpoint]:
+def _open_adapter_run(path: Path, latest: Path) -> Job[Checkpoint]:
     """Open the latest adapter of the training run at `path`, with a note that says which one it is."""
     checkpoint = yield from open_checkpoint(latest)
     relative = latest.relative_to(path).as_posix()
     message = f"This is a training run. The results are for its latest adapter, in {relative}."
     note = Finding("note", Code.TRAINING_RUN, relative, message, "To examine another checkpoint, open its folder.")
     return replace(checkpoint, path=path, findings=(*checkpoint.findings, note))
+
+
+def _open_model_run(run: Path) -> Job[Checkpoint | None]:
+    """Open the latest checkpoint that has weights, if this is the folder of a run that trains a whole model."""
+    for _, path in reversed(step_folders(run)):
+        if step_folders(path):  # It is a run itself, or a link back to this one.
+            continue
+        with suppress(CannotOpen, ShardMissing):
+            checkpoint = yield from open_checkpoint(path)
+            message = f"This is a training run. The results are for its latest weights, in {path.name}."
+            note = Finding("note", Code.TRAINING_RUN, None, message, "To examine another checkpoint, open its folder.")
+            message = f"{run} is a training run, with a model in each of its checkpoints."
+            refusal = Finding(
+                "error", Code.UNSUPPORTED, None, message, f"Give one checkpoint's folder, such as {path}."
+            )
+            return replace(checkpoint, findings=(*checkpoint.findings, note), export_error=refusal)
+    return None
 
 
 def _open_group(folder: Folder, chosen: FileGroup) -> Job[Checkpoint]:
