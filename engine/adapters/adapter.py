@@ -88,6 +88,16 @@ class LoraModule:
         return a.read().reshape(experts, -1, inputs), b.read().reshape(outputs, -1, experts).transpose(2, 0, 1)
 
 
+class ExtraFile(NamedTuple):
+    """A file of fully trained weights that lies beside an adapter, such as LLaVA's non_lora_trainables.bin."""
+
+    path: Path
+    weights: Mapping[str, LazyArray]
+    """Keyed by the base model's names, without PEFT's prefix and containers."""
+    has_usual_name: bool
+    """Whether the file's name shows that it belongs to the adapter."""
+
+
 @dataclass(frozen=True)
 class Adapter:
     """An adapter's tensors and config, with the tensors grouped by what they do to the base model."""
@@ -103,6 +113,9 @@ class Adapter:
     """Whole tensors that replace the base model's, as from `modules_to_save`, keyed by the base model's names."""
     token_rows: Mapping[str, LazyArray] = field(default_factory=dict)
     """The embedding rows of trainable tokens, keyed by the name of the base model's weight."""
+    outer_prefixes: Mapping[str, str] = field(default_factory=dict)
+    """For each weight name whose tensors have something before PEFT's prefix, that text, such as `thinker.`."""
+    extra_files: tuple[ExtraFile, ...] = ()
     unrecognised: tuple[str, ...] = ()
     """The names of the tensors that are not plain LoRA."""
     path_from_base: Callable[[str], str] = str

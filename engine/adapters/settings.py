@@ -12,8 +12,11 @@ from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 
 Validator = Callable[[Any], bool]
 
-TASK_HEADS = frozenset({"classifier", "pre_classifier", "classification_head", "score", "qa_outputs"})
+TASK_HEADS = frozenset({"classifier", "pre_classifier", "classification_head", "score", "logits_proj", "qa_outputs"})
 """The names of task heads. PEFT puts several of them in `modules_to_save`, although a model has only some."""
+_CLASSIFIERS = ("classifier", "score", "pre_classifier")
+_SAVED_FOR_TASK = {"SEQ_CLS": _CLASSIFIERS, "TOKEN_CLS": _CLASSIFIERS, "QUESTION_ANS": ("qa_outputs",)}
+"""What PEFT adds to `modules_to_save` when it loads an adapter of each `task_type`."""
 NON_NULL_FIELDS = ("rank_pattern", "alpha_pattern", "bias", "lora_dropout")
 """The config fields that may be left out, but that PEFT cannot load as null."""
 _REGEX_TIMEOUT_SECONDS = 1
@@ -115,6 +118,11 @@ def path_suffixes(path: str) -> Iterator[str]:
         path = path.partition(".")[2]
 
 
+def in_task_head(path: str) -> bool:
+    """Return whether the path is, or lies inside, a task head such as a classifier."""
+    return not TASK_HEADS.isdisjoint(path.split("."))
+
+
 def null_fields(config: Mapping[str, Any]) -> list[str]:
     """List the fields that are null in the config although PEFT needs a value."""
     return [key for key in NON_NULL_FIELDS if key in config and config[key] is None]
@@ -192,8 +200,9 @@ class LoraSettings:
         return str(self.get("target_modules")).lower() == "all-linear"
 
     def is_in_modules_to_save(self, path: str) -> bool:
-        """Return whether the path is, or lies inside, a module that `modules_to_save` lists."""
-        return any(f".{entry}." in f".{path}." for entry in self.get("modules_to_save", ()))
+        """Return whether the path is, or lies inside, a module that `modules_to_save` lists or the task implies."""
+        entries = (*self.get("modules_to_save", ()), *_SAVED_FOR_TASK.get(self.get("task_type"), ()))
+        return any(f".{entry}." in f".{path}." for entry in entries)
 
     def selects_parameter(self, name: str) -> bool:
         """Return whether `target_parameters` matches this parameter name."""

@@ -4,6 +4,7 @@ from weighbridge.engine.adapters.base.opening import open_base
 from weighbridge.engine.adapters.base.recorded_base import recorded_base_paths
 from weighbridge.engine.adapters.checks.context import AdapterContext
 from weighbridge.engine.adapters.checks.opening import open_adapter
+from weighbridge.engine.adapters.merge.extra_weights import include_extra_weights
 from weighbridge.engine.adapters.merge.merged_model import build_merged_model
 from weighbridge.engine.adapters.merge.output import write_merged
 from weighbridge.engine.adapters.merge.preflight import check_mergeable
@@ -28,8 +29,8 @@ def merge(request: Merge, _: Workspace) -> Job[WrittenCheckpoint]:
     target = Target(path, "model", inputs, request.force)
     target.check()
 
-    context = AdapterContext(opened.adapter, base, request.dtype)
-    findings = yield from check_mergeable(context, opened.findings)
+    context, findings = yield from include_extra_weights(AdapterContext(opened.adapter, base, request.dtype))
+    findings += yield from check_mergeable(context, opened.findings)
     merged = yield from build_merged_model(context)
-    shards = yield from write_merged(context, merged, target)
-    return WrittenCheckpoint(str(path), shards, merged.tensor_count, {}, worst_first(findings))
+    shards, warnings = yield from write_merged(context, merged, target, findings)
+    return WrittenCheckpoint(str(path), shards, merged.tensor_count, {}, worst_first([*findings, *warnings]))

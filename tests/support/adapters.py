@@ -1,11 +1,9 @@
 """Builds tiny base models, has PEFT save adapters for them, and offers ways to damage those adapters."""
 
-import importlib
 import io
 import json
 import shutil
 import warnings
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support.models import VOCABULARY, tiny_lm
+from support.shrinking import tiny_model
 from weighbridge.engine.runtime import helper_processes
 from weighbridge.engine.writing import cleanup
 
@@ -30,34 +29,22 @@ _EXTRA_FAMILIES = {
 
 
 def run_helpers_in_this_process(monkeypatch):
-    """Do the helper processes' work in this process, to save their start-up time.
+    """Remove staging folders in this process, to save the start-up time of the helper that does so.
 
-    The tests of the command line and of output folders use the real processes.
+    The tests of the command line and of output folders use the real process.
     """
-    monkeypatch.setattr(helper_processes, "ask_helper", _ask_in_this_process)
-    monkeypatch.setattr(helper_processes, "spawn", _InProcessCleanup)
+    spawn = helper_processes.spawn
 
+    def spawn_unless_cleanup(module, **environment):
+        return _InProcessCleanup() if module == "writing.cleanup" else spawn(module, **environment)
 
-@cache
-def _answer_as_json(module, arguments_json):
-    function = getattr(importlib.import_module(f"weighbridge.engine.{module}"), module.rpartition(".")[2])
-    return json.dumps(function(*json.loads(arguments_json)))
-
-
-@contextmanager
-def _ask_in_this_process(module, arguments, _status):
-    def wait():
-        yield
-        return json.loads(_answer_as_json(module, json.dumps(arguments)))
-
-    yield wait
+    monkeypatch.setattr(helper_processes, "spawn", spawn_unless_cleanup)
 
 
 class _InProcessCleanup:
     """Stands in for the process that removes a job's staging folder, and for that process's stdin."""
 
-    def __init__(self, module):
-        assert module == "writing.cleanup"
+    def __init__(self):
         self.stdin, self.stdout = self, io.BytesIO(cleanup.READY)
 
     def write(self, line):
@@ -81,6 +68,8 @@ def build_base(family, **changes):
         vision = {"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4, **_SMALL}
         text = tiny_lm("mistral").config.to_dict()
         return LlavaForConditionalGeneration(LlavaConfig(vision_config=vision, text_config=text, image_token_index=4))
+    if family == "qwen3_5":  # A multimodal model, whose language model AutoModelForCausalLM loads by itself.
+        return tiny_model(family, attn_implementation="eager")
     if family in _EXTRA_FAMILIES:
         shared = {"vocab_size": VOCABULARY, "num_key_value_heads": 2, "initializer_range": 0.1}
         config = AutoConfig.for_model(family, **_SMALL, **shared, **_EXTRA_FAMILIES[family])
@@ -237,6 +226,7 @@ HEALTHY = {
     "experts": {"family": "mixtral", "target_modules": [], "target_parameters": _FUSED},
     "experts-by-old-names": {"family": "mixtral", "target_modules": ["w1", "w2", "w3", "gate", "q_proj"]},
     "one-expert-parameter": {"family": "qwen2_moe", "target_modules": _QV, "target_parameters": _FUSED[:1]},
+    "all-linear-with-shared-expert": {"family": "qwen2_moe"},
     "transposed-experts": {"family": "gpt_oss", "target_modules": _QV, "target_parameters": _FUSED[::-1]},
     "vision": {"family": "llava", "target_modules": [*_QV, "patch_embedding"]},
 }

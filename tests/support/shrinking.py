@@ -50,17 +50,21 @@ _RELATED_SETTINGS = {
 """Settings that have to agree with others in a way that the limits do not know, or that turn on a kind of layer."""
 
 
-def tiny_config(kind):
-    """Return the type's default config, with few layers, tiny widths, a short window and nothing random."""
+def tiny_settings(kind):
+    """Return the type's default settings, with few layers, tiny widths, a short window and nothing random."""
     settings = _shrunk(config_of(kind))
     for name, value in _RELATED_SETTINGS.get(kind, {}).items():
         settings[name] = settings[name] | value if isinstance(value, dict) else value
+    return settings
+
+
+def parsed_config(kind, settings):
     return transformers.CONFIG_MAPPING[kind].from_dict(json.loads(json.dumps(settings), object_hook=_special_float))
 
 
 def tiny_model(kind, **options):
     """Return a tiny float32 model of this type, ready to train. Raise `ValueError` if its config is still large."""
-    config = tiny_config(kind)
+    config = parsed_config(kind, tiny_settings(kind))
     is_multimodal = kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     auto = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
     with torch.device("meta"):

@@ -1,6 +1,8 @@
 """A base model's weights as PEFT sees them once it is loaded, each with the stored tensors that hold its values."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +17,7 @@ from weighbridge.engine.util.units import DTYPES
 
 WeightKind = Literal["linear", "head", "conv1d", "embedding", "conv", "transposed", "other"]
 """The layer that a weight belongs to. "conv1d" is GPT-2's linear layer, and "transposed" is experts as [E, in, out]."""
+_SUBMODEL_PREFIX = re.compile(r"(?<![^.])(model|language_model|transformer)\.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +78,20 @@ class BaseModel:
     """False if the adapter may name weights differently, so that a name missing from `weights` proves nothing."""
     missing_from_files: frozenset[str] = frozenset()
     """The names of the weights that no stored tensor loads into."""
+    is_text_part: bool = False
+    """Whether `weights` are those of a multimodal model's language model alone, as AutoModelForCausalLM loads it."""
+
+    def weight_like(self, name: str) -> BaseWeight | None:
+        """Return the weight whose name differs only by prefixes such as `language_model.`, if there is exactly one."""
+        weights = self._by_short_name.get(_SUBMODEL_PREFIX.sub("", name), [])
+        return weights[0] if len(weights) == 1 else None
+
+    @cached_property
+    def _by_short_name(self) -> dict[str, list[BaseWeight]]:
+        by_short_name = defaultdict(list)
+        for name, weight in self.weights.items():
+            by_short_name[_SUBMODEL_PREFIX.sub("", name)].append(weight)
+        return by_short_name
 
     @cached_property
     def dtype(self) -> str | None:

@@ -4,6 +4,7 @@ PEFT names the modules of a loaded model. In the files, their weights may have o
 tied, or be stored one expert at a time.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from weighbridge.engine.runtime.helper_processes import answer_with
@@ -18,27 +19,36 @@ _MODEL_MAPPING_BY_TASK = {
 }
 
 
-def _build_model(config: dict[str, Any], adapted_names: list[str], task: str, trained_class: str) -> Any:
-    """Return the model, on the meta device, that has the most of the weights named in `adapted_names`.
+def _candidate_models(config: dict[str, Any], task: str, trained_class: str, text_part: bool) -> Iterator[Any]:
+    """Yield a model on the meta device for each class that the adapter may have been trained on, the likeliest first.
 
-    One model is built for each transformers class that the adapter may have been trained on.
+    With `text_part`, that includes the classes that take only the language model out of a multimodal one.
     """
     import torch
     import transformers
 
     parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config)
+    text_config = getattr(parsed, "text_config", None) if text_part else None
+    configs = {type(each): each for each in (text_config, parsed) if each is not None}
     saved_class = getattr(transformers, next(iter(config.get("architectures") or ()), ""), None)
     task_class = getattr(transformers, _MODEL_MAPPING_BY_TASK.get(task, "MODEL_MAPPING")).get(type(parsed), None)
-    may_have_new_head = task in _MODEL_MAPPING_BY_TASK and not task.endswith("_LM")
-    usual_classes = [task_class, saved_class] if may_have_new_head else [saved_class or task_class]
-    classes: list[Any] = [getattr(transformers, trained_class, None), *usual_classes]
-    with torch.device("meta"):
-        models = [
-            each._from_config(parsed, attn_implementation="eager")
-            for each in dict.fromkeys(classes)
-            if getattr(each, "config_class", None) is type(parsed)
-        ]
-    return max(models, key=lambda model: len(model.state_dict().keys() & set(adapted_names)))
+    language_model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(parsed), None)
+    if task not in _MODEL_MAPPING_BY_TASK:
+        usual_classes = [saved_class or task_class, language_model_class]
+    else:
+        usual_classes = [saved_class, task_class] if task.endswith("_LM") else [task_class, saved_class]
+    for model_class in dict.fromkeys([getattr(transformers, trained_class, None), *usual_classes]):
+        # Some model types have no classes of their own, and are saved as those of another type.
+        own_config = configs.get(
+            getattr(model_class, "config_class", object), parsed if model_class is saved_class else None
+        )
+        if model_class and own_config:
+            try:
+                with torch.device("meta"):
+                    model = model_class._from_config(own_config, attn_implementation="eager")
+            except (AttributeError, KeyError, TypeError, ValueError):  # The config lacks what this class needs.
+                continue
+            yield model
 
 
 def _weight_kind(module: Any, attribute: str) -> str:
@@ -53,20 +63,44 @@ def _weight_kind(module: Any, attribute: str) -> str:
 
 
 def model_structure(
-    config: dict[str, Any], stored_names: list[str], adapted_names: list[str], task: str, trained_class: str
+    config: dict[str, Any],
+    stored_names: list[str],
+    adapted_names: list[str],
+    task: str,
+    trained_class: str,
+    text_part: bool,
 ) -> dict[str, Any]:
     """Describe the model that transformers would load, using its own classes and never code that the config names.
 
+    Of the classes that can load the stored tensors, it is the one that has the most of the weights in `adapted_names`.
+
     The answer has these keys:
-        class    the model's class name
-        weights  for each loaded weight: its shape, its kind, and the first weight that it is tied to
-        sources  for each stored tensor: the weight that it loads into, the conversions on the way, and its position
-        renamed  for each adapted name that the model lacks: the name that transformers would convert it to
+        class         the model's class name
+        weights       for each loaded weight: its shape, its kind, and the first weight that it is tied to
+        sources       for each stored tensor: the weight that it loads into, the conversions, and its position
+        renamed       for each adapted name that the model lacks: the name that transformers would convert it to
+        is_text_part  whether the class is only the language model of a multimodal model
     """
+    best: dict[str, Any] = {}
+    best_count = -1
+    for model in _candidate_models(config, task, trained_class, text_part):
+        structure = _describe(model, stored_names, adapted_names)
+        weights, renamed = structure["weights"], structure["renamed"]
+        is_text_part = "text_config" in config and not hasattr(model.config, "text_config")
+        found = [name for name in map(renamed.get, adapted_names, adapted_names) if name in weights]
+        if is_text_part and {target for target, _, _ in structure["sources"].values()}.isdisjoint(found):
+            continue  # This class cannot load the multimodal model's files, and would get random weights.
+        if len(found) > best_count:
+            best, best_count = structure | {"is_text_part": is_text_part}, len(found)
+        if best_count == len(adapted_names):
+            break
+    return best
+
+
+def _describe(model: Any, stored_names: list[str], adapted_names: list[str]) -> dict[str, Any]:
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightConverter, dot_natural_key, rename_source_key
 
-    model = _build_model(config, adapted_names, task, trained_class)
     model.tie_weights()
     state_dict, head = model.state_dict(keep_vars=True), model.get_output_embeddings()
     weights, tie_owners = {}, dict[int, str]()

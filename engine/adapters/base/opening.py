@@ -34,7 +34,7 @@ _READABLE_CONVERSIONS = (
     "Transpose",
 )
 """The conversions that transformers applies on loading, after which a weight can still be read from its stored rows."""
-_UNUSUAL_WEIGHT = re.compile(r"expert|c_attn|language_model")
+_UNUSUAL_WEIGHT = re.compile(r"expert|c_attn|c_fc|language_model")
 """Matches the weights of MoE, GPT-2 and multimodal models, whose stored names or layouts need transformers."""
 _EMBEDDING = re.compile(r"(embed_tokens|embeddings?|embd|wte|wpe|shared)\.weight$")
 
@@ -45,8 +45,13 @@ def open_base(address: str, adapter: Adapter, want: DownloadScope) -> Job[BaseMo
     return (yield from base_from_checkpoint(source, checkpoint, adapter))
 
 
-def base_from_checkpoint(source: Source, checkpoint: Checkpoint, adapter: Adapter) -> Job[BaseModel]:
-    """Describe a checkpoint that is already open as the base model of `adapter`."""
+def base_from_checkpoint(
+    source: Source, checkpoint: Checkpoint, adapter: Adapter, *, whole: bool = False
+) -> Job[BaseModel]:
+    """Describe a checkpoint that is already open as the base model of `adapter`.
+
+    With `whole`, a multimodal model is described in full, even if the adapter was made for its language model alone.
+    """
     if with_detected_kind(checkpoint).kind == "adapter":
         message = f"{source.name} is an adapter, not a base model."
         raise BadRequest(message, file=source.path, remedy="Give the model that the adapter was trained on.")
@@ -61,7 +66,7 @@ def base_from_checkpoint(source: Source, checkpoint: Checkpoint, adapter: Adapte
     is_packed = is_quantised(checkpoint) and not is_four_bit  # Quantised, and left that way.
     base = BaseModel(source, checkpoint, arrays, _weights_from_files(arrays, adapter), has_exact_names=not is_packed)
     if is_transformers_model and (is_packed or _needs_transformers(base, adapter)):
-        base = yield from _with_weights_from_transformers(base, adapter, is_packed=is_packed)
+        base = yield from _with_loaded_weights(base, adapter, is_packed=is_packed, whole=whole)
     if is_packed and base.class_name is None:  # A packed tensor's shape is not its layer's shape.
         base = replace(base, weights={})
     if is_packed or source.remote:
@@ -113,15 +118,18 @@ def _needs_transformers(base: BaseModel, adapter: Adapter) -> bool:
     module_names = {weight.path.rpartition(".")[2] for weight in base.weights.values()}
     return (
         any(name not in base.weights or base.weights[name].kind != "linear" for name in adapter.weight_names())
-        or bool(adapter.settings.get("modules_to_save"))
+        or any(each.layer_shape != base.weights[each.weight_name].layer_shape for each in adapter.valid_modules)
+        or bool(
+            adapter.settings.get("modules_to_save") or adapter.settings.get("fan_in_fan_out") or adapter.extra_files
+        )
         or any(map(_UNUSUAL_WEIGHT.search, base.weights))
         or (isinstance(targets, list) and not module_names.issuperset(each.rpartition(".")[2] for each in targets))
     )
 
 
-def _with_weights_from_transformers(base: BaseModel, adapter: Adapter, *, is_packed: bool) -> Job[BaseModel]:
+def _with_loaded_weights(base: BaseModel, adapter: Adapter, *, is_packed: bool, whole: bool) -> Job[BaseModel]:
     """Replace the weights inferred from the files with those of the model that transformers would load."""
-    structure = yield from _ask_for_structure(base, adapter)
+    structure = yield from _ask_for_structure(base, adapter, whole=whole)
     if "weights" not in structure:
         return replace(base, has_exact_names=False)
 
@@ -156,15 +164,17 @@ def _with_weights_from_transformers(base: BaseModel, adapter: Adapter, *, is_pac
         class_name=structure["class"],
         has_exact_names=not (is_packed and any("experts" in name for name in structure["renamed"])),
         missing_from_files=frozenset(weights.keys() - stored_by_weight.keys()),
+        is_text_part=structure["is_text_part"],
     )
 
 
-def _ask_for_structure(base: BaseModel, adapter: Adapter) -> Job[dict[str, Any]]:
+def _ask_for_structure(base: BaseModel, adapter: Adapter, *, whole: bool) -> Job[dict[str, Any]]:
     """Run `model_structure` in a helper process. The answer has no "weights" if transformers cannot build the model."""
     auto_mapping = adapter.config.get("auto_mapping")
     trained_class = auto_mapping.get("base_model_class") if isinstance(auto_mapping, dict) else None
     config, task = against_config.buildable_config(base.checkpoint.config), adapter.config.get("task_type")
-    arguments = (config, list(base.arrays), list(adapter.weight_names()), str(task), str(trained_class))
+    names = [*adapter.weight_names(), *(name for file in adapter.extra_files for name in file.weights)]
+    arguments = (config, list(base.arrays), names, str(task), str(trained_class), not whole)
     status = "Matching the adapter's modules to the base model"
     with helper_processes.ask_helper("adapters.base.model_structure", arguments, status) as wait:
         return (yield from wait())

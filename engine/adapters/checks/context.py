@@ -1,7 +1,6 @@
 """`AdapterContext`, which every check takes, and `Fault`, which it yields."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +15,6 @@ from weighbridge.engine.util.units import plural
 
 REPAIR = "`weighbridge repair`"
 EXPORT_AGAIN = "Export the adapter again from the training checkpoint"
-_SUBMODEL_PREFIX = re.compile(r"(?<![^.])(model|language_model|transformer)\.")
 _LAYER_INDEX = re.compile(r"(?<=\.)[0-9]{1,9}(?=\.)")
 
 
@@ -91,16 +89,29 @@ class AdapterContext:
     def misnested_weights(self) -> dict[str, BaseWeight]:
         """Map the adapter's weight names that the base model lacks to the base weights that they were meant for.
 
-        A name is included if exactly one base weight differs from it only by prefixes such as `language_model.`.
+        A name is included if exactly one base weight differs from it only by prefixes such as `language_model.`,
+        or if the base model has it under the prefix that the tensors have outside PEFT's own.
         """
         if not (self.base and self.adapter.format == "peft"):
             return {}
-        by_short_name = defaultdict(list)
-        for name, weight in self.base.weights.items():
-            by_short_name[_SUBMODEL_PREFIX.sub("", name)].append(weight)
+        base, outer = self.base, self.adapter.outer_prefixes
         unmatched = (name for name in self.adapter.weight_names() if name not in self.matched_weights)
-        candidates = ((name, by_short_name[_SUBMODEL_PREFIX.sub("", name)]) for name in unmatched)
-        return {name: weights[0] for name, weights in candidates if len(weights) == 1}
+        found = ((name, base.weights.get(outer.get(name, "") + name) or base.weight_like(name)) for name in unmatched)
+        return {name: weight for name, weight in found if weight}
+
+    @cached_property
+    def submodel_prefixes(self) -> frozenset[str]:
+        """Return the prefixes outside PEFT's own that belong in the module paths, as `thinker.` does in Qwen-Omni.
+
+        The others only name whatever held the model during training. The base model tells the two apart. Without it, a
+        prefix belongs if the config selects a module only with that prefix.
+        """
+        outer, selects = self.adapter.outer_prefixes, self.adapter.settings.selects_module
+        if self.base and self.base.has_exact_names:
+            meant = self.misnested_weights.items()
+            return frozenset(outer[name] for name, weight in meant if weight.name == outer.get(name, "") + name)
+        paths = ((outer.get(module.weight_name, ""), module.path) for module in self.adapter.modules)
+        return frozenset(prefix for prefix, path in paths if prefix and selects(prefix + path) and not selects(path))
 
     def base_weight(self, name: str) -> BaseWeight | None:
         """Return the base weight for one of the adapter's weight names, or None if there is none.

@@ -17,6 +17,7 @@ from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.sources.locate import locate
 
 from .conflicting_files import compare_weight_files
+from .extra_files import with_extra_files
 
 
 class OpenedAdapter(NamedTuple):
@@ -49,5 +50,6 @@ def open_adapter(address: str) -> Job[OpenedAdapter]:
     checkpoint = yield from compare_weight_files(checkpoint)
     scanned = yield from scan(checkpoint)
     raise_first_error(scanned.findings)
-    findings = (*checkpoint.findings, *value_findings(scanned.non_finite, "adapter", len(checkpoint.tensors)))
-    return OpenedAdapter(formats.read(checkpoint), checkpoint, findings, scanned.non_finite)
+    findings = [*checkpoint.findings, *value_findings(scanned.non_finite, "adapter", len(checkpoint.tensors))]
+    adapter, findings = yield from with_extra_files(formats.read(checkpoint), findings)
+    return OpenedAdapter(adapter, checkpoint, tuple(findings), scanned.non_finite)

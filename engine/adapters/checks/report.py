@@ -18,6 +18,7 @@ from . import training_run
 from .conflicting_files import compare_weight_files
 from .context import AdapterContext
 from .diagnosis import diagnose, error_verdict
+from .extra_files import with_extra_files
 from .measuring import compare_with_base, measure_updates
 from .opening import is_single_adapter
 from .tokenizer import check_adapter_tokenizer
@@ -30,7 +31,8 @@ def add_adapter_diagnosis(report: CheckReport, checkpoint: Checkpoint, request: 
     errors = errors_in(findings)
     diagnosis = Diagnosis("unknown", error_verdict(errors) if errors else "No LoRA module could be examined.")
     if is_single_adapter(checkpoint) and report.scan_complete:
-        adapter, base = formats.read(checkpoint), None
+        adapter, findings = yield from with_extra_files(formats.read(checkpoint), findings)
+        base = None
         try:
             if request.base:
                 base = yield from open_base(request.base, adapter, "outline")

@@ -12,7 +12,7 @@ from .context import AdapterContext, layer_index, layer_template, with_layer_ind
 from .rules.vocabulary import resized_weights
 
 REMOVABLE_BY_REPAIR = frozenset(
-    {"rslora", "rank-pattern", "alpha-pattern", "partial-layers", "regex-targets", "pickle"}
+    {"rslora", "rank-pattern", "alpha-pattern", "partial-layers", "regex-targets", "pickle", "text-only-paths"}
 )
 """The features that a repair can rewrite away without changing the adapter's output."""
 _MAX_ASSUMED_LAYERS = 1000
@@ -86,6 +86,7 @@ def used_features(context: AdapterContext) -> dict[str, str]:
         ("altered-base", f"the {settings.base_altering_init} initialisation", settings.base_altering_init),
         ("pickle", "a .bin weights file", adapter.file.suffix != ".safetensors"),
         ("regex-targets", "a regex in target_modules", has_regex_targets),
+        ("text-only-paths", "module paths for the language model alone", context.base and context.base.is_text_part),
         ("trainable-tokens", "trainable tokens", adapter.token_rows),
         ("expert-parameters", "target_parameters", any(module.is_parameter for module in modules)),
         ("replicated-layers", "layer_replication", settings.get("layer_replication")),

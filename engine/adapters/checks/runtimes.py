@@ -18,6 +18,7 @@ _OUTCOME_BY_TABLE_KEY: dict[str, Outcome] = {
     "unconfirmed": "unconfirmed",
     "flags": "needs-flag",
 }
+_REPAIRED_WITH_BASE = {"partial-layers", "text-only-paths"}
 
 
 def obstacles(context: AdapterContext, runtime: str, features: dict[str, str]) -> dict[Outcome, dict[str, str]]:
@@ -70,7 +71,7 @@ def findings(context: AdapterContext, runtime: str) -> Iterator[Finding]:
         if not (described := ", ".join(features.values())):
             continue
         if features.keys() <= REMOVABLE_BY_REPAIR:
-            flags = f"--runtime {runtime}" + (" and --base" if "partial-layers" in features else "")
+            flags = f"--runtime {runtime}" + (" and --base" if features.keys() & _REPAIRED_WITH_BASE else "")
             remedy = f"Run {REPAIR} with {flags} to rewrite the adapter as a plain LoRA with the same output."
         elif context.adapter.is_peft_lora:
             remedy = "Merge the adapter into its base model, and serve the merged model."

@@ -36,7 +36,18 @@ def read(raw: Adapter) -> Adapter:
         _make_module(settings, path, depth, arrays, is_embedding=path in embedding_paths)
         for (path, depth), arrays in groups.items()
     )
-    return replace(raw, settings=settings, modules=modules, full_weights=full_weights, token_rows=token_rows)
+    arrays_by_weight = {module.weight_name: module.arrays[0] for module in modules} | full_weights | token_rows
+    outer_prefixes = {
+        name: prefix for name, array in arrays_by_weight.items() if (prefix := keys.parse(array.name).outer_prefix)
+    }
+    return replace(
+        raw,
+        settings=settings,
+        modules=modules,
+        full_weights=full_weights,
+        token_rows=token_rows,
+        outer_prefixes=outer_prefixes,
+    )
 
 
 def _make_module(
@@ -58,8 +69,10 @@ def _target_parameter(settings: LoraSettings, path: str, depth: int) -> str | No
 
     PEFT nests one wrapper for each of a module's `target_parameters`, and the tensor names show only the depth. The
     outermost wrapper, at depth 0, is for the module's last parameter, and models define `down_proj` last.
+
+    An entry that is a bare parameter name belongs to the fused experts, and not to a layer like `shared_expert_gate`.
     """
-    owners = {*path_suffixes(path), *([""] if "expert" in path.rpartition(".")[2] else [])}
+    owners = {*path_suffixes(path), *([""] if path.endswith("experts") else [])}
     entries = (entry.rpartition(".") for entry in settings.get("target_parameters", ()))
     names = sorted({name for owner, _, name in entries if owner in owners}, key=lambda name: ("down" in name, name))
     return names[-1 - depth] if depth < len(names) else None

@@ -15,7 +15,7 @@ from weighbridge.engine.adapters.base.base_model import BaseModel, BaseWeight
 from weighbridge.engine.adapters.base.update import WeightUpdate
 from weighbridge.engine.adapters.checks.context import AdapterContext
 from weighbridge.engine.adapters.checks.rules.vocabulary import resized_weights
-from weighbridge.engine.adapters.settings import TASK_HEADS
+from weighbridge.engine.adapters.settings import in_task_head
 from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.checkpoints.dtypes import BY_NAME
@@ -126,7 +126,7 @@ def _set_config_field(config: dict[str, Any], key: str, value: Any) -> None:
 
 def _configure_task_head(config: dict[str, Any], base: BaseModel, changed: Weights) -> None:
     """If the adapter brings a task head, set the config's architecture, and one label per row of the last layer."""
-    heads = (changed[name] for name in base.weights if name in changed and not TASK_HEADS.isdisjoint(name.split(".")))
+    heads = (changed[name] for name in base.weights if name in changed and in_task_head(name))
     if base.class_name and (matrices := [weight for weight in heads if len(weight.shape) == 2]):
         config["architectures"] = [base.class_name]
         if len(config.get("id2label") or ()) != (label_count := matrices[-1].shape[0]):
@@ -146,6 +146,8 @@ def _replaced_by_full_weights(
     replaced, is_copy = {}, context.adapter.settings.is_in_modules_to_save
     for name, array in sorted(context.adapter.full_weights.items(), key=lambda item: is_copy(item[0])):
         if (weight := context.matched_weights.get(name)) and (only is None or weight.name in only):
+            if not weight.sources and context.base.class_name and weight.name not in context.base.missing_from_files:
+                raise _cannot_merge(f"The base model stores {weight.name} in a way that Weighbridge cannot write.")
             dtype = weight.sources[0].dtype if weight.sources else BY_NAME[context.base.dtype or "float32"]
             needs_cast = array.dtype != dtype and array.dtype.inf_pattern  # Only floating-point tensors are cast.
             source = replace(array, dtype=dtype, stored=None) if needs_cast else array
@@ -176,6 +178,8 @@ def _replace_rows(
 
 def _apply_update(module: LoraModule, weight: BaseWeight, weights: Weights, changed: Weights) -> None:
     """Add to `changed` the weight with the module's update merged in, and its bias if the module has one."""
+    if 0 in weight.shape:
+        return
     if not module.can_multiply or module.layer_shape != weight.layer_shape:
         raise _cannot_merge(f"{module.path} is a grouped convolution, which Weighbridge cannot merge.")
     changed[weight.name] = _with_rows_transformed(

@@ -17,6 +17,7 @@ from weighbridge.engine.adapters.arrays import LazyArray
 from weighbridge.engine.adapters.checks import rules
 from weighbridge.engine.adapters.checks.context import AdapterContext, layer_template
 from weighbridge.engine.adapters.checks.rules.factors import actual_rank
+from weighbridge.engine.adapters.checks.rules.names import correct_names, dropped_prefixes
 from weighbridge.engine.adapters.formats import edited, with_arrays
 from weighbridge.engine.adapters.settings import null_fields
 from weighbridge.engine.api.codes import Code
@@ -35,6 +36,8 @@ class Fixed(NamedTuple):
 
 def _correct_tensor_names(context: AdapterContext) -> Fixed | None:
     """Give every tensor the name that PEFT would have saved, and remove wrapper prefixes from the config too."""
+    if len(dropped := dropped_prefixes(context)) > 1:
+        return None
     adapter = context.adapter
     fields: dict[str, object] = {}
     for key in ("target_modules", "exclude_modules", "modules_to_save", "rank_pattern", "alpha_pattern"):
@@ -42,7 +45,11 @@ def _correct_tensor_names(context: AdapterContext) -> Fixed | None:
             fields[key] = [keys.without_wrappers(entry) for entry in value]
         elif isinstance(value, dict):
             fields[key] = {keys.without_wrappers(entry): number for entry, number in value.items()}
-    return _rename_tensors(adapter, {name: keys.parse(name).correct_name for name in adapter.tensors}, **fields)
+    fixed = _rename_tensors(adapter, correct_names(context), **fields)
+    if fixed and dropped and not context.base:
+        assumption = f"This assumes that the base model has no module {dropped[0].rstrip('.')}: give --base to be sure."
+        return Fixed(fixed.adapter, f"{fixed.description} {assumption}")
+    return fixed
 
 
 def _rename_tensors(adapter: Adapter, new_names: dict[str, str], **fields: object) -> Fixed | None:

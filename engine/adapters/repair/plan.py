@@ -1,20 +1,25 @@
 """Repairs an adapter in memory, and lists the changes and the findings that remain. Nothing is written here."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from weighbridge.engine.adapters.adapter import Adapter
 from weighbridge.engine.adapters.base.base_model import BaseModel
+from weighbridge.engine.adapters.base.opening import base_from_checkpoint, open_base
+from weighbridge.engine.adapters.base.recorded_base import find_recorded_base
 from weighbridge.engine.adapters.checks import rules, runtimes
 from weighbridge.engine.adapters.checks.context import AdapterContext
 from weighbridge.engine.adapters.checks.diagnosis import diagnose
 from weighbridge.engine.adapters.checks.measuring import compare_with_base, measure_updates
 from weighbridge.engine.adapters.checks.opening import OpenedAdapter
+from weighbridge.engine.adapters.checks.rules import against_base
 from weighbridge.engine.adapters.checks.rules.vocabulary import has_all_resized_weights
 from weighbridge.engine.adapters.checks.runtime_features import REMOVABLE_BY_REPAIR, used_features
+from weighbridge.engine.adapters.checks.tokenizer import check_adapter_tokenizer
 from weighbridge.engine.api.codes import Code, Trait
-from weighbridge.engine.api.errors import BadRequest, Unsupported, raise_first_error
+from weighbridge.engine.api.errors import BadRequest, Unsupported, WeighbridgeError, raise_first_error
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.findings import Finding, has_error
+from weighbridge.engine.api.findings import Finding, errors_in, has_error
 from weighbridge.engine.api.requests import Repair
 from weighbridge.engine.api.results.adapters import Edit
 from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES
@@ -60,6 +65,8 @@ def plan_repair(
         count = sum(bad.nan_count + bad.inf_count for bad in opened.non_finite)
         description = f"Set {count:,} NaN or Inf in {plural(len(opened.non_finite), 'tensor')} to zero."
         edits.append(Edit("zeroed", f"{description} The trained values cannot be recovered.", lossy=True))
+    if base and base.is_text_part and request.runtime not in (None, "peft"):  # A server loads the whole model.
+        base = yield from base_from_checkpoint(base.source, base.checkpoint, adapter, whole=True)
     context, structure_edits = fix_structure(AdapterContext(adapter, base, must_be_mergeable=False), request.alpha)
     edits += structure_edits
     context = replace(context, adapter=_with_output_file_name(context.adapter))
@@ -76,9 +83,30 @@ def plan_repair(
         description = f"Write the base model, with the adapter's resized embeddings, into {RESIZED_BASE_FOLDER}/."
         edits.append(Edit(Code.VOCAB_GROWN, description))
 
+    file_findings += yield from check_adapter_tokenizer(context)
+    if not base and any(edit.code == Code.BAD_ROOT_PREFIX for edit in edits):
+        file_findings += yield from _check_new_paths(context.adapter)
     findings, _ = diagnose((yield from compare_with_base(context)), file_findings, request.runtime)
     findings = tuple(each for each in findings if not (resizes_base and each.has(Trait.RESIZED_VOCABULARY)))
     return RepairPlan(context, tuple(edits), findings, resizes_base)
+
+
+def _check_new_paths(adapter: Adapter) -> Job[list[Finding]]:
+    """Compare the module paths with the base model that the config records, after a repair without --base.
+
+    What is left of a name without its wrong prefix is only probably the module's path, and PEFT would skip a wrong one.
+    """
+    base = None
+    if folder := find_recorded_base(adapter):
+        with suppress(WeighbridgeError):
+            base = yield from open_base(folder, adapter, "outline")
+    if not (base and base.has_exact_names):
+        message = "The new tensor names were not compared with a base model's modules."
+        return [Finding("note", Code.BASE_UNCHECKED, adapter.file.name, message, "Give --base too.")]
+    context = AdapterContext(adapter, base)
+    faults = (*against_base.nesting_mismatch(context), *against_base.modules_not_in_base(context))
+    remedy = f"Give the base model with --base. The adapter's config names {folder}."
+    return [replace(each, remedy=remedy) for each in errors_in(fault.finding for fault in faults)]
 
 
 def _split_file_findings(opened: OpenedAdapter, request: Repair) -> tuple[list[Edit], list[Finding]]:
@@ -95,6 +123,8 @@ def _split_file_findings(opened: OpenedAdapter, request: Repair) -> tuple[list[E
             remaining.append(replace(finding, severity="error", remedy=remedy))
         elif description := _FIXED_BY_WRITING.get(finding.code):
             edits.append(Edit(finding.code, description))
+        elif finding.file not in (file.name, ADAPTER_CONFIG) and finding.severity == "error":
+            remaining.append(finding)  # A file of weights beside the adapter is copied as it is.
         elif finding.has(Trait.NON_FINITE):
             remedy = f"{finding.remedy} As a last resort, --zero-non-finite sets these values to zero."
             remaining += [] if request.zero_non_finite else [replace(finding, remedy=remedy)]

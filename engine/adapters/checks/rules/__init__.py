@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from weighbridge.engine.adapters.checks.context import AdapterContext, Fault
 
-from . import against_base, config, factors, names, saved_modules, targets, tokenizer, values, vocabulary
+from . import against_base, config, extra_weights, factors, names, saved_modules, targets, tokenizer, values, vocabulary
 
 Rule = Callable[[AdapterContext], Iterator[Fault]]
 
@@ -30,12 +30,15 @@ _STRUCTURE_RULES: tuple[Rule, ...] = (
     saved_modules.missing_saved_modules,
     saved_modules.missing_trainable_tokens,
     against_base.nesting_mismatch,
+    against_base.text_only_paths,
     against_base.modules_not_in_base,
+    against_base.full_weights_not_in_base,
     against_base.shape_mismatches,
     against_base.other_base_model,
     vocabulary.resized_vocabulary,
     targets.untargeted_tensors,
     targets.targets_without_tensors,
+    extra_weights.weights_beside_adapter,
 )
 """The checks that need only tensor names, shapes and the config."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from weighbridge.engine.adapters.base.recorded_base import is_recorded_base
 from weighbridge.engine.adapters.checks.context import REPAIR, AdapterContext, Fault, layer_index, layer_template
-from weighbridge.engine.adapters.settings import TASK_HEADS
+from weighbridge.engine.adapters.settings import in_task_head
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
@@ -23,7 +23,11 @@ def nesting_mismatch(context: AdapterContext) -> Iterator[Fault]:
     """Report module paths that differ from the base model's only by a prefix such as `language_model.`."""
     if not (context.base and context.adapter.is_peft_lora and context.base.has_exact_names):
         return
-    if misnested := context.misnested_weights:
+    outer = context.adapter.outer_prefixes  # `names` reports a prefix that is merely on the wrong side of PEFT's.
+    misnested = {
+        name: weight for name, weight in context.misnested_weights.items() if weight.name != outer.get(name, "") + name
+    }
+    if misnested:
         name, weight = next(iter(misnested.items()))
         modules = [module for module in context.adapter.modules if module.weight_name in misnested]
         message = (
@@ -35,13 +39,27 @@ def nesting_mismatch(context: AdapterContext) -> Iterator[Fault]:
         yield context.fault("error", Code.NESTING_MISMATCH, message, remedy, modules)
         return
     for module, weight in context.with_base_weights(context.adapter.modules):
-        if module.weight_name != weight.name and "language_model" in weight.name:
+        if module.weight_name in context.base.aliases and "language_model" in weight.name:
             message = (
                 "The adapter's module paths come from an older version of transformers. PEFT converts them on loading, "
                 f"for example {module.path} to {weight.path}."
             )
             yield context.fault("note", Code.NESTING_MISMATCH, message, "No action is needed.", [module])
             return
+
+
+def text_only_paths(context: AdapterContext) -> Iterator[Fault]:
+    """Note an adapter for the language model of a multimodal base, which only one of transformers' classes fits."""
+    if context.base and context.base.is_text_part and context.adapter.is_peft_lora:
+        message = (
+            f"The adapter's module paths are those of {context.base.class_name}, the language model of this multimodal "
+            "model. PEFT applies it to that class, but not to the whole model."
+        )
+        remedy = (
+            "Load the base model with that class, or merge the adapter. For the whole model, as a server loads it, run "
+            f"{REPAIR} with --base and --runtime."
+        )
+        yield context.fault("note", Code.NESTING_MISMATCH, message, remedy)
 
 
 def modules_not_in_base(context: AdapterContext) -> Iterator[Fault]:
@@ -80,6 +98,22 @@ def modules_not_in_base(context: AdapterContext) -> Iterator[Fault]:
             yield context.fault("error", code, message, _wrong_base_remedy(context), others)
 
 
+def full_weights_not_in_base(context: AdapterContext) -> Iterator[Fault]:
+    """Warn about whole tensors in the adapter's file that replace no weight of the base model."""
+    base, adapter = context.base, context.adapter
+    if not (base and base.has_exact_names and len(context.with_base_weights(adapter.modules)) == len(adapter.modules)):
+        return
+    if names := [name for name in adapter.full_weights if not context.base_weight(name)]:
+        message = (
+            f"The adapter holds {abbreviated_list(names)}, which {base.class_name or 'the base model'} does not have. "
+            "PEFT and `weighbridge merge` leave such weights out."
+        )
+        remedy = "If the model needs them, as it does a task's head, correct task_type in the adapter's config."
+        yield context.fault(
+            "warning", Code.MODULE_NOT_IN_BASE, message, remedy, tensor=adapter.full_weights[names[0]].name
+        )
+
+
 def shape_mismatches(context: AdapterContext) -> Iterator[Fault]:
     """Report the adapter's tensors whose shapes do not fit the base model.
 
@@ -90,6 +124,7 @@ def shape_mismatches(context: AdapterContext) -> Iterator[Fault]:
         (module, weight.layer_shape)
         for module, weight in context.with_base_weights(context.adapter.valid_modules)
         if module.layer_shape[1:] != weight.layer_shape[1:] and weight.name not in resized
+        if not (in_task_head(module.path) and module.layer_shape.inputs == weight.layer_shape.inputs)
     ]
     differences = [
         f"{module.path} maps {module.layer_shape.inputs:,} features to {module.layer_shape.outputs:,}, but the base "
@@ -119,8 +154,7 @@ def _replaced_weight_differences(context: AdapterContext, resized: dict[str, int
     settings = context.adapter.settings
     for name, array in context.adapter.full_weights.items():
         if (weight := context.base_weight(name)) and array.elements and weight.name not in resized:
-            is_task_head = settings.is_in_modules_to_save(name) and not TASK_HEADS.isdisjoint(name.split("."))
-            first_axis = 1 if is_task_head else 0  # A task head has one row per label, whatever the base has.
+            first_axis = 1 if in_task_head(name) else 0  # A task head has one row per label, whatever the base has.
             if array.shape[first_axis:] != weight.shape[first_axis:]:
                 yield f"{name} is {format_shape(array.shape)}, but the base model's is {format_shape(weight.shape)}"
     for name, array in context.adapter.token_rows.items():

@@ -11,7 +11,8 @@ from weighbridge.engine.util.units import format_shape, plural
 def empty_tensors(context: AdapterContext) -> Iterator[Fault]:
     """Report tensors with no elements, which ZeRO-3 saves if the weights were not gathered."""
     adapter = context.adapter
-    empty = [array for array in adapter.tensors.values() if not array.elements]
+    expected = {array.name for each in adapter.modules if _adapts_empty_layer(context, each) for array in each.arrays}
+    empty = [array for array in adapter.tensors.values() if not (array.elements or array.name in expected)]
     if empty and adapter.settings.other_method != "ADALORA":  # AdaLoRA prunes some ranks down to zero.
         message = (
             f"{len(empty):,} of {plural(len(adapter.tensors), 'tensor')} are empty, as when ZeRO-3 saves without "
@@ -20,6 +21,14 @@ def empty_tensors(context: AdapterContext) -> Iterator[Fault]:
         remedy = f"{EXPORT_AGAIN}, with stage3_gather_16bit_weights_on_model_save or zero_to_fp32.py."
         modules = [module for module in adapter.modules if not all(array.elements for array in module.arrays)]
         yield context.fault("error", Code.ZERO_SIZE_TENSORS, message, remedy, modules, tensor=empty[0].name)
+
+
+def _adapts_empty_layer(context: AdapterContext, module: LoraModule) -> bool:
+    """Return whether the layer has no outputs, like MobileBERT's last one if its two hidden sizes are equal."""
+    if not (module.a and module.b and module.a.elements and module.b.shape == (0, *module.a.shape[:1])):
+        return False
+    weight = context.base_weight(module.weight_name)
+    return weight is None or 0 in weight.shape
 
 
 def flattened_factors(context: AdapterContext) -> Iterator[Fault]:

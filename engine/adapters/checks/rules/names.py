@@ -10,9 +10,25 @@ from weighbridge.engine.util.units import abbreviated_list, plural
 
 _NAME_PROBLEMS = {
     Code.WRAPPER_PREFIX: "contain a wrapper's prefix, left by torch.compile, DDP, FSDP or a training loop",
-    Code.BAD_ROOT_PREFIX: f'have the prefix "{keys.PEFT_PREFIX}" twice or not at all',
+    Code.BAD_ROOT_PREFIX: f'do not have "{keys.PEFT_PREFIX}" exactly once, at the start',
     Code.ADAPTER_NAME_IN_KEY: "contain the adapter's name, which PEFT inserts a second time on loading",
 }
+
+
+def correct_names(context: AdapterContext) -> dict[str, str]:
+    """Map each tensor's name to the one under which PEFT would load it."""
+    names = {}
+    for name in context.adapter.tensors:
+        key = keys.parse(name)
+        kept = key.outer_prefix if key.outer_prefix in context.submodel_prefixes else ""
+        names[name] = keys.PEFT_PREFIX + kept + key.correct_name.removeprefix(keys.PEFT_PREFIX)
+    return names
+
+
+def dropped_prefixes(context: AdapterContext) -> list[str]:
+    """List the prefixes outside PEFT's own that `correct_names` leaves out. Several of them mean several models."""
+    prefixes = {keys.parse(name).outer_prefix for name in context.adapter.tensors}
+    return sorted(prefixes - context.submodel_prefixes - {""})
 
 
 def wrong_tensor_names(context: AdapterContext) -> Iterator[Fault]:
@@ -21,7 +37,15 @@ def wrong_tensor_names(context: AdapterContext) -> Iterator[Fault]:
     if not adapter.is_peft_lora:
         return
     parsed = {name: keys.parse(name) for name in adapter.tensors}
-    if len({key.correct_name for key in parsed.values()}) < len(parsed):
+    if not any(key.faults for key in parsed.values()):
+        return
+    corrected = correct_names(context)
+    if len(prefixes := dropped_prefixes(context)) > 1:
+        remedy = (
+            f"The tensors belong to several models: {abbreviated_list([each.rstrip('.') for each in prefixes])}. "
+            f"If those are parts of one base model, run {REPAIR} with --base. If not, export each adapter by itself."
+        )
+    elif len(set(corrected.values())) < len(corrected):
         remedy = f"Renaming would give two tensors the same name. {EXPORT_AGAIN}, with no other adapter in the file."
     else:
         remedy = f"Run {REPAIR} to rename them."
@@ -32,7 +56,7 @@ def wrong_tensor_names(context: AdapterContext) -> Iterator[Fault]:
     for code, names in names_by_code.items():
         message = (
             f"{len(names):,} of {plural(len(parsed), 'tensor name')} {_NAME_PROBLEMS[code]}: {names[0]} should be "
-            f"{parsed[names[0]].correct_name}. PEFT only warns, and runs without those tensors."
+            f"{corrected[names[0]]}. PEFT only warns, and runs without those tensors."
         )
         modules = [each for each in adapter.modules if any(code in parsed[array.name].faults for array in each.arrays)]
         yield context.fault("error", code, message, remedy, modules, tensor=names[0])

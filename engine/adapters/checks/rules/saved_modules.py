@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from weighbridge.engine.adapters.base.base_model import BaseModel
 from weighbridge.engine.adapters.checks.context import EXPORT_AGAIN, AdapterContext, Fault
-from weighbridge.engine.adapters.settings import TASK_HEADS
+from weighbridge.engine.adapters.settings import TASK_HEADS, in_task_head
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -30,7 +30,7 @@ def missing_trainable_tokens(context: AdapterContext) -> Iterator[Fault]:
 
 
 def _is_task_head(name: str) -> bool:
-    return not {*TASK_HEADS, "pooler"}.isdisjoint(name.split("."))
+    return in_task_head(name) or "pooler" in name.split(".")
 
 
 def _missing_according_to_base(context: AdapterContext, base: BaseModel) -> Iterator[Fault]:

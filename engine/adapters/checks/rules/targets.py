@@ -52,7 +52,9 @@ def targets_without_tensors(context: AdapterContext) -> Iterator[Fault]:
     if context.base and context.base.has_exact_names:
         yield from _unused_targets_in_base(context, context.base)
         return
-    unmatched = _entries_matching_nothing(context, {module.path for module in context.adapter.modules})
+    outer = context.adapter.outer_prefixes
+    adapted = {outer.get(module.weight_name, "") + module.path for module in context.adapter.modules}
+    unmatched = _entries_matching_nothing(context, adapted)
     unmatched = [entry for entry in unmatched if not context.adapter.settings.is_in_modules_to_save(entry)]
     if paths := sorted(_selected_gaps(context), key=natural_key) + unmatched:
         yield _no_tensors_fault(context, paths)
@@ -78,12 +80,15 @@ def _has_valid_targets(context: AdapterContext) -> bool:
 
 
 def _is_selected(context: AdapterContext, module: LoraModule) -> bool:
-    settings, weight = context.adapter.settings, context.matched_weights.get(module.weight_name)
+    settings, weight = context.adapter.settings, context.base_weight(module.weight_name)
     is_head = module.path.endswith("lm_head")
     if module.is_parameter or (is_head and settings.get("ensure_weight_tying")):
         return True
     is_inner_linear = not module.is_embedding and not is_head
-    return settings.selects_module(weight.path if weight else module.path, is_inner_linear=is_inner_linear)
+    # A path with a wrong prefix is reported as that, so here the config may select it as it is or as it should be.
+    paths = [] if module.weight_name in context.matched_weights else [module.path]
+    paths.append(weight.path if weight else context.adapter.outer_prefixes.get(module.weight_name, "") + module.path)
+    return any(settings.selects_module(path, is_inner_linear=is_inner_linear) for path in paths)
 
 
 def _selected_gaps(context: AdapterContext) -> set[str]:
