@@ -69,7 +69,8 @@ def _tokens_without_rows(
         return
     for finding in tokens_past_embedding(files, chat, rows):
         own, inherited = files.tokens, base_files and base_files.tokens
-        if own and inherited and own.size > inherited.size:
+        is_brought = own.size > inherited.size if own and inherited else finding.severity != "note"
+        if is_brought:
             yield replace(finding, severity="error", remedy=_SAVE_THEM)
         else:
             yield finding

@@ -25,7 +25,7 @@ def write_tokenizer_files(adapter_folder: Path, base_folder: Path, folder: Path,
     written = TokenizerFiles(folder)
     stops = StopTokens.read(written, config)
     if new_ids := _new_stop_ids(written, base, stops, config):
-        _set_stop_ids(written, config, list(dict.fromkeys([*new_ids, *stops.ids])))
+        _set_stop_ids(written, config, stops.file, list(dict.fromkeys([*new_ids, *stops.ids])))
 
 
 def _new_stop_ids(
@@ -42,12 +42,11 @@ def _new_stop_ids(
     return ids
 
 
-def _set_stop_ids(written: TokenizerFiles, config: dict[str, Any], ids: list[int]) -> None:
-    """Put all the ids in the generation config, and the first in the model's config, where some programs want one."""
-    generation = written.read_json(GENERATION_CONFIG)
-    value = ids[0] if generation or len(ids) == 1 else ids
+def _set_stop_ids(written: TokenizerFiles, config: dict[str, Any], file: str, ids: list[int]) -> None:
+    """Put the ids in `file`, which `generate` reads. If that is not the model's config, the config gets the first."""
+    value = ids[0] if file == GENERATION_CONFIG or len(ids) == 1 else ids
     config["eos_token_id"] = value
     if isinstance(text_config := config.get("text_config"), dict):
         text_config["eos_token_id"] = value
-    if generation:
-        write_json(written.folder / GENERATION_CONFIG, generation | {"eos_token_id": ids})
+    if file == GENERATION_CONFIG:
+        write_json(written.folder / file, written.read_json(file) | {"eos_token_id": ids})

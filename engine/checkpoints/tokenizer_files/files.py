@@ -1,6 +1,7 @@
 """Finds which of a folder's tokenizer files a loader would read, and what they say."""
 
 import filecmp
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -68,9 +69,10 @@ class TokenizerFiles:
 
     @cached_property
     def vocabulary_files(self) -> dict[str, Callable[[Path], Vocabulary]]:
-        """Map the name of each file that holds a vocabulary to its reader. A loader reads only the first."""
+        """Map each vocabulary's file name to its reader. A loader reads the first that is a file."""
         readers = VOCABULARY_READERS.items()
-        return {name: reader for pattern, reader in readers for name in self.paths if fnmatch(name, pattern)}
+        found = [(name, reader) for pattern, reader in readers for name in self.paths if fnmatch(name, pattern)]
+        return dict(sorted(found, key=lambda each: not os.path.isfile(self.paths[each[0]])))  # noqa: PTH113
 
     @property
     def has_vocabulary(self) -> bool:

@@ -1,15 +1,19 @@
 """Works out which tokens stop a model's generation, and which ones should."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 
 from .files import GENERATION_CONFIG, TokenizerFiles
+from .reading import read_object
 from .sample_chat import SampleChat
 from .tokens import AddedToken
 
+TOKEN_LIKE = re.compile(r"<[^<>\s]{1,60}>")
 _GENERATING_CLASS = re.compile(r"CausalLM|LMHead|ConditionalGeneration|Seq2Seq")
 _TEXT_SECTIONS = ("decoder", "generator", "text_config")
 
@@ -35,35 +39,49 @@ def config_field(config: dict[str, Any], key: str) -> tuple[str, Any]:
 
 @dataclass(frozen=True)
 class StopTokens:
-    """The ids at which `generate` stops, and the file and the field that state them."""
+    """The ids and strings at which `generate` stops. `value` is what the `field` of `file` holds."""
 
     file: str
     field: str
-    ids: list[int]
+    value: Any
     strings: list[str]
+
+    @property
+    def ids(self) -> list[int]:
+        return as_ids(self.value)
+
+    @property
+    def is_well_formed(self) -> bool:
+        """Return whether the field is empty, or holds only ids."""
+        return self.value is None or self.ids in (self.value, [self.value])
 
     @classmethod
     def read(cls, files: TokenizerFiles, config: dict[str, Any]) -> "StopTokens":
         """transformers reads config.json only if it cannot read generation_config.json, and never the tokenizer."""
-        generation = files.read_json(GENERATION_CONFIG)
-        field, value = config_field(generation or config, "eos_token_id")
-        strings = generation.get("stop_strings")
+        file, settings = MODEL_CONFIG, config
+        with suppress(WeighbridgeError, KeyError):
+            file, settings = GENERATION_CONFIG, read_object(files.paths[GENERATION_CONFIG])
+        strings = settings.get("stop_strings")
         strings = [each for each in (strings if isinstance(strings, list) else [strings]) if isinstance(each, str)]
-        return cls(GENERATION_CONFIG if generation else MODEL_CONFIG, field, as_ids(value), strings)
+        return cls(file, *config_field(settings, "eos_token_id"), strings)
 
 
 def end_of_turn_tokens(files: TokenizerFiles, chat: SampleChat) -> list[AddedToken]:
     """List the tokens of which any one would stop a reply, starting with the one that a model learns to end with.
 
-    That is the first token after a chat's last reply. A template that puts none there, as GLM's does, relies on the
-    token that opens the next turn. Without a template it is the tokenizer's EOS token.
+    They are the first token after a chat's last reply, and the further ones there that follow every reply. A template
+    that puts none there, as GLM's does, relies on the token that opens the next turn. Without a template, it is the
+    tokenizer's EOS token.
     """
     if not (tokens := files.tokens):
         return []
     if chat.after_last_reply is None:
         return [tokens.added[files.eos_token]] if files.eos_token in tokens.added and files.eos_token else []
     last, between = tokens.added_in(chat.after_last_reply), tokens.added_in(chat.between_turns)
-    return list(dict.fromkeys([*last[:1], *between]))
+    if not last and TOKEN_LIKE.search(chat.after_last_reply):  # The template means to end with a token that is absent.
+        return []
+    ends = dict.fromkeys([*last[:1], *(each for each in between if each in last or not last)])
+    return sorted(ends, key=lambda each: each.text != files.eos_token)
 
 
 def missing_stop_token(files: TokenizerFiles, chat: SampleChat, stops: StopTokens) -> AddedToken | None:

@@ -26,7 +26,7 @@ from .matrices import embedded_tokens, token_matrices
 from .stopping import stop_token_mismatch
 from .template import endless_turn, unrendered_template
 from .untrained import untrained_tokens
-from .vocabulary_size import short_vocabulary, tokens_past_embedding
+from .vocabulary_size import generation_ids_past_embedding, short_vocabulary, tokens_past_embedding
 
 _TRAIN_THEM = "Before training on them, give each a row of its own, and train the embedding and the output layer too."
 _PIPELINE_FOLDERS = ("tokenizer*", "feature_extractor", "image_processor", "processor")
@@ -93,6 +93,7 @@ def _check_model(
     rows = embedded_tokens(matrices[0], config)
     findings += short_vocabulary(files, rows)
     findings += tokens_past_embedding(files, chat, rows)
+    findings += generation_ids_past_embedding(files, rows)
     findings += (finding for finding, _ in stop_token_mismatch(files, chat, config, rows))
     if generates_text(config):
         findings += endless_turn(files, chat, StopTokens.read(files, config))

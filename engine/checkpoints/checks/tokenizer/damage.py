@@ -81,7 +81,7 @@ def _other_files(files: TokenizerFiles, loaded: str | None) -> Iterator[tuple[st
     yield added_tokens, lambda path: require_ids(read_object(path), path), if_legacy
     yield CHAT_TEMPLATE_FILE, read_text, None
     yield PROCESSOR_TEMPLATE_FILE, _read_processor_template, None if has_processor else _NOT_READ
-    yield GENERATION_CONFIG, read_object, _FALLS_BACK
+    yield GENERATION_CONFIG, read_object, None if _starts_a_list(files.paths.get(GENERATION_CONFIG)) else _FALLS_BACK
     yield from ((name, read_object, None) for name in PROCESSOR_FILES)
     yield from ((name, read_model, None) for name in ("source.spm", "target.spm"))
     spare = files.vocabulary_files | ({} if loaded == "vocab.json" else {MERGES_FILE: read_text})
@@ -90,6 +90,13 @@ def _other_files(files: TokenizerFiles, loaded: str | None) -> Iterator[tuple[st
             # A translation model splits text with SentencePiece, and takes the ids from vocab.json.
             is_read = loaded == "vocab.json" and name.endswith(".model")
             yield name, _briefly(read), None if is_read else _NOT_READ
+
+
+def _starts_a_list(path: Path | None) -> bool:
+    """Return whether a file holds a JSON list, which transformers parses and then fails on."""
+    with suppress(WeighbridgeError):
+        return bool(path and read_bytes(path, START_BYTES).lstrip().startswith(b"["))
+    return False
 
 
 def _briefly(read: Reader) -> Reader:

@@ -38,7 +38,13 @@ def stop_token_mismatch(
     field, value = config_field(config, "eos_token_id")
     in_config, eos_id = as_ids(value), tokens.ids.get(files.eos_token or "")
     severity: Severity
-    if end := missing_stop_token(files, chat, stops):
+    if not stops.is_well_formed:
+        end, severity = ends[0], "error"
+        remedy = _REMEDY.format(id=end.id)
+        message = f"eos_token_id in {stops.file} must hold ids, but is {stops.value!r:.80}, so generate() fails."
+        corrections = [_adding(end, stops.file, stops.field, stops.ids)]
+    elif missing := missing_stop_token(files, chat, stops):
+        end = missing
         if end.id >= rows:  # The model cannot produce it, which is the cause to report.
             return
         severity, remedy = "warning", _REMEDY.format(id=end.id)
@@ -72,6 +78,6 @@ def _runs_past(tokens: Tokens, end: AddedToken, stops: StopTokens, *, has_templa
 
 def _adding(end: AddedToken, file: str, field: str, ids: list[int], *, as_list: bool = True) -> Correction:
     """Make `end` the first stop token. A single id in config.json stays single, since some programs demand that."""
-    value = [end.id, *ids] if as_list and ids else end.id
+    value = list(dict.fromkeys([end.id, *ids])) if as_list and ids else end.id
     description = f"Set {field} in {file} to {value}, so that generation stops at {end.text}."
     return Correction(Code.STOP_TOKEN_MISMATCH, file, description, {field: value})

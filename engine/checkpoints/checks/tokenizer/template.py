@@ -1,18 +1,16 @@
 """Reports a chat template that cannot be rendered, or that never ends the assistant's turn."""
 
-import re
 from collections.abc import Iterator
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding, Severity
 from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.checkpoints.tokenizer_files.sample_chat import SampleChat
-from weighbridge.engine.checkpoints.tokenizer_files.stop_tokens import StopTokens, end_of_turn_tokens
+from weighbridge.engine.checkpoints.tokenizer_files.stop_tokens import TOKEN_LIKE, StopTokens, end_of_turn_tokens
 from weighbridge.engine.runtime.requirements import install_remedy
 from weighbridge.engine.runtime.template_sandbox import LIMITS, MAX_CHARACTERS
 
 _REPLACE = "Correct the template, or copy the one that the model was trained with."
-_LOOKS_LIKE_A_TOKEN = re.compile(r"<[^<>\s]{1,60}>")
 
 
 def unrendered_template(files: TokenizerFiles, chat: SampleChat) -> Iterator[Finding]:
@@ -48,8 +46,9 @@ def endless_turn(files: TokenizerFiles, chat: SampleChat, stops: StopTokens) -> 
         return
     if end_of_turn_tokens(files, chat) or any(each in chat.between_turns for each in stops.strings):
         return
-    if marker := _LOOKS_LIKE_A_TOKEN.search(ending):
-        if tokens.ids.get(marker[0]) in stops.ids:  # A loader adds it, as a default of the tokenizer's class.
+    if marker := TOKEN_LIKE.search(ending):
+        # The tokenizer's class may add the marker as its default EOS token, or the next turn's opening may stop.
+        if any(tokens.ids.get(each) in stops.ids for each in TOKEN_LIKE.findall(chat.between_turns)):
             return
         cause = f"ends a reply with {marker[0]}, which the tokenizer does not keep as one token"
         remedy = "Use the template that was made for this tokenizer, or add the token and train its rows."

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding, Severity
-from weighbridge.engine.checkpoints.tokenizer_files import TOKENIZER_CONFIG, TokenizerFiles
+from weighbridge.engine.checkpoints.tokenizer_files import GENERATION_CONFIG, TOKENIZER_CONFIG, TokenizerFiles
+from weighbridge.engine.checkpoints.tokenizer_files.reading import read_text
 from weighbridge.engine.checkpoints.tokenizer_files.sample_chat import SampleChat
+from weighbridge.engine.checkpoints.tokenizer_files.stop_tokens import as_ids
 from weighbridge.engine.checkpoints.tokenizer_files.vocabularies import Vocabulary
 from weighbridge.engine.util.units import plural
 
 from .usage import is_spare, listed, tokens_in_every_chat
 
 _ROLES_IN_USE = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token")
+_GENERATION_INPUTS = ("pad_token_id", "decoder_start_token_id")
 _MIN_SHARE_OF_ROWS = 0.9  # An embedding is padded by a few per cent at most.
 
 
@@ -66,4 +69,20 @@ def short_vocabulary(files: TokenizerFiles, rows: int) -> Iterator[Finding]:
             f"{vocabulary.file} has {plural(count, 'token')}, but the embedding has {rows:,} rows. "
             "The file may be cut short, or be another model's."
         )
-        yield Finding("warning", Code.BAD_TOKENIZER, vocabulary.file, message, "Download or copy the file again.")
+        ends_mid_line = vocabulary.file == "vocab.txt" and not read_text(files.paths["vocab.txt"]).endswith("\n")
+        severity: Severity = "error" if ends_mid_line else "warning"
+        yield Finding(severity, Code.BAD_TOKENIZER, vocabulary.file, message, "Download or copy the file again.")
+
+
+def generation_ids_past_embedding(files: TokenizerFiles, rows: int) -> Iterator[Finding]:
+    """Report an id without a row among those that `generate` gives the model, unless the tokenizer is the cause."""
+    if not files.tokens or files.tokens.size > rows:
+        return
+    settings = files.read_json(GENERATION_CONFIG)
+    if key := next((key for key in _GENERATION_INPUTS if max(as_ids(settings.get(key)), default=0) >= rows), None):
+        message = (
+            f"{key} is {settings[key]}, but the embedding has {plural(rows, 'row')}. "
+            "generate() fails with an IndexError when it gives the model that token."
+        )
+        remedy = f"Set {key} to the id that the tokenizer has for that token."
+        yield Finding("warning", Code.TOKENS_PAST_EMBEDDING, GENERATION_CONFIG, message, remedy)
