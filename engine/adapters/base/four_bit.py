@@ -1,8 +1,6 @@
 """Dequantises bitsandbytes' 4-bit weights block by block. Its own code needs torch, and a whole tensor at once."""
 
-import json
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -12,24 +10,26 @@ from weighbridge.engine.adapters.arrays import Floats, LazyArray
 from weighbridge.engine.api.errors import BadHeader
 from weighbridge.engine.checkpoints.checkpoint import JoinedTensor
 from weighbridge.engine.checkpoints.dtypes import BY_NAME
-from weighbridge.engine.checkpoints.stored import are_valid_sizes
+from weighbridge.engine.checkpoints.quantisation.layers import Layer, group_by_layer
+from weighbridge.engine.checkpoints.quantisation.methods.bitsandbytes import (
+    Bitsandbytes,
+    four_bit_misfit,
+    has_quant_state,
+    read_quant_state,
+)
 from weighbridge.engine.checkpoints.values import block_elements, raw_blocks, read_values
 from weighbridge.engine.util.integers import ceil_div
-from weighbridge.engine.util.units import parse_dtype
-
-_QUANT_STATE = re.compile(
-    r"(?P<weight>.+)\.(absmax|quant_map|nested_absmax|nested_quant_map|(?P<json>quant_state\.bits\w+))"
-)
 
 
 def dequantised(tensors: Mapping[str, JoinedTensor]) -> dict[str, LazyArray]:
     """Return the model's tensors with 4-bit weights as floats, and without the quantisation state."""
-    matches = {name: match for name in tensors if (match := _QUANT_STATE.fullmatch(name))}
-    state_names = {match["weight"]: name for name, match in matches.items() if match["json"]}
+    layers = [layer for layer in group_by_layer(tensors.values()) if has_quant_state(layer)]
+    weights = {weight.name: weight for weight in map(_dequantise, layers)}
+    state = {tensor.name for layer in layers for leaf, tensor in layer.tensors.items() if leaf.startswith("weight.")}
     return {
-        name: _dequantise(name, tensors, state_names[name]) if name in state_names else LazyArray.from_stored(tensor)
+        name: weights.get(name) or LazyArray.from_stored(tensor)
         for name, tensor in tensors.items()
-        if name not in matches
+        if name not in state
     }
 
 
@@ -37,29 +37,19 @@ def _read_bytes(tensor: JoinedTensor) -> Floats:
     return np.concatenate([np.empty(0, np.uint8), *raw_blocks(tensor)])
 
 
-def _dequantise(name: str, tensors: Mapping[str, JoinedTensor], state_name: str) -> LazyArray:
-    packed = tensors[name]
-    try:
-        state = json.loads(_read_bytes(tensors[state_name]).tobytes())
-        shape, blocksize, dtype = tuple(state["shape"]), int(state["blocksize"]), BY_NAME[parse_dtype(state["dtype"])]
-        absmax, quant_map = tensors[f"{name}.absmax"], tensors[f"{name}.quant_map"]
-        sizes = (packed.size_bytes, absmax.elements, quant_map.elements)
-        if not are_valid_sizes(shape) or sizes != (
-            ceil_div(math.prod(shape), 2),
-            ceil_div(math.prod(shape), blocksize),
-            16,
-        ):
-            raise ValueError(name)
-        nested = [tensors[f"{name}.nested_{each}"] for each in ("quant_map", "absmax") if "nested_offset" in state]
-    except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
-        message = f"The bitsandbytes 4-bit quantisation state of {name} is damaged."
-        raise BadHeader(message, file=packed.file, tensor=name) from error
+def _dequantise(layer: Layer) -> LazyArray:
+    packed, state = layer.tensors["weight"], read_quant_state(layer)
+    if not state or Bitsandbytes({}).missing_leaves(layer) or four_bit_misfit(layer):
+        message = f"The bitsandbytes 4-bit quantisation state of {packed.name} is damaged."
+        raise BadHeader(message, file=packed.file, tensor=packed.name)
+    shape, blocksize = state.shape, state.block_size
+    absmax, quant_map = layer.tensors["weight.absmax"], layer.tensors["weight.quant_map"]
 
     def blocks() -> Iterator[Floats]:
-        if nested:  # With double quantisation, the scales are themselves quantised to 8 bits.
-            nested_map, nested_absmax = map(read_values, nested)
-            outer_scales = nested_absmax.repeat(state["nested_blocksize"])[: absmax.elements]
-            scales = nested_map[_read_bytes(absmax)] * outer_scales + np.float32(state["nested_offset"])
+        if state.nested_block_size:  # With double quantisation, the scales are themselves quantised to 8 bits.
+            nested_map = read_values(layer.tensors["weight.nested_quant_map"])
+            outer_scales = read_values(layer.tensors["weight.nested_absmax"]).repeat(state.nested_block_size)
+            scales = nested_map[_read_bytes(absmax)] * outer_scales[: absmax.elements] + np.float32(state.nested_offset)
         else:
             scales = read_values(absmax)
         # Each byte holds two values, and its high four bits come first.
@@ -72,7 +62,7 @@ def _dequantise(name: str, tensors: Mapping[str, JoinedTensor], state_name: str)
             values *= scales[first:last].repeat(blocksize)[: values.size]
             yield values[start - first * blocksize : stop - first * blocksize]
 
-    return LazyArray(name, shape, dtype, blocks)
+    return LazyArray(packed.name, shape, BY_NAME[state.dtype], blocks)
 
 
 def as_conv1d(array: LazyArray) -> LazyArray:

@@ -1,6 +1,7 @@
 """Decides, before anything is written, whether an adapter can be merged into a base model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from weighbridge.engine.adapters.adapter import Adapter
 from weighbridge.engine.adapters.base.base_model import BaseModel
@@ -13,8 +14,11 @@ from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.errors import Unsupported, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.checkpoints.checks.quantisation import check_quantisation
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
-from weighbridge.engine.checkpoints.quantisation import is_quantised
+from weighbridge.engine.checkpoints.quantisation import has_quantised_weights, is_quantised
+from weighbridge.engine.checkpoints.quantisation.layers import group_by_layer
+from weighbridge.engine.checkpoints.quantisation.methods.bitsandbytes import has_quant_state
 
 
 def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -> Job[list[Finding]]:
@@ -23,8 +27,8 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     context.base.checkpoint.require_exportable()
     raise_first_error(each for each in context.base.checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
     _refuse_unsupported_adapter(context.adapter)
-    _refuse_unsupported_base(context.base)
-    is_dequantised = "quantization_config" in context.base.checkpoint.config
+    _refuse_unsupported_layout(context.base)
+    yield from _refuse_quantised_base(context.base)
 
     context = yield from measure_updates(context)
     context = yield from sample_rounding_errors(context)
@@ -33,7 +37,7 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     if has_all_resized_weights(context):
         findings = [each for each in findings if not each.has(Trait.RESIZED_VOCABULARY)]
     findings = raise_first_error(as_errors(findings, Trait.BLOCKS_MERGE))
-    if is_dequantised:
+    if context.base.is_four_bit:
         message = "The 4-bit base model was dequantised, so the merge used the same weights as QLoRA training did."
         remedy = "To serve the merged model in 4 bits, quantise it again."
         findings.append(Finding("note", Code.DEQUANTISED, MODEL_CONFIG, message, remedy))
@@ -58,13 +62,26 @@ def _refuse_unsupported_adapter(adapter: Adapter) -> None:
     raise Unsupported(message, file=adapter.file, remedy="Use the program that the adapter was made for.")
 
 
-def _refuse_unsupported_base(base: BaseModel) -> None:
-    checkpoint = base.checkpoint
-    if checkpoint.naming != "transformers":
+def _refuse_unsupported_layout(base: BaseModel) -> None:
+    if base.checkpoint.naming != "transformers":
         message = f"The base model {base.source.name} is not in the Hugging Face layout."
-        raise Unsupported(message, file=checkpoint.path, remedy="Convert it with `weighbridge consolidate` first.")
-    if is_quantised(checkpoint) and not base.is_four_bit:
-        original = checkpoint.config.get("_name_or_path")
-        message = f"The base model {base.source.name} is quantised in a format that an adapter cannot be merged into."
-        remedy = f"Give the 16-bit model that it was made from{f': {original}' if original else ''}."
-        raise Unsupported(message, file=checkpoint.path, remedy=remedy)
+        remedy = "Convert it with `weighbridge consolidate` first."
+        raise Unsupported(message, file=base.checkpoint.path, remedy=remedy)
+
+
+def _refuse_quantised_base(base: BaseModel) -> Job[None]:
+    """Raise unless the base's weights are plain, with no quantisation config, or can all be dequantised."""
+    checkpoint = base.checkpoint
+    findings = yield from check_quantisation(checkpoint)
+    if base.is_four_bit:  # Its config does not matter, since the merged model will have none.
+        raise_first_error(each for each in findings if each.code in (Code.SCALES_MISSING, Code.BAD_SCALES))
+        if all(has_quant_state(layer) for layer in group_by_layer(checkpoint.tensors) if layer.codes):
+            return
+    elif not has_quantised_weights(checkpoint):
+        raise_first_error(replace(each, severity="error") for each in findings)
+        if not is_quantised(checkpoint):
+            return
+    original = checkpoint.config.get("_name_or_path")
+    message = f"The base model {base.source.name} is quantised in a format that an adapter cannot be merged into."
+    remedy = f"Give the 16-bit model that it was made from{f': {original}' if original else ''}."
+    raise Unsupported(message, file=checkpoint.path, remedy=remedy)

@@ -1,0 +1,98 @@
+"""Checks that a config skips the layers that are stored plain, and no others."""
+
+from typing import NamedTuple
+
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.events import Job
+from weighbridge.engine.api.findings import Finding, Severity
+from weighbridge.engine.checkpoints.corrections import Correction
+from weighbridge.engine.checkpoints.quantisation.declarations import Declaration, Settings
+from weighbridge.engine.checkpoints.quantisation.layers import Layer
+from weighbridge.engine.checkpoints.quantisation.methods.method import Method
+
+from .problem import Problem, counted, layers_where
+from .stored_model import StoredModel
+
+
+class _Misplaced(NamedTuple):
+    skipped: list[Layer]
+    """The quantised layers that the settings skip."""
+    unlisted: list[Layer]
+    """The plain layers that the settings quantise."""
+
+
+def check_skip_list(declaration: Declaration, method: Method, model: StoredModel) -> Job[list[Problem]]:
+    skipped, unlisted = yield from _misplaced(method, model)
+    if not skipped and not unlisted:
+        return []
+    key, causes, remedies = method.skip_key, [], []
+    if skipped:
+        causes.append(
+            f"By its {key}, {declaration.label} leaves {counted(skipped)} unquantised, but they are stored quantised. "
+            "A loader fails on them, or gives them random or unscaled weights."
+        )
+        remedies.append(f"Change {key} so that the quantised layers are not skipped.")
+    if unlisted:
+        causes.append(
+            f"{declaration.label} does not skip {counted(unlisted)}, but they are stored unquantised. "
+            "A loader that expects codes for them fails, or gives them random weights."
+        )
+        if all(_is_listed_elsewhere(method, layer) for layer in unlisted):
+            causes.append(f"Some loaders find them in {key}, but transformers 5 matches only a name's start or end.")
+        remedies.append(f"Change {key} so that the unquantised layers are skipped, by their full names.")
+    is_error = bool(skipped) or any(_severity(method, model, layer) == "error" for layer in unlisted)
+    first = (skipped or unlisted)[0]
+    finding = Finding(
+        "error" if is_error else "warning",
+        Code.SKIP_LIST_MISMATCH,
+        declaration.file,
+        " ".join(causes),
+        " ".join(remedies),
+        first.codes.name if first.codes else f"{first.name}.weight",
+    )
+    if (changes := (yield from corrected_skip_list(method, model))) is None:
+        return [Problem(finding)]
+    values = {declaration.path_of(key): value for key, value in changes.items()}
+    description = f"Make {' and '.join(changes)} skip the layers that are stored unquantised, and no others."
+    return [Problem(finding).corrected_by(Correction(finding.code, declaration.file, description, values))]
+
+
+def corrected_skip_list(method: Method, model: StoredModel) -> Job[Settings | None]:
+    """Return the changes after which the settings skip exactly the plain layers, or None if they are not certain."""
+    plain = [
+        layer
+        for layer in model.plain
+        if not method.stores(layer) and method.targets(layer) and (method.quantises_head or not layer.is_head)
+    ]
+    changes = method.skipping(plain, model.quantised)
+    added = {layer.name for layer in plain}.intersection(method.changed(changes).skip_list) - {*method.skip_list}
+    if not model.is_complete or (model.is_multimodal and added - {"lm_head"}):
+        return None
+    return None if any((yield from _misplaced(method.changed(changes), model))) else changes
+
+
+def _misplaced(method: Method, model: StoredModel) -> Job[_Misplaced]:
+    skipped = yield from layers_where(lambda layer: method.stores(layer) and method.skips(layer), model.quantised)
+    unlisted = yield from layers_where(lambda layer: _severity(method, model, layer), model.plain)
+    return _Misplaced(skipped, unlisted)
+
+
+def _severity(method: Method, model: StoredModel, layer: Layer) -> Severity | None:
+    """Return how bad it is that this layer is stored plain, or None if the settings allow it or it is not certain."""
+    if method.stores(layer) or not model.is_linear(layer) or (layer.is_head and not method.quantises_head):
+        return None
+    if not method.targets(layer) or any(map(method.lists, layer.aliases)):
+        return None
+    if layer.experts_module and any(map(method.lists, Layer(layer.experts_module).aliases)):
+        return None
+    if _is_listed_elsewhere(method, layer):
+        return "warning"
+    if layer.is_head or model.is_in_quantised_stack(layer) or not model.quantised:
+        return method.plain_severity
+    # Loaders rename a tower's layers in too many ways to follow, so any mention of the tower counts.
+    tower = next(part for part in layer.name.split(".") if part not in ("model", "language_model"))
+    return None if any(tower in entry for entry in method.skip_list) else method.tower_severity
+
+
+def _is_listed_elsewhere(method: Method, layer: Layer) -> bool:
+    return any(map(method.other_loader_lists, layer.aliases))
