@@ -38,8 +38,7 @@ class Piece(NamedTuple):
 class JoinedTensor:
     """A tensor as the model sees it, made of `pieces` that do not overlap.
 
-    The pieces are either boxes with the tensor's own dimensions, or ranges of the flattened tensor. `replicas` hold
-    some of the same values again: they are scanned, but never used.
+    `replicas` hold some of the same values again: they are scanned, but never used.
 
     If `rotary_heads` is set, reading it reorders each attention head's rows from Meta's interleaved order to
     transformers' order, which has the even rows before the odd ones.
@@ -62,10 +61,6 @@ class JoinedTensor:
             for number, piece in enumerate(pieces)
         )
         return cls(first.name, first.dtype, shape, tuple(placed))
-
-    def shape_around(self, piece: Piece) -> tuple[int, ...]:
-        """Return the shape that a piece's origin is an index into: the tensor's own, or the flattened one."""
-        return self.shape if len(piece.stored.shape) == len(self.shape) else (self.elements,)
 
     @property
     def is_complete(self) -> bool:

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from weighbridge.engine.api.errors import ShardMissing, Unsupported
 
+from .boxes import Box, boxes
 from .checkpoint import JoinedTensor, Piece
 from .dtypes import Bytes, DType
 from .stored import StoredTensor, ValueReader, open_value_reader
 
 BLOCK_ELEMENTS = 1 << 21
-_Box = tuple[range, ...]
-"""A range of indices in each dimension."""
 
 
 def read_strided(reader: ValueReader, stored: StoredTensor) -> Bytes:
@@ -51,7 +50,7 @@ class _PieceReader:
                 self._whole = read_strided(reader, self._stored)
         return self._whole[first:last]
 
-    def copy_into(self, target: Bytes, box: _Box) -> None:
+    def copy_into(self, target: Bytes, box: Box) -> None:
         """Copy the piece's share of `box` into `target`, which is to hold the bytes of the whole box.
 
         The box must be contiguous in the tensor. Its share is then contiguous in the piece, and takes one read.
@@ -101,24 +100,12 @@ def _read_joined(tensor: JoinedTensor, readers: list[_PieceReader], start: int, 
     if len(readers) == 1:
         return readers[0].read(start, stop)
     raw, filled = np.empty(tensor.dtype.size_bytes(stop - start), np.uint8), 0
-    for box in _boxes(tensor.shape_around(tensor.pieces[0]), start, stop):
+    for box in boxes(tensor.shape, start, stop):
         target = raw[filled : filled + tensor.dtype.size_bytes(math.prod(map(len, box)))]
         for reader in readers:
             reader.copy_into(target, box)
         filled += target.size
     return raw
-
-
-def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[_Box]:
-    """Divide the row-major positions from `start` to `stop` into a few contiguous boxes, in order."""
-    strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-    while start < stop:
-        index = [start // stride % size for stride, size in zip(strides, shape, strict=True)]
-        dim = next(dim for dim, stride in enumerate(strides) if not start % stride and stride <= stop - start)
-        count = min((stop - start) // strides[dim], shape[dim] - index[dim])
-        outer = (range(at, at + 1) for at in index[:dim])
-        yield (*outer, range(index[dim], index[dim] + count), *map(range, shape[dim + 1 :]))
-        start += count * strides[dim]
 
 
 def is_decodable(dtype: DType) -> bool:

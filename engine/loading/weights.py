@@ -106,16 +106,15 @@ def _load_shard(
 def _store_piece(weights: dict[str, torch.Tensor], tensor: JoinedTensor, number: int, piece: torch.Tensor) -> None:
     """Put a piece into `weights`: as the tensor itself, or copied into its place in the joined tensor."""
     if len(tensor.pieces) == 1:
-        weights[tensor.name] = piece if tensor.pieces[0].stored.shape == tensor.shape else piece.view(tensor.shape)
+        weights[tensor.name] = piece
         return
     _, stored, origin = tensor.pieces[number]
-    shape, start = list(tensor.shape_around(tensor.pieces[number])), list(origin)
-    if is_bytes := piece.shape != stored.shape:  # A quantised type's rows are counted in bytes.
+    shape, start = list(tensor.shape), list(origin)
+    if piece.shape != stored.shape:  # A quantised type's rows are counted in bytes.
         shape[-1], start[-1] = map(tensor.dtype.size_bytes, (shape[-1], start[-1]))
     if tensor.name not in weights:
-        weights[tensor.name] = piece.new_empty(shape if is_bytes else tensor.shape)
-    box = tuple(slice(at, at + size) for at, size in zip(start, piece.shape, strict=True))
-    weights[tensor.name].view(shape)[box] = piece
+        weights[tensor.name] = piece.new_empty(shape)
+    weights[tensor.name][tuple(slice(at, at + size) for at, size in zip(start, piece.shape, strict=True))] = piece
 
 
 def _read_into(reader: ValueReader, offset_bytes: int, piece: torch.Tensor, host_buffer: torch.Tensor | None) -> None:

@@ -23,19 +23,19 @@ def combine_pieces(in_pieces: list[NonFinite], names: dict[str, JoinedTensor]) -
     for bad in in_pieces:
         tensor = names.get(bad.tensor)
         if tensor and (piece := _piece_of(bad, tensor.pieces)):
-            _add(found, bad, tensor, piece)
+            _add(found, bad, piece)
         elif tensor and (piece := _piece_of(bad, tensor.replicas)):
-            _add(in_replicas, bad, tensor, piece)
+            _add(in_replicas, bad, piece)
         else:
             found[bad.tensor, bad.file] = bad
     return (*found.values(), *(bad for name, bad in in_replicas.items() if name not in found))
 
 
-def _add(found: dict[object, NonFinite], bad: NonFinite, tensor: JoinedTensor, piece: Piece) -> None:
+def _add(found: dict[object, NonFinite], bad: NonFinite, piece: Piece) -> None:
     """Add one piece's bad values to the tensor's entry in `found`."""
 
     def first(earlier: _Position | None, in_piece: _Position | None) -> _Position | None:
-        positions = (earlier, None if in_piece is None else _in_tensor(in_piece, tensor, piece))
+        positions = (earlier, None if in_piece is None else _in_tensor(in_piece, piece))
         return min((each for each in positions if each is not None), default=None)
 
     entry = found.get(bad.tensor, NonFinite(bad.tensor, bad.file, 0, 0, None, None))
@@ -48,12 +48,9 @@ def _add(found: dict[object, NonFinite], bad: NonFinite, tensor: JoinedTensor, p
     )
 
 
-def _in_tensor(position: _Position, tensor: JoinedTensor, piece: Piece) -> _Position:
+def _in_tensor(position: _Position, piece: Piece) -> _Position:
     """Translate a position in the piece to one in the tensor."""
-    shifted = tuple(map(sum, zip(position, piece.origin, strict=True))) if piece.origin else position
-    if len(shifted) == len(tensor.shape):
-        return shifted
-    return tuple(map(int, np.unravel_index(shifted[0], tensor.shape))) if tensor.shape else ()
+    return tuple(map(sum, zip(position, piece.origin, strict=True))) if piece.origin else position
 
 
 def _piece_of(bad: NonFinite, pieces: tuple[Piece, ...]) -> Piece | None:

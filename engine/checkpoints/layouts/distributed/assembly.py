@@ -91,23 +91,14 @@ def assemble(
         yield HyperparametersRead(hyperparameters.from_config(config))
 
     joined = yield from join(shards, slices)
-    details = "Its weights must be consolidated before they can be loaded for inference."
-    remedy = f"`weighbridge {'repair' if is_adapter else 'consolidate'}` writes them as "
-    remedy += "an adapter that PEFT loads." if is_adapter else "a model that transformers loads."
-    if others:
-        details += f" It also holds {abbreviated_list(others)}, which was not examined."
-    if config_name not in holder.names and not is_adapter:
-        details += f" It has no {MODEL_CONFIG}, so its names and shapes were not checked."
-        remedy = f"Copy the model's {MODEL_CONFIG} and tokenizer into {companions}. Then {remedy}"
-    elif companions != source.opened.path and not is_adapter:
-        details += f" Its config is {source.relative(companions / config_name)}."
+    note = _note(source, names, others, companions / config_name, has_config=config_name in holder.names)
     config_findings = () if holder is source.folder else holder.findings
     return Checkpoint(
         source.opened.path,
         source.format,
         joined.shards,
         joined.tensors,
-        source.folder.all_findings(joined.shards, *joined.findings, *config_findings, source.note(details, remedy)),
+        source.folder.all_findings(joined.shards, *joined.findings, *config_findings, note),
         kind="adapter" if is_adapter else "model",
         naming="transformers",
         config=config,
@@ -116,6 +107,27 @@ def assemble(
         indexed_names=frozenset(each.stored.name for each in slices),
         companions_at=companions,
     )
+
+
+def _note(source: Source, names: Collection[str], others: Sequence[str], config: Path, *, has_config: bool) -> Finding:
+    """Return the note that says what the checkpoint holds, and which command makes it loadable."""
+    if config.name == ADAPTER_CONFIG:
+        details = "It holds a LoRA adapter, in a form that PEFT cannot load."
+        remedy = "`weighbridge repair` writes it as a PEFT adapter."
+    elif any(".lora_" in name for name in names):
+        details = "It holds a model with a LoRA adapter inside, in a form that transformers cannot load."
+        remedy = "`weighbridge repair` merges them into a model that transformers loads."
+    else:
+        details = "It must be consolidated before transformers can load it."
+        remedy = "`weighbridge consolidate` writes it as a model that transformers loads."
+    if has_config and config.parent != source.opened.path:
+        details += f" Its config is {source.relative(config)}."
+    elif not has_config and config.name == MODEL_CONFIG:
+        details += f" It has no {MODEL_CONFIG}, so its names and shapes were not checked."
+        remedy = f"Copy the model's {MODEL_CONFIG} and tokenizer into {config.parent}. Then {remedy}"
+    if others:
+        details += f" It also holds {abbreviated_list(others)}, which was not examined."
+    return source.note(details, remedy)
 
 
 def _is_lora_alone(names: Collection[str]) -> bool:

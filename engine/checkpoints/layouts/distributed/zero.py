@@ -29,7 +29,7 @@ from .zero_states import MasterWeights, ModelStates
 _States = TypeVar("_States", ModelStates, MasterWeights)
 _LATEST = "latest"
 _STEP_FOLDER = re.compile(r"global_step[0-9]+")
-_STATES_FILE = re.compile(r"[^.].*_(model|optim)_states\.pt")
+_STATES_FILE = re.compile(r"[^.].*[_-](model|optim)_states\.pt")
 _RANK_FILE = re.compile(r"(?P<before>(bf16_)?zero_pp_rank_)(?P<rank>[0-9]{1,4})(?P<after>_mp_rank_.*)")
 _DATA_PARALLEL_FILE = re.compile(r"((bf16_)?zero_pp_rank_[0-9]{1,4}_)?mp_rank_00_(model|optim)_states\.pt")
 _MODEL_STATES = "mp_rank_00_model_states.pt"

@@ -60,7 +60,8 @@ def _stage_3(
 def _flat_slice(file: str, flat: StoredTensor, part: range, name: str, shape: tuple[int, ...], origin: int) -> Slice:
     """Return the elements `part` of a flat tensor, as the slice of a parameter that starts at its element `origin`."""
     offset_bytes = flat.offset_bytes + flat.dtype.size_bytes(part.start)
-    return Slice(file, replace(flat, name=name, shape=(len(part),), offset_bytes=offset_bytes), (origin,), shape)
+    stored = replace(flat, name=name, shape=(len(part),), offset_bytes=offset_bytes)
+    return Slice(file, stored, (origin,), shape, is_flat=True)
 
 
 def _size_error(file: str, model: ModelStates) -> ShardsDisagree:
