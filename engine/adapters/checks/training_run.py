@@ -52,6 +52,7 @@ def _norm_and_first_error(path: Path) -> Job[tuple[float | None, Code | None]]:
         checkpoint = yield from open_checkpoint(path)
         scanned = yield from scan(checkpoint)
         findings = [*value_findings(scanned.non_finite, "adapter", 0), *checkpoint.findings, *scanned.findings]
+        findings += scanned.zero_findings
         norm = None
         if is_single_adapter(checkpoint) and not scanned.non_finite:
             context = yield from measure_updates(AdapterContext(formats.read(checkpoint)))

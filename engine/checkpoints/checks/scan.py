@@ -17,18 +17,16 @@ from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.results.checkpoints import NonFinite
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, JoinedTensor
 from weighbridge.engine.checkpoints.dtypes import BY_NAME, DType
-from weighbridge.engine.checkpoints.stored import Shard, StoredTensor, ValueReader, open_value_reader
-from weighbridge.engine.checkpoints.values import read_strided
+from weighbridge.engine.checkpoints.stored import Shard, StoredTensor, open_value_reader
 from weighbridge.engine.runtime.progress import ShardProgress
 
 from .joined_positions import combine_pieces
+from .scan_tasks import Slice, read_blocks, split_into_tasks
 from .zeros.findings import zero_findings
 from .zeros.holes import ShardZeros, find_holes
 from .zeros.search import Stretch, longest_stretches
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
-_TASK_BYTES = 1 << 23  # Under a tenth of a second even from a hard disk, which bounds the wait on Cancel.
-_TASK_SLICES = 1024
 _THREADS = min(4, os.cpu_count() or 1)
 
 
@@ -43,14 +41,6 @@ class Scan:
     non_finite: tuple[NonFinite, ...]
     findings: tuple[Finding, ...]
     zero_findings: tuple[Finding, ...] = ()
-
-
-class _Slice(NamedTuple):
-    """A range of one tensor's bytes."""
-
-    tensor: StoredTensor
-    start_bytes: int
-    size_bytes: int
 
 
 class _BadValues(NamedTuple):
@@ -134,7 +124,7 @@ def _scan_shard(
     pool: ThreadPoolExecutor, path: Path, tensors: list[StoredTensor], progress: ShardProgress
 ) -> Job[_Hits]:
     # Only a few tasks are in flight, so that a paused scan leaves the machine to the job that paused it.
-    tasks = _split_into_tasks(tensors)
+    tasks = split_into_tasks(tensors)
     in_flight: deque[tuple[Future[_Hits], int]] = deque()
     hits: list[_BadValues] = []
     stretches: list[Stretch] = []
@@ -150,34 +140,14 @@ def _scan_shard(
         yield progress.advance(size_bytes)
 
 
-def _split_into_tasks(tensors: list[StoredTensor]) -> Iterator[list[_Slice]]:
-    """Divide the tensors into tasks of similar size, by splitting large tensors and batching small ones."""
-    task: list[_Slice] = []
-    task_bytes = 0
-    for tensor in tensors:
-        step = max(tensor.size_bytes, 1) if tensor.strides else _round_down_to_blocks(_TASK_BYTES, tensor.dtype)
-        for start in range(0, tensor.size_bytes, step):
-            task.append(_Slice(tensor, start, min(step, tensor.size_bytes - start)))
-            task_bytes += task[-1].size_bytes
-            if task_bytes >= _TASK_BYTES or len(task) >= _TASK_SLICES:
-                yield task
-                task, task_bytes = [], 0
-    if task:
-        yield task
-
-
-def _round_down_to_blocks(size_bytes: int, dtype: DType) -> int:
-    return size_bytes - size_bytes % (dtype.bits // 8)
-
-
-def _scan_slices(path: Path, slices: list[_Slice]) -> _Hits:
+def _scan_slices(path: Path, slices: list[Slice]) -> _Hits:
     buffer = np.empty(_BLOCK_BYTES, np.uint8)
     hits, stretches = [], []
     with open_value_reader(path) as reader:
         for piece in slices:
             dtype = piece.tensor.dtype
             position = piece.start_bytes * 8 // dtype.bits
-            for block in _read_blocks(reader, piece, buffer):
+            for block in read_blocks(reader, piece, buffer):
                 for is_nan, mask in _non_finite_masks(block, dtype):
                     if count := int(np.count_nonzero(mask)):
                         first = (position + int(mask.argmax())) * dtype.block
@@ -185,17 +155,6 @@ def _scan_slices(path: Path, slices: list[_Slice]) -> _Hits:
                 stretches += longest_stretches(piece.tensor, block, position * dtype.bits // 8)
                 position += block.size * 8 // dtype.bits
     return hits, stretches
-
-
-def _read_blocks(reader: ValueReader, piece: _Slice, buffer: NDArray[np.uint8]) -> Iterator[NDArray[np.uint8]]:
-    """Yield the slice's bytes in row-major order. Each block may reuse `buffer`, and is valid until the next."""
-    tensor, step = piece.tensor, _round_down_to_blocks(buffer.size, piece.tensor.dtype)
-    whole = None if tensor.strides is None else read_strided(reader, tensor)
-    for start in range(0, piece.size_bytes, step):
-        if whole is None:
-            block = buffer[: min(step, piece.size_bytes - start)]
-            reader.fill(block.data, tensor.offset_bytes + piece.start_bytes + start)
-        yield block if whole is None else whole[start : start + step]
 
 
 def is_finite(block: NDArray[np.uint8], dtype: DType) -> bool:

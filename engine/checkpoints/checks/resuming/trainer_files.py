@@ -132,8 +132,8 @@ def _read_optimizer(step: SavedStep, folder: Folder) -> Job[None]:
     _require_every_rank(step, folder, [name for name in names if "rank" in name])
     sharded = [name for name in names if (folder.path / name).is_dir()]
     for name in sharded:
-        for checkpoint in (yield from _open(step, folder.path / name)):
-            step.optimizer += checkpoint.shards
+        yield from _open(step, folder.path / name)
+        step.remarks.append(f"The files in {name} are complete, but their values were not read.")
     step.optimizer += yield from _read_pickles(step, folder, [name for name in names if name not in sharded])
     if missing := [*([] if names else ["optimizer.pt"]), *({_SCHEDULER} - folder.names)]:
         step.losses.append(
@@ -150,11 +150,8 @@ def _read_deepspeed(step: SavedStep, folder: Folder) -> Job[None]:
     # With a scheduler of DeepSpeed's own there is no scheduler.pt, and without ZeRO there are no optimizer files.
     names = sorted(path.relative_to(folder.path).as_posix() for path in folder.path.glob("*/*_optim_states.pt"))
     _require_every_rank(step, folder, names)
-    known = {shard.path: shard for checkpoint in step.weights for shard in checkpoint.shards}
-    step.optimizer += (known[folder.path / name] for name in names if folder.path / name in known)
-    step.optimizer += yield from _read_pickles(
-        step, folder, [name for name in names if folder.path / name not in known]
-    )
+    if not step.faults:
+        step.optimizer += yield from _read_pickles(step, folder, names)
 
 
 def _require_every_rank(step: SavedStep, folder: Folder, optimizer_files: Sequence[str]) -> None:

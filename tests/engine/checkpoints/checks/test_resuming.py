@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Trainer, TrainingArguments
 
+from support.distributed import save_zero
 from support.files import cut
 from support.jobs import check, failure_of, opened, returned
 from support.models import as_peft, tiny_lm
@@ -172,3 +173,31 @@ def test_a_sharded_fsdp_checkpoint_needs_its_optimizers_metadata(run):
     assert verdicts(run) == verdicts(step / "pytorch_model_fsdp_0") == [("note", "can-resume", "checkpoint-3")]
     (step / "optimizer_0/.metadata").unlink()
     assert "In optimizer_0, .metadata is missing" in findings(run)[0].message
+
+
+@pytest.mark.parametrize(
+    ("lost", "reason"),
+    [
+        (None, "can be resumed"),
+        ("latest", "The file latest"),
+        ("global_step7/*rank_1_*optim_states.pt", "optim_states.pt is missing"),
+    ],
+)
+def test_a_deepspeed_checkpoint_needs_its_tag_and_every_rank(lost, reason, run):
+    step = run / "checkpoint-3"
+    for path in save_zero(load_file(step / "model.safetensors"), step, 2, 2).glob("*optim_states.pt"):
+        states = torch.load(path)
+        states["optimizer_state_dict"]["base_optimizer_state"] = {"state": {0: {"exp_avg": torch.ones(3)}}}
+        torch.save(states, path)
+    (step / "optimizer.pt").unlink()
+    if lost:
+        next(step.glob(lost)).unlink()
+    assert reason in findings(run)[0].message
+
+
+@pytest.mark.parametrize("file", ["optimizer.pt", "trainer_state.json", "rng_state.pth", "model.safetensors"])
+def test_a_folder_or_a_broken_link_in_place_of_a_file_is_a_fault(file, run):
+    for step, replace in ((2, lambda path: path.symlink_to("nowhere")), (3, lambda path: path.mkdir())):
+        (path := run / f"checkpoint-{step}" / file).unlink()
+        replace(path)
+    assert "Resume from checkpoint-1" in findings(run)[0].remedy
