@@ -47,7 +47,11 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
     spectrum: ("spectrum my-adapter model.layers.0.mlp.up_proj",),
     consolidate: ("consolidate model.gguf model-hf --dtype bf16", "consolidate my-model small --shard-size 2GB"),
     diff: ("diff my-model my-fine-tune",),
-    repair: ("repair my-adapter --base my-model", "repair my-adapter repaired --runtime vllm"),
+    repair: (
+        "repair my-adapter --base my-model",
+        "repair my-adapter repaired --runtime vllm",
+        "repair my-model repaired",
+    ),
     merge: ("merge my-adapter merged --base my-model",),
     score: ("score my-model --adapter my-adapter --text held-out.jsonl",),
     sweep: (

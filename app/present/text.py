@@ -155,8 +155,10 @@ def repair_summary(result: RepairReport) -> str:
     if errors := len(errors_in(result.findings)):
         return f"{plural(errors, 'error')} would remain after the repair, so nothing is written."
     if result.path:
-        return f"Wrote the adapter with {changes}, and checked it again: {result.path}"
-    return f"With {changes}, the adapter has no errors." if result.changes else "The adapter has no error to repair."
+        return f"Wrote the {result.kind} with {changes}, and checked it again: {result.path}"
+    if not result.changes:
+        return f"The {result.kind} has no error to repair."
+    return f"With {changes}, the {result.kind} has no errors."
 
 
 def group_findings(findings: Iterable[Finding]) -> list[list[Finding]]:

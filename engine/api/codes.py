@@ -73,12 +73,12 @@ class Code(StrEnum):
     BAD_JSON = "bad-json", Trait.UNREADABLE_FILE, Trait.FIXED_BY_CONSOLIDATE, Trait.MAY_NEED_ALPHA
     CONFIG_ENCODING = "config-encoding", Trait.FIXED_BY_REPAIR, Trait.FIXED_BY_CONSOLIDATE, Trait.FIXED_BY_MERGE
     BAD_CONFIG = "bad-config", Trait.FIXED_BY_REPAIR
-    SHAPE_MISMATCH = "shape-mismatch", Trait.INCONSISTENT_SHAPES
+    SHAPE_MISMATCH = "shape-mismatch", Trait.INCONSISTENT_SHAPES, Trait.FIXED_BY_REPAIR
     TENSORS_MISSING = "tensors-missing"
     OUTPUT_LAYER_MISSING = "output-layer-missing"
     TENSORS_UNUSED = "tensors-unused"
-    STALE_INDEX = "stale-index", Trait.FIXED_BY_CONSOLIDATE
-    STRAY_WEIGHTS = "stray-weights", Trait.FIXED_BY_CONSOLIDATE
+    STALE_INDEX = "stale-index", Trait.FIXED_BY_REPAIR, Trait.FIXED_BY_CONSOLIDATE
+    STRAY_WEIGHTS = "stray-weights", Trait.FIXED_BY_REPAIR, Trait.FIXED_BY_CONSOLIDATE
     DUPLICATE_TENSOR = "duplicate-tensor"
     NO_TENSORS = "no-tensors"
     NAN_VALUES = "nan-values", Trait.NON_FINITE, Trait.FIXED_BY_REPAIR
@@ -88,7 +88,7 @@ class Code(StrEnum):
     CHECKSUMS_MATCH = "checksums-match"
     CONFIG_MISSING = "config-missing", Trait.FIXED_BY_REPAIR, Trait.MAY_NEED_ALPHA
     WRONG_FILE_NAME = "wrong-file-name", Trait.FIXED_BY_REPAIR
-    INDEX_MISSING = "index-missing"
+    INDEX_MISSING = "index-missing", Trait.FIXED_BY_REPAIR
     PICKLE_RUNS_CODE = "pickle-runs-code", Trait.FIXED_BY_REPAIR
     LONG_NAME = "long-name"
     OTHER_WEIGHTS = "other-weights"
@@ -102,7 +102,7 @@ class Code(StrEnum):
     TOKENIZER_ASSUMED = "tokenizer-assumed"
     ZERO_VALUES = "zero-values", Trait.DAMAGED_DOWNLOAD
     NAMES_MISMATCH = "names-mismatch", Trait.FIXED_BY_REPAIR
-    LORA_UNMERGED = "lora-unmerged", Trait.FIXED_BY_REPAIR
+    LORA_UNMERGED = "lora-unmerged", Trait.FIXED_BY_REPAIR, Trait.MAY_NEED_ALPHA
     ARCHITECTURE_MISMATCH = "architecture-mismatch", Trait.FIXED_BY_REPAIR
     CUSTOM_CODE_MISSING = "custom-code-missing", Trait.FIXED_BY_REPAIR
     LAYERS_PROMISED = "layers-promised", Trait.FIXED_BY_REPAIR

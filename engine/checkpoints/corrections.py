@@ -1,10 +1,12 @@
-"""Changes to a model's JSON files, with which `repair` fixes what a check has found."""
+"""Changes to a model's JSON files and tensor names, with which `repair` fixes what a check has found."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,22 @@ class Correction:
             else:
                 section.pop(key, None)
         return corrected
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """New names for a model's tensors. `updates` are an adapter's, to be merged, and `spares` are to be left out."""
+
+    code: Code
+    description: str
+    renames: dict[str, str]
+    updates: frozenset[str]
+    spares: frozenset[str]
+
+
+Outcome = Finding | Correction | Renaming
+"""What a check yields: a finding, or the fix for one."""
+
+
+def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
+    return [each for each in outcomes if isinstance(each, Finding)]

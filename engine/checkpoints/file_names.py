@@ -11,6 +11,12 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.*",
+    "*.spm",
+    "bpe.codes",
+    "vocab-*.json",
+    "byte_maps.json",
+    "prophetnet.tokenizer",
+    "normalizer.json",
 )
 # The small files that are copied and downloaded along with the weights.
 COMPANION_FILES = (
@@ -18,9 +24,13 @@ COMPANION_FILES = (
     "generation_config.json",
     "*processor_config.json",
     "quantize_config.json",
-    "*_*.py",
+    "quant_config.json",
+    "hf_quant_config.json",
+    "*.py",
     "LICENSE*",
 )
+# The usual names of weights that a training script saves beside an adapter.
+EXTRA_WEIGHT_FILES = ("non_lora*", "*projector*", "*trainable*")
 
 # The weights files that PEFT, transformers, diffusers and MLX look for, in the order in which they look.
 ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")

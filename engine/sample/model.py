@@ -93,5 +93,6 @@ def write_model(folder: Path, random: np.random.Generator) -> Job[None]:
     index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
     write_json(folder / "model.safetensors.index.json", index)
     write_json(folder / MODEL_CONFIG, MODEL_FIELDS)
-    write_tokenizer(_make_vocabulary(), folder)
+    write_tokenizer(vocabulary := _make_vocabulary(), folder)
+    write_json(folder / "generation_config.json", {"bos_token_id": vocabulary.bos, "eos_token_id": vocabulary.eos})
     (folder / TEXT_FILE).write_text(_TEXT, encoding="utf-8")

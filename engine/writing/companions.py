@@ -8,9 +8,14 @@ from weighbridge.engine.api.errors import reporting_read_errors
 from weighbridge.engine.checkpoints.file_names import COMPANION_FILES
 from weighbridge.engine.checkpoints.json_files import decode_text
 
+_NAMED_TEMPLATES = "additional_chat_templates"
+
 
 def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANION_FILES) -> None:
-    """Copy the files that match `patterns` from one folder to another. JSON is re-encoded as plain UTF-8."""
+    """Copy the files that match `patterns` from one folder to another. JSON is re-encoded as plain UTF-8.
+
+    The folder of named chat templates goes with the default template.
+    """
     with reporting_read_errors(source):
         paths = sorted(path for path in source.iterdir() if any(fnmatch(path.name, each) for each in patterns))
     paths = [path for path in paths if path.is_file() and not path.name.startswith(".")]
@@ -21,3 +26,6 @@ def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMP
             (target / path.name).write_bytes(text.encode())
         else:
             shutil.copyfile(path, target / path.name)
+    if "chat_template.*" in patterns and (source / _NAMED_TEMPLATES).is_dir():
+        (target / _NAMED_TEMPLATES).mkdir(exist_ok=True)
+        copy_companions(source / _NAMED_TEMPLATES, target / _NAMED_TEMPLATES, ("*.jinja",))

@@ -13,12 +13,10 @@ from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, repeated_names
 from weighbridge.engine.checkpoints.checks import against_config, against_llama
 from weighbridge.engine.checkpoints.checks.copies import compare_copies
-from weighbridge.engine.checkpoints.checks.scan import scan
-from weighbridge.engine.checkpoints.checks.value_findings import value_findings
 from weighbridge.engine.checkpoints.convert.conversion import get_config_value, output_config, to_transformers
 from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
+from weighbridge.engine.checkpoints.corrections import findings_in
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
-from weighbridge.engine.checkpoints.layouts.opening import open_checkpoint
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.quantisation import is_quantised
 from weighbridge.engine.checkpoints.values import require_decodable
@@ -29,6 +27,7 @@ from .companions import copy_companions
 from .shards import OutputTensor, split_into_shards, to_output_tensor, write_json, write_shards
 from .staging import staged
 from .target import MODEL_WEIGHTS, Target
+from .verification import check_output
 
 
 def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> Job[WrittenCheckpoint]:
@@ -38,20 +37,20 @@ def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> 
     yield from _refuse_broken(source)
     model = replace(to_transformers(source, request.overrides), indexed_names=frozenset())
     raise_first_error(against_llama.findings(replace(source, config=model.config)))
-    tensors, findings = _tensors_to_write(model, request.dtype)
+    tensors, findings = tensors_to_write(model, request.dtype)
 
     config = output_config(model.config, None if is_quantised(model) else request.dtype)
     with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
         if request.against_config and against_config.applies(model):
             with against_config.comparing(model) as comparison:
-                findings += raise_first_error((yield from comparison()))
+                findings += raise_first_error(findings_in((yield from comparison())))
         elif lost := sorted(source.indexed_names - source.by_name.keys()):
             raise BadRequest(
                 f"The index lists tensors that no shard holds: {abbreviated_list(lost)}.",
                 remedy="Download the model again.",
             )
         if source.naming == "transformers":
-            copy_companions(source.folder, folder)
+            copy_companions(source.companion_folder, folder)
         else:
             findings += yield from in_thread(
                 lambda: _write_tokenizer(source, folder, config), lambda: Status("Writing the tokenizer")
@@ -70,10 +69,15 @@ def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> 
                 )
             )
         target.check_replaceable_by(folder, [MODEL_WEIGHTS])
-        shards = yield from write_shards(folder, split_into_shards(tensors, request.shard_bytes))
-        findings += yield from _non_finite_warnings(folder)
+        shards = yield from write_shards(folder, split_into_shards(tensors, request.shard_bytes), kept_metadata(source))
+        findings += yield from check_output(folder, findings, compare_config=False, copies_values=True)
     assumed = {key: get_config_value(config, key) for key in model.assumed}
     return WrittenCheckpoint(str(path), shards, len(tensors), assumed, worst_first(findings))
+
+
+def kept_metadata(source: Checkpoint) -> dict[str, str]:
+    """Return the header metadata that a copy must keep: MLX tells its own tensor layout from PyTorch's by it."""
+    return {"format": "mlx"} if source.metadata.get("format") == "mlx" else {}
 
 
 def _refuse_broken(source: Checkpoint) -> Job[None]:
@@ -96,7 +100,7 @@ def _refuse_broken(source: Checkpoint) -> Job[None]:
         raise BadRequest(message, file=source.path, remedy="Give the path of just one of the files.")
 
 
-def _tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[OutputTensor], list[Finding]]:
+def tensors_to_write(model: Checkpoint, dtype: str | None) -> tuple[list[OutputTensor], list[Finding]]:
     """Return the output's tensors in order, without a tied head, and a warning if `dtype` cannot be applied."""
     findings = []
     if dtype and is_quantised(model):
@@ -148,10 +152,3 @@ def _write_tokenizer(source: Checkpoint, folder: Path, config: dict[str, object]
         return []
     message = f"The pre-tokenizer {vocabulary.pre_tokenizer} is not supported, so GPT-2's was written in its place."
     return [Finding("warning", Code.TOKENIZER_ASSUMED, "tokenizer.json", message, remedy)]
-
-
-def _non_finite_warnings(folder: Path) -> Job[list[Finding]]:
-    """Scan the output, and return warnings for the NaN and Inf values that were copied from the source."""
-    written = yield from open_checkpoint(folder)
-    found = value_findings((yield from scan(written)).non_finite, "model", len(written.tensors))
-    return [replace(each, severity="warning", message=f"As in the source, {each.message}") for each in found]

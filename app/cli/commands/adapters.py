@@ -34,7 +34,7 @@ def repair(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and write nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a repaired copy of an adapter, as safetensors, and check the copy."""
+    """Write a repaired copy of an adapter or a model, as safetensors, and check the copy."""
     repaired = run_or_exit(replace(request, target=None) if dry_run else request, as_json=as_json)
     exit_with_result(repaired, _print_repair, as_json=as_json)
 

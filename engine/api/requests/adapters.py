@@ -1,4 +1,4 @@
-"""Requests to analyse, repair and merge adapters."""
+"""Requests to analyse and merge adapters, and to repair adapters and models."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -29,11 +29,11 @@ class ComputeSpectrum(Request[Spectrum]):
 
 @dataclass(frozen=True)
 class Repair(Request[RepairReport]):
-    """Write a copy of an adapter with its faults fixed, or without a `target` only list the changes."""
+    """Write a copy of an adapter or a model with its faults fixed, or without a `target` only list the changes."""
 
-    job = JobSpec("repair:repair", "repairing an adapter", command="repair")
+    job = JobSpec("repair:repair", "repairing a checkpoint", command="repair")
 
-    path: _AdapterPath
+    path: Annotated[str, checkpoint_argument("ADAPTER_OR_MODEL")]
     target: Annotated[
         str | None,
         Option("The folder to create. Without it, the changes are only previewed.", positional=True, metavar="OUT"),

@@ -107,9 +107,10 @@ class Edit:
 class RepairReport:
     """The `changes` that a repair makes, and the `findings` that remain after them.
 
-    `path` is the repaired adapter. It is None if nothing was written: in a preview, or because an error remains.
+    `path` is the repaired copy. It is None if nothing was written: in a preview, or because an error remains.
     """
 
     path: str | None
     changes: tuple[Edit, ...]
     findings: tuple[Finding, ...]
+    kind: Literal["adapter", "model"] = "adapter"

@@ -1,25 +1,29 @@
-"""Compares a checkpoint's tensor names and shapes with its config, by a trial load in transformers."""
+"""Compares a checkpoint with its config, by a trial load of its tensor names and shapes in transformers."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.findings import Finding, Severity
-from weighbridge.engine.checkpoints import limits, llama
+from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.checkpoints import limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.corrections import Outcome
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
-from weighbridge.engine.checkpoints.names import natural_key
-from weighbridge.engine.checkpoints.quantisation import is_quantised, unquantised_shapes
+from weighbridge.engine.checkpoints.quantisation import is_quantised, unquantised_shapes, without_quantisation
+from weighbridge.engine.checkpoints.wrappers import Unwrapping, find_unwrapping, with_names
 from weighbridge.engine.runtime import helper_processes
-from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
-_IN_A_LAYER = re.compile(r"\.[0-9]+\.")
-_NUMBERS = re.compile(r"[0-9]+")
+from .config.architecture import architecture_mismatch, unbuildable
+from .config.custom_code import absent_files, check_custom_code, has_own_model_class
+from .config.draft_layers import check_draft_layers
+from .config.naming import naming_fault, with_nesting_corrected
+from .config.tensors import is_complete, tensor_findings
+from .config.trial import Trial
+from .config.tying import check_tying, find_own_head
+
 _LOADING_OPTIONS = (
-    "quantization_config",
     "auto_map",
     "transformers_weights",
     "attn_implementation",
@@ -32,12 +36,13 @@ _LOADING_OPTIONS = (
 
 
 def applies(checkpoint: Checkpoint) -> bool:
-    """Return whether the checkpoint's tensors can be compared with its config.
-
-    That needs a Hugging Face model that has tensors, and whose config has a `model_type`.
-    """
-    has_model_type = checkpoint.naming == "transformers" and isinstance(checkpoint.config.get("model_type"), str)
-    return checkpoint.kind == "model" and has_model_type and bool(checkpoint.tensors)
+    """Return whether the checkpoint is a Hugging Face model that has tensors, and a config that says what it is."""
+    config = checkpoint.config
+    lacks_only_its_type = config.get("architectures") and config.keys().isdisjoint({"model_type", "auto_map"})
+    is_described = checkpoint.naming == "transformers" and (
+        isinstance(config.get("model_type"), str) or lacks_only_its_type
+    )
+    return bool(checkpoint.kind == "model" and is_described and checkpoint.tensors)
 
 
 def buildable_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -46,126 +51,98 @@ def buildable_config(config: dict[str, Any]) -> dict[str, Any]:
     Raises `LimitExceeded` if it has too many layers or experts.
     """
     limits.require_buildable(config, MODEL_CONFIG)
-    return {key: value for key, value in config.items() if key not in _LOADING_OPTIONS}
+    return {
+        key: _with_floats(value) for key, value in without_quantisation(config).items() if key not in _LOADING_OPTIONS
+    }
 
 
-def trial_load_arguments(checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
-    """Return the config and the shapes to pass to `trial_load`."""
-    return buildable_config(checkpoint.config), unquantised_shapes(checkpoint)[0]
+def _with_floats(value: Any) -> Any:
+    """Decode the floats that JSON lacks. transformers writes infinity as `{"__float__": "Infinity"}`."""
+    if isinstance(value, dict):
+        is_float = value.keys() == {"__float__"} and value["__float__"] in ("Infinity", "-Infinity", "NaN")
+        return float(value["__float__"]) if is_float else {key: _with_floats(each) for key, each in value.items()}
+    return [_with_floats(each) for each in value] if isinstance(value, list) else value
+
+
+def unwrapping_of(checkpoint: Checkpoint) -> Unwrapping:
+    return find_unwrapping(checkpoint, with_peft=not has_own_model_class(checkpoint.config))
 
 
 @contextmanager
-def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
-    """Start comparing the tensors' names and shapes with the config, in a helper process.
+def comparing(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Outcome]]]]:
+    """Start the trial load in a helper process, and yield a generator function that waits for it.
 
-    Yield a generator function that waits for the helper and returns the findings.
+    That function returns the findings about the config and the tensors' names and shapes, and their fixes.
     """
-    with helper_processes.ask_helper(
-        "checkpoints.checks.trial_load", trial_load_arguments(checkpoint), "Comparing with the config"
-    ) as answer:
+    unwrapping = unwrapping_of(checkpoint)
+    plain = unwrapping.applied_to(checkpoint)
+    with trying(plain) as answer:
 
-        def wait() -> Job[list[Finding]]:
-            return list(findings_from_trial_load(checkpoint, (yield from answer())))
+        def wait() -> Job[list[Outcome]]:
+            own_head = yield from find_own_head(plain)
+            trial = Trial(**(yield from answer()))
+            nesting = with_nesting_corrected(plain, trial.renames)
+            return [
+                *naming_fault(checkpoint, unwrapping, nesting),
+                *_judge(with_names(plain, nesting), trial),
+                *check_custom_code(checkpoint, trial),
+                *(check_tying(checkpoint, own_head, trial) if own_head else ()),
+                *(check_draft_layers(plain) if is_complete(plain) and not _is_for_mlx(plain) else ()),
+            ]
 
         yield wait
 
 
-def findings_from_trial_load(checkpoint: Checkpoint, answer: dict[str, Any]) -> Iterator[Finding]:
-    """Turn the result of `trial_load` into findings."""
-    # Tensors that are missing because of an unreadable shard or a stale index have been reported already.
-    is_complete = (
-        not any(shard.fault for shard in checkpoint.shards) and checkpoint.indexed_names <= checkpoint.by_name.keys()
-    )
-    quantised = is_quantised(checkpoint)
-    if "bad_config" in answer:
-        yield _finding("error", Code.BAD_CONFIG, f"transformers refuses the config: {answer['bad_config']}.", [])
-    elif "unconvertible" in answer and not quantised:
-        if is_complete:
-            yield _finding(
-                "error",
-                Code.SHAPE_MISMATCH,
-                "Tensors that transformers stacks while loading, such as a layer's experts, are missing or differ "
-                "in shape.",
-                [],
-            )
-    elif "missing" not in answer:
+@contextmanager
+def trying(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[dict[str, Any]]]]:
+    """Start the trial load alone. It needs only names and shapes, and its answer is kept for the same question."""
+    shapes, packed = unquantised_shapes(checkpoint)
+    config, may_rename = buildable_config(checkpoint.config), not _has_own_names(checkpoint)
+    arguments = (config, dict(sorted(shapes.items())), sorted(packed), may_rename)
+    with helper_processes.ask_helper("checkpoints.checks.trial_load", arguments, "Comparing with the config") as answer:
+        yield answer
+
+
+def _is_for_mlx(checkpoint: Checkpoint) -> bool:
+    return checkpoint.metadata.get("format") == "mlx"
+
+
+def _has_own_names(checkpoint: Checkpoint) -> bool:
+    """Return whether the tensors may be meant for another class than transformers' own, which names them otherwise."""
+    return _is_for_mlx(checkpoint) or has_own_model_class(checkpoint.config)
+
+
+def _judge(checkpoint: Checkpoint, trial: Trial) -> Iterator[Outcome]:
+    """Report what stops the config's model from being built, or else from loading these tensors."""
+    has_own_code = has_own_model_class(checkpoint.config)
+    if trial.needs_other_code and absent_files(checkpoint.companion_folder, checkpoint.config):
+        return  # The absent code is the cause, and has a finding of its own.
+    if _is_for_mlx(checkpoint) and (trial.needs_other_code or _differs_in_layout_only(trial)):
+        yield _unchecked("the model is in MLX's own layout", "Load it with mlx-lm or mlx-vlm.")
+    elif has_own_code and trial.is_native and trial.needs_other_code:
         message = (
-            f"Names and shapes were not compared with the config: {answer.get('unknown', 'its experts are quantised')}."
+            f"The weights do not fit transformers' own {checkpoint.config['model_type']} model. They may fit the code "
+            "that auto_map names, which Weighbridge does not run."
         )
-        yield Finding(
-            "note", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, "If the architecture is new, update transformers."
-        )
+        remedy = "Load the model with trust_remote_code=True, if you trust its code. Without that, it does not load."
+        yield Finding("warning", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, remedy)
+    elif trial.has_wrong_architecture and not has_own_code:
+        yield from architecture_mismatch(checkpoint.config, trial)
+    elif trial.bad_config:
+        yield from unbuildable(checkpoint, trial.bad_config)
+    elif trial.unknown or trial.unsupported:
+        yield _unchecked(trial.unknown or trial.unsupported, "If the architecture is new, update transformers.")
+    elif trial.unconvertible and is_quantised(checkpoint):
+        yield _unchecked("its experts are quantised", "No action is needed.")
     else:
-        head_is_missing = (
-            bool(checkpoint.indexed_names)
-            and llama.HEAD not in checkpoint.indexed_names
-            and not checkpoint.config.get("tie_word_embeddings", True)
-        )
-        yield from _missing_findings(
-            [name for name in answer["missing"] if is_complete or (name == llama.HEAD and head_is_missing)]
-        )
-        yield from _shape_findings(checkpoint, answer["mismatched"])
-        if answer["class"] and not quantised:  # If the config names no class, every head would count as unused.
-            yield from _unused_findings(checkpoint, answer["unexpected"])
+        yield from tensor_findings(checkpoint, trial)
 
 
-def _finding(severity: Severity, code: Code, message: str, names: list[str], remedy: str = "") -> Finding:
-    remedy = remedy or f"The weights and {MODEL_CONFIG} may be from different models. Get both again, from one source."
-    return Finding(severity, code, MODEL_CONFIG, message, remedy, names[0] if names else None)
+def _differs_in_layout_only(trial: Trial) -> bool:
+    """Return whether the misshapen tensors have the right sizes in another order, as MLX stores convolutions."""
+    return bool(trial.mismatched) and all(sorted(stored) == sorted(implied) for _, stored, implied in trial.mismatched)
 
 
-def _missing_findings(names: list[str]) -> Iterator[Finding]:
-    names = sorted(names, key=natural_key)
-    if names == [llama.HEAD]:
-        message = f"The output layer, {llama.HEAD}, is missing and would load as random values."
-        remedy = (
-            "Export the model again with its output layer. If that layer is meant to share the embedding's weights, "
-            "set tie_word_embeddings to true."
-        )
-        yield _finding("error", Code.OUTPUT_LAYER_MISSING, message, names, remedy)
-    elif names:
-        severity: Severity = "warning" if all("pooler." in name for name in names) else "error"
-        message = f"{plural(len(names), 'missing tensor')} would load as random values: {abbreviated_list(names)}."
-        yield _finding(severity, Code.TENSORS_MISSING, message, names)
-
-
-def _shape_findings(checkpoint: Checkpoint, mismatched: list[list[Any]]) -> Iterator[Finding]:
-    packed = unquantised_shapes(checkpoint)[1]
-    wrong = {
-        name: (stored, implied)
-        for name, stored, implied in mismatched
-        if tuple(stored) not in packed and not (packed and "experts" in name)
-    }
-    if names := sorted(wrong, key=natural_key):
-        stored, implied = map(format_shape, wrong[names[0]])
-        more = f" The shape is also wrong in {plural(len(names) - 1, 'more tensor')}." if len(names) > 1 else ""
-        yield _finding(
-            "error",
-            Code.SHAPE_MISMATCH,
-            f"{names[0]} has the shape {stored}, but the config implies {implied}.{more}",
-            names,
-        )
-
-
-def _unused_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:
-    """Yield one finding for the tensors that transformers ignores: an error if they are whole surplus layers."""
-    if not (names := sorted(names, key=natural_key)):
-        return
-    used = {_NUMBERS.sub("", name) for name in checkpoint.by_name.keys() - set(names)}
-    has_draft_layers = any("nextn" in key or "mtp" in key for key in checkpoint.config)
-    in_layers = [name for name in names if _IN_A_LAYER.search(name) and not name.endswith(("masked_bias", "inv_freq"))]
-    message = (
-        f"The model in the config does not use {plural(len(names), 'tensor')}, "
-        f"which transformers drops: {abbreviated_list(names)}."
-    )
-    if in_layers and not has_draft_layers:
-        are_whole_layers = any(_NUMBERS.sub("", name) in used for name in in_layers)
-        yield _finding("error" if are_whole_layers else "warning", Code.TENSORS_UNUSED, message, in_layers)
-    else:
-        yield _finding(
-            "note",
-            Code.TENSORS_UNUSED,
-            message,
-            names,
-            "No action is needed if these tensors are for another task or for speculative decoding.",
-        )
+def _unchecked(reason: str, remedy: str) -> Finding:
+    message = f"Names and shapes were not compared with the config: {reason}."
+    return Finding("note", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, remedy)

@@ -7,6 +7,7 @@ from weighbridge.engine.api.events import Job, ValuesScanned
 from weighbridge.engine.api.findings import worst_first
 from weighbridge.engine.api.results.checkpoints import CheckReport
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
+from weighbridge.engine.checkpoints.corrections import findings_in
 from weighbridge.engine.checkpoints.names import natural_key
 
 from . import against_config, against_llama
@@ -45,8 +46,11 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
             findings += yield from compare_copies(replace(checkpoint, copies=copies))
         if compare_config:
             findings += yield from check_metadata(checkpoint)
-        for check in (check_quantisation, check_tokenizer, check_leftovers, check_resuming):
-            findings += yield from check(checkpoint)
+        plain = against_config.unwrapping_of(checkpoint).applied_to(checkpoint) if needs_trial_load else checkpoint
+        findings += yield from check_quantisation(plain)
+        findings += yield from check_tokenizer(plain)
+        findings += yield from check_leftovers(checkpoint)
+        findings += yield from check_resuming(checkpoint, findings)
         if checksums:
             findings += yield from verify_checksums(checkpoint)
         report = CheckReport(
@@ -62,4 +66,6 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
         if wait_for_comparison is None:
             return report
         yield ValuesScanned(report)
-        return replace(report, findings=worst_first([*report.findings, *(yield from wait_for_comparison())]))
+        return replace(
+            report, findings=worst_first([*report.findings, *findings_in((yield from wait_for_comparison()))])
+        )

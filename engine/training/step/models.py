@@ -35,7 +35,7 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
         message = f"transformers {transformers.__version__} does not know the model type {kind}."
         raise Unsupported(message if kind else "There is no config that names an architecture.", remedy=remedy)
     try:
-        parsed = transformers.CONFIG_MAPPING[kind].from_dict(_with_floats(against_config.buildable_config(config)))
+        parsed = transformers.CONFIG_MAPPING[kind].from_dict(against_config.buildable_config(config))
     except Exception as error:
         raise BadRequest(
             f"transformers refuses the config: {short_message(error)}.", remedy="Correct config.json."
@@ -50,14 +50,6 @@ def parsed_config(config: dict[str, Any]) -> tuple[Any, Any]:
         if type(parsed) in mapping:
             return parsed, auto
     raise Unsupported(f"To transformers' auto classes, {kind} is not a causal language model.", remedy=remedy)
-
-
-def _with_floats(value: Any) -> Any:
-    """Decode the floats that JSON lacks. transformers writes infinity as `{"__float__": "Infinity"}`."""
-    if isinstance(value, dict):
-        is_float = value.keys() == {"__float__"}
-        return float(value["__float__"]) if is_float else {key: _with_floats(each) for key, each in value.items()}
-    return [_with_floats(each) for each in value] if isinstance(value, list) else value
 
 
 def four_bit_exclusions(config: dict[str, Any]) -> tuple[str, ...]:

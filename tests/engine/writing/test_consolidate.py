@@ -3,7 +3,6 @@ import io
 import json
 import shutil
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
@@ -24,8 +23,6 @@ from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.engine import jobs
 from weighbridge.engine.api.events import BytesDone, Failed, ShardsPlanned
 from weighbridge.engine.api.requests import Consolidate
-from weighbridge.engine.checkpoints.checks import against_config
-from weighbridge.engine.checkpoints.checks.trial_load import trial_load
 from weighbridge.engine.jobs.workspace import Workspace
 
 CORPUS = Path(__file__).read_text().splitlines()
@@ -34,22 +31,6 @@ TEXT = "def load(weights):  return naïve 1234 ✓\nassert not"
 
 def request(source, target, **options):
     return Consolidate(str(source), str(target), **{"against_config": False} | options)
-
-
-@pytest.fixture
-def trial_load_in_process(monkeypatch):
-    """Compare with the config in this process, where transformers is already imported."""
-
-    @contextmanager
-    def comparing(checkpoint):
-        def wait():
-            yield None
-            answer = trial_load(*against_config.trial_load_arguments(checkpoint))
-            return list(against_config.findings_from_trial_load(checkpoint, answer))
-
-        yield wait
-
-    monkeypatch.setattr(against_config, "comparing", comparing)
 
 
 def assert_logits(folder, expected):
@@ -77,7 +58,7 @@ def test_transformers_computes_the_original_logits(write, kv_heads, tmp_path):
     assert_logits(tmp_path / "out", meta_logits(weights))
 
 
-def test_a_quantised_tied_gguf_with_llama_3s_rope_scaling_gives_the_original_logits(tmp_path, trial_load_in_process):
+def test_a_quantised_tied_gguf_with_llama_3s_rope_scaling_gives_the_original_logits(tmp_path):
     from transformers import LlamaConfig
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
@@ -105,17 +86,17 @@ def test_assumptions_are_shown_and_can_be_overridden(tmp_path):
         assert failure_of(request(source, tmp_path / "other", overrides=(typed,))).code == "bad-request"
 
 
-def test_a_tied_bin_model_is_cast_and_keeps_its_tokenizer(tmp_path):
+def test_a_tied_bin_model_is_cast_and_keeps_its_small_files(tmp_path):
     model, source = tiny_lm(), tmp_path / "in"
     model.config.save_pretrained(source)
     torch.save(model.state_dict(), source / "pytorch_model.bin")
-    (source / "tokenizer_config.json").write_text('{"a": "é"}', "utf-16")
+    (source / "generation_config.json").write_text('{"a": "é"}', "utf-16")
     result_of(request(source, tmp_path / "out", dtype="bfloat16"))
     torch.testing.assert_close(
         load_file(tmp_path / "out/model.safetensors"), dict(model.bfloat16().named_parameters()), rtol=0, atol=0
     )
     assert json.loads((tmp_path / "out/config.json").read_text())["dtype"] == "bfloat16"
-    assert (tmp_path / "out/tokenizer_config.json").read_text("utf-8") == '{"a": "é"}'
+    assert (tmp_path / "out/generation_config.json").read_text("utf-8") == '{"a": "é"}'
 
 
 @pytest.mark.parametrize("kind", ["ggml", "meta", "gguf"])
@@ -198,7 +179,7 @@ def test_the_input_is_never_overwritten_and_an_earlier_output_needs_force(model,
     (tmp_path / "out/thesis.txt").rename(tmp_path / "out/model-00001-of-00009.safetensors")
     assert failure_of(request(model, tmp_path / "out")).code == "target-exists"
     result_of(request(model, tmp_path / "out", force=True))
-    written = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    written = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == written
     assert check(model).findings == ()
 

@@ -10,6 +10,7 @@ from weighbridge.app.state.adapter import AdapterState
 from weighbridge.app.window.forms.path_edit import PathEdit
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
 from weighbridge.app.window.panels.common.panel import PanelContext
+from weighbridge.app.window.panels.common.repair_dialog import RepairDialog
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.containers import Card, tabs_of
 from weighbridge.app.window.widgets.empty_page import EmptyPage
@@ -22,7 +23,6 @@ from weighbridge.engine.api.results.checkpoints import Inspection
 from .checkpoint_box import CheckpointBox
 from .merge_dialog import MergeDialog
 from .module_map import ModuleMap
-from .repair_dialog import RepairDialog
 from .run_chart import RunChart
 from .runtime_table import RuntimeTable
 from .score_view import ScoreView

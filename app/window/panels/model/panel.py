@@ -9,12 +9,14 @@ from weighbridge.app.state.loaded_weights import LoadedWeights
 from weighbridge.app.window.forms.device_box import DeviceBox
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
 from weighbridge.app.window.panels.common.panel import PanelContext
+from weighbridge.app.window.panels.common.repair_dialog import RepairDialog
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.containers import Card, Tabs
 from weighbridge.app.window.widgets.empty_page import EmptyPage
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.events import Ending, Event, WorkerLost
 from weighbridge.engine.api.requests import Load, Request, Unload
 from weighbridge.engine.api.results.checkpoints import Inspection
@@ -32,6 +34,7 @@ class ModelPanel(CheckpointPanel):
         self.load_status, self.device_box = label(role="muted"), DeviceBox(self.engine)
         self.load_button, self.unload_button = button("Load", self._load, "primary"), button("Unload", self._unload)
         self.verify_button = button("Verify checksums", lambda: self.check(checksums=True))
+        self.repair_button = button("Repair…", self._repair)
         self.consolidate_button = button("Consolidate…", self._consolidate)
         self.sample_button = button("Try the sample", context.sample_requested.emit, "primary")
         self.load_progress = ProgressView(per_shard=True)
@@ -46,7 +49,8 @@ class ModelPanel(CheckpointPanel):
 
         side = column(Card(column(self.findings)), (Card(column(self.side_tabs)), 1), spacing=10)
         loading = (self.load_status, self.device_box, self.load_button, self.unload_button)
-        self.lay_out(self._welcome_page(), row(self.verify_button, self.consolidate_button, *loading), as_widget(side))
+        actions = row(self.verify_button, self.repair_button, self.consolidate_button, *loading)
+        self.lay_out(self._welcome_page(), actions, as_widget(side))
         self.engine.worker_lost.connect(self._on_worker_lost)
         self.check_started.connect(self._show_running_progress)
         self.layers.tensor_clicked.connect(self.select_tensor)
@@ -67,6 +71,7 @@ class ModelPanel(CheckpointPanel):
     def menu_buttons(self) -> dict[str, QPushButton]:
         return {
             "&Verify checksums": self.verify_button,
+            "Re&pair…": self.repair_button,
             "Co&nsolidate…": self.consolidate_button,
             "&Load": self.load_button,
             "&Unload": self.unload_button,
@@ -95,6 +100,16 @@ class ModelPanel(CheckpointPanel):
             self.load_progress.abandon()
             self.engine.submit(Unload())
         self.weights.reset()
+
+    def _show_findings(self) -> None:
+        super()._show_findings()
+        faults = (each for each in self.state.findings if not each.has(Trait.NON_FINITE))
+        can_help = any(each.has(Trait.FIXED_BY_REPAIR) for each in faults)
+        self.repair_button.setEnabled(bool(self.state.report and self.state.is_readable and can_help))
+
+    def _repair(self) -> None:
+        assert self.state.inspection and self.state.report
+        self.open_dialog(RepairDialog(self, self.engine, self.state.inspection, self.state.report))
 
     def _consolidate(self) -> None:
         assert self.state.inspection

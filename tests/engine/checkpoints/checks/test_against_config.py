@@ -1,33 +1,11 @@
-import json
-
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from support.files import cut, shard
-from support.jobs import check, opened
+from support.jobs import check
+from support.model_folders import compared, edit
 from support.models import tiny_lm
-from weighbridge.engine.checkpoints.checks import against_config
-from weighbridge.engine.checkpoints.checks.trial_load import trial_load
-
-
-def compared(folder):
-    """Compare with the config in this process, which is faster than starting the helper process."""
-    checkpoint = opened(folder)
-    return [
-        (f.severity, f.code, f.tensor)
-        for f in against_config.findings_from_trial_load(
-            checkpoint, trial_load(*against_config.trial_load_arguments(checkpoint))
-        )
-    ]
-
-
-def edit(folder, change=lambda tensors: None, **config):
-    tensors = load_file(folder / "model.safetensors")
-    change(tensors)
-    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | config))
-    return folder
 
 
 @pytest.fixture
@@ -49,22 +27,18 @@ def test_what_transformers_saved_is_healthy(family, tmp_path):
         ({"vocab_size": 100}, ("error", "shape-mismatch", "model.embed_tokens.weight")),
         ({"num_hidden_layers": 3}, ("error", "tensors-missing", "model.layers.2.input_layernorm.weight")),
         ({"num_hidden_layers": 1}, ("error", "tensors-unused", "model.layers.1.input_layernorm.weight")),
-        ({"model_type": "new", "auto_map": {"AutoConfig": "x.Y"}}, ("note", "config-unchecked", None)),
+        ({"model_type": "new"}, ("note", "config-unchecked", None)),
     ],
 )
 def test_a_config_that_does_not_match_the_tensors_is_reported(config, expected, llama):
     assert compared(edit(llama, **config)) == [expected]
 
 
-def test_a_value_of_the_wrong_type_is_an_error_where_transformers_refuses_it(llama):
-    from transformers import LlamaConfig
-
-    expected = ("note", "config-unchecked", None)  # transformers 5.0 checks no types, and fails only in building.
-    try:
-        LlamaConfig(hidden_size="32", head_dim=8)
-    except Exception:
-        expected = ("error", "bad-config", None)
-    assert compared(edit(llama, hidden_size="32")) == [expected]
+@pytest.mark.parametrize("field", [{"hidden_size": "32"}, {"hidden_act": "sillu"}, {"num_attention_heads": 0}])
+def test_a_config_that_transformers_cannot_build_is_an_error(field, llama):
+    with pytest.raises(Exception):  # noqa: B017, PT011 - Its type depends on the version.
+        AutoModelForCausalLM.from_pretrained(edit(llama, **field))
+    assert compared(llama) == [("error", "bad-config", None)]
 
 
 def test_old_rotary_buffers_and_either_name_of_a_tied_pair_are_healthy(llama):
@@ -103,6 +77,7 @@ def test_only_the_shapes_of_packed_tensors_are_left_uncompared(stored, llama):
     assert compared(edit(llama, vocab_size=100)) == [("error", "shape-mismatch", "model.embed_tokens.weight")]
 
 
+@pytest.mark.helper_processes
 def test_a_truncated_shard_and_a_wrong_config_are_reported_without_listing_missing_tensors(model):
     cut(model / shard(2), 1)
     (model / "config.json").write_text((model / "config.json").read_text().replace("2048", "2050"))
