@@ -41,6 +41,7 @@ def original():
 def sharded(original, tmp_path_factory):
     folder = tmp_path_factory.mktemp("smollm2")
     original.save_pretrained(folder, max_shard_size="60MB")
+    AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
     return folder
 
 

@@ -17,6 +17,7 @@ from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.checkpoints.file_names import (
     ADAPTER_CONFIG,
     COMPANION_FILES,
+    EXTRA_WEIGHT_FILES,
     META_PARAMS,
     MODEL_CONFIG,
     TOKENIZER_FILES,
@@ -35,6 +36,8 @@ from .hub_folder import HubFolder
 from .hub_requests import HubBusy, with_retries
 
 _WITHOUT_WEIGHTS = ("config", "tokenizer")
+_WITH_WEIGHTS = ("weights", "everything")
+_TEMPLATES_FOLDER = "additional_chat_templates"
 
 
 class _Plan(NamedTuple):
@@ -62,9 +65,7 @@ def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | 
 
     absent = [file for file in files if file.will_download]
     remote = [
-        file
-        for file in absent
-        if want not in ("weights", "everything") and not _is_config_or_companion(Path(file.filename).name)
+        file for file in absent if want not in _WITH_WEIGHTS and not _is_config_or_companion(Path(file.filename).name)
     ]
     wanted = [file for file in absent if file not in remote]
     progress = ShardProgress("Downloading", [(file.filename, file.file_size or 0) for file in wanted])
@@ -78,7 +79,7 @@ def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | 
         if not file.will_download and not Path(file.local_path).exists():
             link = partial(hf.hf_hub_download, repo_id, file.filename, revision=revision)
             yield from with_retries(link, status, file.filename)
-    folder = Path(files[0].local_path).parent
+    folder = min((Path(file.local_path).parent for file in files), key=lambda each: len(each.parts))
     links = {
         Path(f.filename).name: (hf.hf_hub_url(repo_id, f.filename, revision=f.commit_hash), f.file_size or 0)
         for f in remote
@@ -87,7 +88,7 @@ def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | 
 
 
 def _is_config_or_companion(name: str) -> bool:
-    return name.endswith(".json") or any(fnmatch(name, pattern) for pattern in COMPANION_FILES)
+    return name.endswith((".json", ".jinja")) or any(fnmatch(name, pattern) for pattern in COMPANION_FILES)
 
 
 def _plan_download(address: Address, want: DownloadScope) -> _Plan:
@@ -121,10 +122,13 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
             weights = set(weight_map(chosen.index, index).values())
         weights |= {name for name in names if name.rpartition(".")[0] in weights and name.rpartition(".")[2].isdigit()}
         wanted += sorted(weights & names) or [chosen.entry]  # Opening reports the shards that are absent.
-    if want in ("outline", "weights", "everything"):
+    if want in ("outline", *_WITH_WEIGHTS):
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in COMPANION_FILES)]
+        wanted += [str(path.relative_to(folder)) for path in paths if path.parent == folder / _TEMPLATES_FOLDER]
     elif want == "tokenizer":
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in TOKENIZER_FILES)]
+    if want in _WITH_WEIGHTS and ADAPTER_CONFIG in names:
+        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in EXTRA_WEIGHT_FILES)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]
     planned = hf.snapshot_download(repo_id, revision=revision, allow_patterns=patterns, dry_run=True)
     return _Plan(names, entry, sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename)))

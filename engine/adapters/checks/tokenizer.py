@@ -51,7 +51,7 @@ def check_adapter_tokenizer(context: AdapterContext) -> Job[list[Finding]]:
         if context.adapter.config.get("task_type") in _GENERATING_TASKS and generates_text(base.config):
             findings += endless_turn(files, chat, StopTokens.read(files, base.config))
             findings += _unstopped(context, files, chat, base_files)
-        findings += yield from untrained_tokens(files, chat, _adapted_matrices(context), base.config, _TRAIN_THEM)
+        findings += yield from untrained_tokens(files, chat, [*_adapted_matrices(context)], base.config, _TRAIN_THEM)
     return findings
 
 
@@ -89,26 +89,30 @@ def _unstopped(
             yield replace(finding, code=Code.EOS_DIFFERS, remedy=remedy)
 
 
-def _adapted_matrices(context: AdapterContext) -> list[TokenMatrix]:
-    """Return the embedding and the output layer that the adapted model uses, leaving out those that have a LoRA."""
+def _adapted_matrices(context: AdapterContext) -> Iterator[TokenMatrix]:
+    """Yield the embedding and the output layer that the adapted model uses, leaving out those that have a LoRA."""
     adapter, base = context.adapter, context.base
     assert base
     stored = [] if base.source.remote else token_matrices(base.checkpoint.tensors, base.checkpoint.config)
 
-    def stored_names(name: str) -> set[str]:
+    def sharing_values(name: str, matrix: TokenMatrix) -> bool:
         weight = context.base_weight(name)
-        return {name, *(source.name for source in weight.sources)} if weight else {name}
+        return bool(weight and matrix.tensor.name in (weight.name, *(source.name for source in weight.sources)))
 
-    with_lora = {each for module in adapter.modules for each in stored_names(module.weight_name)}
-    saved = {each: array.stored for name, array in adapter.full_weights.items() for each in stored_names(name)}
-    trained_ids = {
-        each: frozenset(adapter.settings.trainable_token_ids(name))
-        for name in adapter.token_rows
-        for each in stored_names(name)
-    }
-    matrices = []
+    def is_layer(name: str, matrix: TokenMatrix) -> bool:
+        weight = context.base_weight(name)
+        return bool(
+            weight and sharing_values(name, matrix) and (weight.kind == "embedding") == (matrix.role == "embedding")
+        )
+
+    copies = [name for name in adapter.full_weights if adapter.settings.is_in_modules_to_save(name)]
+    if len(stored) == 1 and any(sharing_values(name, stored[0]) for name in copies):  # PEFT's copy breaks the tie.
+        stored.append(replace(stored[0], role="output layer"))
     for matrix in stored:
-        name = matrix.tensor.name
-        if name not in with_lora and (tensor := saved.get(name, matrix.tensor)) and len(tensor.shape) == 2:
-            matrices.append(TokenMatrix(matrix.role, tensor, trained_ids.get(name, frozenset())))
-    return matrices
+        if any(is_layer(module.weight_name, matrix) for module in adapter.modules):
+            continue
+        saved = (array.stored for name, array in adapter.full_weights.items() if is_layer(name, matrix))
+        replaced = (name for name in adapter.token_rows if sharing_values(name, matrix))
+        ids = frozenset(each for name in replaced for each in adapter.settings.trainable_token_ids(name))
+        if (tensor := next(saved, matrix.tensor)) and len(tensor.shape) == 2:
+            yield TokenMatrix(matrix.role, tensor, ids)

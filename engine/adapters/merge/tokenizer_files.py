@@ -32,9 +32,9 @@ def _new_stop_ids(
     written: TokenizerFiles, base: TokenizerFiles, stops: StopTokens, config: dict[str, Any]
 ) -> list[int]:
     """List the ids that must be made stop tokens: a changed EOS token, and the token with which a turn ends."""
-    ids = []
-    if written.eos_token != base.eos_token and written.tokens and written.eos_token in written.tokens.ids:
-        ids.append(written.tokens.ids[written.eos_token])
+    ids, eos_token = [], written.eos_token
+    if eos_token and eos_token != base.eos_token and written.tokens and eos_token in written.tokens.ids:
+        ids.append(written.tokens.ids[eos_token])
     if generates_text(config):
         chat = run_to_end(render_sample_chat(written))  # The checks before the merge have the answer cached.
         if end := missing_stop_token(written, chat, stops):

@@ -15,7 +15,8 @@ from .reading import BadTokenizer, read_bytes, read_object, read_text
 
 MERGES_FILE = "merges.txt"
 _TIKTOKEN_LINE = re.compile(rb"([A-Za-z0-9+/]*=*) ([0-9]{1,9})")
-_MERGED_WORD = re.compile(r"Ġ.+|..+</w>")  # BPE marks a word by its leading space, or by its end.
+_SPACE = "Ġ"  # As byte-level BPE spells it.
+_MERGED_WORD = re.compile(rf"{_SPACE}.+|..+</w>")  # A word is marked by its leading space, or in CLIP by its end.
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ def read_vocab_json(path: Path) -> Vocabulary:
 
 
 def require_merges(vocabulary: Vocabulary, path: Path) -> None:
-    """If the vocabulary is for BPE, raise unless the file at `path` has the merges that produce its words.
+    """If the vocabulary is for byte-level BPE, raise unless `path` has the merges that produce its words.
 
     A file that is cut at the end of a line loads without complaint, and splits text into other tokens.
     """
-    if not (words := set(filter(_MERGED_WORD.fullmatch, vocabulary.ids))):
+    if _SPACE not in vocabulary.ids or not (words := set(filter(_MERGED_WORD.fullmatch, vocabulary.ids))):
         return
     if not path.is_symlink() and not path.exists():
         raise BadTokenizer(f"{path.name} is missing, and {vocabulary.file} cannot be used without it.", file=path)

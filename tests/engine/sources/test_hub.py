@@ -6,16 +6,16 @@ import pytest
 from huggingface_hub.hf_api import api
 
 from support.hub_server import COMMIT, serve
-from support.jobs import check, failure_of, result_of
+from support.jobs import check, failure_of, result_of, returned
 from weighbridge.engine.api.requests import Check, Consolidate, Inspect
 from weighbridge.engine.sources import hub_requests
+from weighbridge.engine.sources.locate import locate
 from weighbridge.engine.util import hub_cache
 
 
 @pytest.fixture
 def hub(model, tmp_path, monkeypatch):
     """Point the Hub's client at a local server. The client reads its settings only once, so they are patched."""
-    (model / "tokenizer.json").write_text("{}")
     with serve(model) as server:
         monkeypatch.setattr(hf.constants, "ENDPOINT", server.url)
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -52,12 +52,35 @@ def test_a_revision_that_cannot_be_found_is_named(hub):
 
 def test_a_cached_copy_without_its_tokenizer_serves_only_jobs_that_need_none(hub, tmp_path):
     consolidate = Consolidate("org/tiny", str(tmp_path / "out"), against_config=False)
-    check("org/tiny")
+    hf.snapshot_download("org/tiny", ignore_patterns=["tokenizer*"])
     hub.busy["api"] = [503] * 6
-    assert check("org/tiny").tensor_count == 75
+    assert [(each.severity, each.code) for each in check("org/tiny").findings] == [("note", "tokenizer-unchecked")]
     assert "has its weights, but no tokenizer" in failure_of(consolidate).message
     result_of(consolidate)
     assert (tmp_path / "out/tokenizer.json").exists()
+
+
+def test_checking_a_hub_model_fetches_and_checks_its_tokenizer(hub, model):
+    (model / "tokenizer.json").write_text('{\n  "model": {')
+    (finding,) = check("org/tiny").findings
+    assert (finding.code, finding.file) == ("file-truncated", "tokenizer.json") and "hf download" in finding.remedy
+
+
+def test_a_tokenizer_that_the_repository_lacks_is_reported_if_the_cache_lists_its_files(hub, model, tmp_path):
+    for path in model.glob("tokenizer*"):
+        path.unlink()
+    (finding,) = check("org/tiny").findings
+    is_listed = (tmp_path / "cache/models--org--tiny/trees").exists()  # Older clients keep no list.
+    assert finding.code == ("tokenizer-missing" if is_listed else "tokenizer-unchecked")
+
+
+def test_trained_weights_beside_an_adapter_are_downloaded_with_it(hub, tmp_path):
+    hub.folder = tmp_path / "repository"
+    hub.folder.mkdir()
+    names = {"adapter_config.json", "adapter_model.safetensors", "non_lora_trainables.bin"}
+    for name in (*names, "optimizer.pt"):
+        (hub.folder / name).write_text(name)
+    assert {path.name for path in returned(locate("org/tiny")).path.iterdir()} == names
 
 
 def test_the_cache_is_read_as_the_hubs_own_client_reads_it(hub, tmp_path):

@@ -84,8 +84,11 @@ def _other_files(files: TokenizerFiles, loaded: str | None) -> Iterator[tuple[st
     yield GENERATION_CONFIG, read_object, None if _starts_a_list(files.paths.get(GENERATION_CONFIG)) else _FALLS_BACK
     yield from ((name, read_object, None) for name in PROCESSOR_FILES)
     yield from ((name, read_model, None) for name in ("source.spm", "target.spm"))
-    spare = files.vocabulary_files | ({} if loaded == "vocab.json" else {MERGES_FILE: read_text})
-    for name, read in spare.items():
+    if loaded != "vocab.json":
+        yield MERGES_FILE, _briefly(read_text), _NOT_READ
+    elif not isinstance(files.vocabulary, WeighbridgeError):
+        yield MERGES_FILE, read_text, None
+    for name, read in files.vocabulary_files.items():
         if name != loaded:
             # A translation model splits text with SentencePiece, and takes the ids from vocab.json.
             is_read = loaded == "vocab.json" and name.endswith(".model")

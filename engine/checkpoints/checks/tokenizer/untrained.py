@@ -26,7 +26,7 @@ from weighbridge.engine.checkpoints.tokenizer_files.tokens import AddedToken, To
 from weighbridge.engine.checkpoints.values import value_blocks
 
 from .matrices import TokenMatrix
-from .usage import is_spare, listed, tokens_in_every_chat
+from .usage import is_marker, is_spare, listed, tokens_in_every_chat
 
 _TOLERANCE = 2**-8
 """A distance, as a share of a typical row's norm, that counts as none. It is bfloat16's rounding error."""
@@ -40,7 +40,7 @@ def untrained_tokens(
 ) -> Job[list[Finding]]:
     """Warn of untrained tokens that are in use, or were added for use.
 
-    Most published models have special tokens that their training never met. Those get a note if the config lists them.
+    Most published models have markers that their training never met. Those get a note at most.
     """
     if not (tokens := files.tokens):
         return []
@@ -84,9 +84,9 @@ def _findings(
     was_resized_for_them = untrained[-1].id == first.rows - 1
     if used := [token for token in untrained if token.text in in_use]:
         yield finding("warning", used, "They mark turns or end replies, so the model may not follow a chat or stop.")
-    elif was_resized_for_them or not all(token.is_special for token in untrained):
+    elif was_resized_for_them or not all(map(is_marker, untrained)):
         yield finding("warning", untrained, "The model cannot tell these tokens from others.")
-    elif unused := [token for token in untrained if token.text in declared]:
+    elif unused := [token for token in untrained if token.text in declared or not token.is_special]:
         yield finding("note", unused, "That matters only if you use these tokens.")
 
 

@@ -16,10 +16,14 @@ _SPARE = re.compile(
 _MAX_TOKEN_CHARACTERS = 60
 
 
+def is_marker(token: AddedToken) -> bool:
+    """Return whether the token is markup, such as `<tool_call>`, and not a word of ordinary text."""
+    return token.is_special or token.text.startswith(("<", "["))
+
+
 def is_spare(token: AddedToken) -> bool:
     """Return whether the token's name shows that it is not meant to be looked up in the embedding."""
-    is_marker = token.is_special or token.text.startswith(("<", "["))
-    return is_marker and bool(_SPARE.search(token.text))
+    return is_marker(token) and bool(_SPARE.search(token.text))
 
 
 def tokens_in_every_chat(files: TokenizerFiles, chat: SampleChat) -> set[str]:

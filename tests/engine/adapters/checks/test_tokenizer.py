@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import check, failure_of, result_of
-from support.models import VOCABULARY, as_peft
+from support.models import VOCABULARY, as_peft, tiny_lm
 from support.tokenizers import (
     EMBEDDING,
     HEAD,
@@ -103,6 +103,18 @@ def test_untrained_chat_tokens_of_the_base_are_reported_unless_the_adapter_train
         set_rows(base, name, [TURN, DONE], 0)
     adapter = save_adapter(base, word_tokenizer(TEMPLATE), **settings)
     assert [each.tensor for each in findings_of(adapter, base) if each.code == "tokens-untrained"] == untrained
+
+
+@pytest.mark.parametrize(
+    ("trained", "left"),
+    [(["embed_tokens"], "output layer"), (["lm_head"], "embedding"), (["embed_tokens", "lm_head"], None)],
+)
+def test_training_one_of_two_tied_layers_leaves_the_other_untrained(base, trained, left):
+    tiny_lm(tie_word_embeddings=True).save_pretrained(base)
+    set_rows(base, EMBEDDING, [TURN, DONE], 0)
+    adapter = save_adapter(base, word_tokenizer(TEMPLATE), modules_to_save=trained)
+    messages = [each.message for each in findings_of(adapter, base) if each.code == "tokens-untrained"]
+    assert [f"in the {left} were" in each for each in messages] == ([True] if left else [])
 
 
 @pytest.mark.parametrize("has_generation_config", [True, False])

@@ -103,6 +103,15 @@ def test_reserved_tokens_and_the_padding_row_may_be_untrained(chat_model):
     assert tokenizer_findings(chat_model) == []
 
 
+@pytest.mark.parametrize(("token", "severity"), [("<fim_pad>", "note"), ("kilogram", "warning")])
+def test_an_untrained_word_is_a_warning_and_unused_markup_a_note(folder, token, severity):
+    tokenizer = word_tokenizer(size=VOCABULARY - 4)
+    tokenizer.add_tokens([token])
+    tokenizer.save_pretrained(folder)
+    set_rows(folder, EMBEDDING, slice(-4, None), lambda weight: weight[-1])
+    assert summary(tokenizer_findings(folder)) == [(severity, "tokens-untrained", "model.safetensors")]
+
+
 def test_a_stop_token_may_be_a_copy_of_another(chat_model):
     set_rows(chat_model, HEAD, 5, lambda weight: weight[2])
     assert tokenizer_findings(chat_model) == []
