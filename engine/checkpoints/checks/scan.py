@@ -28,6 +28,8 @@ from .zeros.search import Stretch, longest_stretches
 
 _BLOCK_BYTES = 1 << 19  # Stays in the L2 cache between the read and the two reductions.
 _THREADS = min(4, os.cpu_count() or 1)
+# The fill value of GPT-J's and GPT-NeoX's attention mask is −Inf in float16. Gemma 4's clipping bounds start at ±Inf.
+_INFINITE_SCALARS = (".masked_bias", ".input_min", ".input_max", ".output_min", ".output_max")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +117,8 @@ def _tensor_to_scan(tensor: StoredTensor, names: dict[str, JoinedTensor]) -> Sto
         return replace(tensor, dtype=BY_NAME["float8_e8m0fnu"])  # MXFP4's scales are labelled as bytes.
     # bitsandbytes can label packed 4-bit weights as floats.
     packed = any(f"{tensor.name}.quant_state.bitsandbytes__{kind}" in names for kind in ("nf4", "fp4"))
-    # GPT-J and GPT-NeoX store their attention mask's fill value, which in float16 is meant to be −Inf.
-    is_mask_value = tensor.name.endswith(".masked_bias") and tensor.elements == 1
-    return tensor if tensor.dtype.can_be_non_finite and not packed and not is_mask_value else None
+    is_meant = tensor.elements == 1 and tensor.name.endswith(_INFINITE_SCALARS)
+    return tensor if tensor.dtype.can_be_non_finite and not packed and not is_meant else None
 
 
 def _scan_shard(

@@ -75,6 +75,8 @@ def test_a_view_is_judged_by_its_own_elements_in_its_own_order(tmp_path):
 def test_values_that_only_look_bad_raise_no_alarm(tmp_path):
     tensors = {
         "attn.masked_bias": torch.tensor(-1e9).half(),
+        "q_proj.input_min": torch.tensor(-INF),
+        "q_proj.output_max": torch.tensor(INF),
         "packed.weight": torch.full((4, 1), NAN).bfloat16(),
         "packed.weight.quant_state.bitsandbytes__nf4": torch.zeros(4, dtype=torch.uint8),
         "integers": torch.full((4,), NAN).view(torch.int32),
