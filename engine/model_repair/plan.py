@@ -11,16 +11,17 @@ from weighbridge.engine.api.results.adapters import Edit
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.checks import against_config
 from weighbridge.engine.checkpoints.checks.copies import compare_copies
-from weighbridge.engine.checkpoints.checks.leftovers import check_leftovers
+from weighbridge.engine.checkpoints.checks.leftovers import leftover_files
 from weighbridge.engine.checkpoints.checks.quantisation import check_quantisation, quantisation_corrections
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.tokenizer import check_tokenizer, tokenizer_corrections
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
 from weighbridge.engine.checkpoints.corrections import Correction, Outcome, Renaming, findings_in
-from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_NAMES, MODEL_CONFIG
 from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.wrappers import with_names
 from weighbridge.engine.sources.locate import Source
+from weighbridge.engine.util.units import abbreviated_list
 from weighbridge.engine.writing.companions import copy_companions
 from weighbridge.engine.writing.consolidation import tensors_to_write
 from weighbridge.engine.writing.shards import OutputTensor, split_into_shards, write_json
@@ -35,8 +36,6 @@ _FIXED_BY_WRITING = {
     Code.STALE_INDEX: "Write an index that matches the shards.",
     Code.PICKLE_RUNS_CODE: "Keep only the tensors from {file}, and none of its other objects.",
     Code.STRAY_WEIGHTS: "Keep only the weights that were given.",
-    Code.STALE_SHARDS: "Leave out the weights of an earlier save, such as {file}.",
-    Code.ADAPTER_BESIDE_MODEL: "Leave out the adapter's files, so that no loader applies the adapter to the model.",
 }
 _ABOUT_THE_SOURCE_ONLY = (Code.OTHER_WEIGHTS, Code.TRAINING_CHECKPOINT, Code.DUPLICATE_TENSOR, Code.TRAINING_RUN)
 
@@ -86,9 +85,8 @@ def _check_files(stored: Checkpoint) -> Job[tuple[list[Edit], list[Finding]]]:
     found = [*stored.findings, *scanned.findings, *scanned.zero_findings]
     found += value_findings(scanned.non_finite, "model", len(stored.tensors))
     found += yield from compare_copies(stored)
-    found += yield from check_leftovers(stored)
     has_lost_tensors = not stored.indexed_names <= stored.by_name.keys()
-    edits, remaining = [], []
+    edits, remaining = _leaving_out((yield from leftover_files(stored))), []
     if any(shard.path.suffix != ".safetensors" for shard in stored.shards):
         edits.append(Edit("pickle", "Convert the weights to safetensors, and verify the bytes that are written."))
     for finding in found:
@@ -100,6 +98,16 @@ def _check_files(stored: Checkpoint) -> Job[tuple[list[Edit], list[Finding]]]:
         elif finding.severity != "note" or finding.code not in _ABOUT_THE_SOURCE_ONLY:
             remaining.append(finding)
     return edits, remaining
+
+
+def _leaving_out(leftovers: list[str]) -> list[Edit]:
+    if not leftovers:
+        return []
+    description = f"Leave out {abbreviated_list(leftovers)}, which a loader could pick up."
+    if set(leftovers).isdisjoint(ADAPTER_NAMES):
+        return [Edit(Code.STALE_SHARDS, description)]
+    caution = "The copy has the adapter's training only if the model is merged already."
+    return [Edit(Code.ADAPTER_BESIDE_MODEL, f"{description} {caution}", lossy=True)]
 
 
 def _next_fixes(model: Checkpoint) -> Job[list[Outcome]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from weighbridge.engine.api.codes import Code, Trait
+from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.errors import Refused
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding, errors_in
@@ -46,13 +46,13 @@ def check_output(
 ) -> Job[list[Finding]]:
     """Raise if the model in `folder` has an error. Return its warnings, unless one of that code is `known` already.
 
-    With `copies_values`, bad values are only warnings: a faithful copy of a diverged checkpoint can still be examined.
+    With `copies_values`, NaN and Inf are only warnings: a faithful copy of a diverged checkpoint can still be examined.
     """
     written = yield from open_checkpoint(folder)
     report = yield from check_checkpoint(written, folder.name, compare_config=compare_config, checksums=False)
     findings = [
         replace(each, severity="warning", message=f"As in the source, {each.message}")
-        if copies_values and (each.has(Trait.NON_FINITE) or each.code is Code.ZERO_VALUES)
+        if copies_values and each.has(Trait.NON_FINITE)
         else each
         for each in report.findings
     ]

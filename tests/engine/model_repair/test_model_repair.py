@@ -2,10 +2,11 @@ import json
 
 import pytest
 import torch
+from transformers import AutoTokenizer, GenerationConfig
 
 from support.jobs import check, failure_of, opened, result_of
 from support.model_folders import config_of, edit, loaded_logits, logits_of, rename, store, tiny_llava
-from support.models import as_peft, tiny_lm
+from support.models import as_peft, tiny_lm, with_tokenizer
 from weighbridge.engine.api.requests import Repair
 
 
@@ -125,3 +126,26 @@ def test_an_option_for_adapters_is_refused(option, tmp_path):
     finding = failure_of(Repair(str(saved(tiny_lm(), tmp_path)), **option))
     assert finding.code == "bad-request"
     assert next(iter(option)).replace("_", "-") in finding.remedy
+
+
+def test_an_adapter_beside_its_merged_model_is_left_out_so_that_it_is_applied_once(tmp_path):
+    wrapped = as_peft(tiny_lm("mistral"))
+    expected, folder = logits_of(wrapped), saved(wrapped, tmp_path)
+    wrapped.merge_and_unload().save_pretrained(folder)
+    result = result_of(Repair(str(folder / "config.json"), str(tmp_path / "out")))
+    assert [(each.code, each.lossy) for each in result.changes] == [("adapter-beside-model", True)]
+    torch.testing.assert_close(loaded_logits(tmp_path / "out"), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_stop_token_is_added_to_the_generation_config(tmp_path):
+    folder = with_tokenizer(saved(tiny_lm(vocab_size=257, bos_token_id=None, pad_token_id=None), tmp_path))
+    out, changes = repaired(folder)
+    assert changes == ["stop-token-mismatch"]
+    stop_ids = torch.tensor(GenerationConfig.from_pretrained(out).eos_token_id)
+    assert AutoTokenizer.from_pretrained(out).eos_token_id in stop_ids
+
+
+def test_a_quantisation_config_that_outlived_its_weights_is_removed(tmp_path):
+    folder = saved(model := tiny_lm(), tmp_path)
+    out, _ = repaired(edit(folder, quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True}))
+    assert torch.equal(loaded_logits(out), logits_of(model))
