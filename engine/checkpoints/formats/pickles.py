@@ -151,18 +151,18 @@ class TorchFile(NamedTuple):
         views = ((keys, view) for keys, view in tensors_in(self.pickle.value) if isinstance(view, View))
         tensors = tuple(self.locate(".".join(keys) or "tensor", view) for keys, view in views)
         limits.require_at_most(self.path, len(tensors), limits.MAX_TENSORS, "tensors")
-        if not self.pickle.unknown_globals:
-            return FileContents(tensors)
-        warning = Finding(
-            "warning",
-            Code.PICKLE_RUNS_CODE,
-            self.path.name,
+        return FileContents(tensors, self.code_warnings())
+
+    def code_warnings(self, expected: tuple[str, ...] = ()) -> tuple[Finding, ...]:
+        """Return a warning if unpickling would run code, other than that whose name starts with one of `expected`."""
+        if not (names := sorted(name for name in self.pickle.unknown_globals if not name.startswith(expected))):
+            return ()
+        message = (
             f"Besides tensors, {self.path.name} refers to Python code that unpickling would run: "
-            f"{abbreviated_list(sorted(self.pickle.unknown_globals))}. Weighbridge ran none of it, "
-            "and does not list tensors inside such objects.",
-            "Load the file only if you trust its source. It is safer to save just the weights, as safetensors.",
+            f"{abbreviated_list(names)}. Weighbridge ran none of it, and does not list tensors inside such objects."
         )
-        return FileContents(tensors, (warning,))
+        remedy = "Load the file only if you trust its source. It is safer to save just the weights, as safetensors."
+        return (Finding("warning", Code.PICKLE_RUNS_CODE, self.path.name, message, remedy),)
 
     def locate(self, name: str, view: View) -> StoredTensor:
         """Find a view's place in the file, and check that it fits inside its storage."""

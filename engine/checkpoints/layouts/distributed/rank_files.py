@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from weighbridge.engine.api.codes import Code
@@ -33,6 +34,13 @@ _RANK_FILE = re.compile(
 _KNOWN_SERIES = re.compile(r"model_world_size_(?P<count>[1-9][0-9]{0,3})_rank_|pytorch_model_fsdp(_[0-9]+)?_rank")
 _NOT_WEIGHTS = re.compile(r"optim|extra_state|rng|random|sched")
 _PROBE_BYTES = 1 << 16
+_DISTRIBUTED_TENSOR_CODE = (
+    "torch.distributed.",
+    "torch._utils._rebuild_wrapper_subclass",
+    "torch.serialization._get_layout",
+    "__builtin__.getattr",
+    "builtins.getattr",
+)
 
 
 class _Series(NamedTuple):
@@ -97,7 +105,7 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
 def _open(opened: Folder, folder: Folder, entry: str | None) -> Job[Checkpoint]:
     """Open the state dict in `folder` that the file `entry` belongs to, or else the first."""
     names, *others = sorted(_state_dicts(folder), key=lambda names: entry not in names)
-    shards, local = yield from read_files(folder, names, "pytorch", _read_rank)
+    shards, local = yield from read_files(folder, names, "pytorch", partial(_read_rank, folder.findings))
     shards += _absent_last_ranks(folder, names, max((each.world_size for each in local), default=0))
     if not local and not any(shard.fault for shard in shards):
         message, remedy = f"{names[0]} holds no weights.", "Export the model again from its trainer."
@@ -117,8 +125,10 @@ def _open(opened: Folder, folder: Folder, entry: str | None) -> Job[Checkpoint]:
     return (yield from assemble(Source(opened, folder, "fsdp", title), shards, slices, [each[0] for each in others]))
 
 
-def _read_rank(shard: Shard, file: BinaryIO) -> Iterator[LocalSlice]:
+def _read_rank(findings: list[Finding], shard: Shard, file: BinaryIO) -> Iterator[LocalSlice]:
     saved = load_torch_file(shard.path, file, shard.size_bytes)
+    if not findings:  # One rank's warning stands for all.
+        findings += saved.code_warnings(_DISTRIBUTED_TENSOR_CODE)
     tensors = dict(tensors_in(saved.pickle.value))
     for keys, name in select_weights(tensors).names.items():
         yield from local_slices(saved, name, tensors[keys])

@@ -52,26 +52,37 @@ def matches(folder: Folder, entry: str | None) -> bool:
     """
     if not means_folder(entry):
         return entry == _LATEST or bool(_STATES_FILE.fullmatch(entry or ""))
-    has_step = _LATEST in folder.names or any(map(_STEP_FOLDER.fullmatch, folder.names))
-    return any(map(_STATES_FILE.fullmatch, folder.names)) or (has_step and not group_files(folder.names))
+    has_step = _LATEST in folder.names or _last_step(folder) is not None
+    return _holds_states(folder) or (has_step and not group_files(folder.names))
+
+
+def _holds_states(folder: Folder) -> bool:
+    return any(map(_STATES_FILE.fullmatch, folder.names))
+
+
+def _step(folder: Folder, tag: str) -> Folder | None:
+    """Return the subfolder `tag`, if it holds states files."""
+    with suppress(WeighbridgeError):
+        if tag in folder.names and _holds_states(step := folder.subfolder(tag)):
+            return step
+    return None
+
+
+def _last_step(folder: Folder) -> Folder | None:
+    return _step(folder, max(filter(_STEP_FOLDER.fullmatch, folder.names), key=natural_key, default=""))
 
 
 def _latest_step_folder(folder: Folder) -> Folder:
     """Return the subfolder that the file `latest` names. Without that file, return the last step's folder."""
-    if _LATEST in folder.names:
-        with folder.open(_LATEST) as file:
-            tag = decode_text(file.read(1024))[0].strip()
-        cause = f"The file {_LATEST} names the step {tag!r}, which"
-    elif any(map(_STATES_FILE.fullmatch, folder.names)):
-        return folder
-    else:
-        tag = max(filter(_STEP_FOLDER.fullmatch, folder.names), key=natural_key, default="global_step")
-        cause = f"The step folder {tag}"
-    with suppress(WeighbridgeError):
-        if tag in folder.names and any(map(_STATES_FILE.fullmatch, (step := folder.subfolder(tag)).names)):
-            return step
+    if _LATEST not in folder.names:
+        return folder if _holds_states(folder) else _last_step(folder) or folder
+    with folder.open(_LATEST) as file:
+        tag = decode_text(file.read(1024))[0].strip()
+    if step := _step(folder, tag):
+        return step
     remedy = "Copy that folder too, or edit `latest` to name a step folder that exists."
-    raise ShardMissing(f"{cause} is missing or empty.", file=_LATEST, remedy=remedy)
+    message = f"The file {_LATEST} names the step {tag!r}, which is missing or empty."
+    raise ShardMissing(message, file=_LATEST, remedy=remedy)
 
 
 def open_folder(opened: Folder) -> Job[Checkpoint]:

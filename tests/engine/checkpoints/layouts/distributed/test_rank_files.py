@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor, Partial, Shard, init_device_mesh
 from support.distributed import as_rank, assert_same, awkward_state, consolidated, save_dtensors, training_note
 from support.files import cut
 from support.jobs import check, failure_of, faults, opened, returned
-from support.models import tiny_lm
+from support.models import tiny_lm, with_tokenizer
 from weighbridge.engine.api.requests import Consolidate
 from weighbridge.engine.checkpoints import values
 from weighbridge.engine.loading.weights import load_weights
@@ -119,3 +119,19 @@ def test_accelerates_full_state_dict_loses_its_wrappers_and_gives_way_to_ordinar
     assert_same(consolidated(step, tmp_path / "out"), awkward_state())
     shutil.copy(tmp_path / "out/model.safetensors", step)
     assert opened(step).format == "safetensors"
+
+
+def test_only_code_that_is_not_torchs_own_gets_a_warning(tmp_path):
+    save_dtensors(awkward_state(), tmp_path / "plain", (2,), [0])
+    save_dtensors(awkward_state(), tmp_path / "code", (2,), [0], hook=[shutil.rmtree] * 2)
+    codes = [[each.code for each in opened(tmp_path / name).findings] for name in ("plain", "code")]
+    assert codes == [["training-checkpoint"], ["pickle-runs-code", "training-checkpoint"]]
+
+
+def test_a_missing_rank_is_the_one_error_of_a_folder_with_a_config_and_a_tokenizer(tmp_path):
+    model = tiny_lm("mistral", vocab_size=257)
+    files = save_dtensors(model.state_dict(), tmp_path, (3,), [0])
+    model.config.save_pretrained(with_tokenizer(tmp_path / "huggingface"))
+    files[2].unlink()
+    errors = [each for each in check(tmp_path, against_config=True).findings if each.severity == "error"]
+    assert [(each.code, each.file) for each in errors] == [("part-missing", files[2].name)]

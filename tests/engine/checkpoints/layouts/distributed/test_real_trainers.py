@@ -20,7 +20,9 @@ NEEDS_DEEPSPEED = pytest.mark.skipif(not find_spec("deepspeed"), reason="needs D
 def test_each_checkpoint_is_healthy_and_consolidates_to_the_trainers_own_weights(tmp_path, trainer, count):
     command = [sys.executable, "-m", "support.real_trainers", trainer, tmp_path]
     subprocess.run(command, cwd=Path(support.__path__[0]).parent, check=True, timeout=600)
-    assert len(references := list(tmp_path.glob("*.expected"))) == count
+    references = list(tmp_path.glob("*.expected"))
+    assert len(references) == count
     for reference in references:
-        assert faults(folder := reference.with_suffix("")) == []
+        folder = reference.with_suffix("")
+        assert faults(folder) == []
         assert_same(consolidated(folder, reference.with_suffix(".out")), torch.load(reference))

@@ -115,3 +115,11 @@ def test_files_that_are_not_understood_are_listed_in_numeric_order_and_a_gap_is_
 def test_states_of_the_wrong_type_are_reported_as_damage(tmp_path, field):
     save_zero(awkward_state(), tmp_path, 2, 2, **field)
     assert faults(tmp_path) == [("bad-header", "mp_rank_00_model_states.pt")]
+
+
+def test_a_hole_of_zeros_in_a_flat_partition_is_found(tmp_path):
+    step = save_zero({"layers.0.mlp.up_proj.weight": torch.rand(301, 301), "b": torch.ones(3)}, tmp_path, 3, 2)
+    with (step / OPTIM.format(1)).open("r+b") as file:
+        file.seek(1 << 15)
+        file.write(bytes(1 << 16))
+    assert faults(tmp_path) == [("zero-values", OPTIM.format(1))]
