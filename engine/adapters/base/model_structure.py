@@ -62,6 +62,12 @@ def _weight_kind(module: Any, attribute: str) -> str:
     return "transposed" if getattr(module, "is_transposed", False) else "other"
 
 
+def _describe_conversion(operation: Any) -> str:
+    """Return the name of one of transformers' conversions, with its axes, as in "Transpose 1 2 if needed"."""
+    axes = [str(getattr(operation, name)) for name in ("dim", "dim0", "dim1") if hasattr(operation, name)]
+    return " ".join([type(operation).__name__, *axes]) + (" if needed" if getattr(operation, "check_dims", 0) else "")
+
+
 def model_structure(
     config: dict[str, Any],
     stored_names: list[str],
@@ -118,7 +124,7 @@ def _describe(model: Any, stored_names: list[str], adapted_names: list[str]) -> 
     for name in sorted(stored_names, key=dot_natural_key):
         target, pattern = rename_source_key(name, renamings, converters, model.base_model_prefix, state_dict)
         converter = by_pattern.get(pattern)
-        steps = [f"{type(op).__name__} {getattr(op, 'dim', '')}".strip() for op in getattr(converter, "operations", ())]
+        steps = [_describe_conversion(operation) for operation in getattr(converter, "operations", ())]
         target = name if target not in state_dict and name in state_dict else target
         sources[name] = [target, steps, converter.source_patterns.index(pattern) if converter else 0]
     renamed = {name: rename_source_key(name, renamings, [])[0] for name in adapted_names if name not in state_dict}

@@ -25,13 +25,15 @@ from weighbridge.engine.sources.locate import Source, open_source
 from . import four_bit
 from .base_model import BaseModel, BaseWeight, WeightKind
 
+_TRANSPOSE_EXPERTS = "Transpose 1 2"
 _READABLE_CONVERSIONS = (
     "",
     "Force16BytesAlignment",
     "Concatenate 0",
     "MergeModulelist 0",
     "MergeModulelist 0, Concatenate 1",
-    "Transpose",
+    _TRANSPOSE_EXPERTS,
+    f"{_TRANSPOSE_EXPERTS} if needed",
 )
 """The conversions that transformers applies on loading, after which a weight can still be read from its stored rows."""
 _UNUSUAL_WEIGHT = re.compile(r"expert|c_attn|c_fc|language_model")
@@ -144,7 +146,9 @@ def _with_loaded_weights(base: BaseModel, adapter: Adapter, *, is_packed: bool, 
             for _, _, stored_name, conversion in sorted(stored_by_weight.get(name, ()))
             if conversion in _READABLE_CONVERSIONS and not is_packed
         )
-        weights[name] = _with_sources(BaseWeight(name, tuple(shape), kind, tie_owner), sources)
+        is_transposed = any(conversion == _TRANSPOSE_EXPERTS for *_, conversion in stored_by_weight.get(name, ()))
+        weight = BaseWeight(name, tuple(shape), kind, tie_owner)
+        weights[name] = _with_sources(weight, sources, is_transposed=is_transposed)
     tied_sources = {weight.tie_owner: weight.sources for weight in weights.values() if weight.sources}
     weights = {
         name: replace(weight, sources=weight.sources or tied_sources.get(weight.tie_owner, ()))
@@ -180,17 +184,18 @@ def _ask_for_structure(base: BaseModel, adapter: Adapter, *, whole: bool) -> Job
         return (yield from wait())
 
 
-def _with_sources(weight: BaseWeight, sources: tuple[LazyArray, ...]) -> BaseWeight:
+def _with_sources(weight: BaseWeight, sources: tuple[LazyArray, ...], *, is_transposed: bool) -> BaseWeight:
     """Return `weight` with `sources` recorded as the stored tensors that hold its values.
 
     The weight is returned unchanged if the tensors' total number of values differs from the weight's.
+    `is_transposed` says that the experts are stored transposed, which their shape does not show if they are square.
     """
     if sum(source.elements for source in sources) != math.prod(weight.shape) or not sources:
         return weight
     first = sources[0]
     if weight.kind == "conv1d" and not first.stored:
         return replace(weight, sources=(four_bit.as_conv1d(first),))
-    if len(sources) == 1 and len(first.shape) == 3 and first.shape != weight.shape:  # Experts stored transposed.
+    if len(sources) == 1 and len(first.shape) == 3 and (is_transposed or first.shape != weight.shape):
         kind: WeightKind = "other" if weight.is_transposed else "transposed"
         return replace(weight, shape=first.shape, kind=kind, sources=sources)
     return replace(weight, sources=sources)

@@ -18,14 +18,13 @@ from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, unsplit_tensors
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
+from weighbridge.engine.checkpoints.file_names import EXTRA_WEIGHT_FILES
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.registry import find_groups
 from weighbridge.engine.checkpoints.stored import Shard
 from weighbridge.engine.runtime.progress import with_single_status
 from weighbridge.engine.util.units import abbreviated_list
 
-USUAL_NAMES = ("non_lora*", "*projector*", "*trainable*")
-"""The names that training scripts give such files. A file with another name is judged by its tensors alone."""
 _MAX_FILES = 32
 _OTHER_PURPOSE = re.compile(
     r"(adapter_model|(diffusion_)?pytorch_model|consolidated)(\W|_fsdp).*|model[.-].*|.*\.(gguf|ggml)"
@@ -63,7 +62,8 @@ def with_extra_files(adapter: Adapter, findings: Sequence[Finding]) -> Job[tuple
 
 
 def _has_usual_name(name: str) -> bool:
-    return any(fnmatch(name.lower(), pattern) for pattern in USUAL_NAMES)
+    """Return whether training scripts give such files this name. Any other file is judged by its tensors alone."""
+    return any(fnmatch(name.lower(), pattern) for pattern in EXTRA_WEIGHT_FILES)
 
 
 def _trained_tensors(shard: Shard, adapter: Adapter) -> list[LazyArray]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from weighbridge.engine.adapters.settings import in_task_head
 from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.checkpoints.dtypes import BY_NAME
+from weighbridge.engine.checkpoints.quantisation import without_quantisation
 
 Weights = dict[str, BaseWeight]
 TieGroups = dict[str, list[str]]
@@ -66,12 +67,16 @@ def build_merged_model(context: AdapterContext, *, only_vocabulary: bool = False
             _apply_update(module, changed.get(weight.name, weight), weights, changed)
 
     config, arrays = copy.deepcopy(base.checkpoint.config), dict(base.arrays)
-    for owner in dict.fromkeys(weights[name].tie_owner for name in changed):
-        tied = [changed.get(name, weights[name]) for name in ties[owner]]
-        if not (stays_tied := (yield from _have_equal_values(tied))):
-            _set_config_field(config, "tie_word_embeddings", False)
-        for weight in tied:
-            _replace_stored_tensors(arrays, weight, weights, stays_tied=stays_tied)
+    current, stays_tied = weights | changed, True
+    owners = dict.fromkeys(weights[name].tie_owner for name in changed)
+    for owner in owners:
+        stays_tied = stays_tied and (yield from _have_equal_values([current[name] for name in ties[owner]]))
+    if not stays_tied:  # That unties all the weights, so the files must also hold those that the adapter leaves alone.
+        _set_config_field(config, "tie_word_embeddings", False)
+        owners |= {owner: None for owner, names in ties.items() if len(names) > 1 and weights[owner].sources}
+    for name in (name for owner in owners for name in ties[owner]):
+        is_stored = stays_tied or name not in base.missing_from_files
+        _replace_stored_tensors(arrays, current[name], weights[name].sources if is_stored else ())
     for size in set(resized.values()):
         _set_config_field(config, "vocab_size", size)
         if bias := arrays.get(_LOGITS_BIAS):
@@ -79,7 +84,7 @@ def build_merged_model(context: AdapterContext, *, only_vocabulary: bool = False
             arrays[_LOGITS_BIAS] = replace(resized_bias, dtype=bias.dtype)
     _configure_task_head(config, base, changed)
     if base.is_four_bit:
-        config.pop("quantization_config", None)
+        config = without_quantisation(config)
     changed_names = frozenset(name for name, array in arrays.items() if array is not base.arrays.get(name))
     return MergedModel(_in_base_shards(arrays, base), config, changed_names)
 
@@ -93,18 +98,15 @@ def _in_base_shards(arrays: dict[str, LazyArray], base: BaseModel) -> list[list[
     return [shard for shard in shards.values() if shard]
 
 
-def _replace_stored_tensors(
-    arrays: dict[str, LazyArray], weight: BaseWeight, originals: Weights, *, stays_tied: bool
-) -> None:
-    """Put a changed weight's tensors into `arrays`, under the names that the base model's files use for the weight.
+def _replace_stored_tensors(arrays: dict[str, LazyArray], weight: BaseWeight, stored: Sequence[LazyArray]) -> None:
+    """Put a changed weight's tensors into `arrays`, in place of those in which the base model's files have it `stored`.
 
     The weight's own name is used instead if the files did not store the weight, or if they stored it in several tensors
     and it is now one.
     """
-    stored_names = [source.name for source in originals[weight.name].sources]
-    owner_names = [source.name for source in originals[weight.tie_owner].sources]
-    if not stays_tied and weight.is_tied_copy and stored_names == owner_names:
-        stored_names = []  # The base model did not store this weight, because it was tied.
+    stored_names = [source.name for source in stored]
+    if len(weight.sources) not in (1, len(stored_names)):
+        raise _cannot_merge(f"{weight.name} is tied to a weight that is stored in pieces, and cannot be untied.")
     names = stored_names if len(stored_names) == len(weight.sources) else [weight.name]
     for name in set(stored_names) - set(names):
         del arrays[name]

@@ -42,7 +42,9 @@ def _missing_according_to_base(context: AdapterContext, base: BaseModel) -> Iter
             "PEFT raises a KeyError."
         )
         yield context.fault("error", Code.SAVED_MODULE_MISSING, message, f"{EXPORT_AGAIN}.")
-    elif uninitialised := [name for name in unsaved if name in base.missing_from_files and _is_task_head(name)]:
+    elif any(map(in_task_head, base.weights)) and (  # Without a head, nothing uses a pooler's output.
+        uninitialised := [name for name in unsaved if name in base.missing_from_files and _is_task_head(name)]
+    ):
         message = (
             f"{base.class_name} needs {abbreviated_list(uninitialised)}, "
             "which neither the base model nor the adapter has. "

@@ -94,16 +94,29 @@ def _is_selected(context: AdapterContext, module: LoraModule) -> bool:
 def _selected_gaps(context: AdapterContext) -> set[str]:
     """Infer, without a base model, which selected modules lack tensors.
 
-    A module is taken to exist if a sibling of it has tensors, and the same module in another layer has them too.
+    A module is taken to exist if another layer has tensors for it and for all its siblings. In a hybrid model, layers
+    of different kinds each have modules that the other lacks.
     """
-    adapted = {module.path for module in context.adapter.modules if not module.is_parameter}
-    split_paths = [(parent + dot, leaf) for parent, dot, leaf in (path.rpartition(".") for path in adapted)]
-    leaves = defaultdict(set)
-    for parent, leaf in split_paths:
-        leaves[layer_template(parent)].add(leaf)
-    parents = {parent for parent, _ in split_paths}
-    inferred = {parent + leaf for parent in parents for leaf in leaves[layer_template(parent)]}
-    return {path for path in inferred - adapted if context.adapter.settings.selects_module(path)}
+    leaves_by_parent = defaultdict(set)
+    for module in context.adapter.modules:
+        if not module.is_parameter:
+            parent, dot, leaf = module.path.rpartition(".")
+            leaves_by_parent[parent + dot].add(leaf)
+    kinds_of_layer = defaultdict(set)
+    for parent, leaves in leaves_by_parent.items():
+        kinds_of_layer[layer_template(parent)].add(frozenset(leaves))
+    gaps = {
+        parent + leaf
+        for parent, leaves in leaves_by_parent.items()
+        for others in kinds_of_layer[layer_template(parent)]
+        if leaves < others
+        for leaf in others - leaves
+    }
+    # In Gemma 3n and 4, a run of layers reuses the keys and values of an earlier one.
+    shared = {path for path in gaps if path.endswith((".k_proj", ".v_proj"))}
+    if len(set(map(layer_index, shared))) > 1:
+        gaps -= shared
+    return set(filter(context.adapter.settings.selects_module, gaps))
 
 
 def _entries_matching_nothing(context: AdapterContext, paths: set[str]) -> list[str]:

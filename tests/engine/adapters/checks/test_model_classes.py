@@ -6,7 +6,9 @@ import transformers
 from peft import PeftModel
 
 from support.adapters import HEALTHY, load_model, logits_of, peft_logits
+from support.every_type import small_model
 from support.jobs import check, result_of
+from support.models import as_peft
 from support.versions import require_model_type
 from weighbridge.engine.api.requests import Merge, Repair
 
@@ -69,3 +71,16 @@ def test_a_text_class_that_cannot_load_the_multimodal_files_is_no_excuse(factory
     )
     assert "model.layers.0.self_attn.q_proj.weight" in loading["missing_keys"]
     assert reported(adapter) == [("error", "nesting-mismatch")]
+
+
+def test_a_pooler_that_nothing_uses_may_be_absent(factory, tmp_path):
+    small_model("bert").save_pretrained(base := tmp_path / "base")
+    adapter = factory.adapter(base=base, target_modules=["query"], task_type="FEATURE_EXTRACTION")
+    adapter.rename("bert.", "")
+    assert reported(adapter) == []
+
+
+@pytest.mark.parametrize("kind", ["gemma3n_text", "minimax"])
+def test_layers_that_differ_by_design_are_not_taken_to_have_lost_modules(kind, tmp_path):
+    as_peft(small_model(kind)).save_pretrained(tmp_path)
+    assert check(tmp_path).findings == ()

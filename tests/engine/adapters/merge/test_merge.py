@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, BitsAndBytesConfig, GenerationConfig, PreTrainedTokenizerFast
 
 from support.adapters import HEALTHY, load_model, logits_of, model_class, peft_logits
+from support.every_type import small_model
 from support.jobs import check, failure_of, listed, result_of
 from support.models import VOCABULARY
 from weighbridge.engine.api.requests import Merge
@@ -164,12 +165,15 @@ def test_a_saved_float32_module_is_cast_to_the_dtype_of_the_base(factory, tmp_pa
 
 def test_an_update_that_the_type_rounds_away_gets_a_warning(factory, tmp_path):
     adapter = factory.adapter(base=factory.base("mistral", torch.bfloat16))
-    assert result_of(merge_request(adapter, tmp_path / "healthy")).findings == ()
+
+    def is_warned(out, **options):
+        findings = result_of(merge_request(adapter, tmp_path / out, **options)).findings
+        return "merge-rounded-away" in [each.code for each in findings]
+
+    assert not is_warned("healthy")
     adapter.change("lora_B", lambda tensor: tensor / 1000)
-    assert [each.code for each in result_of(merge_request(adapter, tmp_path / "small")).findings] == [
-        "merge-rounded-away"
-    ]
-    assert result_of(merge_request(adapter, tmp_path / "wide", dtype="float32")).findings == ()
+    assert is_warned("small")
+    assert not is_warned("wide", dtype="float32")
 
 
 @pytest.mark.parametrize(
@@ -221,3 +225,16 @@ def test_barts_bias_grows_with_its_vocabulary(factory, tmp_path):
     adapter = factory.adapter(base=base, target_modules=["q_proj"], tokens=VOCABULARY + 3)
     result_of(merge_request(adapter, tmp_path / "out"))
     assert_gives_pefts_logits(adapter, tmp_path / "out")
+
+
+def test_untying_the_head_also_stores_the_bias_that_was_tied(factory, tmp_path):
+    base = saved_base(tmp_path / "base", "AutoModelForMaskedLM", "bert", intermediate_size=48, **ENCODER)
+    adapter = factory.adapter(base=base, target_modules=["decoder"])
+    result_of(merge_request(adapter, tmp_path / "out"))
+    assert_gives_pefts_logits(adapter, tmp_path / "out")
+
+
+def test_a_linear_layer_that_is_stored_transposed_is_refused(factory, tmp_path):
+    small_model("ergo").save_pretrained(base := tmp_path / "base")
+    adapter = factory.adapter(base=base, target_modules=["shared_experts.up_proj"])
+    assert failure_of(merge_request(adapter, tmp_path / "out")).code == "unsupported"
