@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import check, failure_of, result_of
 from support.models import VOCABULARY, as_peft, tiny_lm
-from support.tokenizers import (
+from support.text_models import (
     EMBEDDING,
     HEAD,
     LFS_POINTER,

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from support.tokenizers import save_text_model
+from support.text_models import save_text_model
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer, models
 from transformers import AutoProcessor, AutoTokenizer, ByT5Tokenizer, GenerationConfig
 
 from support.models import VOCABULARY, tiny_lm
-from support.tokenizers import LFS_POINTER, edit_json, summary, tokenizer_findings
+from support.text_models import LFS_POINTER, edit_json, summary, tokenizer_findings
 from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 
 DAMAGE = {

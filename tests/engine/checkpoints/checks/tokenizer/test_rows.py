@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.models import VOCABULARY, tiny_lm
-from support.tokenizers import (
+from support.text_models import (
     EMBEDDING,
     HEAD,
     TEMPLATE,

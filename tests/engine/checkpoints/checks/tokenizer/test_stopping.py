@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import opened, returned
 from support.real import SMOLLM2
-from support.tokenizers import TEMPLATE, edit_json, summary, tokenizer_findings, word_tokenizer
+from support.text_models import TEMPLATE, edit_json, summary, tokenizer_findings, word_tokenizer
 from weighbridge.engine.checkpoints.checks.tokenizer import tokenizer_corrections
 from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.checkpoints.tokenizer_files.sample_chat import render_sample_chat
