@@ -123,12 +123,31 @@ def gguf_name(name):
     return "output_norm.weight" if name == "norm.weight" else name
 
 
+def _sizes_of(weights):
+    """Return the sizes that llama.cpp needs in the metadata, if these are the weights of a Llama."""
+    names = ("tok_embeddings", "layers.0.feed_forward.w1", "layers.0.attention.wk")
+    embedding, gate, keys = (getattr(weights.get(f"{name}.weight"), "shape", None) for name in names)
+    if not (embedding and gate and keys):
+        return {}
+    sizes = {"vocab_size": embedding[0], "embedding_length": embedding[1], "feed_forward_length": gate[0]}
+    return sizes | {
+        "block_count": LAYERS,
+        "context_length": 2048,
+        "attention.head_count_kv": HEADS * keys[0] // keys[1],
+    }
+
+
 def write_gguf(path, tensors, architecture="llama", quant=None, describe=lambda writer: None, **splitting):
     """Write a GGUF model, and return its files. A tensor may be a (bytes, type) pair, and `describe` adds metadata."""
     writer = gguf.GGUFWriter(path, architecture, **splitting)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-6)
     describe(writer)
+    for key, value in _sizes_of(tensors).items():
+        if f"{architecture}.{key}" not in writer.kv_data[0]:
+            writer.add_uint32(f"{architecture}.{key}", value)
+    if "tokenizer.ggml.model" not in writer.kv_data[0]:
+        writer.add_tokenizer_model("none")
     for name, values in tensors.items():
         if quant and values.ndim == 2:
             values = gguf.quantize(values.astype("f4"), quant), quant

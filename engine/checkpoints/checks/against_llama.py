@@ -1,6 +1,7 @@
-"""Compares a GGUF, ggml or Meta checkpoint with the Llama that its header or its params.json describes."""
+"""Compares the tensors of a GGUF, ggml or Meta checkpoint with the model that its header or params.json describes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding
@@ -10,21 +11,14 @@ from weighbridge.engine.checkpoints.hyperparameters import positive_number
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
-_GGUF_KEYS = {
-    "hidden_size": "embedding_length",
-    "intermediate_size": "feed_forward_length",
-    "num_key_value_heads": "attention.head_count_kv",
-}
+from . import llama_cpp
+
+_GGML_HEADER = {"vocab_size": "n_vocab", "hidden_size": "n_embd", "num_hidden_layers": "n_layer"}
 _REMEDY = "Get the model again from its publisher, or convert it again."
 
 
-def _implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
-    """Return the shape of every tensor that a Llama of the stated sizes has, by transformers' names."""
-    sizes = checkpoint.config | {
-        key: stated
-        for key, gguf_key in _GGUF_KEYS.items()
-        if (stated := positive_number(checkpoint.metadata, f"llama.{gguf_key}"))
-    }
+def _implied_shapes(sizes: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of every tensor that a Llama of these sizes has, by transformers' names."""
     width, intermediate, vocabulary = sizes["hidden_size"], sizes["intermediate_size"], sizes["vocab_size"]
     queries, keys = (sizes["head_dim"] * sizes[key] for key in ("num_attention_heads", "num_key_value_heads"))
     layer = {
@@ -45,9 +39,13 @@ def _implied_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
 
 
 def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
-    """Yield findings for missing and misshapen tensors. Other layouts, and broken checkpoints, yield none."""
+    """Yield findings for missing, unused and misshapen tensors. Other layouts, and broken checkpoints, yield none."""
+    yield from llama_cpp.compare_tensors(checkpoint) if checkpoint.naming == "gguf" else _against_llama(checkpoint)
+
+
+def _against_llama(checkpoint: Checkpoint) -> Iterator[Finding]:
     is_complete = checkpoint.tensors and not any(shard.fault for shard in checkpoint.shards)
-    if checkpoint.kind != "model" or checkpoint.naming not in ("meta", "gguf") or not is_complete:
+    if checkpoint.kind != "model" or checkpoint.naming != "meta" or not is_complete:
         return
     if any(each.has(Trait.INCONSISTENT_SHAPES) for each in checkpoint.findings):
         return
@@ -74,7 +72,14 @@ def findings(checkpoint: Checkpoint) -> Iterator[Finding]:
         )
         return
     limits.require_buildable(config, file)
-    implied = _implied_shapes(checkpoint)
+    header = {key: checkpoint.metadata[field] for key, field in _GGML_HEADER.items() if field in checkpoint.metadata}
+    implied = _implied_shapes(config | header)
+    if header and (unused := [tensor for name, tensor in stored.items() if name and name not in implied]):
+        message = (
+            f"The header states {plural(header['num_hidden_layers'], 'layer')}, which have no place for "
+            f"{abbreviated_list([tensor.name for tensor in unused])}."
+        )
+        yield Finding("error", Code.TENSORS_UNUSED, file, message, _REMEDY, unused[0].name)
     if missing := sorted(implied.keys() - stored.keys(), key=natural_key):
         names = [llama.native_name(name, checkpoint.naming) for name in missing]
         code = Code.OUTPUT_LAYER_MISSING if missing == [llama.HEAD] else Code.TENSORS_MISSING

@@ -13,6 +13,7 @@ from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.file_names import META_PARAMS
 from weighbridge.engine.checkpoints.json_files import decode_text
+from weighbridge.engine.checkpoints.layouts import ollama
 from weighbridge.engine.checkpoints.stored import open_value_reader
 from weighbridge.engine.runtime.progress import ShardProgress
 from weighbridge.engine.util import hub_cache
@@ -26,10 +27,11 @@ _READ_BYTES = 1 << 22
 
 
 class _Checksum(NamedTuple):
-    """A file's expected hash in hex, and a phrase that says where it was found."""
+    """A file's expected hash in hex, a phrase that says where it was found, and what to do if the file differs."""
 
     digest: str
     source: str
+    remedy: str = "Delete it, and download it again."
 
 
 def _read_lines(path: Path) -> list[str]:
@@ -41,7 +43,9 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def _find_checksum(path: Path) -> _Checksum | None:
-    """Look for a file's checksum in the Hub's records, then in a `.sha256` file or a checksum list beside it."""
+    """Look for a file's checksum in an Ollama blob's name, the Hub's records, a `.sha256` file or a checksum list."""
+    if blob := ollama.BLOB_NAME.fullmatch(path.name) or ollama.BLOB_NAME.fullmatch(path.resolve().name):
+        return _Checksum(blob["digest"].lower(), "its blob's name", ollama.PULL_AGAIN)
     if digest := hub_cache.blob_digest(path):
         return _Checksum(digest, "the Hub cache")
     match _read_lines(hub_cache.download_record(path)):
@@ -62,6 +66,8 @@ def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
     files = {shard.name: shard.path for shard in checkpoint.shards if not shard.fault}
     shard_names = list(files)
     files |= {name: path for name in (META_PARAMS, "tokenizer.model") if (path := checkpoint.folder / name).is_file()}
+    faulty = {shard.name for shard in checkpoint.shards if shard.fault}
+    files |= {blob.name: blob for blob in ollama.blobs_at(checkpoint.path) if blob.name not in faulty}
     checksums = {name: found for name, path in files.items() if (found := _find_checksum(path))}
     sizes = {shard.name: shard.size_bytes for shard in checkpoint.shards}
     progress = ShardProgress("Verifying", [(name, sizes.get(name) or files[name].stat().st_size) for name in checksums])
@@ -70,15 +76,13 @@ def verify_checksums(checkpoint: Checkpoint) -> Job[list[Finding]]:
     findings: list[Finding] = []
     for planned in progress.plan.shards:
         yield progress.start()
-        name, (digest, source), earlier_count = planned.file, checksums[planned.file], len(findings)
+        name, (digest, source, remedy), earlier_count = planned.file, checksums[planned.file], len(findings)
         try:
             if (
                 yield from _hash_file(files[name], planned.size_bytes, _ALGORITHM_BY_LENGTH[len(digest)], progress)
             ) != digest:
                 message = f"{name} does not match its checksum in {source}: it was damaged or changed."
-                findings.append(
-                    Finding("error", Code.CHECKSUM_MISMATCH, name, message, "Delete it, and download it again.")
-                )
+                findings.append(Finding("error", Code.CHECKSUM_MISMATCH, name, message, remedy))
         except WeighbridgeError as error:
             findings.append(error.finding)
         yield from progress.finish(ok=len(findings) == earlier_count)

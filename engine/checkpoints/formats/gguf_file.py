@@ -24,6 +24,7 @@ from .ggml_types import TYPES
 _MAGIC = b"GGUF"
 _STRUCT_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
+_TYPE_NAMES = ("u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "string", "array", "u64", "i64", "f64")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,14 @@ class Array:
         )
 
 
+class Metadata(dict[str, Any]):
+    """A file's keys and values. llama.cpp is strict about a value's type, so `types` has each key's, such as `u32`."""
+
+    def __init__(self, entries: dict[str, tuple[str, Any]]) -> None:
+        super().__init__({key: value for key, (_, value) in entries.items()})
+        self.types = {key: type_name for key, (type_name, _) in entries.items()}
+
+
 def matches(head: bytes) -> bool:
     return head.startswith(_MAGIC)
 
@@ -61,9 +70,7 @@ def read(path: Path, file: BinaryIO, size_bytes: int) -> FileContents:
             remedy=remedy,
         )
     limits.require_at_most(path, max(tensor_count, key_count), limits.MAX_TENSORS, "tensors or keys")
-    metadata = _unique_dict(
-        path, "key", [(_read_string(cursor), _read_value(cursor, *cursor.unpack("I"))) for _ in range(key_count)]
-    )
+    metadata = Metadata(_unique_dict(path, "key", [_read_metadata_entry(cursor) for _ in range(key_count)]))
     entries = _unique_dict(path, "tensor", [_read_tensor_entry(cursor) for _ in range(tensor_count)])
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1 or alignment & (alignment - 1):
@@ -128,6 +135,13 @@ def _read_string(cursor: Cursor) -> str:
     return cursor.read_bytes(*cursor.unpack("Q")).decode(errors="replace")
 
 
+def _read_metadata_entry(cursor: Cursor) -> tuple[str, tuple[str, Any]]:
+    """Read one key, and its value's type and the value. An array's type is written like `u32[]`."""
+    key, (type_id,) = _read_string(cursor), cursor.unpack("I")
+    value = _read_value(cursor, type_id)
+    return key, (f"{_TYPE_NAMES[value.type]}[]" if isinstance(value, Array) else _TYPE_NAMES[type_id], value)
+
+
 def _read_tensor_entry(cursor: Cursor) -> tuple[str, tuple[tuple[int, ...], int, int]]:
     """Read one tensor's name, and its shape, type id and offset."""
     name, (dimensions,) = _read_string(cursor), cursor.unpack("I")
@@ -148,9 +162,9 @@ def _read_value(cursor: Cursor, type_id: int, depth: int = 0) -> Any:
         return cursor.unpack(_STRUCT_CODES[type_id])[0]
     if type_id == _STRING:
         return _read_string(cursor)
-    if type_id != _ARRAY:
-        raise BadHeader(f"The metadata of {cursor.path.name} has the unknown type {type_id}.", file=cursor.path)
-    item_type, count = cursor.unpack("IQ")
+    item_type, count = cursor.unpack("IQ") if type_id == _ARRAY else (type_id, 0)
+    if item_type >= len(_TYPE_NAMES):
+        raise BadHeader(f"The metadata of {cursor.path.name} has the unknown type {item_type}.", file=cursor.path)
     if item_type in _STRUCT_CODES:
         return Array(item_type, count, cursor.read_bytes(count * struct.calcsize(_STRUCT_CODES[item_type])))
     if item_type == _STRING:

@@ -51,7 +51,7 @@ def open_files(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
         format=gguf_file.FORMAT.name,
         shards=shards,
         tensors=tensors,
-        findings=folder.all_findings(shards, *_tensor_findings(shards, tensors)),
+        findings=folder.all_findings(shards, *_tensor_findings(shards, tensors), *_no_weights_error(shards)),
         kind="adapter" if is_adapter else "model",
         naming="gguf",
         config=config,
@@ -120,6 +120,19 @@ def _tensor_findings(shards: tuple[Shard, ...], tensors: tuple[JoinedTensor, ...
             "Shorten the name, unless the file is for another program.",
             overlong[0].name,
         )
+
+
+def _no_weights_error(shards: tuple[Shard, ...]) -> Iterator[Finding]:
+    """Yield an error if the shards are intact but hold no tensors."""
+    if any(shard.fault or shard.tensors for shard in shards):
+        return
+    file = shards[0].name
+    if "tokenizer.ggml.tokens" in shards[0].metadata:
+        message = f"{file} holds only a vocabulary and no weights, so llama.cpp can tokenise with it but not run it."
+        remedy = "Download the model's own GGUF file, or convert the model again without --vocab-only."
+        yield Finding("error", Code.VOCABULARY_ONLY, file, message, remedy)
+    else:
+        yield Finding("error", Code.NO_TENSORS, file, f"{file} holds no tensors.", "Download or convert it again.")
 
 
 def _config_from_metadata(

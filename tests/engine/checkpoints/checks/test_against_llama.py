@@ -35,8 +35,8 @@ def test_a_gguf_that_differs_from_its_header_is_reported(weights, describe, expe
     assert found(*write_gguf(tmp_path / "x.gguf", weights, describe=describe)) == [expected]
 
 
-def test_another_architecture_is_reported_as_unchecked(tmp_path):
-    assert found(*write_gguf(tmp_path / "x.gguf", meta_weights(), "qwen2")) == [("config-unchecked", None)]
+def test_an_unknown_architecture_is_reported_as_unchecked(tmp_path):
+    assert found(*write_gguf(tmp_path / "x.gguf", meta_weights(), "unheard-of")) == [("config-unchecked", None)]
 
 
 @pytest.mark.parametrize(
