@@ -29,6 +29,7 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     _refuse_unsupported_adapter(context.adapter)
     _refuse_unsupported_layout(context.base)
     yield from _refuse_quantised_base(context.base)
+    is_dequantised = context.base.is_four_bit
 
     context = yield from measure_updates(context)
     context = yield from sample_rounding_errors(context)
@@ -37,7 +38,7 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     if has_all_resized_weights(context):
         findings = [each for each in findings if not each.has(Trait.RESIZED_VOCABULARY)]
     findings = raise_first_error(as_errors(findings, Trait.BLOCKS_MERGE))
-    if context.base.is_four_bit:
+    if is_dequantised:
         message = "The 4-bit base model was dequantised, so the merge used the same weights as QLoRA training did."
         remedy = "To serve the merged model in 4 bits, quantise it again."
         findings.append(Finding("note", Code.DEQUANTISED, MODEL_CONFIG, message, remedy))

@@ -84,6 +84,13 @@ class Layer:
         return (parts[0], int(parts[1]), parts[2]) if len(parts) == 3 else None
 
     @property
+    def nested_name(self) -> str:
+        """Return the layer's name in transformers 5, which nests the parts of a multimodal model differently."""
+        if self.name.startswith(("vision_tower.", "visual.")):
+            return f"model.{self.name}"
+        return self.name.replace("language_model.model.", "model.language_model.").replace("language_model.lm_", "lm_")
+
+    @property
     def aliases(self) -> set[str]:
         """Return the names that loaders may know this layer by, since they nest, rename and fuse layers differently."""
         cores = {_WRAPPERS.sub("", self.name)}

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import regex
 
-from weighbridge.engine.api.errors import BadJson
-
 Matcher = Callable[[str], bool]
 Rule = Callable[[Sequence[str]], Matcher]
 """A loader's way to read a skip list: it turns the entries into a test of a layer's name."""
@@ -16,26 +14,30 @@ _MAX_PATTERN_CHARACTERS = 200_000
 _HUGE_REPEAT = regex.compile(r"\{\d*,?\d{3}")  # Compiling one takes as much memory, and no name is that long.
 
 
+class UnusableList(ValueError):
+    """A list of layers in a config has the wrong type, or a pattern that cannot be matched. The text says which."""
+
+
 def starting_with(patterns: Iterable[str], followed_by: str = "") -> Matcher:
     """Return a test of whether any of the regexes matches at the start of a name.
 
-    Raises `BadJson` if one is invalid. The test raises it if they take too long.
+    Raises `UnusableList` if one is invalid. The test raises it if they take too long.
     """
     either = "|".join(f"(?:{pattern})" for pattern in patterns)
     if not either:
         return lambda _: False
     if len(either) > _MAX_PATTERN_CHARACTERS or _HUGE_REPEAT.search(either):
-        raise BadJson("its patterns are too large to match")
+        raise UnusableList("its patterns are too large to match")
     try:
         compiled = regex.compile(f"(?:{either}){followed_by}")
     except (regex.error, RecursionError) as error:
-        raise BadJson(f"an entry is not a valid regex ({getattr(error, 'msg', 'nested too deeply')})") from error
+        raise UnusableList(f"an entry is not a valid regex ({getattr(error, 'msg', 'nested too deeply')})") from error
 
     def matches(name: str) -> bool:
         try:
             return bool(compiled.match(name, timeout=_TIMEOUT_SECONDS))
         except TimeoutError as error:
-            raise BadJson("an entry is a regex so slow that a loader would hang") from error
+            raise UnusableList("an entry is a regex so slow that a loader would hang") from error
 
     return matches
 

@@ -1,9 +1,10 @@
 """Compares a model's quantisation config with what is stored."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.errors import BadJson, WeighbridgeError
+from weighbridge.engine.api.errors import WeighbridgeError
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
@@ -17,6 +18,7 @@ from weighbridge.engine.checkpoints.quantisation.declarations import (
 )
 from weighbridge.engine.checkpoints.quantisation.methods.method import Method
 from weighbridge.engine.checkpoints.quantisation.methods.registry import declared_method
+from weighbridge.engine.checkpoints.quantisation.patterns import UnusableList
 
 from .layout import check_shapes, missing_scales
 from .problem import Problem, layers_where
@@ -53,7 +55,7 @@ def _problems(checkpoint: Checkpoint) -> Job[list[Problem]]:
         return [Problem(fault) for fault in faults]
     try:
         return (yield from _compare(declarations, model) if declarations else undeclared(model))
-    except BadJson as error:
+    except UnusableList as error:
         first = declarations[0] if declarations else Declaration(MODEL_CONFIG, CONFIG_KEY, {}, "")
         message = f"The list of layers to skip or to quantise in {first.label} cannot be used: {error}."
         severity = method.plain_severity if (method := declared_method(first)) else "error"
@@ -79,7 +81,8 @@ def _compare(declarations: list[Declaration], model: StoredModel) -> Job[list[Pr
         return [only_in_sidecar(first, method)]
     for other in declarations[1:]:
         if (its_method := declared_method(other)) and type(its_method) is type(method) and its_method.is_understood:
-            problems = _joined(problems, (yield from _compare_settings(other, its_method, model)))
+            with suppress(UnusableList):
+                problems = _joined(problems, (yield from _compare_settings(other, its_method, model)))
     return problems
 
 

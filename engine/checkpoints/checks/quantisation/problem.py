@@ -19,7 +19,7 @@ class Problem(NamedTuple):
 
     def corrected_by(self, *corrections: Correction) -> "Problem":
         """Return the problem with these corrections, and with `repair` added to its remedy."""
-        remedy = f"{self.finding.remedy} `weighbridge repair` does this, in a copy."
+        remedy = f"{self.finding.remedy} Or run `weighbridge repair`, which does this in a copy."
         return Problem(replace(self.finding, remedy=remedy), corrections)
 
 

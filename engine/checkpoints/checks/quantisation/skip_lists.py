@@ -38,7 +38,10 @@ def check_skip_list(declaration: Declaration, method: Method, model: StoredModel
             "A loader that expects codes for them fails, or gives them random weights."
         )
         if all(_is_listed_elsewhere(method, layer) for layer in unlisted):
-            causes.append(f"Some loaders find them in {key}, but transformers 5 matches only a name's start or end.")
+            name = unlisted[0].nested_name
+            causes.append(
+                f"Some loaders find them in {key}, but transformers 5, which knows the first as {name}, does not."
+            )
         remedies.append(f"Change {key} so that the unquantised layers are skipped, by their full names.")
     is_error = bool(skipped) or any(_severity(method, model, layer) == "error" for layer in unlisted)
     first = (skipped or unlisted)[0]
@@ -59,14 +62,11 @@ def check_skip_list(declaration: Declaration, method: Method, model: StoredModel
 
 def corrected_skip_list(method: Method, model: StoredModel) -> Job[Settings | None]:
     """Return the changes after which the settings skip exactly the plain layers, or None if they are not certain."""
-    plain = [
-        layer
-        for layer in model.plain
-        if not method.stores(layer) and method.targets(layer) and (method.quantises_head or not layer.is_head)
-    ]
+    plain = [layer for layer in model.plain if _needs_listing(method, model, layer)]
     changes = method.skipping(plain, model.quantised)
-    added = {layer.name for layer in plain}.intersection(method.changed(changes).skip_list) - {*method.skip_list}
-    if not model.is_complete or (model.is_multimodal and added - {"lm_head"}):
+    added = set(method.changed(changes).skip_list).difference(method.skip_list)
+    may_be_renamed = (layer for layer in plain if layer.experts_module or (model.is_multimodal and not layer.is_head))
+    if not model.is_complete or any(layer.name in added for layer in may_be_renamed):
         return None
     return None if any((yield from _misplaced(method.changed(changes), model))) else changes
 
@@ -77,13 +77,18 @@ def _misplaced(method: Method, model: StoredModel) -> Job[_Misplaced]:
     return _Misplaced(skipped, unlisted)
 
 
+def _needs_listing(method: Method, model: StoredModel, layer: Layer) -> bool:
+    """Return whether a loader would quantise this plain layer, if it were linear and the skip list were empty."""
+    if layer.is_head and not method.quantises_head:
+        return False
+    if layer.experts_module and not (method.quantises_experts or model.has_quantised_experts):
+        return False
+    return not method.stores(layer) and method.targets(layer)
+
+
 def _severity(method: Method, model: StoredModel, layer: Layer) -> Severity | None:
     """Return how bad it is that this layer is stored plain, or None if the settings allow it or it is not certain."""
-    if method.stores(layer) or not model.is_linear(layer) or (layer.is_head and not method.quantises_head):
-        return None
-    if not method.targets(layer) or any(map(method.lists, layer.aliases)):
-        return None
-    if layer.experts_module and any(map(method.lists, Layer(layer.experts_module).aliases)):
+    if not model.is_linear(layer) or not _needs_listing(method, model, layer) or method.lists_plain(layer):
         return None
     if _is_listed_elsewhere(method, layer):
         return "warning"
@@ -95,4 +100,4 @@ def _severity(method: Method, model: StoredModel, layer: Layer) -> Severity | No
 
 
 def _is_listed_elsewhere(method: Method, layer: Layer) -> bool:
-    return any(map(method.other_loader_lists, layer.aliases))
+    return method.lists(layer.name) or any(map(method.other_loader_lists, layer.aliases))

@@ -50,19 +50,13 @@ class StoredModel:
         return not self.checkpoint.config.keys().isdisjoint(("text_config", "vision_config", "audio_config"))
 
     @cached_property
-    def plain(self) -> list[Layer]:
-        """Return the plain layers that might be linear ones, with the head even if it is tied and so not stored.
+    def has_quantised_experts(self) -> bool:
+        return any(layer.experts_module for layer in self.quantised)
 
-        Experts count only if some are quantised, because transformers fuses them into a module that most methods skip.
-        """
-        has_quantised_experts = any(layer.experts_module for layer in self.quantised)
-        layers = [
-            layer
-            for layer in self._layers
-            if layer.is_plain_matrix
-            and not _EMBEDDING.search(layer.name)
-            and (has_quantised_experts or not layer.experts_module)
-        ]
+    @cached_property
+    def plain(self) -> list[Layer]:
+        """Return the plain layers that might be linear ones, with the head even if it is tied and so not stored."""
+        layers = [layer for layer in self._layers if layer.is_plain_matrix and not _EMBEDDING.search(layer.name)]
         return _in_order(layers) + ([Layer("lm_head")] if self._has_tied_head else [])
 
     @property

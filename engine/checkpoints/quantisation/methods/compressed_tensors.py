@@ -37,6 +37,7 @@ class CompressedTensors(Method):
     skip_keys = ("ignore",)
     tower_severity = "error"
     quantises_head = True
+    quantises_experts = True
 
     @property
     def is_understood(self) -> bool:

@@ -35,6 +35,8 @@ class Fp8(Method):
     scale_leaves = (*_WEIGHT_SCALES, *_INPUT_SCALES)
     skip_keys = ("modules_to_not_convert", "ignored_layers")
     plain_severity = "warning"  # transformers multiplies by a 16-bit weight as it is. vLLM expects codes.
+    quantises_experts = True
+    needs_nested_tower_names = False
 
     def has_codes(self, layer: Layer) -> bool:
         return has_fp8_weight(layer) and "weight" in layer.tensors

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from weighbridge.engine.api.errors import BadJson
 from weighbridge.engine.checkpoints.quantisation.declarations import Settings
 from weighbridge.engine.checkpoints.quantisation.layers import Layer
-from weighbridge.engine.checkpoints.quantisation.patterns import Matcher, starting_with
+from weighbridge.engine.checkpoints.quantisation.patterns import Matcher, UnusableList, starting_with
 from weighbridge.engine.util.integers import ceil_div
 
 from .method import Method, group_count, group_size_of, is_size, list_of_text, wrong_shape
@@ -97,13 +96,13 @@ class Gptq(Method):
         """Return the layers of a block that are quantised, which is empty if all are. They may be listed in groups."""
         groups = self.settings.get(_IN_BLOCK) or []
         if not isinstance(groups, list):
-            raise BadJson("it is not a list of names")
+            raise UnusableList("it is not a list of names")
         return [name for group in groups for name in list_of_text([group] if isinstance(group, str) else group)]
 
     @cached_property
     def _dynamic_matchers(self) -> dict[str, Matcher]:
         if not isinstance(rules := self.settings.get("dynamic") or {}, dict):
-            raise BadJson("it is not an object whose keys are regexes")
+            raise UnusableList("it is not an object whose keys are regexes")
         return {rule: starting_with([rule[2:] if rule.startswith(("+:", "-:")) else rule]) for rule in rules}
 
     def _dynamic_rule(self, layer: Layer) -> str:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from weighbridge.engine.api.errors import BadJson
 from weighbridge.engine.api.findings import Severity
 from weighbridge.engine.checkpoints.quantisation.declarations import Settings
 from weighbridge.engine.checkpoints.quantisation.layers import SCALE_LEAVES, Layer, Shape
-from weighbridge.engine.checkpoints.quantisation.patterns import Matcher, transformers_rule
+from weighbridge.engine.checkpoints.quantisation.patterns import Matcher, UnusableList, transformers_rule
 from weighbridge.engine.util.integers import ceil_div
 from weighbridge.engine.util.units import format_shape
 
@@ -30,6 +29,10 @@ class Method(ABC):
     """The same, for a vision tower or another stack of blocks of which no layer is quantised."""
     quantises_head: ClassVar[bool] = False
     """Whether the output layer is quantised unless the skip list names it."""
+    quantises_experts: ClassVar[bool] = False
+    """Whether the same holds for a mixture's experts, which transformers fuses into a module that is not linear."""
+    needs_nested_tower_names: ClassVar[bool] = True
+    """Whether the skip list is matched with `model.visual` even if the tower is stored as `visual`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -97,6 +100,13 @@ class Method(ABC):
         """Return the test of whether the skip list has a layer's name."""
         return self.matcher(self.skip_list)
 
+    def lists_plain(self, layer: Layer) -> bool:
+        """Return whether the main loader may find a plain layer in the skip list, under any name that it could have."""
+        if self.needs_nested_tower_names and layer.nested_name == f"model.{layer.name}":
+            return any(self.lists(name) for name in layer.aliases if name.startswith("model."))
+        experts = Layer(layer.experts_module).aliases if layer.experts_module else ()
+        return any(map(self.lists, (layer.name, *layer.aliases, *experts)))
+
     def other_loader_lists(self, name: str) -> bool:
         """Return whether a loader with a looser rule than the main one finds the name in the skip list."""
         return False
@@ -107,20 +117,20 @@ class Method(ABC):
 
     def skips(self, layer: Layer) -> bool:
         """Return whether the settings have this layer unquantised."""
-        return self.lists(layer.name) or not self.targets(layer)
+        return (self.lists(layer.name) and self.lists(layer.nested_name)) or not self.targets(layer)
 
     def skipping(self, plain: Sequence[Layer], quantised: Sequence[Layer]) -> Settings:
         """Return the changes to the settings after which they skip the plain layers, and none of the others."""
-        listed = [layer.name for layer in quantised if self.lists(layer.name)]
+        listed = [layer.name for layer in quantised if self.skips(layer)]
         kept = [entry for entry in self.skip_list if not any(map(self.matcher([entry]), listed))]
         is_kept = self.matcher(kept)
         return {self.skip_key: kept + [layer.name for layer in plain if not any(map(is_kept, layer.aliases))]}
 
 
 def list_of_text(value: Any) -> list[str]:
-    """Return a setting that should be a list of names or null. Raises `BadJson` if it is anything else."""
+    """Return a setting that should be a list of names or null. Raises `UnusableList` if it is anything else."""
     if value is not None and not (isinstance(value, list) and all(isinstance(each, str) for each in value)):
-        raise BadJson("it is not a list of names")
+        raise UnusableList("it is not a list of names")
     return value or []
 
 

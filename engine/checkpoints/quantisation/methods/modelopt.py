@@ -20,6 +20,8 @@ class ModelOpt(Method):
     names = ("modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed")
     scale_leaves = ("weight_scale", "weight_scale_2", "input_scale")
     skip_keys = ("exclude_modules", "ignore", "modules_to_not_convert")
+    quantises_experts = True
+    needs_nested_tower_names = False
 
     @property
     def _algorithm(self) -> str:

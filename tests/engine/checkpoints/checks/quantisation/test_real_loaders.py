@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlavaConfig, LlavaForConditionalGeneration
 
 from support.quantised import DOWN, UP, Saved, bnb4, bnb8, compressed, fp8, plain_llama, scheme
 from weighbridge.engine.api.findings import has_error
@@ -66,4 +66,17 @@ def test_what_bitsandbytes_saved_is_healthy(settings, tmp_path):
     plain_llama().save_pretrained(tmp_path / "plain")
     config = BitsAndBytesConfig(**settings)
     model = AutoModelForCausalLM.from_pretrained(tmp_path / "plain", quantization_config=config, device_map="cpu")
+    assert Saved(tmp_path / "quantised", model).findings() == []
+
+
+@pytest.mark.parametrize("entry", ["vision_tower", "model.vision_tower"])
+def test_a_vision_tower_is_matched_by_its_loaded_name_and_not_its_stored_one(entry, tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision = sizes | {"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4}
+    config = LlavaConfig(vision_config=vision, text_config=sizes | {"model_type": "llama", "vocab_size": 64})
+    LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "plain")
+    settings = BitsAndBytesConfig(load_in_4bit=True, llm_int8_skip_modules=["lm_head", entry])
+    model = LlavaForConditionalGeneration.from_pretrained(
+        tmp_path / "plain", quantization_config=settings, device_map="cpu"
+    )
     assert Saved(tmp_path / "quantised", model).findings() == []

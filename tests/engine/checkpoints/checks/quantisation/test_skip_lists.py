@@ -73,10 +73,20 @@ def test_a_bitsandbytes_list_of_its_own_must_name_the_head(is_tied, llama):
     assert llama.correct().read()["quantization_config"]["llm_int8_skip_modules"] == ["lm_head"]
 
 
-@pytest.mark.parametrize(("method", "only"), [(gptq, "_proj"), (fp8, "_proj"), (nvfp4, "_proj"), (bnb4, "self_attn")])
-def test_routers_and_experts_that_transformers_fuses_need_not_be_listed(method, only, tmp_path):
-    mixture = tiny_lm("qwen3_moe", hidden_size=64, moe_intermediate_size=64, head_dim=16, num_hidden_layers=1)
-    assert Saved(tmp_path, mixture).pack(method, but=["norm"], only=[only]).declare(method).findings() == []
+@pytest.fixture
+def mixture(tmp_path):
+    return Saved(tmp_path, tiny_lm("qwen3_moe", hidden_size=64, moe_intermediate_size=64, head_dim=16))
+
+
+@pytest.mark.parametrize("method", [gptq, fp8, nvfp4, compressed])
+def test_a_router_need_not_be_listed(method, mixture):
+    assert mixture.quantise(method).findings() == []
+
+
+@pytest.mark.parametrize(("method", "expected"), [(bnb4, []), (awq, []), (compressed, ERROR), (nvfp4, ERROR)])
+def test_plain_experts_must_be_listed_only_if_the_method_quantises_fused_experts(method, expected, mixture):
+    assert mixture.quantise(method, but=["experts"]).verdict() == expected
+    assert mixture.corrections() == []
 
 
 def _with_layer(llama, name):
@@ -96,8 +106,10 @@ def test_a_draft_model_need_not_be_listed(name, llama):
         (awq, {}, WARNING),
         (bnb4, {}, ERROR),
         (compressed, {}, ERROR),
+        (compressed, {"ignore": ["lm_head", "re:vision_tower.*"]}, WARNING),
         (compressed, {"ignore": ["lm_head", "model.vision_tower.encoder.layers.0.mlp.fc1"]}, []),
-        (bnb4, {"llm_int8_skip_modules": ["lm_head", "vision_tower"]}, []),
+        (bnb4, {"llm_int8_skip_modules": ["lm_head", "model.vision_tower"]}, []),
+        (bnb4, {"llm_int8_skip_modules": ["lm_head", "vision_tower"]}, WARNING),
     ],
 )
 def test_a_plain_vision_tower_must_be_listed_where_the_method_would_convert_it(method, skip_list, expected, llama):
