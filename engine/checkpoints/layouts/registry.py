@@ -2,13 +2,27 @@
 
 from collections.abc import Collection
 
-from . import diffusers, ggml, gguf, huggingface, meta
+from . import diffusers, ggml, gguf, huggingface, meta, ollama
 from .distributed import dcp, megatron, rank_files, zero
 from .grouping import FileGroup, group_files
 
-FOLDER_LAYOUTS = [diffusers.LAYOUT, dcp.LAYOUT, zero.LAYOUT, rank_files.FOLDER_LAYOUT, megatron.LAYOUT]
+FOLDER_LAYOUTS = [
+    diffusers.LAYOUT,
+    dcp.LAYOUT,
+    zero.LAYOUT,
+    rank_files.FOLDER_LAYOUT,
+    megatron.LAYOUT,
+    ollama.STORE_LAYOUT,
+]
 # The Hugging Face layout comes last, because it accepts any files of whole tensors.
-FILE_LAYOUTS = [gguf.LAYOUT, ggml.LAYOUT, meta.LAYOUT, rank_files.FILE_LAYOUT, huggingface.LAYOUT]
+FILE_LAYOUTS = [
+    ollama.MANIFEST_LAYOUT,
+    gguf.LAYOUT,
+    ggml.LAYOUT,
+    meta.LAYOUT,
+    rank_files.FILE_LAYOUT,
+    huggingface.LAYOUT,
+]
 
 
 def find_groups(names: Collection[str]) -> list[FileGroup]:
