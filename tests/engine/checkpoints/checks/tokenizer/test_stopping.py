@@ -1,11 +1,12 @@
 """Chat templates and stop tokens. `generate` and `apply_chat_template` are the references."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
-from jinja2 import TemplateSyntaxError
+from jinja2 import TemplateError, TemplateSyntaxError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support.jobs import opened, returned
@@ -150,9 +151,10 @@ def test_every_template_that_trl_ships_renders_as_in_transformers(folder):
         tokenizer.chat_template = path.read_text("utf-8")
         (folder / "chat_template.jinja").write_bytes(path.read_bytes())
         prompt = returned(render_sample_chat(TokenizerFiles(folder))).prompt
-        expected = (
-            tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) for chat in (CHAT, in_parts)
-        )
+        expected = []
+        for chat in (CHAT, in_parts):
+            with suppress(TemplateError, TypeError):  # A template may take only one of the two forms.
+                expected.append(tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
         assert prompt in expected, path.name
 
 
