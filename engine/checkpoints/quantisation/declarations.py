@@ -13,10 +13,11 @@ from weighbridge.engine.checkpoints.json_files import read_json_object
 Settings = dict[str, Any]
 
 CONFIG_KEY = "quantization_config"
+OLDER_CONFIG_KEY = "compression_config"
 MODELOPT_SIDECAR = "hf_quant_config.json"
 _SIDECAR_METHODS = {MODELOPT_SIDECAR: "modelopt", "quantize_config.json": "gptq", "quant_config.json": "awq"}
 """The files in which ModelOpt, AutoGPTQ and AutoAWQ keep their settings, beside the model's config."""
-_CONFIG_PATHS = (CONFIG_KEY, f"text_config.{CONFIG_KEY}", "compression_config", "quantization")
+_CONFIG_PATHS = (CONFIG_KEY, f"text_config.{CONFIG_KEY}", OLDER_CONFIG_KEY, "quantization")
 """Where in the config the settings may be, in the order in which loaders look. The last is MLX's."""
 
 

@@ -13,6 +13,7 @@ from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.quantisation.declarations import (
     CONFIG_KEY,
     MODELOPT_SIDECAR,
+    OLDER_CONFIG_KEY,
     Declaration,
     find_declarations,
 )
@@ -25,7 +26,7 @@ from .problem import Problem, layers_where
 from .scale_values import check_scale_values
 from .skip_lists import check_skip_list
 from .stored_model import StoredModel
-from .wrong_method import another_method, only_in_sidecar, stale_config, undeclared
+from .wrong_method import another_method, only_in_sidecar, only_under_older_key, stale_config, undeclared
 
 _ALWAYS_STORED_AS_CODES = ("mxfp4", "fbgemm_fp8", "eetq", "aqlm")
 """Methods whose layers are not checked, but which never leave every weight plain, as BitNet and Quark can."""
@@ -79,6 +80,8 @@ def _compare(declarations: list[Declaration], model: StoredModel) -> Job[list[Pr
     problems = yield from _compare_layers(first, method, model)
     if first.file not in (MODEL_CONFIG, MODELOPT_SIDECAR) and not problems:
         return [only_in_sidecar(first, method)]
+    if first.path == OLDER_CONFIG_KEY and model.quantised and not problems:
+        return [only_under_older_key(first)]
     for other in declarations[1:]:
         if (its_method := declared_method(other)) and type(its_method) is type(method) and its_method.is_understood:
             with suppress(UnusableList):

@@ -28,21 +28,21 @@ def check_skip_list(declaration: Declaration, method: Method, model: StoredModel
     key, causes, remedies = method.skip_key, [], []
     if skipped:
         causes.append(
-            f"By its {key}, {declaration.label} leaves {counted(skipped)} unquantised, but they are stored quantised. "
-            "A loader fails on them, or gives them random or unscaled weights."
+            f"{key} in {declaration.file} skips {counted(skipped)} whose weights are stored quantised. "
+            "A loader fails on those weights, or replaces them with random or unscaled ones."
         )
-        remedies.append(f"Change {key} so that the quantised layers are not skipped.")
+        remedies.append("skips no quantised layer")
     if unlisted:
         causes.append(
-            f"{declaration.label} does not skip {counted(unlisted)}, but they are stored unquantised. "
-            "A loader that expects codes for them fails, or gives them random weights."
+            f"{key} in {declaration.file} does not skip {counted(unlisted)} whose weights are stored unquantised. "
+            "A loader that expects codes fails on those weights, or replaces them with random ones."
         )
         if all(_is_listed_elsewhere(method, layer) for layer in unlisted):
             name = unlisted[0].nested_name
             causes.append(
                 f"Some loaders find them in {key}, but transformers 5, which knows the first as {name}, does not."
             )
-        remedies.append(f"Change {key} so that the unquantised layers are skipped, by their full names.")
+        remedies.append("skips each unquantised layer by its full name")
     is_error = bool(skipped) or any(_severity(method, model, layer) == "error" for layer in unlisted)
     first = (skipped or unlisted)[0]
     finding = Finding(
@@ -50,7 +50,7 @@ def check_skip_list(declaration: Declaration, method: Method, model: StoredModel
         Code.SKIP_LIST_MISMATCH,
         declaration.file,
         " ".join(causes),
-        " ".join(remedies),
+        f"Change {key} so that it {' and '.join(remedies)}.",
         first.codes.name if first.codes else f"{first.name}.weight",
     )
     if (changes := (yield from corrected_skip_list(method, model))) is None:

@@ -97,8 +97,8 @@ def another_method(declaration: Declaration, declared: Method | None, model: Sto
         return []
     claim = f"says {declared.title}" if declared else "has no quant_method"
     message = (
-        f"{declaration.label} {claim}, but {counted(layers)} are quantised with {stored.title}. "
-        "A loader fails on them, or gives them random or unscaled weights."
+        f"{declaration.label} {claim}, but the weights of {counted(layers)} are quantised with "
+        f"{stored.title}. A loader fails on them, or gives them random or unscaled weights."
     )
     finding = Finding("error", Code.QUANTISATION_MISMATCH, declaration.file, message, _COPY_THE_CONFIG)
     if declaration.file != MODEL_CONFIG:
@@ -119,6 +119,16 @@ def only_in_sidecar(declaration: Declaration, method: Method) -> Problem:
     values = {CONFIG_KEY: settings | {"quant_method": method.names[0]}}
     description = f"Copy the settings of {declaration.file} to {CONFIG_KEY}."
     return Problem(finding).corrected_by(Correction(finding.code, MODEL_CONFIG, description, values))
+
+
+def only_under_older_key(declaration: Declaration) -> Problem:
+    """Describe compressed-tensors settings that are only in `compression_config`, which transformers does not read."""
+    message = (
+        f"The quantisation settings are only in {declaration.label}. vLLM reads them there, but transformers does not, "
+        "and gives the quantised layers random or unscaled weights."
+    )
+    remedy = f'Copy them to {CONFIG_KEY}, with quantization_status set to "compressed".'
+    return Problem(Finding("warning", Code.QUANTISATION_UNDECLARED, MODEL_CONFIG, message, remedy))
 
 
 def _with_restored_config(finding: Finding, path: str, model: StoredModel) -> Job[Problem]:

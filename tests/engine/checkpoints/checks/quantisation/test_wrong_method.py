@@ -82,6 +82,16 @@ def test_settings_that_transformers_would_not_find_are_copied_to_the_config(meth
     assert llama.correct().read()["quantization_config"] == SETTINGS[method]
 
 
+def test_settings_under_the_older_key_are_a_warning_because_transformers_ignores_them(llama):
+    llama.pack(compressed).write(compression_config=SETTINGS[compressed])
+    assert llama.verdict() == [("warning", "quantisation-undeclared")]
+    assert llama.logit_error() > 1
+
+
+def test_settings_in_the_text_config_count(llama):
+    assert llama.pack(bnb4).write(text_config={"quantization_config": SETTINGS[bnb4]}).findings() == []
+
+
 def test_a_sidecar_that_contradicts_a_right_config_is_a_warning(llama):
     llama.quantise(gptq).write("quantize_config.json", bits=8, group_size=32)
     assert llama.verdict() == [("warning", "quantisation-mismatch")]
