@@ -20,7 +20,13 @@ from .blocks import Table
 
 SYMBOLS = {"error": "✕", "warning": "▲", "note": "●", "ok": "✓"}
 """The symbol for each severity, so that colour is never the only sign of it."""
-_FORMAT_LABELS = {"pytorch": "PyTorch", "gguf": "GGUF", "meta": "Meta", "deepspeed-zero": "DeepSpeed ZeRO"}
+_FORMAT_LABELS = {
+    "pytorch": "PyTorch",
+    "gguf": "GGUF",
+    "meta": "Meta",
+    "fsdp": "FSDP",
+    "deepspeed-zero": "DeepSpeed ZeRO",
+}
 
 _METHOD_LABELS = {
     "LORA": "LoRA",

@@ -66,6 +66,7 @@ def merge_adapter_inside(
 
 
 def _adapter_config(stored: Checkpoint) -> dict[str, Any]:
-    path = stored.companion_folder / ADAPTER_CONFIG
-    config = read_json_object(path, []) if path.exists() else {}
+    folders = (stored.companion_folder, stored.folder, stored.folder / "lora_adapter")  # The last is verl's.
+    paths = (folder / ADAPTER_CONFIG for folder in folders)
+    config = next((read_json_object(path, []) for path in paths if path.exists()), {})
     return {key: value for key, value in config.items() if key not in _IN_THE_MODEL_ALREADY}

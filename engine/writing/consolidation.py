@@ -12,6 +12,7 @@ from weighbridge.engine.api.results.checkpoints import WrittenCheckpoint
 from weighbridge.engine.checkpoints import llama
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, repeated_names
 from weighbridge.engine.checkpoints.checks import against_config, against_llama
+from weighbridge.engine.checkpoints.checks.config.naming import naming_fault
 from weighbridge.engine.checkpoints.checks.copies import compare_copies
 from weighbridge.engine.checkpoints.convert.conversion import get_config_value, output_config, to_transformers
 from weighbridge.engine.checkpoints.convert.vocabulary import find_vocabulary
@@ -83,11 +84,12 @@ def kept_metadata(source: Checkpoint) -> dict[str, str]:
 def _refuse_broken(source: Checkpoint) -> Job[None]:
     """Raise unless `source` is one complete model, with no errors other than those that consolidating fixes."""
     if source.kind == "adapter":
-        raise BadRequest(
-            "This is an adapter, not a model.", file=source.path, remedy="Merge it into its base model instead."
-        )
+        remedy = "Merge it into its base model, or write it as one PEFT file with `weighbridge repair`."
+        raise BadRequest("This is an adapter, not a model.", file=source.path, remedy=remedy)
     source.require_exportable()
     source.require_readable()
+    if (unwrapping := against_config.unwrapping_of(source)).updates:
+        raise_first_error(findings_in(naming_fault(source, unwrapping, {})))
     has_config = bool(source.config)
     raise_first_error(
         each

@@ -140,7 +140,7 @@ def test_an_adapter_beside_its_merged_model_is_left_out_so_that_it_is_applied_on
 def test_a_stop_token_is_added_to_the_generation_config(tmp_path):
     folder = with_tokenizer(saved(tiny_lm(vocab_size=257, bos_token_id=None, pad_token_id=None), tmp_path))
     out, changes = repaired(folder)
-    assert changes == ["stop-token-mismatch"]
+    assert set(changes) == {"stop-token-mismatch"}
     stop_ids = torch.tensor(GenerationConfig.from_pretrained(out).eos_token_id)
     assert AutoTokenizer.from_pretrained(out).eos_token_id in stop_ids
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from support.jobs import failure_of, result_of
-from support.model_folders import edit
+from support.model_folders import edit, store
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.api.requests import Consolidate, Merge
 
@@ -52,3 +52,8 @@ def test_the_python_files_of_a_model_are_copied_whatever_their_names(base):
     (base / "rotary.py").touch()
     result_of(Consolidate(str(base), str(base.with_name("out"))))
     assert {path.name for path in base.with_name("out").glob("*.py")} == {"net.py", "rotary.py"}
+
+
+def test_consolidating_refuses_an_unmerged_adapter_even_without_the_comparison_with_the_config(base):
+    store(base, as_peft(tiny_lm()).state_dict())
+    assert failure_of(Consolidate(str(base), str(base.with_name("out")), against_config=False)).code == "lora-unmerged"
