@@ -52,11 +52,16 @@ def small_model(kind):
     return type(outline)._from_config(outline.config, dtype=torch.float32)
 
 
+def _model_class(kind):
+    """Return the type's first class of its own. Some types have none, and borrow another type's."""
+    entries = (names[kind] for names in _CLASS_NAMES if kind in names)
+    classes = [getattr(transformers, entry if isinstance(entry, str) else entry[0]) for entry in entries]
+    return next((each for each in classes if each.config_class is transformers.CONFIG_MAPPING[kind]), classes[0])
+
+
 def _outline(kind, settings):
-    names = next(names[kind] for names in _CLASS_NAMES if kind in names)
-    model_class = getattr(transformers, names if isinstance(names, str) else names[0])
     with torch.device("meta"):
-        return model_class._from_config(parsed_config(kind, settings))
+        return _model_class(kind)._from_config(parsed_config(kind, settings))
 
 
 def _without_stages(settings):

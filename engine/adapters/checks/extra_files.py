@@ -18,7 +18,7 @@ from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint, unsplit_tensors
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
-from weighbridge.engine.checkpoints.file_names import EXTRA_WEIGHT_FILES
+from weighbridge.engine.checkpoints.file_names import ADAPTER_NAMES, EXTRA_WEIGHT_FILES
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.registry import find_groups
 from weighbridge.engine.checkpoints.stored import Shard
@@ -39,7 +39,7 @@ _STATUS = Status("Reading the weights beside the adapter")
 
 def with_extra_files(adapter: Adapter, findings: Sequence[Finding]) -> Job[tuple[Adapter, list[Finding]]]:
     """Return the adapter with its `extra_files`, and the `findings` about its folder brought up to date."""
-    if not (adapter.is_peft_lora and adapter.config):
+    if not (adapter.is_peft_lora and (adapter.config or adapter.file.name in ADAPTER_NAMES)):
         return adapter, list(findings)
     folder = Folder(adapter.file.parent)
     others = [group for group in find_groups(folder.names) if group.entry != adapter.file.name]

@@ -7,7 +7,11 @@ import numpy as np
 from weighbridge.engine.adapters.adapter import ExtraFile
 from weighbridge.engine.adapters.arrays import LazyArray
 from weighbridge.engine.adapters.checks.context import AdapterContext
-from weighbridge.engine.adapters.checks.rules.extra_weights import describe, obstacle_to_merging, replaced_weights
+from weighbridge.engine.adapters.checks.rules.extra_weights import (
+    describe_weights,
+    obstacle_to_merging,
+    replaced_weights,
+)
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import Refused
 from weighbridge.engine.api.events import Job
@@ -40,7 +44,7 @@ def include_extra_weights(context: AdapterContext) -> Job[tuple[AdapterContext, 
                     file, obstacle, "Keep only the final weights, and give a base that is tied as in training."
                 )
         warnings.append(_merged_warning(file))
-    own = {weight.name for name in adapter.full_weights if (weight := context.base_weight(name))}
+    own = {weight.name for weight in map(context.base_weight, adapter.full_weights) if weight}
     full_weights = {name: array for name, array in included.items() if name not in own} | dict(adapter.full_weights)
     return replace(context, adapter=replace(adapter, full_weights=full_weights, extra_files=())), warnings
 
@@ -63,16 +67,14 @@ def _refusal(file: ExtraFile, obstacle: str, remedy: str) -> Refused:
 
 def _merged_warning(file: ExtraFile) -> Finding:
     message = (
-        f"The merge includes {describe(file)} from {file.path.name}. PEFT does not load this file, so the merged model "
-        "differs from PEFT's merge of the adapter alone."
+        f"The merge includes {describe_weights(file)} from {file.path.name}. PEFT does not load this file, so the "
+        "merged model differs from PEFT's merge of the adapter alone."
     )
     remedy = "No action is needed if the same run saved the file. If not, move it out of the folder and merge again."
     return Finding("warning", Code.WEIGHTS_BESIDE_ADAPTER, file.path.name, message, remedy)
 
 
 def _left_out_warning(file: ExtraFile) -> Finding:
-    message = (
-        f"{file.path.name} was left out of the merge: it holds {describe(file)} that the base model does not have."
-    )
+    message = f"{file.path.name} was left out of the merge: the base model lacks its {describe_weights(file)}."
     remedy = "If the trained model needs these weights, load them with the code that trained it."
     return Finding("warning", Code.WEIGHTS_BESIDE_ADAPTER, file.path.name, message, remedy)

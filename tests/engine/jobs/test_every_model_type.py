@@ -38,10 +38,10 @@ def errors(report):
 
 
 def save_all_linear_adapter(model, path):
-    """Return False if PEFT refuses the model, as it does one with no linear layer or with Mamba's `out_proj`."""
+    """Return False if PEFT refuses the model, as it does one without linear layers or input embeddings, and Mamba."""
     try:
         adapted = get_peft_model(model, LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False))
-    except ValueError:
+    except (ValueError, NotImplementedError):
         return False
     adapted.save_pretrained(path, save_embedding_layers=False)
     return True
@@ -59,6 +59,8 @@ def test_neither_the_model_nor_its_adapter_has_an_error(kind, folder):
     found = {"model": errors(check(base, against_config=True))}
     if save_all_linear_adapter(model, folder / "adapter"):
         found["adapter"] = errors(check(folder / "adapter", base=str(base)))
+    else:
+        assert kind not in FINE_TUNED_FAMILIES or "mamba" in kind or kind in ("falcon_h1", "nemotron_h")
     assert not any(found.values()), found
 
 

@@ -42,7 +42,7 @@ def _is_resized(array: LazyArray, weight: BaseWeight, base: BaseModel) -> bool:
     )
 
 
-def describe(file: ExtraFile) -> str:
+def describe_weights(file: ExtraFile) -> str:
     """Return the file's contents for a message, as in "2 trained weights (a, b)"."""
     return f"{plural(len(file.weights), 'trained weight')} ({abbreviated_list(list(file.weights))})"
 
@@ -52,7 +52,7 @@ def weights_beside_adapter(context: AdapterContext) -> Iterator[Fault]:
     base = context.base
     for file in context.adapter.extra_files:
         message = (
-            f"{file.path.name} holds {describe(file)} beside the adapter. Neither PEFT nor a serving runtime loads "
+            f"{file.path.name} holds {describe_weights(file)} beside the adapter. Neither PEFT nor a server loads "
             "this file, so with the adapter alone the model differs from the trained one."
         )
         if base and base.has_exact_names and (obstacle := obstacle_to_merging(file, base)):
