@@ -21,6 +21,7 @@ from .layout import FileLayout, FolderLayout
 BLOB_NAME = re.compile(r"sha256[-:](?P<digest>[0-9a-fA-F]{64})")
 PULL_AGAIN = "Delete the blob if it is there, and run `ollama pull` again."
 _BLOBS, _MANIFESTS = "blobs", "manifests"
+_DEFAULT_TAG = "latest"
 _MANIFEST_DEPTH = 4  # manifests/HOST/NAMESPACE/MODEL/TAG
 _MODEL_TYPE = "application/vnd.ollama.image.model"
 
@@ -73,17 +74,25 @@ def _open_manifest(folder: Folder, group: FileGroup) -> Job[Checkpoint]:
         for blob in layers
         if blob != weights and not blob.is_file()
     ]
-    return replace(checkpoint, findings=(*checkpoint.findings, *absent))
+    return replace(checkpoint, path=manifest, findings=(*checkpoint.findings, *absent))
+
+
+def _has_default_manifest(folder: Folder) -> bool:
+    return _DEFAULT_TAG in folder.names and bool(_blobs_folder_of(folder.path / _DEFAULT_TAG))
 
 
 def _is_store(folder: Folder, entry: str | None) -> bool:
+    if _has_default_manifest(folder):
+        return entry in (None, _DEFAULT_TAG)
     names = [name for name in folder.names if not name.startswith(".")]
     is_blobs_folder = bool(names) and all(map(BLOB_NAME.match, names))
     return entry is None and (is_blobs_folder or {_BLOBS, _MANIFESTS} <= folder.names)
 
 
 def _open_store(folder: Folder) -> Job[Checkpoint]:
-    """Open the largest GGUF blob, with a note if there are others."""
+    """Open a model's default tag if this is its folder of manifests, and otherwise the largest GGUF blob."""
+    if _has_default_manifest(folder):
+        return (yield from _open_manifest(folder, FileGroup((_DEFAULT_TAG,))))
     blobs = folder.subfolder(_BLOBS) if _BLOBS in folder.names else folder
     names = sorted(filter(BLOB_NAME.fullmatch, blobs.names))
     if not (weights := [name for name in names if blobs.format_of(name) is gguf_file.FORMAT]):

@@ -7,12 +7,12 @@ from .distributed import dcp, megatron, rank_files, zero
 from .grouping import FileGroup, group_files
 
 FOLDER_LAYOUTS = [
+    ollama.STORE_LAYOUT,  # Before ZeRO's, which also has a file named `latest`.
     diffusers.LAYOUT,
     dcp.LAYOUT,
     zero.LAYOUT,
     rank_files.FOLDER_LAYOUT,
     megatron.LAYOUT,
-    ollama.STORE_LAYOUT,
 ]
 # The Hugging Face layout comes last, because it accepts any files of whole tensors.
 FILE_LAYOUTS = [

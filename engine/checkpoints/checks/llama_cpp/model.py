@@ -79,6 +79,12 @@ class GgufModel:
             blocks[block][name.removesuffix(".weight")] = tensor
         return dict(blocks)
 
+    @property
+    def embedding(self) -> JoinedTensor | None:
+        """Return the matrix with a row for each token. Some models store it only as their output layer."""
+        tensor = self.blocks[OUTSIDE].get("token_embd") or self.blocks[OUTSIDE].get("output")
+        return tensor if tensor and len(tensor.shape) == 2 else None
+
     def key(self, short_key: str) -> str:
         return f"{self.architecture_name}.{short_key}"
 

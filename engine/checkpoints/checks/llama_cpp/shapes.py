@@ -62,9 +62,9 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
         kv_heads = heads and Size(heads.value, (*heads.sources, f"no {model.key('attention.head_count_kv')}"))
     key_head, value_head = head("key"), head("value")
     queries, keys, values = _product(heads, key_head), _product(kv_heads, key_head), _product(kv_heads, value_head)
-    embedding = model.checkpoint.by_name.get("token_embd.weight")
-    rows = embedding.shape[0] if embedding and len(embedding.shape) == 2 else None
+    embedding, feed_forward = model.embedding, sizes["feed_forward"]
     return sizes | {
+        "halved": feed_forward and feed_forward._replace(value=feed_forward.value // 2),
         "kv_heads": kv_heads,
         "head": key_head,
         "queries": queries,
@@ -77,7 +77,7 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
         and Size(queries.value + keys.value + values.value, queries.sources + keys.sources + values.sources),
         "shared_expert": stated("expert_shared_feed_forward_length")
         or _product(sizes["expert"], stated("expert_shared_count")),
-        "vocabulary": None if rows is None else Size(rows, (f"the {rows} rows of token_embd.weight",)),
+        "vocabulary": embedding and Size(embedding.shape[0], (f"the {embedding.shape[0]} rows of {embedding.name}",)),
     }
 
 

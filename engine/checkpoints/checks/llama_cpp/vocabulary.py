@@ -37,8 +37,7 @@ def _bad_tokenizer(model: GgufModel, severity: Severity, message: str) -> Findin
 
 
 def _against_embedding(model: GgufModel, count: int, source: str) -> Iterator[Finding]:
-    embedding = model.checkpoint.by_name.get("token_embd.weight")
-    if embedding and len(embedding.shape) == 2 and (rows := embedding.shape[0]) != count:
+    if (embedding := model.embedding) and (rows := embedding.shape[0]) != count:
         message = (
             f"{source} gives {count:,} tokens, but {embedding.name} has {rows:,} rows. llama.cpp refuses the model "
             "unless they are equal."

@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 
 from support.jobs import check, failure_of, result_of
@@ -57,3 +59,21 @@ def test_a_diff_takes_the_number_of_heads_from_the_side_that_states_it(tmp_path)
     (write_meta(tmp_path / "meta", [meta_weights()]) / "params.json").unlink()
     (path,) = write_gguf(tmp_path / "x.gguf", meta_weights())
     assert result_of(Diff(str(tmp_path / "meta"), str(path))).counts == {"same": 21}
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "expected"),
+    [(1, 128, ("shape-mismatch", "tok_embeddings.weight")), (4, 1, ("tensors-unused", "layers.1.attention.wq.weight"))],
+    ids=["n_embd", "n_layer"],
+)
+def test_a_ggml_file_that_differs_from_its_header_is_reported(field, value, expected, tmp_path):
+    data = bytearray((path := write_ggml(tmp_path / "x.bin", meta_weights())).read_bytes())
+    struct.pack_into("<i", data, 4 + 4 * field, value)
+    path.write_bytes(data)
+    assert found(path) == [expected]
+
+
+def test_a_ggml_file_needs_a_row_for_each_token(tmp_path):
+    weights = meta_weights()
+    weights["tok_embeddings.weight"] = weights["tok_embeddings.weight"][:-1]
+    assert found(write_ggml(tmp_path / "x.bin", weights)) == [("shape-mismatch", "tok_embeddings.weight")]

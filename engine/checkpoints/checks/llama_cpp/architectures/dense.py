@@ -34,7 +34,7 @@ _GPT2 = f"{BIASED_NORMS} attn_qkv+bias attn_output+bias {BIASED_MLP}"
 _STARCODER2 = f"{BIASED_NORMS} {ATTENTION} attn_output.bias {BIASED_MLP}"
 _BIASED_TIED = "token_embd output_norm+bias"
 _BIASED_UNTIED = f"{_BIASED_TIED} output"
-_PER_LAYER_INPUTS = "per_layer_token_embd per_layer_model_proj per_layer_proj_norm"
+PER_LAYER_INPUTS = "per_layer_token_embd per_layer_model_proj per_layer_proj_norm"
 _T5_ENCODER = f"{NORMS} attn_q attn_k attn_v attn_o {MLP}"
 _T5_DECODER = f"{_T5_ENCODER} cross_attn_norm cross_attn_q cross_attn_k cross_attn_v cross_attn_o"
 _T5 = Architecture(
@@ -57,7 +57,7 @@ ARCHITECTURES = {
     "qwen": Architecture(
         f"{NORMS} attn_qkv+bias attn_output {GATED_MLP}",
         outside=UNTIED,
-        shapes={"ffn_gate": "? width", "ffn_up": "? width", "ffn_down": "width ?"},
+        shapes={"ffn_gate": "halved width", "ffn_up": "halved width", "ffn_down": "width halved"},
     ),
     "qwen2vl": Architecture(_LLAMA, SECTIONS),
     "qwen3 hunyuan-dense hunyuan_vl maincoder": Architecture(_QWEN3, optional="dense_2"),
@@ -70,7 +70,7 @@ ARCHITECTURES = {
         f"{_GEMMA3} inp_gate proj post_norm laurel_l laurel_r laurel_post_norm altup_router altup_router_norm "
         "altup_predict_coef altup_correct_coef altup_correct_scale",
         f"{RMS_NORM} {WINDOW}",
-        f"{TIED} {_PER_LAYER_INPUTS} altup_proj altup_unembd_proj",
+        f"{TIED} {PER_LAYER_INPUTS} altup_proj altup_unembd_proj",
     ),
     "phi2": Architecture(
         f"attn_norm+bias {ATTENTION} attn_output.bias {BIASED_MLP}", LAYER_NORM, f"{_BIASED_TIED} output+bias"
@@ -122,7 +122,7 @@ ARCHITECTURES = {
         LAYER_NORM,
         f"{TIED} token_embd_norm",
         "attn_norm token_types",
-        {"ffn_up": "? width"},
+        {"ffn_up": "? width", "attn_qkv": "3*width width"},
         is_always_tied=True,
     ),
     "neo-bert": Architecture(

@@ -18,12 +18,13 @@ from .architecture import (
     RMS_NORM,
     SECTIONS,
     SHARED_EXPERT,
+    TIED,
     UNTIED,
     WIDE_EXPERTS,
     WINDOW,
     Architecture,
 )
-from .dense import BERT, BERT_ATTENTION
+from .dense import BERT, BERT_ATTENTION, PER_LAYER_INPUTS
 
 _BASE = f"{NORMS} {ATTENTION}"
 _DENSE_OR_EXPERTS = f"({GATED_MLP} | {EXPERTS})"
@@ -36,14 +37,14 @@ _WINDOW_KEYS = f"{WINDOW} attention.sliding_window_pattern"
 _ROUTER_BIAS = "exp_probs_b"
 _ANY_SHARED_WIDTH = {"ffn_gate_shexp": "? width", "ffn_up_shexp": "? width", "ffn_down_shexp": "width ?"}
 _ANY_KV_HEADS = {"attn_k": "? width", "attn_v": "? width"}
-_LLAMA = Architecture(f"{_BASE} {_DENSE_OR_EXPERTS}", optional=SHARED_EXPERT, shapes=WIDE_EXPERTS)
+_LLAMA = Architecture(f"{_BASE} {_DENSE_OR_EXPERTS} ({SHARED_EXPERT} |)", shapes=WIDE_EXPERTS)
 _DEEPSEEK2 = Architecture(
     f"{NORMS} {LATENT_ATTENTION} {_DENSE_OR_SHARED}", f"{_SHARED_KEYS} attention.kv_lora_rank", optional=_ROUTER_BIAS
 )
 
 ARCHITECTURES = {
     "llama llama-embed refact minicpm": _LLAMA,
-    "mistral3": replace(_LLAMA, optional=f"{SHARED_EXPERT} ffn_norm_ada_down ffn_norm_ada_up"),
+    "mistral3": replace(_LLAMA, optional="ffn_norm_ada_down ffn_norm_ada_up"),
     "granite granitemoe": replace(_LLAMA, keys=f"{RMS_NORM} logit_scale"),
     "llama4": Architecture(
         f"{_BASE} {_DENSE_OR_SHARED}", f"{_EXPERT_KEYS} interleave_moe_layer_step", shapes=_ANY_SHARED_WIDTH
@@ -52,11 +53,12 @@ ARCHITECTURES = {
     "qwen3moe rnd1": Architecture(f"{_BASE} {QK_NORMS} {EXPERTS}"),
     "qwen3vlmoe": Architecture(f"{_BASE} {QK_NORMS} {EXPERTS}", f"{RMS_NORM} {SECTIONS}"),
     "gemma4": Architecture(  # Its last blocks may reuse the keys and values of earlier ones.
-        f"{NORMS} {POST_NORMS} attn_q attn_q_norm attn_output {GATED_MLP} ({EXPERTS} |) (inp_gate proj post_norm |)",
+        f"{NORMS} {POST_NORMS} attn_q attn_q_norm (attn_k attn_k_norm |) attn_output {GATED_MLP} "
+        f"({EXPERTS} |) (inp_gate proj post_norm |)",
         f"{RMS_NORM} {_WINDOW_KEYS} attention.key_length_swa attention.value_length_swa "
         "embedding_length_per_layer_input",
-        optional="attn_k attn_v attn_k_norm layer_output_scale pre_ffw_norm_2 post_ffw_norm_1 post_ffw_norm_2 "
-        "per_layer_token_embd per_layer_model_proj per_layer_proj_norm",
+        f"{TIED} rope_freqs ({PER_LAYER_INPUTS} |)",
+        "attn_v layer_output_scale pre_ffw_norm_2 post_ffw_norm_1 post_ffw_norm_2",
         has_irregular_experts=True,
     ),
     "gpt-oss": Architecture(

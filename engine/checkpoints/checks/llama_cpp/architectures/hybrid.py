@@ -37,7 +37,6 @@ _QWEN_OPTIONAL = "attn_gate attn_qkv_gate ssm_in"
 _QWEN_SHAPES = {"attn_q": "2*queries width", "attn_qkv": "? width", "ssm_out": "width ?"}
 _LFM2 = f"{NORMS} ({ATTENTION} {QK_NORMS} | shortconv.conv shortconv.in_proj shortconv.out_proj)"
 _LFM2_KEYS = f"{RMS_NORM} shortconv.l_cache"
-_RWKV = "time_mix_lerp_fused time_mix_w1 time_mix_w2 time_mix_key time_mix_value time_mix_receptance time_mix_output"
 
 ARCHITECTURES = {
     "mamba": Architecture(f"attn_norm {_MAMBA} ssm_conv1d.bias", f"{RMS_NORM} {_MAMBA_KEYS}"),
@@ -88,25 +87,13 @@ ARCHITECTURES = {
         "dense_2",
     ),
     "kimi-linear": Architecture(
-        f"{NORMS} attn_output ({GATED_MLP} | {EXPERTS} exp_probs_b.bias) (attn_q | attn_q_a attn_q_a_norm attn_q_b)",
+        f"{NORMS} attn_output ({GATED_MLP} | {EXPERTS} exp_probs_b.bias) (attn_q | attn_q_a attn_q_a_norm attn_q_b) "
+        "(attn_kv_a_mqa attn_kv_a_norm |) (attn_kv_b | attn_k_b attn_v_b |)",
         f"{RMS_NORM} attention.key_length_mla attention.value_length_mla attention.kv_lora_rank kda.head_dim "
         "ssm.conv_kernel expert_feed_forward_length expert_gating_func expert_shared_count",
         UNTIED,
-        f"{SHARED_EXPERT} attn_k attn_v attn_kv_a_mqa attn_kv_a_norm attn_kv_b attn_k_b attn_v_b ssm_a ssm_beta ssm_dt "
+        f"{SHARED_EXPERT} attn_k attn_v ssm_a ssm_beta ssm_dt "
         "ssm_conv1d_q ssm_conv1d_k ssm_conv1d_v ssm_f_a ssm_f_b ssm_g_a ssm_g_b ssm_norm",
         dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_qkv"), "? width") | {"attn_output": "width ?"},
-    ),
-    "rwkv6qwen2": Architecture(
-        f"{NORMS} {GATED_MLP} {_RWKV} time_mix_lerp_x time_mix_gate time_mix_decay time_mix_decay_w1 time_mix_decay_w2",
-        "wkv.head_size time_mix_extra_dim time_decay_extra_dim",
-        UNTIED,
-        "time_mix_first",
-    ),
-    "arwkv7": Architecture(
-        f"{NORMS} {GATED_MLP} {_RWKV} time_mix_w0 time_mix_a0 time_mix_a1 time_mix_a2 time_mix_v0 time_mix_v1 "
-        "time_mix_v2 time_mix_k_k time_mix_k_a time_mix_r_k",
-        "wkv.head_size attention.decay_lora_rank attention.iclr_lora_rank attention.value_residual_mix_lora_rank",
-        UNTIED,
-        "time_mix_g1 time_mix_g2 time_mix_ln",
     ),
 }

@@ -1,5 +1,6 @@
 """Compares our verdict on GGUF files with the real llama.cpp's, where `llama-cli` is on PATH."""
 
+import numpy as np
 import pytest
 
 from support.gguf_cases import CASES, errors_in_header, write_case
@@ -28,7 +29,6 @@ DENSE = {
     "ssm.state_size": 16,
     "ssm.time_step_rank": 12,
     "ssm.group_count": 2,
-    "wkv.head_size": 32,
     "shortconv.l_cache": 3,
 } | {f"xielu.{name}": 1.0 for name in ("alpha_n", "alpha_p", "beta", "eps")}
 EXPERTS = {
@@ -43,7 +43,7 @@ LATENT = {"attention.key_length": 48, "attention.value_length": 40, "rope.dimens
 ABSORBED = LATENT | {"attention.key_length_mla": 72, "attention.value_length_mla": 24, "attention.head_count_kv": 1}
 WIDE_HEADS = {"attention.key_length": 48, "attention.value_length": 48}
 SPECIAL = {
-    "modern-bert qwen cogvlm": {"attention.head_count_kv": 6},
+    "modern-bert qwen cogvlm jais2 olmoe t5 t5encoder": {"attention.head_count_kv": 6},
     "jamba granitehybrid lfm2 lfm2moe plamo2": HYBRID,
     "nemotron_h nemotron_h_moe": {"attention.head_count_kv": [2, 0, 0, 0], "feed_forward_length": [0, 0, 224, 224]},
     "deci": {
@@ -54,7 +54,7 @@ SPECIAL = {
     "openelm": {"attention.head_count": [6, 8, 4, 6], "feed_forward_length": [224, 96, 128, 160]},
     "minicpm3 plm": LATENT,
     "deepseek2 mistral4 glm-dsa kimi-linear": ABSORBED,
-    "llama qwen3 qwen3moe gemma2 gemma3 qwen35 glm4moe gpt-oss t5": WIDE_HEADS,
+    "llama qwen3 qwen3moe gemma2 gemma3 qwen35 glm4moe gpt-oss": WIDE_HEADS,
     "gemma4": WIDE_HEADS
     | {
         "attention.key_length_swa": 16,
@@ -62,9 +62,11 @@ SPECIAL = {
         "attention.sliding_window_pattern": [True, False, True, False],
     },
     "llama4 ernie4_5-moe": {"interleave_moe_layer_step": 2},
-    "nomic-bert-moe": {"moe_every_n_layers": 2},
+    "nomic-bert nomic-bert-moe": {"moe_every_n_layers": 2},
     "grovemoe": {"experts_per_group": 5},
 }
+# Without these, the heads have the wrong size, but llama.cpp's loader does not notice that in every architecture.
+NOT_COMPARED_ON_LOADING = {"attention.head_count", "attention.value_length"}
 
 
 def metadata_for(architecture):
@@ -77,15 +79,19 @@ def metadata_for(architecture):
     if architecture in ("deepseek2", "glm4moe", "dots1", "lfm2moe"):
         yield DENSE | EXPERTS | {"leading_dense_block_count": 1} | special
     if architecture in ("llama", "granite", "granitehybrid", "nemotron_h", "nomic-bert"):
-        yield DENSE | special
+        yield DENSE | {key: value for key, value in special.items() if key != "moe_every_n_layers"}
 
 
-def with_gates(shapes):
-    """Add the experts' gates. llama.cpp loads some architectures without them, but then computes something else."""
+def completed(architecture, shapes):
+    """Add the tensors that a model cannot work without, but that llama.cpp does not ask for while it loads."""
+    if architecture == "phi3":
+        return shapes | {f"blk.{number}.attn_qkv.weight": (320, 192) for number in range(4)}
+    if architecture.startswith(("nemotron_h", "nomic-bert")):
+        return shapes
     return {name.replace("_up_", "_gate_"): shape for name, shape in shapes.items() if "ffn_up_exps" in name} | shapes
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def llama_cpp():
     process = LlamaCpp()
     yield process
@@ -108,14 +114,17 @@ def test_the_smallest_model_that_llama_cpp_loads_passes_and_damage_to_it_does_no
 
     for stated in metadata_for(architecture):
         metadata, shapes = llama_cpp.smallest_model(path, architecture, stated)
-        shapes = with_gates(shapes) if "ffn_gate_exps" in (ARCHITECTURES[architecture].block or "") else shapes
+        shapes = completed(architecture, shapes)
         assert verdicts(metadata, shapes) == ([], None)
 
         changes = [{"block_count": 3}, {"block_count": 5}, {"embedding_length": 96}, {"vocab_size": 271}]
         for ours, theirs in [verdicts(metadata | change, shapes) for change in changes]:
             assert ours
             assert theirs
-        for key in metadata:
+        for key in metadata.keys() & {"feed_forward_length", "attention.head_count_kv", "expert_count"}:
+            ours, theirs = verdicts(metadata | {key: (np.array(metadata[key]) * 3).tolist()}, shapes)
+            assert bool(ours) == bool(theirs), (key, ours, theirs)
+        for key in metadata.keys() - NOT_COMPARED_ON_LOADING:
             ours, theirs = verdicts({other: value for other, value in metadata.items() if other != key}, shapes)
             assert theirs or not ours, key
 
@@ -123,9 +132,4 @@ def test_the_smallest_model_that_llama_cpp_loads_passes_and_damage_to_it_does_no
         unnoticed = [
             name for name in names if not verdicts(metadata, {n: s for n, s in shapes.items() if n != name})[0]
         ]
-        assert [name for name in unnoticed if not may_be_absent(architecture, name)] == []
-
-
-def may_be_absent(architecture, name):
-    """Return whether some models of the architecture, or some versions of llama.cpp, do without the tensor."""
-    return False
+        assert [name for name in unnoticed if ".indexer." not in name] == []  # Later versions do without an indexer.
