@@ -131,7 +131,7 @@ def _sizes_of(weights):
         return {}
     sizes = {"vocab_size": embedding[0], "embedding_length": embedding[1], "feed_forward_length": gate[0]}
     return sizes | {
-        "block_count": LAYERS,
+        "block_count": sum(name.endswith(".ffn_norm.weight") for name in weights),
         "context_length": 2048,
         "attention.head_count_kv": HEADS * keys[0] // keys[1],
     }

@@ -17,7 +17,7 @@ from weighbridge.engine.checkpoints.stored import FileContents, StoredTensor, tr
 from weighbridge.engine.util.integers import rounded_up
 from weighbridge.engine.util.units import format_shape
 
-from .cursor import Cursor, split_strings
+from .cursor import Cursor
 from .format import Format
 from .ggml_types import TYPES
 
@@ -35,10 +35,19 @@ class Array:
     count: int
     data: bytes
 
+    def strings(self) -> list[bytes]:
+        """Split an array of strings, without decoding them. There may be 400,000, so the loop does little."""
+        data, read_length, end, found = self.data, struct.Struct("<Q").unpack_from, 0, []
+        for _ in range(self.count):
+            start = end + 8
+            end = start + read_length(data, end)[0]
+            found.append(data[start:end])
+        return found
+
     def items(self) -> list[Any]:
         """Decode the array. An array of arrays gives an empty list."""
         if self.type == _STRING:
-            return [text.decode(errors="replace") for text, _ in split_strings(self.data, "Q")]
+            return [text.decode(errors="replace") for text in self.strings()]
         return (
             list(struct.unpack(f"<{self.count}{_STRUCT_CODES[self.type]}", self.data))
             if self.type in _STRUCT_CODES

@@ -45,8 +45,8 @@ class GgufModel:
         """Return None unless the checkpoint is a GGUF model whose shards could all be read and belong together."""
         is_intact = checkpoint.tensors and not any(each.severity == "error" for each in checkpoint.findings)
         metadata = checkpoint.metadata
-        is_model = checkpoint.kind == "model" and isinstance(metadata, Metadata)
-        return cls(checkpoint, metadata) if is_model and is_intact else None
+        is_usable = checkpoint.kind == "model" and is_intact
+        return cls(checkpoint, metadata) if is_usable and isinstance(metadata, Metadata) else None
 
     @property
     def file(self) -> str:

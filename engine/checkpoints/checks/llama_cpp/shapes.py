@@ -63,6 +63,7 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
     key_head, value_head = head("key"), head("value")
     queries, keys, values = _product(heads, key_head), _product(kv_heads, key_head), _product(kv_heads, value_head)
     embedding, feed_forward = model.embedding, sizes["feed_forward"]
+    rows = Size(embedding.shape[0], (f"the {embedding.shape[0]} rows of {embedding.name}",)) if embedding else None
     return sizes | {
         "halved": feed_forward and feed_forward._replace(value=feed_forward.value // 2),
         "kv_heads": kv_heads,
@@ -77,7 +78,7 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
         and Size(queries.value + keys.value + values.value, queries.sources + keys.sources + values.sources),
         "shared_expert": stated("expert_shared_feed_forward_length")
         or _product(sizes["expert"], stated("expert_shared_count")),
-        "vocabulary": embedding and Size(embedding.shape[0], (f"the {embedding.shape[0]} rows of {embedding.name}",)),
+        "vocabulary": rows,
     }
 
 

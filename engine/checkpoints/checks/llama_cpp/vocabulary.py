@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.findings import Finding, Severity
-from weighbridge.engine.checkpoints.formats.cursor import split_strings
 from weighbridge.engine.checkpoints.formats.gguf_file import Array
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -79,7 +78,7 @@ def _token_list_findings(model: GgufModel, tokens: Array) -> Iterator[Finding]:
         message = f"{key} has {lists[key]:,} entries for {tokens.count:,} tokens, so "
         message += "llama.cpp refuses the model." if is_short else "they may belong to other tokens."
         yield _bad_tokenizer(model, "error" if is_short else "warning", message)
-    texts = [text for text, _ in split_strings(tokens.data, "Q") if text]  # llama.cpp gives empty tokens names.
+    texts = list(filter(None, tokens.strings()))  # llama.cpp gives empty tokens names.
     if len(set(texts)) < len(texts):
         repeated = [repr(text.decode(errors="replace")[:40]) for text, count in Counter(texts).items() if count > 1]
         message = f"{_PREFIX}tokens has {abbreviated_list(repeated)} more than once, which makes llama.cpp abort."

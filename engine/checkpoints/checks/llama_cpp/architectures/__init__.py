@@ -3,6 +3,8 @@
 from . import dense, experts, hybrid
 from .architecture import Architecture
 
+__all__ = ["ARCHITECTURES", "Architecture"]
+
 ARCHITECTURES: dict[str, Architecture] = {
     name: architecture
     for family in (dense, experts, hybrid)

@@ -57,7 +57,12 @@ ARCHITECTURES = {
     "qwen": Architecture(
         f"{NORMS} attn_qkv+bias attn_output {GATED_MLP}",
         outside=UNTIED,
-        shapes={"ffn_gate": "halved width", "ffn_up": "halved width", "ffn_down": "width halved"},
+        shapes={
+            "attn_qkv": "3*width width",
+            "ffn_gate": "halved width",
+            "ffn_up": "halved width",
+            "ffn_down": "width halved",
+        },
     ),
     "qwen2vl": Architecture(_LLAMA, SECTIONS),
     "qwen3 hunyuan-dense hunyuan_vl maincoder": Architecture(_QWEN3, optional="dense_2"),

@@ -67,6 +67,17 @@ SPECIAL = {
 }
 # Without these, the heads have the wrong size, but llama.cpp's loader does not notice that in every architecture.
 NOT_COMPARED_ON_LOADING = {"attention.head_count", "attention.value_length"}
+TOLERATED = {
+    "glm-dsa": ".indexer.",  # Later versions of llama.cpp do without it.
+    "nemotron_h": "expert_count",  # Later versions allow fewer experts in a block.
+    "nemotron_h_moe": "expert_count",
+    "modern-bert": ".attn_norm.",  # The first block has none, and the rules are the same for every block.
+}
+
+
+def is_tolerated(architecture, name):
+    """Return whether we knowingly pass a fault in this key or tensor that llama.cpp b9222 refuses."""
+    return architecture in TOLERATED and TOLERATED[architecture] in name
 
 
 def metadata_for(architecture):
@@ -123,7 +134,7 @@ def test_the_smallest_model_that_llama_cpp_loads_passes_and_damage_to_it_does_no
             assert theirs
         for key in metadata.keys() & {"feed_forward_length", "attention.head_count_kv", "expert_count"}:
             ours, theirs = verdicts(metadata | {key: (np.array(metadata[key]) * 3).tolist()}, shapes)
-            assert bool(ours) == bool(theirs), (key, ours, theirs)
+            assert bool(ours) == bool(theirs) or is_tolerated(architecture, key), (key, ours, theirs)
         for key in metadata.keys() - NOT_COMPARED_ON_LOADING:
             ours, theirs = verdicts({other: value for other, value in metadata.items() if other != key}, shapes)
             assert theirs or not ours, key
@@ -132,4 +143,4 @@ def test_the_smallest_model_that_llama_cpp_loads_passes_and_damage_to_it_does_no
         unnoticed = [
             name for name in names if not verdicts(metadata, {n: s for n, s in shapes.items() if n != name})[0]
         ]
-        assert [name for name in unnoticed if ".indexer." not in name] == []  # Later versions do without an indexer.
+        assert [name for name in unnoticed if not is_tolerated(architecture, name)] == []
