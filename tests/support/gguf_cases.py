@@ -125,6 +125,8 @@ CASES = {
     "no tokenizer": Case(metadata={"tokenizer.ggml.model": None}, error=("tokenizer-missing", "tokenizer.ggml.model")),
     "no tokens": Case(metadata={"tokenizer.ggml.tokens": None}, error=("tokenizer-missing", "tokenizer.ggml.tokens")),
     "no merges": Case("qwen2", BPE | {"tokenizer.ggml.merges": None}, error=("bad-tokenizer", "tokenizer.ggml.merges")),
+    "too few scores": Case(metadata={"tokenizer.ggml.scores": [0.0] * 259}, error=("bad-tokenizer", "259 entries")),
+    "too few types": Case(metadata={"tokenizer.ggml.token_type": [1] * 259}, error=("bad-tokenizer", "259 entries")),
     "a repeated token": Case(
         metadata={"tokenizer.ggml.tokens": [*TOKENS[:-1], "<s>"]}, error=("bad-tokenizer", "'<s>' more than once")
     ),

@@ -64,6 +64,9 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
     queries, keys, values = _product(heads, key_head), _product(kv_heads, key_head), _product(kv_heads, value_head)
     embedding, feed_forward = model.embedding, sizes["feed_forward"]
     rows = Size(embedding.shape[0], (f"the {embedding.shape[0]} rows of {embedding.name}",)) if embedding else None
+    shared_expert = stated("expert_shared_feed_forward_length")
+    if model.architecture and "expert_shared_count" in model.architecture.keys:
+        shared_expert = _product(sizes["expert"], stated("expert_shared_count"))
     return sizes | {
         "halved": feed_forward and feed_forward._replace(value=feed_forward.value // 2),
         "kv_heads": kv_heads,
@@ -76,8 +79,7 @@ def _sizes(model: GgufModel, block: int) -> dict[str, Size | None]:
         and keys
         and values
         and Size(queries.value + keys.value + values.value, queries.sources + keys.sources + values.sources),
-        "shared_expert": stated("expert_shared_feed_forward_length")
-        or _product(sizes["expert"], stated("expert_shared_count")),
+        "shared_expert": shared_expert,
         "vocabulary": rows,
     }
 

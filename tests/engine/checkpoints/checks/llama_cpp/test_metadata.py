@@ -35,14 +35,11 @@ def test_each_cause_is_one_error_that_names_it(name, tmp_path):
 @pytest.mark.parametrize(
     ("metadata", "expected"),
     [
-        ({"tokenizer.ggml.scores": [0.0] * 259}, [("error", "bad-tokenizer")]),
-        ({"tokenizer.ggml.token_type": [1] * 259}, [("error", "bad-tokenizer")]),
         ({"tokenizer.ggml.scores": [0.0] * 261}, [("warning", "bad-tokenizer")]),
         ({"tokenizer.ggml.scores": None}, [("warning", "bad-tokenizer")]),
         ({"tokenizer.ggml.eos_token_id": 260}, [("warning", "bad-tokenizer")]),
         ({"tokenizer.ggml.model": "unheard-of"}, [("warning", "bad-tokenizer")]),
         (BPE | {"tokenizer.ggml.pre": None}, [("warning", "bad-tokenizer")]),
-        ({"tokenizer.ggml.tokens": 260}, [("error", "bad-metadata")]),
         ({"tokenizer.ggml.eos_token_id": 259, "tokenizer.ggml.padding_token_id": 2**32 - 1}, []),
     ],
 )

@@ -35,7 +35,7 @@ EXPERTS = {
     "expert_count": 5,
     "expert_used_count": 2,
     "expert_feed_forward_length": 88,
-    "expert_shared_feed_forward_length": 264,
+    "expert_shared_feed_forward_length": 104,
     "expert_shared_count": 3,
 }
 HYBRID = {"attention.head_count_kv": [2, 0, 2, 0]}
