@@ -49,7 +49,7 @@ def open_adapter(address: str) -> Job[OpenedAdapter]:
         raise BadRequest(f"{source.name} holds several adapters.", file=source.path, remedy=remedy)
     checkpoint = yield from compare_weight_files(checkpoint)
     scanned = yield from scan(checkpoint)
-    raise_first_error(scanned.findings)
+    raise_first_error([*scanned.findings, *scanned.zero_findings])
     findings = [*checkpoint.findings, *value_findings(scanned.non_finite, "adapter", len(checkpoint.tensors))]
     adapter, findings = yield from with_extra_files(formats.read(checkpoint), findings)
     return OpenedAdapter(adapter, checkpoint, tuple(findings), scanned.non_finite)

@@ -64,7 +64,8 @@ def load_torch_file(path: Path, file: BinaryIO, size_bytes: int) -> TorchFile:
         raise _unrecognised_file_error(path, file.read(_HEAD_BYTES))
     if found.name != torch_zip.FORMAT.name:
         raise WrongMagic(f"{path.name} is a {found.title} file, but should be a PyTorch one.", file=path)
-    return (torch_zip if found is torch_zip.FORMAT else torch_legacy).load(path, file, size_bytes)
+    load = torch_zip.load if found is torch_zip.FORMAT else torch_legacy.load
+    return load(path, file, size_bytes)
 
 
 def _unrecognised_file_error(path: Path, head: bytes) -> WeighbridgeError:
