@@ -16,8 +16,9 @@ from weighbridge.engine.checkpoints.checks.quantisation import check_quantisatio
 from weighbridge.engine.checkpoints.checks.scan import scan
 from weighbridge.engine.checkpoints.checks.tokenizer import check_tokenizer, tokenizer_corrections
 from weighbridge.engine.checkpoints.checks.value_findings import value_findings
+from weighbridge.engine.checkpoints.convert.conversion import output_config
 from weighbridge.engine.checkpoints.corrections import Correction, Outcome, Renaming, findings_in
-from weighbridge.engine.checkpoints.file_names import ADAPTER_NAMES, MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG
 from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.wrappers import with_names
 from weighbridge.engine.sources.locate import Source
@@ -53,8 +54,8 @@ def plan_model_repair(source: Source, stored: Checkpoint, request: Repair, draft
     """Fix every fault that has a fix, and check the result. The empty folder `draft` receives the corrected files."""
     edits, findings = yield from _check_files(stored)
     copy_companions(stored.companion_folder, draft)
-    write_json(draft / MODEL_CONFIG, stored.config)
-    model = replace(stored, companions_at=draft, indexed_names=frozenset())
+    model = replace(stored, config=output_config(stored.config, None), companions_at=draft, indexed_names=frozenset())
+    write_json(draft / MODEL_CONFIG, model.config)
     unmerged: Renaming | None = None
     for _ in range(_MAX_ROUNDS):
         outcomes = yield from _next_fixes(model)
@@ -105,7 +106,7 @@ def _leaving_out(leftovers: list[str]) -> list[Edit]:
         return []
     description = f"Leave out {abbreviated_list(leftovers)}, which a loader could pick up."
     if set(leftovers).isdisjoint(ADAPTER_NAMES):
-        return [Edit(Code.STALE_SHARDS, description)]
+        return [Edit(Code.ADAPTER_BESIDE_MODEL if leftovers == [ADAPTER_CONFIG] else Code.STALE_SHARDS, description)]
     caution = "The copy has the adapter's training only if the model is merged already."
     return [Edit(Code.ADAPTER_BESIDE_MODEL, f"{description} {caution}", lossy=True)]
 

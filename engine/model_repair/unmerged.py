@@ -61,7 +61,8 @@ def merge_adapter_inside(
     merged = yield from build_merged_model(context)
     description = f"Merge the adapter into {plural(len(adapter.modules), 'module')}, "
     description += f"with lora_alpha {adapter.settings.get('lora_alpha'):g}."
-    description += "" if config else " This assumes the standard scale of alpha / r, and not rsLoRA's."
+    description += " This assumes that `merge_adapter()` had not added it to the weights already"
+    description += "." if config else ", and the standard scale of alpha / r, not rsLoRA's."
     return Merged(output_shards(merged, None), merged.config, [Edit(Code.LORA_UNMERGED, description)], findings)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from weighbridge.engine.api.errors import reporting_read_errors
 from weighbridge.engine.checkpoints.file_names import COMPANION_FILES
 from weighbridge.engine.checkpoints.json_files import decode_text
+from weighbridge.engine.checkpoints.sentence_modules import SENTENCE_CONFIGS, module_folders
 
 _NAMED_TEMPLATES = "additional_chat_templates"
 
@@ -14,8 +15,14 @@ _NAMED_TEMPLATES = "additional_chat_templates"
 def copy_companions(source: Path, target: Path, patterns: tuple[str, ...] = COMPANION_FILES) -> None:
     """Copy the files that match `patterns` from one folder to another. JSON is re-encoded as plain UTF-8.
 
-    The folder of named chat templates goes with the default template.
+    The folder of named chat templates goes with the default template, and the modules of sentence-transformers go
+    with the processor's config.
     """
+    if "*processor_config.json" in patterns:
+        patterns = (*patterns, *SENTENCE_CONFIGS)
+        for module in module_folders(source):
+            (target / module.name).mkdir(exist_ok=True)
+            copy_companions(module, target / module.name, ("*",))
     with reporting_read_errors(source):
         paths = sorted(path for path in source.iterdir() if any(fnmatch(path.name, each) for each in patterns))
     paths = [path for path in paths if path.is_file() and not path.name.startswith(".")]

@@ -15,10 +15,10 @@ from weighbridge.engine.checkpoints.quantisation import is_quantised, unquantise
 from weighbridge.engine.checkpoints.wrappers import Unwrapping, find_unwrapping, with_names
 from weighbridge.engine.runtime import helper_processes
 
-from .config.architecture import architecture_mismatch, unbuildable
+from .config.architecture import architecture_mismatch, language_model_only, unbuildable
 from .config.custom_code import absent_files, check_custom_code, has_own_model_class
 from .config.draft_layers import check_draft_layers
-from .config.naming import naming_fault, with_nesting_corrected
+from .config.naming import naming_fault, rival_copies, with_nesting_corrected
 from .config.tensors import is_complete, tensor_findings
 from .config.trial import Trial
 from .config.tying import check_tying, find_own_head
@@ -38,7 +38,7 @@ _LOADING_OPTIONS = (
 def applies(checkpoint: Checkpoint) -> bool:
     """Return whether the checkpoint is a Hugging Face model that has tensors, and a config that says what it is."""
     config = checkpoint.config
-    lacks_only_its_type = config.get("architectures") and config.keys().isdisjoint({"model_type", "auto_map"})
+    lacks_only_its_type = config.get("architectures") and "auto_map" not in config
     is_described = checkpoint.naming == "transformers" and (
         isinstance(config.get("model_type"), str) or lacks_only_its_type
     )
@@ -65,7 +65,7 @@ def _with_floats(value: Any) -> Any:
 
 
 def unwrapping_of(checkpoint: Checkpoint) -> Unwrapping:
-    return find_unwrapping(checkpoint, with_peft=not has_own_model_class(checkpoint.config))
+    return find_unwrapping(checkpoint, has_own_code=has_own_model_class(checkpoint.config))
 
 
 @contextmanager
@@ -128,12 +128,18 @@ def _judge(checkpoint: Checkpoint, trial: Trial) -> Iterator[Outcome]:
         yield Finding("warning", Code.CONFIG_UNCHECKED, MODEL_CONFIG, message, remedy)
     elif trial.has_wrong_architecture and not has_own_code:
         yield from architecture_mismatch(checkpoint.config, trial)
+        if trial.architecture_fix and trial.was_loaded:
+            yield from tensor_findings(checkpoint, trial)
     elif trial.bad_config:
         yield from unbuildable(checkpoint, trial.bad_config)
     elif trial.unknown or trial.unsupported:
         yield _unchecked(trial.unknown or trial.unsupported, "If the architecture is new, update transformers.")
     elif trial.unconvertible and is_quantised(checkpoint):
         yield _unchecked("its experts are quantised", "No action is needed.")
+    elif trial.text_class and is_complete(checkpoint):
+        yield language_model_only(trial)
+    elif rivals := rival_copies(checkpoint, trial):
+        yield rivals
     else:
         yield from tensor_findings(checkpoint, trial)
 

@@ -8,6 +8,7 @@ from weighbridge.engine.api.findings import worst_first
 from weighbridge.engine.api.results.checkpoints import CheckReport
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.corrections import findings_in
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG
 from weighbridge.engine.checkpoints.names import natural_key
 
 from . import against_config, against_llama
@@ -46,10 +47,13 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
             findings += yield from compare_copies(replace(checkpoint, copies=copies))
         if compare_config:
             findings += yield from check_metadata(checkpoint)
-        plain = against_config.unwrapping_of(checkpoint).applied_to(checkpoint) if needs_trial_load else checkpoint
+        unwrapping = against_config.unwrapping_of(checkpoint) if needs_trial_load else None
+        plain = unwrapping.applied_to(checkpoint) if unwrapping else checkpoint
         findings += yield from check_quantisation(plain)
         findings += yield from check_tokenizer(plain)
-        findings += yield from check_leftovers(checkpoint)
+        has_adapter_inside = unwrapping and unwrapping.updates  # Its config belongs in the folder, for `repair`.
+        leftovers = yield from check_leftovers(checkpoint)
+        findings += [each for each in leftovers if not (has_adapter_inside and each.file == ADAPTER_CONFIG)]
         findings += yield from check_resuming(checkpoint, findings)
         if checksums:
             findings += yield from verify_checksums(checkpoint)

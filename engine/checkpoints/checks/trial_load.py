@@ -1,14 +1,17 @@
 """A helper process in which transformers loads a checkpoint's tensor names and shapes, without any values."""
 
+import re
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from weighbridge.engine.runtime.helper_processes import answer_with, short_message
 
+from .config.classes import auto_classes, auto_mappings, declared_class_name, find_model_class
 from .config.nesting import find_renames
 from .config.trial import Trial
 
 _NOT_THE_CONFIGS_FAULT = (MemoryError, OSError, ImportError, NotImplementedError)
+_WRAPPER_CLASS = re.compile(r"FSDP(?=.)|(Peft|Auto)Model(?=For)")
 
 
 class _Tensors(NamedTuple):
@@ -30,7 +33,12 @@ def trial_load(
     tensors = _Tensors(shapes, packed_shapes, may_rename)
     model_type = config.get("model_type")
     is_native = isinstance(model_type, str) and model_type in transformers.CONFIG_MAPPING
-    trial = _load_as_declared(config, tensors) if is_native or model_type is None else _unknown(model_type)
+    if is_native:
+        trial = _load_as_declared(config, tensors)
+    elif isinstance(model_type, str) and model_type and model_type.lower() not in transformers.CONFIG_MAPPING:
+        trial = _unknown(model_type)
+    else:
+        trial = _load_by_class_name(config, tensors)
     return {key: value for key, value in asdict(replace(trial, is_native=is_native)).items() if value}
 
 
@@ -40,48 +48,85 @@ def _unknown(name: object) -> Trial:
     return Trial(unsupported=f"transformers {transformers.__version__} does not know {name}")
 
 
+def _load_by_class_name(config: dict[str, Any], tensors: _Tensors) -> Trial:
+    """Load a model whose `model_type` is absent or miswritten as the class that its config names."""
+    if not (named := find_model_class(name := declared_class_name(config))):
+        return _unknown(name or config.get("model_type"))
+    fix = {"model_type": named.config_class.model_type}
+    trial = _load(named, config | fix, tensors)
+    return replace(trial, has_wrong_architecture=True, architecture_fix=fix if trial.fits else {})
+
+
 def _load_as_declared(config: dict[str, Any], tensors: _Tensors) -> Trial:
     """Load the class that the config names. If that contradicts its `model_type`, find out which of them is right."""
     import transformers
 
-    names = config.get("architectures") or [None]
-    if not isinstance(names, list) or not isinstance(name := names[0], str | None):
-        return Trial(bad_config="architectures must be a list of class names")
-    named = _model_class(name)
-    if "model_type" not in config:
-        if not named:
-            return _unknown(name)
-        fix = {"model_type": named.config_class.model_type}
-        trial = _load(named, config | fix, tensors)
-        return replace(trial, has_wrong_architecture=True, architecture_fix=fix if trial.fits else {})
-
-    config_class = transformers.CONFIG_MAPPING[config["model_type"]]
+    config_class, name = transformers.CONFIG_MAPPING[config["model_type"]], declared_class_name(config)
+    named = find_model_class(name)
     if name is None:
-        if not (headless := next(iter(_auto_classes(transformers.MODEL_MAPPING, config_class)), None)):
+        if not (headless := next(iter(auto_classes(transformers.MODEL_MAPPING, config_class)), None)):
             return _unknown(f"a default class for {config['model_type']}")
-        return replace(_load(headless, config, tensors), class_name="")
+        trial = _load(headless, config, tensors)
+        return replace(trial, class_name="", has_wrong_architecture=trial.fits and bool(config.get("architectures")))
     if named and named.config_class.model_type == config_class.model_type:
-        return _load(named, config, tensors)
-    own_classes = {each for mapping in _auto_mappings() for each in _auto_classes(mapping, config_class)}
+        trial = _load(named, config, tensors)
+        if isinstance(config["architectures"], str):
+            return _corrected_to(named, trial)
+        return _with_text_class(trial, config, tensors) if trial.was_loaded and trial.fault_count else trial
+    own_classes = {each for mapping in auto_mappings() for each in auto_classes(mapping, config_class)}
     is_a_part = named and named.config_class in config_class.sub_configs.values() and not named.can_generate()
     if named in own_classes or is_a_part:  # Such as CLIPTextModel, with the config of the whole of CLIP.
         return _load(named, config, tensors)
-    if named:
-        return _settle_contradiction(named, config_class, config, tensors._replace(may_rename=False))
-    # FSDP saves LlamaForCausalLM as FSDPLlamaForCausalLM, and early conversions spelt it LLaMAForCausalLM.
-    for each in sorted(own_classes, key=lambda each: -len(each.__name__)):
-        if name.lower().endswith(each.__name__.lower()) and (trial := _load(each, config, tensors)).fits:
-            return replace(trial, has_wrong_architecture=True, architecture_fix={"architectures": [each.__name__]})
+    if not named:
+        return _load_misnamed(name, own_classes, config, tensors)
+    trial = _settle_contradiction(named, config_class, config, tensors._replace(may_rename=False))
+    return (
+        trial if trial.fits or not tensors.may_rename else _settle_contradiction(named, config_class, config, tensors)
+    )
+
+
+def _load_misnamed(name: str, own_classes: set[Any], config: dict[str, Any], tensors: _Tensors) -> Trial:
+    """Load the class that an unknown `name` stands for, as FSDPLlamaForCausalLM and LLaMAForCausalLM do.
+
+    A name with another prefix may be that of a design of its own, so it counts only if the tensors fit exactly.
+    """
+    wrapper = _WRAPPER_CLASS.match(name)
+    plain = name[wrapper.end() if wrapper else 0 :].lower()
+    for each in sorted(own_classes, key=lambda each: (-len(each.__name__), each.__name__)):
+        own = each.__name__.lower()
+        if own == plain or (wrapper and own.endswith(plain)):
+            return _corrected_to(each, _load(each, config, tensors))
+        if plain.endswith(own) and (trial := _load(each, config, tensors)).fits and not trial.unexpected:
+            return _corrected_to(each, trial)
     return _unknown(name)
+
+
+def _corrected_to(model_class: Any, trial: Trial) -> Trial:
+    fix = {"architectures": [model_class.__name__]}
+    return replace(trial, has_wrong_architecture=True, architecture_fix=fix) if trial.was_loaded else trial
+
+
+def _with_text_class(trial: Trial, config: dict[str, Any], tensors: _Tensors) -> Trial:
+    """Name the class of a multimodal model's language model, if the tensors are exactly those of that class."""
+    import transformers
+
+    text = config.get("text_config")
+    if isinstance(text, dict) and text.get("model_type") in transformers.CONFIG_MAPPING:
+        config_class = transformers.CONFIG_MAPPING[text["model_type"]]
+        for each in auto_classes(transformers.MODEL_FOR_CAUSAL_LM_MAPPING, config_class):
+            alone = _load(each, text, tensors._replace(may_rename=False))
+            if alone.fits and not alone.unexpected:
+                return replace(trial, text_class=each.__name__, renames={})
+    return trial
 
 
 def _settle_contradiction(named: Any, config_class: Any, config: dict[str, Any], tensors: _Tensors) -> Trial:
     """Load the class that the auto classes pick for the `model_type`, and also the `named` class, to see which fits."""
     import transformers
 
-    for_same_task = (each for each in _auto_mappings() if named in _auto_classes(each, named.config_class))
+    for_same_task = (each for each in auto_mappings() if named in auto_classes(each, named.config_class))
     mappings = [*for_same_task, transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_MAPPING]
-    picked = next((each for mapping in mappings for each in _auto_classes(mapping, config_class)), None)
+    picked = next((each for mapping in mappings for each in auto_classes(mapping, config_class)), None)
     by_type = _load(picked, config, tensors) if picked else _unknown(f"a class for {config_class.model_type}")
     type_fix = {"model_type": named.config_class.model_type}
     by_name = _load(named, config | type_fix, tensors)
@@ -91,30 +136,6 @@ def _settle_contradiction(named: Any, config_class: Any, config: dict[str, Any],
     fixes = [fix for trial, fix in fitting if len(trial.unexpected) == fewest_dropped]
     fix = fixes[0] if len(fixes) == 1 else {}
     return replace(by_name if fix == type_fix else by_type, has_wrong_architecture=True, architecture_fix=fix)
-
-
-def _model_class(name: str | None) -> Any:
-    """Return transformers' own model class of this name, or None."""
-    import transformers
-
-    try:
-        found = getattr(transformers, name or "")
-        return found if issubclass(found, transformers.PreTrainedModel) and found.config_class else None
-    except (AttributeError, TypeError, ImportError):
-        return None
-
-
-def _auto_mappings() -> list[Any]:
-    """Return the tables from which the auto classes pick a model class, one for each task."""
-    from transformers.models.auto import modeling_auto
-
-    tables = vars(modeling_auto).items()
-    return [table for name, table in tables if name.startswith("MODEL_") and name.endswith("_MAPPING")]
-
-
-def _auto_classes(mapping: Any, config_class: Any) -> tuple[Any, ...]:
-    found = mapping.get(config_class, None) or ()
-    return found if isinstance(found, tuple) else (found,)
 
 
 def _parse(config: dict[str, Any], wanted_class: Any) -> Any:
@@ -160,6 +181,9 @@ def _load(model_class: Any, config: dict[str, Any], tensors: _Tensors) -> Trial:
             if list(stored) not in tensors.packed_shapes and not (tensors.packed_shapes and "experts" in name)
         ],
     )
+    base = f"{model.base_model_prefix}."
+    if trial.missing and model.base_model is not model:
+        trial = replace(trial, is_headless=not any(name.startswith(base) for name in (*tensors.shapes, *trial.missing)))
     if tensors.may_rename and trial.missing and (renames := find_renames(model, tensors.shapes)):
         shapes = {renames.get(name, name): shape for name, shape in tensors.shapes.items()}
         renamed = _load(model_class, config, tensors._replace(shapes=shapes, may_rename=False))
@@ -179,7 +203,8 @@ def _explain_failure(model_class: Any, parsed: Any, error: Exception) -> Trial:
         pass
     except Exception as cause:
         if "meta" not in str(cause):
-            return Trial(bad_config=short_message(cause))
+            is_unknown_name = isinstance(cause, KeyError) and " " not in str(cause)  # Such as an activation's.
+            return Trial(bad_config=f"it does not know {cause}" if is_unknown_name else short_message(cause))
     return Trial(unknown=short_message(error))
 
 

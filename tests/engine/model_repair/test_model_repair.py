@@ -1,11 +1,12 @@
 import json
 
+import peft
 import pytest
 import torch
 from transformers import AutoTokenizer, GenerationConfig
 
 from support.jobs import check, failure_of, opened, result_of
-from support.model_folders import config_of, edit, loaded_logits, logits_of, rename, store, tiny_llava
+from support.model_folders import compared, config_of, edit, loaded_logits, logits_of, rename, store, tiny_llava
 from support.models import as_peft, tiny_lm, with_tokenizer
 from weighbridge.engine.api.requests import Repair
 
@@ -87,6 +88,11 @@ def test_faults_that_hide_each_other_are_all_fixed(tmp_path):
         {"vocab_size": 90},
         {"vocab_size": 90, "pad_token_id": 96},
         {"model_type": ...},
+        {"model_type": None},
+        {"model_type": "Llama"},
+        {"architectures": "LlamaForCausalLM"},
+        {"architectures": ["PeftModelForCausalLM"]},
+        {"architectures": ["FSDPLlamaForCausalLM"], "vocab_size": 90},
         {"architectures": ["FSDPLlamaForCausalLM"]},
         {"auto_map": {"AutoModelForCausalLM": "gone.Model"}},
     ],
@@ -149,3 +155,60 @@ def test_a_quantisation_config_that_outlived_its_weights_is_removed(tmp_path):
     folder = saved(model := tiny_lm(), tmp_path)
     out, _ = repaired(edit(folder, quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True}))
     assert torch.equal(loaded_logits(out), logits_of(model))
+
+
+def with_second_adapter(model):
+    wrapped = as_peft(model)
+    wrapped.add_adapter("ref", peft.LoraConfig(target_modules=["q_proj"]))
+    return wrapped
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: peft.get_peft_model(model, peft.IA3Config(task_type="CAUSAL_LM")),
+        lambda model: peft.get_peft_model(model, peft.AdaLoraConfig(total_step=9, target_modules=["q_proj"])),
+        lambda model: peft.get_peft_model(model, peft.VeraConfig(r=2, target_modules=["q_proj"])),
+        lambda model: peft.get_peft_model(model, peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)),
+        with_second_adapter,
+    ],
+    ids=["ia3", "adalora", "vera", "prompt", "two adapters"],
+)
+def test_an_adapter_that_cannot_be_merged_is_never_just_dropped(wrap, tmp_path):
+    folder = store(saved(tiny_lm("mistral"), tmp_path), wrap(tiny_lm("mistral")).state_dict())
+    result = result_of(Repair(str(folder), str(tmp_path / "out"), alpha=8))
+    assert (result.path, result.changes) == (None, ())
+    assert [each.code for each in result.findings if each.code != "tokenizer-missing"] == ["lora-unmerged"]
+
+
+def test_an_adapter_is_merged_after_pefts_names_were_taken_off_by_hand(tmp_path):
+    wrapped = as_peft(tiny_lm("mistral"), lora_alpha=6)
+    folder = store(saved(tiny_lm("mistral"), tmp_path), wrapped.state_dict())
+    rename(folder, lambda name: name.removeprefix("base_model.model.").replace(".base_layer", ""))
+    assert compared(folder)[0][:2] == ("warning", "lora-unmerged")
+    torch.testing.assert_close(loaded_logits(repaired(folder, alpha=6)[0]), logits_of(wrapped), rtol=1e-4, atol=1e-4)
+
+
+def test_an_adapter_around_a_model_with_its_own_code_is_merged(tmp_path):
+    wrapped = as_peft(tiny_lm("phi3"), lora_alpha=6)
+    folder = store(saved(tiny_lm("phi3"), tmp_path), wrapped.state_dict())
+    out, _ = repaired(edit(folder, auto_map={"AutoModelForCausalLM": "someone/repo--net.Model"}), alpha=6)
+    torch.testing.assert_close(loaded_logits(out), logits_of(wrapped), rtol=1e-4, atol=1e-4)
+
+
+def test_the_preview_says_if_the_layers_were_wrapped_for_an_adapter_that_is_gone(tmp_path):
+    tensors = {name: each for name, each in as_peft(tiny_lm()).state_dict().items() if "lora_" not in name}
+    (change,) = result_of(Repair(str(store(saved(tiny_lm(), tmp_path), tensors)))).changes
+    assert "No adapter tensor is stored" in change.description
+
+
+@pytest.mark.parametrize("architectures", [..., ["Qwen2ForCausalLM"]])
+def test_the_head_is_renamed_too_if_the_config_does_not_name_its_class(architectures, tmp_path):
+    folder = edit(saved(model := tiny_lm("mistral"), tmp_path), architectures=architectures)
+    assert torch.equal(loaded_logits(repaired(rename(folder, lambda name: f"net.{name}"))[0]), logits_of(model))
+
+
+def test_the_copy_does_not_name_the_originals_weights_file(tmp_path):
+    folder = edit(saved(model := tiny_lm(), tmp_path), transformers_weights="mine.safetensors")
+    (folder / "model.safetensors").rename(folder / "mine.safetensors")
+    assert torch.equal(loaded_logits(repaired(folder)[0]), logits_of(model))

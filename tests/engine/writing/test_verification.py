@@ -1,12 +1,15 @@
 """Each command that writes a model checks it before it is moved into place."""
 
+import json
+
 import pytest
 import torch
+from safetensors.torch import save
 
 from support.jobs import failure_of, result_of
 from support.model_folders import edit, store
 from support.models import as_peft, tiny_lm
-from weighbridge.engine.api.requests import Consolidate, Merge
+from weighbridge.engine.api.requests import Consolidate, Merge, Repair
 
 
 @pytest.fixture
@@ -57,3 +60,22 @@ def test_the_python_files_of_a_model_are_copied_whatever_their_names(base):
 def test_consolidating_refuses_an_unmerged_adapter_even_without_the_comparison_with_the_config(base):
     store(base, as_peft(tiny_lm()).state_dict())
     assert failure_of(Consolidate(str(base), str(base.with_name("out")), against_config=False)).code == "lora-unmerged"
+
+
+@pytest.mark.parametrize("command", ["consolidate", "repair", "merge"])
+def test_the_modules_of_a_sentence_transformers_model_are_copied(command, base):
+    files = {
+        "modules.json": json.dumps([{"path": path} for path in ("", "1_Pooling", "2_Dense", "../adapter")]).encode(),
+        "sentence_bert_config.json": b'{"max_seq_length": 64}',
+        "1_Pooling/config.json": b'{"pooling_mode_lasttoken": true}',
+        "2_Dense/model.safetensors": save({"linear.weight": torch.ones(8, 32)}),
+    }
+    for name, contents in files.items():
+        (base / name).parent.mkdir(exist_ok=True)
+        (base / name).write_bytes(contents)
+    out = base.with_name("out")
+    for force in (False, True):
+        copy = {"consolidate": Consolidate, "repair": Repair}.get(command)
+        result_of(copy(str(base), str(out), force=force) if copy else merge_into(base, force=force))
+    assert {name: (out / name).read_bytes() for name in files} == files
+    assert not (out / "adapter").exists()

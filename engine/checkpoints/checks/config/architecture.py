@@ -1,5 +1,6 @@
 """Reports a config that transformers cannot build, or whose `architectures` and `model_type` contradict each other."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,14 +36,30 @@ def unbuildable(checkpoint: Checkpoint, reason: str) -> Iterator[Outcome]:
     yield Finding("error", Code.BAD_CONFIG, MODEL_CONFIG, message, remedy)
 
 
+def language_model_only(trial: Trial) -> Finding:
+    """Report a multimodal config over tensors that were saved from its language model alone."""
+    message = (
+        f"The config describes {trial.class_name}, but the files hold only its language model, a {trial.text_class}. "
+        "The other parts would load as random values."
+    )
+    remedy = (
+        f"For a text model, replace {MODEL_CONFIG} with its text_config, and set architectures to {trial.text_class}. "
+        "Otherwise save the whole model again."
+    )
+    return Finding("error", Code.ARCHITECTURE_MISMATCH, MODEL_CONFIG, message, remedy)
+
+
 def architecture_mismatch(config: dict[str, Any], trial: Trial) -> Iterator[Outcome]:
     """Report that the config's class is not one of its `model_type`. It is an error unless the auto classes load it."""
-    name, model_type, fix = config["architectures"][0], config.get("model_type"), trial.architecture_fix
-    if model_type is None:
-        message = f"{MODEL_CONFIG} has no model_type, so transformers' auto classes cannot tell what model this is."
+    names, model_type, fix = config["architectures"], config.get("model_type"), trial.architecture_fix
+    if not trial.is_native:
+        fault = "no model_type" if model_type is None else f"the model_type {json.dumps(model_type)}"
+        message = f"{MODEL_CONFIG} has {fault}, so transformers' auto classes cannot tell what model this is."
+    elif not (isinstance(names, list) and isinstance(names[0], str) and names[0]):
+        message = "architectures is not a list of class names. transformers ignores it, but vLLM and llama.cpp need it."
     else:
         message = (
-            f"architectures names {name}, which is not a class of the model_type {model_type}. transformers' auto "
+            f"architectures names {names[0]}, which is not a class of the model_type {model_type}. transformers' auto "
             "classes go by model_type, while vLLM and llama.cpp go by architectures."
         )
     if fix:
@@ -52,7 +69,7 @@ def architecture_mismatch(config: dict[str, Any], trial: Trial) -> Iterator[Outc
         yield Correction(Code.ARCHITECTURE_MISMATCH, MODEL_CONFIG, f"Set {change}, which the tensors fit.", fix)
     else:
         remedy = f"Get {MODEL_CONFIG} again from the model that this one was made from, or correct one of the two."
-    auto_classes_load_it = model_type and trial.fits and "model_type" not in fix
+    auto_classes_load_it = trial.is_native and "model_type" not in fix and (trial.fits or fix)
     yield Finding(
         "warning" if auto_classes_load_it else "error", Code.ARCHITECTURE_MISMATCH, MODEL_CONFIG, message, remedy
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from .draft_layers import DRAFT_TENSOR
@@ -40,8 +40,19 @@ def find_renames(model: Any, shapes: Mapping[str, Sequence[int]]) -> dict[str, s
             rewrites[kind] = _find_rewrite(name, tuple(shapes[name]), prefixes, vacant, target_of)
         if rewrite := rewrites[kind]:
             renames[name] = rewrite[1] + name.removeprefix(rewrite[0])
+    renames = _keeping_base_prefix(model, renames, shapes)
     counts = Counter(renames.values())
     return {old: new for old, new in renames.items() if counts[new] == 1 and new not in shapes}
+
+
+def _keeping_base_prefix(model: Any, renames: dict[str, str], names: Collection[str]) -> dict[str, str]:
+    """If a model without a head was tried on tensors that have one, keep the prefix that sets the two apart."""
+    prefix = f"{model.base_model_prefix}."
+    starts = {old.removesuffix(new) for old, new in renames.items()}
+    if model.base_model is not model or len(starts) != 1 or not (start := starts.pop()).endswith(f".{prefix}"):
+        return renames
+    has_head = not all(name.startswith(start) for name in names)
+    return {old: prefix + new for old, new in renames.items()} if has_head else renames
 
 
 def _applies(rewrite: tuple[str, str] | None, name: str) -> bool:
@@ -72,7 +83,7 @@ def _find_rewrite(
             break
         found: dict[str, str] = {}
         for new in prefixes:
-            if (target := target_of(new + rest)) in vacant:
+            if (target := target_of(new + rest)) and target in vacant:
                 found.setdefault(target, new)
         if "" in found.values():
             return old, ""

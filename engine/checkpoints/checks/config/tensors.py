@@ -12,6 +12,7 @@ from weighbridge.engine.checkpoints.corrections import Correction, Outcome
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.names import natural_key
 from weighbridge.engine.checkpoints.quantisation import is_quantised
+from weighbridge.engine.checkpoints.sentence_modules import SENTENCE_MODULES
 from weighbridge.engine.util.units import abbreviated_list, format_shape, plural
 
 from .draft_layers import DRAFT_TENSOR, promised_counts
@@ -59,6 +60,10 @@ def tensor_findings(checkpoint: Checkpoint, trial: Trial) -> Iterator[Outcome]:
         is_unlisted = checkpoint.indexed_names and llama.HEAD not in checkpoint.indexed_names
         head_is_missing = is_unlisted and not checkpoint.config.get("tie_word_embeddings", True)
         missing = [name for name in missing if name == llama.HEAD and head_is_missing]
+    if missing and trial.is_headless and (finding := _embedding_model(checkpoint, trial)):
+        yield finding
+        yield from _shape_findings(checkpoint, trial.mismatched)
+        return
     yield from _missing_findings(checkpoint, sorted(filter(is_needed, missing), key=natural_key))
     if unneeded := [name for name in missing if not is_needed(name)]:
         message = f"The files lack {abbreviated_list(unneeded)}, which inference does not read."
@@ -71,6 +76,19 @@ def tensor_findings(checkpoint: Checkpoint, trial: Trial) -> Iterator[Outcome]:
 def _finding(severity: Severity, code: Code, message: str, names: list[str], remedy: str = "") -> Finding:
     remedy = remedy or f"The weights and {MODEL_CONFIG} may be from different models. Get both again, from one source."
     return Finding(severity, code, MODEL_CONFIG, message, remedy, names[0] if names else None)
+
+
+def _embedding_model(checkpoint: Checkpoint, trial: Trial) -> Finding | None:
+    """Report the absent head of a model that gives embeddings, and whose config still names its pretraining class."""
+    is_declared = (checkpoint.companion_folder / SENTENCE_MODULES).is_file()
+    if not (is_declared or trial.class_name.endswith("ForMaskedLM")):
+        return None
+    message = (
+        f"The config names {trial.class_name}, but the files hold the model without a head, as an embedding model's "
+        "do. AutoModel and sentence-transformers load it. The class that is named would get a random head."
+    )
+    remedy = "No action is needed if the model is used for its embeddings."
+    return _finding("note" if is_declared else "warning", Code.TENSORS_MISSING, message, trial.missing, remedy)
 
 
 def _missing_findings(checkpoint: Checkpoint, names: list[str]) -> Iterator[Finding]:

@@ -40,6 +40,10 @@ class Trial:
     """Whether `architectures` names a class that does not belong to `model_type`."""
     architecture_fix: dict[str, Any] = field(default_factory=dict)
     """The value of one of those two fields under which the tensors load, if there is only one."""
+    is_headless: bool = False
+    """Whether the tensors were saved from the model without a head, and only the loaded class's head is missing."""
+    text_class: str = ""
+    """The class of a multimodal model's language model, if the tensors are just that part, under that class's names."""
 
     @property
     def was_loaded(self) -> bool:

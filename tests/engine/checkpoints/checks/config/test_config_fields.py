@@ -124,3 +124,30 @@ def test_infinity_as_transformers_writes_it_is_read(tmp_path):
     transformers.Mamba2ForCausalLM(transformers.Mamba2Config(vocab_size=32, **sizes)).save_pretrained(tmp_path)
     assert "Infinity" in (tmp_path / "config.json").read_text()
     assert compared(tmp_path) == []
+
+
+def test_the_class_name_that_fsdp_saves_does_not_hide_a_missing_tensor(llama):
+    edit(llama, lambda tensors: tensors.pop("model.norm.weight"), architectures=["FSDPLlamaForCausalLM"])
+    assert ("error", "tensors-missing", "model.norm.weight") in compared(llama)
+
+
+def test_a_subclass_with_tensors_of_its_own_keeps_its_name(llama):
+    extra = {"model.mm_projector.weight": torch.ones(32, 8)}
+    edit(llama, lambda tensors: tensors.update(extra), architectures=["LlavaLlamaForCausalLM"])
+    assert compared(llama) == [("note", "config-unchecked", None)]
+
+
+def test_an_activation_that_transformers_lacks_is_named(llama):
+    assert "does not know 'wiggle'" in config_findings(edit(llama, hidden_act="wiggle"))[0].message
+
+
+@pytest.mark.parametrize(
+    ("family", "named", "alone"), [("bert", "BertForMaskedLM", "warning"), ("qwen2", "Qwen2ForCausalLM", "error")]
+)
+def test_an_embedding_model_may_lack_the_head_of_the_class_that_it_was_pretrained_as(family, named, alone, tmp_path):
+    transformers.AutoModel.from_config(tiny_lm(family).config).save_pretrained(tmp_path)
+    edit(tmp_path, architectures=[named])
+    assert not transformers.AutoModel.from_pretrained(tmp_path, output_loading_info=True)[1]["missing_keys"]
+    assert [each.severity for each in config_findings(tmp_path)] == [alone]
+    (tmp_path / "modules.json").write_text("[]")
+    assert [each.severity for each in config_findings(tmp_path)] == ["note"]

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from support.jobs import opened, returned
+from support.jobs import check, opened, returned
 from support.model_folders import compared, config_findings, edit, rename, store, tiny_llava
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.checkpoints.checks import against_config
@@ -26,12 +26,13 @@ def mistral(tmp_path):
         lambda name: f"_orig_mod.{name}",
         lambda name: f"module._orig_mod.{name}",
         lambda name: name.replace(".self_attn", "._checkpoint_wrapped_module.self_attn"),
+        lambda name: name.replace(".mlp", "._fsdp_wrapped_module._fpw_module.mlp"),
         lambda name: f"base_model.model.{name}",
         lambda name: f"policy.net.{name}",
         lambda name: name.replace("model.", "model.model.model."),
         lambda name: name.replace("model.", "transformer."),
     ],
-    ids=["compile", "ddp", "checkpointing", "peft", "attribute", "nested", "other root"],
+    ids=["compile", "ddp", "checkpointing", "fsdp", "peft", "attribute", "nested", "other root"],
 )
 def test_wrong_names_are_one_finding_whose_fix_gives_the_saved_names(spoil, mistral):
     saved = set(opened(mistral).by_name)
@@ -87,3 +88,26 @@ def test_the_names_that_mlx_gives_are_no_error(tmp_path):
     tiny_llava().save_pretrained(tmp_path)
     rename(tmp_path, lambda name: name.replace("vision_tower.", "vision_tower.vision_encoder."), format="mlx")
     assert compared(tmp_path) == [("note", "config-unchecked", None)]
+
+
+def test_the_config_of_an_adapter_inside_the_model_is_no_second_finding(mistral):
+    wrapped = as_peft(tiny_lm("mistral"))
+    wrapped.peft_config["default"].save_pretrained(store(mistral, wrapped.state_dict()))
+    codes = {each.code for each in check(mistral, against_config=True).findings}
+    assert codes - {"tokenizer-missing"} == {"lora-unmerged"}
+
+
+def test_two_copies_of_a_model_are_one_finding_that_names_their_prefixes(mistral):
+    pair = torch.nn.ModuleDict({"student": tiny_lm("mistral"), "teacher": tiny_lm("mistral")})
+    (finding,) = config_findings(store(mistral, pair.state_dict()))
+    assert (finding.severity, finding.code) == ("error", "names-mismatch")
+    assert "student" in finding.message
+    assert "teacher" in finding.message
+
+
+def test_a_language_model_under_a_multimodal_config_is_not_called_misnamed(tmp_path):
+    (model := tiny_llava()).save_pretrained(tmp_path)
+    store(tmp_path, AutoModelForCausalLM.from_config(model.config.text_config).state_dict())
+    (finding,) = config_findings(tmp_path)
+    assert (finding.severity, finding.code) == ("error", "architecture-mismatch")
+    assert "only its language model, a LlamaForCausalLM" in finding.message
