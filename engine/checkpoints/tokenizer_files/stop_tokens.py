@@ -24,8 +24,9 @@ def generates_text(config: dict[str, Any]) -> bool:
 
 
 def as_ids(value: Any) -> list[int]:
-    """Return the ids in a field such as `eos_token_id`, which is one id or a list."""
-    return [each for each in (value if isinstance(value, list) else [value]) if type(each) is int]
+    """Return the ids in a field such as `eos_token_id`, which is one id or a list. `generate` takes 2.0 for 2."""
+    values = value if isinstance(value, list) else [value]
+    return [int(each) for each in values if type(each) is int or (type(each) is float and each.is_integer())]
 
 
 def config_field(config: dict[str, Any], key: str) -> tuple[str, Any]:

@@ -31,10 +31,10 @@ def read_tokenizer_json(path: Path) -> Vocabulary:
     ids = require_ids(vocabulary, path)
     if isinstance(merges := model.get("merges"), list):
         require_known_merges(merges, ids, path)
-    _require_loadable(contents | {"model": _EMPTY_MODEL, "added_tokens": []}, path)
+    inserted_ids = _encode_empty_text(contents | {"model": _EMPTY_MODEL, "added_tokens": []}, path)
     if not (isinstance(added, list) and all(map(_is_added_token, added))):
         raise BadTokenizer(f"{path.name} has an added token without its id or its text.", file=path)
-    return Vocabulary(path.name, ids, tuple(added))
+    return Vocabulary(path.name, ids, tuple(added), inserted_ids=inserted_ids)
 
 
 def _parse_without_most_merges(path: Path) -> dict[str, Any] | None:
@@ -60,12 +60,15 @@ def _is_added_token(entry: Any) -> bool:
     return isinstance(entry, dict) and type(entry.get("id")) is int and isinstance(entry.get("content"), str)
 
 
-def _require_loadable(contents: dict[str, Any], path: Path) -> None:
-    """Have the tokenizers library build the steps around the vocabulary, such as the normaliser and the decoder."""
+def _encode_empty_text(contents: dict[str, Any], path: Path) -> tuple[int, ...]:
+    """Have the tokenizers library build the steps around the vocabulary, and return the ids that they insert."""
     import tokenizers
 
     try:
-        tokenizers.Tokenizer.from_str(json.dumps(contents))
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(contents))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tuple(tokenizer.encode([], is_pretokenized=True).ids)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A panic in Rust is not an `Exception`.

@@ -30,6 +30,8 @@ class Vocabulary:
     ids: Mapping[str, int]
     added: tuple[dict[str, Any], ...] = ()
     is_exact: bool = True
+    inserted_ids: tuple[int, ...] = ()
+    """The ids that are put around every text. They are stored as numbers, which the vocabulary may contradict."""
 
 
 def require_ids(ids: Any, path: Path) -> dict[str, int]:

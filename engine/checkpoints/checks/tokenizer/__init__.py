@@ -23,10 +23,11 @@ from weighbridge.engine.util.hub_listing import may_be_left_on_the_hub
 from .absence import is_pipeline_component, left_on_the_hub, missing_processor, missing_tokenizer
 from .damage import damaged_files
 from .matrices import embedded_tokens, token_matrices
+from .settings import refused_generation_settings
 from .stopping import stop_token_mismatch
 from .template import endless_turn, unrendered_template
 from .untrained import untrained_tokens
-from .vocabulary_size import generation_ids_past_embedding, short_vocabulary, tokens_past_embedding
+from .vocabulary_size import ids_past_embedding, short_vocabulary, tokens_past_embedding
 
 _TRAIN_THEM = "Before training on them, give each a row of its own, and train the embedding and the output layer too."
 _PIPELINE_FOLDERS = ("tokenizer*", "feature_extractor", "image_processor", "processor")
@@ -88,12 +89,13 @@ def _check_model(
         findings += missing_processor(files, config)
     chat = yield from wait_for_chat()
     findings += unrendered_template(files, chat)
+    findings += refused_generation_settings(files) if generates_text(config) else ()
     if not (matrices and is_readable):
         return findings
     rows = embedded_tokens(matrices[0], config)
     findings += short_vocabulary(files, rows)
     findings += tokens_past_embedding(files, chat, rows)
-    findings += generation_ids_past_embedding(files, rows)
+    findings += ids_past_embedding(files, rows)
     findings += (finding for finding, _ in stop_token_mismatch(files, chat, config, rows))
     if generates_text(config):
         findings += endless_turn(files, chat, StopTokens.read(files, config))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import WeighbridgeError
@@ -26,12 +25,12 @@ from weighbridge.engine.checkpoints.tokenizer_files.reading import (
     read_object,
     read_text,
 )
-from weighbridge.engine.checkpoints.tokenizer_files.tokens import text_of
 from weighbridge.engine.checkpoints.tokenizer_files.vocabularies import MERGES_FILE, read_model, require_ids
 from weighbridge.engine.runtime.requirements import install_remedy
 
+from .settings import require_tokenizer_settings
+
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
-_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _MAX_SPARE_BYTES = 1 << 20  # Of a larger vocabulary that the loader does not read, only the start is read.
 _NOT_READ = "transformers does not read it here, but other programs may."
 _FALLS_BACK = "transformers ignores it in silence, and generates with the settings in config.json."
@@ -76,8 +75,8 @@ def _other_files(files: TokenizerFiles, loaded: str | None) -> Iterator[tuple[st
     special_tokens, added_tokens = LEGACY_FILES
     if_legacy = None if files.reads_legacy_files else _NOT_READ
     has_processor = any(name in files.paths for name in PROCESSOR_FILES)
-    yield TOKENIZER_CONFIG, _read_tokenizer_config, None
-    yield special_tokens, _read_tokenizer_config, if_legacy
+    yield TOKENIZER_CONFIG, require_tokenizer_settings, None
+    yield special_tokens, require_tokenizer_settings, if_legacy
     yield added_tokens, lambda path: require_ids(read_object(path), path), if_legacy
     yield CHAT_TEMPLATE_FILE, read_text, None
     yield PROCESSOR_TEMPLATE_FILE, _read_processor_template, None if has_processor else _NOT_READ
@@ -107,21 +106,6 @@ def _briefly(read: Reader) -> Reader:
         return len(read_bytes(path, _MAX_SPARE_BYTES)) < _MAX_SPARE_BYTES and read(path)
 
     return read_if_small
-
-
-def _read_tokenizer_config(path: Path) -> None:
-    """Raise if a field that names tokens has a type that transformers refuses."""
-    config = read_object(path)
-    wrong = [role for role in _ROLES if config.get(role) not in (None, "") and not text_of(config[role])]
-    if not _are_added_tokens(config.get("added_tokens_decoder", {})):
-        wrong.append("added_tokens_decoder")
-    if wrong:
-        message = f"In {path.name}, {wrong[0]} does not hold the text of a token."
-        raise BadTokenizer(message, file=path, remedy=f"Correct {wrong[0]}, or download the file again.")
-
-
-def _are_added_tokens(entries: Any) -> bool:
-    return isinstance(entries, dict) and all(key.isdecimal() and type(each) is dict for key, each in entries.items())
 
 
 def _read_processor_template(path: Path) -> None:

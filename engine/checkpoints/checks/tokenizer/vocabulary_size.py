@@ -14,7 +14,7 @@ from weighbridge.engine.util.units import plural
 from .usage import is_spare, listed, tokens_in_every_chat
 
 _ROLES_IN_USE = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token")
-_GENERATION_INPUTS = ("pad_token_id", "decoder_start_token_id")
+_GENERATION_INPUTS = ("pad_token_id", "decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
 _MIN_SHARE_OF_ROWS = 0.9  # An embedding is padded by a few per cent at most.
 
 
@@ -74,10 +74,17 @@ def short_vocabulary(files: TokenizerFiles, rows: int) -> Iterator[Finding]:
         yield Finding(severity, Code.BAD_TOKENIZER, vocabulary.file, message, "Download or copy the file again.")
 
 
-def generation_ids_past_embedding(files: TokenizerFiles, rows: int) -> Iterator[Finding]:
-    """Report an id without a row among those that `generate` gives the model, unless the tokenizer is the cause."""
-    if not files.tokens or files.tokens.size > rows:
+def ids_past_embedding(files: TokenizerFiles, rows: int) -> Iterator[Finding]:
+    """Report an id without a row that the post-processor or `generate` inserts, unless the vocabulary is the cause."""
+    if not (files.tokens and isinstance(vocabulary := files.vocabulary, Vocabulary)) or files.tokens.size > rows:
         return
+    if (inserted := max(vocabulary.inserted_ids, default=0)) >= rows:
+        message = (
+            f"The post_processor in {vocabulary.file} adds the id {inserted} to every text, but the embedding has "
+            f"{plural(rows, 'row')}. That gives an IndexError, unless the tokenizer's class replaces this step."
+        )
+        remedy = "Give the post_processor's special tokens the ids that they have in the vocabulary."
+        yield Finding("warning", Code.TOKENS_PAST_EMBEDDING, vocabulary.file, message, remedy)
     settings = files.read_json(GENERATION_CONFIG)
     if key := next((key for key in _GENERATION_INPUTS if max(as_ids(settings.get(key)), default=0) >= rows), None):
         message = (
