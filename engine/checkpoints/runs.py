@@ -6,18 +6,21 @@ from pathlib import Path
 from .file_names import ADAPTER_CONFIG, ADAPTER_NAMES
 
 _STEP_FOLDER = re.compile(r"checkpoint-([0-9]{1,12})")
+ANY_STEP_FOLDER = re.compile(r"(?:checkpoint-|global_step_|step-)([0-9]{1,12})")
+"""Trainer's name for a checkpoint's folder, verl's and torchtitan's."""
 
 
-def step_of(folder: Path) -> int | None:
+def step_of(folder: Path, pattern: re.Pattern[str] = _STEP_FOLDER) -> int | None:
     """Return the step in the name of a `checkpoint-N` folder, or None for any other name."""
-    match = _STEP_FOLDER.fullmatch(folder.name)
+    match = pattern.fullmatch(folder.name)
     return int(match[1]) if match else None
 
 
-def step_folders(run: Path) -> list[tuple[int, Path]]:
+def step_folders(run: Path, pattern: re.Pattern[str] = _STEP_FOLDER) -> list[tuple[int, Path]]:
     """Return the step number and the path of each `checkpoint-N` folder of a run, by step."""
     try:
-        return sorted((step, path) for path in run.iterdir() if (step := step_of(path)) is not None and path.is_dir())
+        steps = ((step_of(path, pattern), path) for path in run.iterdir())
+        return sorted((step, path) for step, path in steps if step is not None and path.is_dir())
     except OSError:
         return []
 

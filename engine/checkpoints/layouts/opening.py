@@ -10,10 +10,10 @@ from weighbridge.engine.api.errors import CannotOpen, ShardMissing, WeighbridgeE
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
-from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, ADAPTER_NAMES, MODEL_CONFIG, STANDARD_NAMES
 from weighbridge.engine.checkpoints.formats.registry import FORMATS
 from weighbridge.engine.checkpoints.json_files import read_json_object
-from weighbridge.engine.checkpoints.runs import adapter_checkpoints, step_folders
+from weighbridge.engine.checkpoints.runs import ANY_STEP_FOLDER, adapter_checkpoints, step_folders
 from weighbridge.engine.util import hub_cache
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -37,9 +37,7 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
     groups = find_groups(folder.names)
     if entry is not None and not (stands_for_its_folder(entry) and not folder.format_of(entry)):
         return replace((yield from _open_group(folder, _group_containing(folder, entry, groups))), path=path)
-    if not groups and (steps := adapter_checkpoints(folder.path, ADAPTER_NAMES)):
-        return (yield from _open_adapter_run(folder.path, steps[-1][1]))
-    if not groups and (latest := (yield from _open_model_run(folder.path))):
+    if not groups and (latest := (yield from _open_run(folder.path))):
         return latest
     groups = groups or _groups_by_content(folder)
     named = huggingface.weights_named_in_config(folder)
@@ -50,8 +48,17 @@ def open_checkpoint(path: Path, folder: Folder | None = None) -> Job[Checkpoint]
     default = model if len(models) == len(groups) or is_adapter_ignored else groups[0]
     chosen = model if entry == MODEL_CONFIG else default
     checkpoint = yield from _open_group(folder, chosen)
+    is_empty = any(each.code is Code.NO_TENSORS for each in checkpoint.findings)
+    if is_empty and chosen.entry not in STANDARD_NAMES and (latest := (yield from _open_run(folder.path))):
+        return latest  # A training script has pickled something else beside its checkpoints.
     findings = (*checkpoint.findings, *_other_weights_note(checkpoint, chosen, groups))
     return replace(checkpoint, path=folder.path if chosen == default else path, findings=findings)
+
+
+def _open_run(run: Path) -> Job[Checkpoint | None]:
+    """Open the latest checkpoint of the training run in this folder, if there is one."""
+    steps = adapter_checkpoints(run, ADAPTER_NAMES)
+    return (yield from _open_adapter_run(run, steps[-1][1]) if steps else _open_model_run(run))
 
 
 def _open_adapter_run(path: Path, latest: Path) -> Job[Checkpoint]:
@@ -65,8 +72,8 @@ def _open_adapter_run(path: Path, latest: Path) -> Job[Checkpoint]:
 
 def _open_model_run(run: Path) -> Job[Checkpoint | None]:
     """Open the latest checkpoint that has weights, if this is the folder of a run that trains a whole model."""
-    for _, path in reversed(step_folders(run)):
-        if step_folders(path):  # It is a run itself, or a link back to this one.
+    for _, path in reversed(step_folders(run, ANY_STEP_FOLDER)):
+        if step_folders(path, ANY_STEP_FOLDER):  # It is a run itself, or a link back to this one.
             continue
         with suppress(CannotOpen, ShardMissing):
             checkpoint = yield from open_checkpoint(path)
@@ -129,7 +136,8 @@ def _groups_by_content(folder: Folder) -> list[FileGroup]:
 def _other_weights_note(checkpoint: Checkpoint, chosen: FileGroup, groups: list[FileGroup]) -> Iterator[Finding]:
     """Yield a note if the folder holds other checkpoints than the one that was opened."""
     seen = {chosen.entry, *(shard.name for shard in checkpoint.shards), *(each.file for each in checkpoint.findings)}
-    if others := [group.entry for group in groups if group.entry not in seen]:
+    bare_index = FileGroup((), f"{chosen.entry}.index.json")  # It is MLX's for this file, or a leftover.
+    if others := [group.entry for group in groups if group.entry not in seen and group != bare_index]:
         message = (
             f"The results are for {chosen.entry}. The folder also holds {abbreviated_list(others)}, "
             "which was not examined."

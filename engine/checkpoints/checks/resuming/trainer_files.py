@@ -121,7 +121,9 @@ def _read_weights(step: SavedStep, folder: Folder) -> Job[None]:
     standard = sorted(filter(folder.names.__contains__, STANDARD_NAMES), key=ADAPTER_NAMES.__contains__)
     paths = [folder.path / name for name in _named(_FSDP_WEIGHTS, folder) or standard[:1]]
     named_adapters = {path.parent for name in ADAPTER_NAMES for path in folder.path.glob(f"*/{name}")}
-    if not (paths := paths or sorted(named_adapters)):
+    if all(path.name in ADAPTER_NAMES for path in paths):  # DPO saves its reference beside the default adapter.
+        paths += sorted(named_adapters)
+    if not paths:
         step.faults.append("It has no weights.")
     for path in paths:
         step.weights += yield from _open(step, path)

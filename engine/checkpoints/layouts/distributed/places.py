@@ -12,7 +12,9 @@ from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.grouping import group_files, stands_for_its_folder
 
 ACCELERATE_FOLDER = "pytorch_model_fsdp_0"
-_SHARD_FOLDERS = (ACCELERATE_FOLDER, "model", "dist_ckpt", "actor")
+_TRAINERS_FOLDERS = (ACCELERATE_FOLDER, "actor")
+"""The model is in these even if other pickles lie beside them, such as data.pt, the state of verl's data loader."""
+_SHARD_FOLDERS = (*_TRAINERS_FOLDERS, "model", "dist_ckpt")
 _INSIDE_A_CHECKPOINT = re.compile(r"pytorch_model(_fsdp_[0-9]+)?|model|dist_ckpt|global_step[0-9]+")
 _TRAINER_STEP = re.compile(r"checkpoint-[0-9]+")
 _CONFIG_FOLDERS = ("huggingface", "lora_adapter")  # verl's.
@@ -33,7 +35,7 @@ def shard_folder(folder: Folder, holds_shards: Callable[[Folder], bool]) -> Fold
     if holds_shards(folder):
         return folder
     for name in _SHARD_FOLDERS:
-        if name in folder.names and (name == ACCELERATE_FOLDER or not group_files(folder.names)):
+        if name in folder.names and (name in _TRAINERS_FOLDERS or not group_files(folder.names)):
             with suppress(WeighbridgeError):
                 if holds_shards(inner := folder.subfolder(name)):
                     return inner

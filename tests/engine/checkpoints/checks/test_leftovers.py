@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from support.files import INDEX
-from support.jobs import opened, returned
+from support.jobs import check, opened, returned
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.checkpoints.checks.leftovers import check_leftovers, leftover_files
 
@@ -129,3 +129,8 @@ def test_pickled_weights_beside_safetensors_are_reported_only_if_they_differ(fol
     assert findings(tmp_path) == []
     torch.save(load_file(saves / "merged" / SINGLE), tmp_path / "pytorch_model.bin")
     assert reported(tmp_path) == [("warning", "stale-shards", "pytorch_model.bin")]
+
+
+def test_an_index_without_its_shards_is_not_also_called_other_weights(folder, tmp_path):
+    folder("single", few=INDEX)
+    assert [each.code for each in check(tmp_path).findings if each.file == INDEX] == ["stale-shards"]

@@ -1,7 +1,9 @@
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import Trainer, TrainingArguments
 
@@ -201,3 +203,22 @@ def test_a_folder_or_a_broken_link_in_place_of_a_file_is_a_fault(file, run):
         (path := run / f"checkpoint-{step}" / file).unlink()
         replace(path)
     assert "Resume from checkpoint-1" in findings(run)[0].remedy
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_second_adapter_must_be_whole_since_trainer_loads_it_too(tmp_path, is_cut):
+    def with_reference():
+        (made := trainer(tmp_path, is_lora=True, max_steps=2)).model.add_adapter("ref", made.model.active_peft_config)
+        return made
+
+    with_reference().train()
+    if is_cut:
+        cut(tmp_path / "checkpoint-2/ref/adapter_model.safetensors", 50)
+    with pytest.raises(SafetensorError) if is_cut else nullcontext():
+        with_reference().train(resume_from_checkpoint=True)
+    assert [each.code for each in findings(tmp_path)] == ["cannot-resume" if is_cut else "can-resume"]
+
+
+def test_a_scripts_own_pickle_in_a_runs_folder_is_not_taken_for_the_model(run):
+    torch.save({"seed": 3}, run / "args.pt")
+    assert {each.code for each in check(run).findings} == {"training-run", "can-resume", "tokenizer-missing"}

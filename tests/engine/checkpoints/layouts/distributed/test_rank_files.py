@@ -135,3 +135,11 @@ def test_a_missing_rank_is_the_one_error_of_a_folder_with_a_config_and_a_tokeniz
     files[2].unlink()
     errors = [each for each in check(tmp_path, against_config=True).findings if each.severity == "error"]
     assert [(each.code, each.file) for each in errors] == [("part-missing", files[2].name)]
+
+
+def test_verls_run_opens_its_latest_actor_and_not_the_data_loaders_state(tmp_path):
+    for step in (9, 10):
+        files = save_dtensors(awkward_state(), tmp_path / f"global_step_{step}/actor", (2,), [0])
+        torch.save({"_num_yielded": step}, tmp_path / f"global_step_{step}/data.pt")
+    for path in (tmp_path, tmp_path / "global_step_10"):
+        assert ([shard.path for shard in opened(path).shards], faults(path)) == (files, [])
