@@ -1,9 +1,7 @@
 """Checks a model's tokenizer, processor, chat template and stop tokens."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from weighbridge.engine.api.events import Job
@@ -35,19 +33,10 @@ _PIPELINE_FOLDERS = ("tokenizer*", "feature_extractor", "image_processor", "proc
 
 def check_tokenizer(checkpoint: Checkpoint) -> Job[list[Finding]]:
     """Check the files beside a model's weights. An adapter's are checked together with its base model."""
-    with checking_tokenizer(checkpoint) as finish:
-        return (yield from finish())
-
-
-@contextmanager
-def checking_tokenizer(checkpoint: Checkpoint) -> Iterator[Callable[[], Job[list[Finding]]]]:
-    """Start rendering the chat template, and yield a generator function that does the rest of `check_tokenizer`."""
-    files = _files_of(checkpoint)
-    with rendering_sample_chat(files) if files else nullcontext() as wait_for_chat:
-        if files and wait_for_chat:
-            yield partial(_check_model, checkpoint, files, wait_for_chat)
-        else:
-            yield partial(_check_pipeline, checkpoint)
+    if not (files := _files_of(checkpoint)):
+        return (yield from _check_pipeline(checkpoint))
+    with rendering_sample_chat(files) as wait_for_chat:  # The vocabulary is read meanwhile.
+        return (yield from _check_model(checkpoint, files, wait_for_chat))
 
 
 def tokenizer_corrections(checkpoint: Checkpoint) -> Job[list[Correction]]:
