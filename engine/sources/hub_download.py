@@ -28,6 +28,7 @@ from weighbridge.engine.checkpoints.json_files import read_json_object
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.grouping import default_group, stands_for_its_folder, weight_map
 from weighbridge.engine.checkpoints.layouts.registry import find_groups
+from weighbridge.engine.checkpoints.sentence_modules import SENTENCE_CONFIGS, SENTENCE_MODULES
 from weighbridge.engine.runtime.progress import ShardProgress, StopFlag
 from weighbridge.engine.util.units import abbreviated_list
 
@@ -127,6 +128,10 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
         wanted += [str(path.relative_to(folder)) for path in paths if path.parent == folder / _TEMPLATES_FOLDER]
     elif want == "tokenizer":
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in TOKENIZER_FILES)]
+    if want == "everything" and SENTENCE_MODULES in names:  # Its modules are in numbered folders, such as 1_Pooling.
+        wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in SENTENCE_CONFIGS)]
+        inner = (path.relative_to(folder) for path in paths if path.parent.parent == folder != path.parent)
+        wanted += [str(path) for path in inner if fnmatch(path.parent.name, "[0-9]*_*")]
     if want in _WITH_WEIGHTS and ADAPTER_CONFIG in names:
         wanted += [name for name in names if any(fnmatch(name, pattern) for pattern in EXTRA_WEIGHT_FILES)]
     patterns = [glob.escape(str(folder / name)) for name in wanted]

@@ -42,19 +42,19 @@ def write_consolidated(source: Checkpoint, path: Path, request: Consolidate) -> 
 
     config = output_config(model.config, None if is_quantised(model) else request.dtype)
     with staged(target, sum(tensor.size_bytes for tensor in tensors)) as folder:
-        if request.against_config and against_config.applies(model):
-            with against_config.comparing(model) as comparison:
-                findings += raise_first_error(findings_in((yield from comparison())))
-        elif lost := sorted(source.indexed_names - source.by_name.keys()):
-            raise BadRequest(
-                f"The index lists tensors that no shard holds: {abbreviated_list(lost)}.",
-                remedy="Download the model again.",
-            )
         if source.naming == "transformers":
             copy_companions(source.companion_folder, folder)
         else:
             findings += yield from in_thread(
                 lambda: _write_tokenizer(source, folder, config), lambda: Status("Writing the tokenizer")
+            )
+        if request.against_config and against_config.applies(model):  # Before the weights, which can take hours.
+            with against_config.comparing(replace(model, companions_at=folder)) as comparison:
+                findings += raise_first_error(findings_in((yield from comparison())))
+        elif lost := sorted(source.indexed_names - source.by_name.keys()):
+            raise BadRequest(
+                f"The index lists tensors that no shard holds: {abbreviated_list(lost)}.",
+                remedy="Download the model again.",
             )
         if config:
             write_json(folder / MODEL_CONFIG, config)

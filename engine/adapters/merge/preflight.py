@@ -14,7 +14,10 @@ from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.errors import Unsupported, raise_first_error
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.findings import Finding
+from weighbridge.engine.checkpoints.checks import against_config
+from weighbridge.engine.checkpoints.checks.config.naming import naming_fault
 from weighbridge.engine.checkpoints.checks.quantisation import check_quantisation
+from weighbridge.engine.checkpoints.corrections import findings_in
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
 from weighbridge.engine.checkpoints.quantisation import has_quantised_weights, is_quantised
 from weighbridge.engine.checkpoints.quantisation.layers import group_by_layer
@@ -26,6 +29,8 @@ def check_mergeable(context: AdapterContext, file_findings: Sequence[Finding]) -
     assert context.base
     context.base.checkpoint.require_exportable()
     raise_first_error(each for each in context.base.checkpoint.findings if not each.has(Trait.FIXED_BY_MERGE))
+    unwrapping = against_config.unwrapping_of(context.base.checkpoint)
+    raise_first_error(findings_in(naming_fault(context.base.checkpoint, unwrapping, {})))
     _refuse_unsupported_adapter(context.adapter)
     _refuse_unsupported_layout(context.base)
     yield from _refuse_quantised_base(context.base)

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
+from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Job, ValuesScanned
 from weighbridge.engine.api.findings import worst_first
 from weighbridge.engine.api.results.checkpoints import CheckReport
@@ -53,6 +54,8 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, *, compare_config: bool,
         findings += yield from check_tokenizer(plain)
         has_adapter_inside = unwrapping and unwrapping.updates  # Its config belongs in the folder, for `repair`.
         leftovers = yield from check_leftovers(checkpoint)
+        explained = {each.file for each in leftovers}
+        findings = [each for each in findings if not (each.code is Code.OTHER_WEIGHTS and each.file in explained)]
         findings += [each for each in leftovers if not (has_adapter_inside and each.file == ADAPTER_CONFIG)]
         findings += yield from check_resuming(checkpoint, findings)
         if checksums:

@@ -29,7 +29,8 @@ class SharedSupervisor:
     """
 
     def __init__(self):
-        self._supervisor, self._unfinished, self._has_loaded = Supervisor(), set(), False
+        self._supervisor, self._has_loaded = Supervisor(), False
+        self._submitted, self._ended = set(), set()  # A job can end on the engine thread before `submit` returns.
         self.is_needed_next = False
 
     def __getattr__(self, name):
@@ -37,26 +38,26 @@ class SharedSupervisor:
 
     def submit(self, request, **options):
         self._has_loaded |= isinstance(request, Load)
-        self._unfinished.add(job := self._supervisor.submit(request, **options))
+        self._submitted.add(job := self._supervisor.submit(request, **options))
         return job
 
     def poll(self, timeout_seconds):
         events = self._supervisor.poll(timeout_seconds)
-        self._unfinished -= {job for job, event in events if isinstance(event, Ending)}
+        self._ended |= {job for job, event in events if isinstance(event, Ending)}
         return events
 
     def close(self):
-        for job in list(self._unfinished):
+        for job in self._submitted - self._ended:
             self._supervisor.cancel(job)
         if self._has_loaded:
             self._has_loaded = False
             self.submit(Unload())
-        while self._unfinished:
+        while self._submitted - self._ended:
             self.poll(0.05)
 
     def stop_worker(self):
         self._supervisor.close()
-        self._supervisor = Supervisor()
+        self._supervisor, self._submitted, self._ended = Supervisor(), set(), set()
 
 
 SHARED = SharedSupervisor()

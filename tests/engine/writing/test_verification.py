@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save
 
 from support.jobs import failure_of, result_of
-from support.model_folders import edit, store
+from support.model_folders import edit, rename, store
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.api.requests import Consolidate, Merge, Repair
 
@@ -79,3 +79,14 @@ def test_the_modules_of_a_sentence_transformers_model_are_copied(command, base):
         result_of(copy(str(base), str(out), force=force) if copy else merge_into(base, force=force))
     assert {name: (out / name).read_bytes() for name in files} == files
     assert not (out / "adapter").exists()
+
+
+def test_merging_names_a_wrappers_prefix_on_the_base_as_the_cause(base):
+    assert failure_of(merge_into(rename(base, lambda name: f"_orig_mod.{name}"))).code == "names-mismatch"
+
+
+def test_consolidating_refuses_to_leave_custom_code_behind(base):
+    edit(base, model_type="mine", auto_map={"AutoModelForCausalLM": "code/net.Model"})
+    (base / "code").mkdir()
+    (base / "code/net.py").touch()
+    assert failure_of(Consolidate(str(base), str(base.with_name("out")))).code == "custom-code-missing"

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from support.files import INDEX
-from support.jobs import check, opened, returned
+from support.jobs import check, check, opened, returned
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.checkpoints.checks.leftovers import check_leftovers, leftover_files
 
@@ -89,6 +89,7 @@ def test_the_shards_of_an_older_save_are_named_with_the_loaders_that_read_them(
     assert (finding.severity, finding.code, finding.file) == ("warning", "stale-shards", stale[0])
     assert ("mlx-lm" in finding.message, "vLLM" in finding.message) == (True, vllm_reads_them)
     assert leftovers(tmp_path) == stale
+    assert [each.code for each in check(tmp_path).findings if each.file in stale] == ["stale-shards"]
 
 
 def test_an_index_that_outlived_its_shards_is_reported_but_one_for_the_single_file_is_not(folder, tmp_path):
