@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from support.files import INDEX
-from support.jobs import check, check, opened, returned
+from support.jobs import check, opened, returned
 from support.models import as_peft, tiny_lm
 from weighbridge.engine.checkpoints.checks.leftovers import check_leftovers, leftover_files
 
