@@ -23,6 +23,7 @@ class PanelTabs(Tabs):
             panel.setContentsMargins(0, 8, 0, 0)
             panel.errors_changed.connect(partial(self._mark_errors, panel))
             self.addTab(panel, panel.name)
+        context.panel_requested.connect(lambda name: self.setCurrentWidget(self.panels[name]))
 
     def panel_of(self, panel_class: type[_Panel]) -> _Panel:
         """Return the window's one instance of this panel class."""

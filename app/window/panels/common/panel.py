@@ -24,6 +24,12 @@ class PanelContext(QObject):
     """A panel emits this to have the window open a path."""
     fit_requested = Signal(object)
     """A panel emits this, with values for fields of `Fit`, to have the window plan that run."""
+    panel_requested = Signal(str)
+    """A panel emits this, with a panel's name, to have the window show that panel."""
+    diff_requested = Signal(str, str)
+    """Carries a base model and a model that was made from it, which the Diff panel then compares."""
+    monitor_requested = Signal(object)
+    """Carries the `Fit` request of a run that the user is about to start, which the Monitor panel then waits for."""
     choose_folder_requested = Signal()
     choose_saved_results_requested = Signal()
     sample_requested = Signal()
@@ -75,6 +81,16 @@ class Panel(QWidget):
     def menu_buttons(self) -> dict[str, QPushButton]:
         """Return the buttons that the Run menu should also offer, by the text of their menu entries."""
         return {}
+
+    def saved_state(self) -> dict[str, Any]:
+        """Return what is open and what is typed in the panel, as JSON values, for `restore_state` after a restart."""
+        return {}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        """Bring back what `saved_state` returned, without starting a heavy job or showing the panel.
+
+        `saved` comes from a file that the user may have edited, and its paths may be gone.
+        """
 
     def offer_checkpoint(self, inspection: Inspection, table: TensorTable) -> bool:
         """Show a checkpoint that the user opened, if it is of this panel's kind. Return whether it was."""

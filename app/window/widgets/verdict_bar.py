@@ -1,0 +1,41 @@
+"""The card that every panel leads with: its verdict in one sentence, and the buttons for what to do next."""
+
+from PySide6.QtWidgets import QPushButton, QSizePolicy, QWidget
+
+from .containers import Card
+from .findings_view import FindingsView
+from .labels import ElidedLabel
+from .layouts import column, row
+from .rich_text import severity_html
+
+
+class VerdictBar(Card):
+    """A verdict, a muted line of detail below it, and `controls` at the right, which the panel shows and hides."""
+
+    def __init__(self, *controls: QWidget) -> None:
+        super().__init__()
+        self.verdict, self.detail = FindingsView(max_height=60), ElidedLabel("muted")
+        self.verdict.setAccessibleName("Verdict")
+        self._buttons = [each for each in controls if isinstance(each, QPushButton)]
+        self._shown: tuple[str, str] | None = None
+        self.set_content(row((column(self.verdict, self.detail, spacing=0), 1), *controls))
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+
+    def text(self) -> str:
+        return self.verdict.toPlainText()
+
+    def show_verdict(self, verdict: tuple[str, str], detail: str = "") -> None:
+        """Show a severity or `ok` with its sentence. Showing the same one again keeps the user's selection."""
+        if verdict != self._shown:
+            self._shown = verdict
+            self.verdict.show_html(severity_html(*verdict))
+        self.detail.setText(detail)
+        self.detail.setVisible(bool(detail))
+
+    def recommend(self, best: QPushButton | None) -> None:
+        """Highlight the button that the user most likely wants next, and no other."""
+        for each in self._buttons:
+            if each.property("role") != (role := "primary" if each is best else ""):
+                each.setProperty("role", role)
+                each.style().unpolish(each)
+                each.style().polish(each)
