@@ -15,7 +15,7 @@ from .containers import Card
 from .labels import label, tooltip
 from .layouts import column, row
 
-_VISIBLE_ROWS = 6
+_VISIBLE_ROWS = 5
 _CACHE_LISTING_DELAY_MS = 300  # This lets a path from the command line be opened first.
 
 
@@ -35,8 +35,7 @@ class _PathList(Card):
         for signal in (self.view.itemClicked, self.view.itemActivated):
             signal.connect(lambda item: self.chosen.emit(list(self.entries)[self.view.row(item)]))
         self.set_content(column(label(title, "heading"), self.view, spacing=4))
-        metrics = self.fontMetrics()
-        self.setFixedSize(62 * metrics.averageCharWidth(), (_VISIBLE_ROWS + 1) * (metrics.height() + 4) + 26)
+        self.setFixedHeight((_VISIBLE_ROWS + 1) * (self.fontMetrics().height() + 4) + 26)
 
     def show_entries(self, entries: dict[str, str]) -> None:
         self.entries = entries
@@ -58,7 +57,7 @@ class RecentLists(QWidget):
         self.recent, self.cached = _PathList("Recent"), _PathList("In the Hub cache")
         self.recent.chosen.connect(self.chosen)
         self.cached.chosen.connect(self.chosen)
-        self.setLayout(row(None, self.recent, self.cached, None, spacing=10))
+        self.setLayout(row((self.recent, 1), (self.cached, 1), spacing=10))
         self._listing_timer = QTimer(self, singleShot=True, interval=_CACHE_LISTING_DELAY_MS)
         self._listing_timer.timeout.connect(self.refresh_cached)
         self._reload()

@@ -1,0 +1,47 @@
+"""The veil that covers the window while something is dragged over it."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from weighbridge.app.window import theme
+
+from .labels import label
+from .layouts import column
+
+DROPPABLE = (
+    "A model, an adapter, a run's folder, a training config, a dataset, a recording, a memory snapshot, a log, "
+    "a Hub link or an out-of-memory message."
+)
+_VEIL_OPACITY, _MARGIN = 0.93, 8
+
+
+class DropHighlight(QWidget):
+    """A translucent sheet over its parent, with a dashed border and what a drop would do. Drops pass through it."""
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.title, self.detail = label(role="title"), label(role="muted", wrap=True)
+        for line in (self.title, self.detail):
+            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setLayout(column(None, self.title, self.detail, None))
+        self.setContentsMargins(80, 0, 80, 0)
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.hide()
+
+    def cover(self, title: str, detail: str) -> None:
+        self.title.setText(title)
+        self.detail.setText(detail)
+        self.setGeometry(self.window().rect())
+        self.raise_()
+        self.show()
+
+    def paintEvent(self, _: QPaintEvent) -> None:
+        colours = theme.colours()
+        veil = QColor(colours.selection)
+        veil.setAlphaF(_VEIL_OPACITY)
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.fillRect(self.rect(), veil)
+            painter.setPen(QPen(QColor(colours.accent), 2, Qt.PenStyle.DashLine))
+            painter.drawRoundedRect(self.rect().adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN), 10, 10)
