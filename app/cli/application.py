@@ -14,6 +14,7 @@ from . import runner
 from .commands.adapters import merge, repair, spectrum
 from .commands.check import check
 from .commands.checkpoints import consolidate, diff, inspect, load, sample, stats
+from .commands.describe import describe
 from .commands.doctor import doctor
 from .commands.explain import explain
 from .commands.fit import fit
@@ -37,6 +38,7 @@ COMMANDS: dict[Command, tuple[str, ...]] = {
     open_window: ("open my-model my-adapter", "open before.wbrun.json after.wbrun.json"),
     sample: ("sample demo",),
     inspect: ("inspect HuggingFaceTB/SmolLM2-135M-Instruct", "inspect model.gguf --json"),
+    describe: ("describe HuggingFaceTB/SmolLM2-135M-Instruct", "describe model.gguf --json"),
     check: (
         "check my-model --checksums",
         "check my-adapter --base my-model --runtime vllm",

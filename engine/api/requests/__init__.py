@@ -8,6 +8,7 @@ from .adapters import *
 from .analysis import *
 from .base import *
 from .checkpoints import *
+from .description import *
 from .machine import *
 from .monitoring import *
 from .scoring import *

@@ -1,49 +1,53 @@
-"""Describes a folder's tokenizer for display."""
+"""Summarises a tokenizer and its chat template for display, within a bounded size."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection
 
-from weighbridge.engine.api.events import Job
-from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
+from weighbridge.engine.api.results.description import ChatTemplate, SpecialToken, TokenizerSummary
 
 from .files import TokenizerFiles
-from .sample_chat import SampleChat, rendering_sample_chat
-from .stop_tokens import StopTokens
+from .sample_chat import SampleChat
+from .stop_tokens import end_of_turn_tokens
+from .tokens import AddedToken
+
+MAX_TOKENS = 1000
+MAX_TEMPLATE_CHARACTERS = 50_000
+_MAX_TOKEN_CHARACTERS = 200
+_MAX_ROLES = 20
 
 
-@dataclass(frozen=True)
-class SpecialToken:
-    """A special token. `roles` are names such as `eos_token`, and `stops` is whether `generate` stops at it."""
+def summarise_tokens(
+    files: TokenizerFiles, chat: SampleChat, stop_ids: Collection[int], stop_source: str | None
+) -> TokenizerSummary | None:
+    """List the added tokens, and any other that stops generation. Return None if the tokens cannot be read."""
+    if not (tokens := files.tokens):
+        return None
+    stops, roles = set(stop_ids), dict[str, list[str]]()
+    for role, text in files.special_tokens.items():
+        roles.setdefault(text, []).append(role[:_MAX_TOKEN_CHARACTERS])
+    words = {text: AddedToken(text, n, False) for text, n in tokens.ids.items() if n in stops or text in roles}
+    ends = end_of_turn_tokens(files, chat) if chat.after_last_reply is not None else []
+    shown_text = chat.prompt[:MAX_TEMPLATE_CHARACTERS] + (files.chat_template or "")[:MAX_TEMPLATE_CHARACTERS]
 
-    text: str
-    id: int
-    roles: tuple[str, ...]
-    stops: bool
+    def rank(token: AddedToken) -> tuple[bool, bool, int]:
+        is_used = token.id in stops or token.text in roles or token.text in shown_text
+        return not is_used, not token.is_special, token.id
 
-
-@dataclass(frozen=True)
-class TokenizerSummary:
-    """`size` is the number of embedding rows that the tokenizer needs, or None if it cannot be read."""
-
-    size: int | None
-    special_tokens: tuple[SpecialToken, ...]
-    chat: SampleChat
-
-
-def describe_tokenizer(folder: Path) -> Job[TokenizerSummary]:
-    """Return the special tokens of the tokenizer in `folder`, by id, and its template rendered on a sample chat."""
-    files = TokenizerFiles(folder)
-    with rendering_sample_chat(files) as wait_for_chat:
-        tokens, stops = files.tokens, StopTokens.read(files, files.read_json(MODEL_CONFIG))
-        chat = yield from wait_for_chat()
-    special = (
+    ranked = sorted({**words, **tokens.added}.values(), key=rank)
+    listed = tuple(
         SpecialToken(
-            token.text,
+            token.text[:_MAX_TOKEN_CHARACTERS],
             token.id,
-            tuple(role for role, text in files.special_tokens.items() if text == token.text),
-            token.id in stops.ids,
+            tuple(roles.get(token.text, [])[:_MAX_ROLES]),
+            stops=token.id in stops,
+            ends_turn=token in ends,
+            is_special=token.is_special,
         )
-        for token in (tokens.added.values() if tokens else ())
-        if token.is_special
+        for token in sorted(ranked[:MAX_TOKENS], key=lambda each: each.id)
     )
-    return TokenizerSummary(tokens.size if tokens else None, tuple(sorted(special, key=lambda each: each.id)), chat)
+    return TokenizerSummary(tokens.size, listed, len(ranked) - len(listed), stop_source)
+
+
+def summarise_template(files: TokenizerFiles, chat: SampleChat) -> ChatTemplate:
+    source, limit = files.chat_template or "", MAX_TEMPLATE_CHARACTERS
+    is_complete = max(len(source), len(chat.prompt)) <= limit
+    return ChatTemplate(files.chat_template_file, source[:limit], chat.prompt[:limit], is_complete)

@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from support.jobs import opened, returned
 from support.real import SMOLLM2
 from support.text_models import TEMPLATE, edit_json, summary, tokenizer_findings, word_tokenizer
+from weighbridge.engine.analysis.description import describe_folder
 from weighbridge.engine.checkpoints.checks.tokenizer import tokenizer_corrections
 from weighbridge.engine.checkpoints.tokenizer_files import TokenizerFiles
 from weighbridge.engine.checkpoints.tokenizer_files.sample_chat import render_sample_chat
-from weighbridge.engine.checkpoints.tokenizer_files.summary import describe_tokenizer
 
 DONE = 5
 CHAT = [
@@ -135,11 +135,12 @@ def test_the_summary_has_the_special_tokens_and_the_chat_as_transformers_renders
         {% if loop.index > 9 %}{% break %}{% endif %}
         {% generation %}{{ m.content }}{% endgeneration %}{{ {'é': '<'} | tojson }}{{ eos_token }}
     {% endfor %}{{ 'Reply:' if add_generation_prompt }}"""
-    described = returned(describe_tokenizer(with_template(folder, template)))
+    described = returned(describe_folder(with_template(folder, template), "model"))
+    prompt, tokens = described.chat_template.prompt, described.tokenizer.special_tokens
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    assert described.chat.prompt == tokenizer.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True)
-    assert {each.text: each.id for each in described.special_tokens} == tokenizer.get_added_vocab()
-    assert [each.roles for each in described.special_tokens if each.stops] == [("eos_token",)]
+    assert prompt == tokenizer.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True)
+    assert {each.text: each.id for each in tokens} == tokenizer.get_added_vocab()
+    assert [each.roles for each in tokens if each.stops] == [("eos_token",)]
 
 
 @pytest.mark.slow
