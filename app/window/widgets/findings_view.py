@@ -1,20 +1,26 @@
 """The text box that shows a verdict and its findings."""
 
 from collections.abc import Sequence
+from urllib.parse import quote, unquote
 
 from PySide6.QtCore import QSize, QUrl, Signal
-from PySide6.QtWidgets import QSizePolicy
+from PySide6.QtGui import QCursor
+from PySide6.QtWidgets import QSizePolicy, QToolTip
 
 from weighbridge.app.present import text
 from weighbridge.app.present.text import escape_html
+from weighbridge.app.present.window_wording import for_window, reword
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.results.adapters import Edit
 from weighbridge.engine.api.results.checkpoints import NonFinite
 
+from .clipboard import copy_text
+from .labels import tooltip
 from .rich_text import RichText, severity_html
 
 _MAX_LINKED_TENSORS, _MAX_MESSAGES_PER_GROUP = 30, 4
 _MAX_CHARACTERS = 2000
+_COPY_SCHEME = "copy"
 
 
 class FindingsView(RichText):
@@ -46,7 +52,7 @@ class FindingsView(RichText):
         `verdict` is a severity and a sentence. `html` and `footer` are paragraphs of HTML that are already escaped.
         """
         self._linked = non_finite[:_MAX_LINKED_TENSORS]
-        blocks = [severity_html(*verdict)] if verdict else []
+        blocks = [severity_html(verdict[0], for_window(verdict[1]))] if verdict else []
         blocks += html
         blocks += (_change_html(change) for change in changes)
         blocks += map(_group_html, text.group_findings(findings))
@@ -68,24 +74,37 @@ class FindingsView(RichText):
         return QSize(200, min(self.sizeHint().height(), 70))
 
     def _on_link_clicked(self, link: QUrl) -> None:
-        self.tensor_clicked.emit(self._linked[int(link.fragment())])
+        if link.scheme() == _COPY_SCHEME:
+            copy_text(command := unquote(link.path(QUrl.ComponentFormattingOption.FullyEncoded)))
+            QToolTip.showText(QCursor.pos(), tooltip(f"Copied: {command}", wrap=True), self)
+        else:
+            self.tensor_clicked.emit(self._linked[int(link.fragment())])
+
+
+def remedy_html(remedy: str) -> str:
+    """Return a remedy in the window's terms. In a `FindingsView`, a link copies any command that carries it out."""
+    words, command = reword(remedy)
+    if not command:
+        return escape_html(words)
+    target = f"{_COPY_SCHEME}:{quote(command, safe='', errors='replace')}"
+    return f"{escape_html(words)} <a href='{target}' title='{escape_html(command)}'>Copy&nbsp;the&nbsp;command</a>"
 
 
 def _change_html(change: Edit) -> str:
     kind = severity_html("warning", "Lossy") if change.lossy else severity_html("ok", "Change")
-    return f"{kind}&nbsp;&nbsp;{escape_html(change.description)}"
+    return f"{kind}&nbsp;&nbsp;{escape_html(for_window(change.description))}"
 
 
 def _group_html(group: list[Finding]) -> str:
     """Return one paragraph for findings that share a code and a remedy."""
     first = group[0]
     where = " · ".join(filter(None, (first.code, text.group_location(group))))
-    lines = [escape_html(finding.message[:_MAX_CHARACTERS]) for finding in group[:_MAX_MESSAGES_PER_GROUP]]
+    lines = [escape_html(for_window(each.message[:_MAX_CHARACTERS])) for each in group[:_MAX_MESSAGES_PER_GROUP]]
     if len(group) > _MAX_MESSAGES_PER_GROUP:
         remaining = len(group) - _MAX_MESSAGES_PER_GROUP
-        lines.append(f"And {remaining:,} more. <code>weighbridge check</code> lists them all.")
+        lines.append(f"And {remaining:,} more like these.")
     return (
         f"{severity_html(first.severity, first.severity.capitalize())}&nbsp;&nbsp;"
         f"<span class='muted'>{escape_html(where)}</span><br>"
-        f"{'<br>'.join(lines)}<br>→ {escape_html(first.remedy)}"
+        f"{'<br>'.join(lines)}<br>→ {remedy_html(first.remedy)}"
     )

@@ -25,7 +25,9 @@ def missing_config(context: AdapterContext) -> Iterator[Fault]:
         message = f"{ADAPTER_CONFIG} {problem}, so PEFT cannot load these weights."
         remedy = f"Copy the config from the training run's folder, or run {REPAIR} to rebuild it from the tensors."
         if not settings.get("lora_alpha"):
-            remedy += " Give that command the training run's lora_alpha with --alpha, since no tensor records it."
+            remedy += (
+                " The repair needs the training run's lora_alpha: give it with --alpha, since no tensor records it."
+            )
         yield context.fault("error", Code.CONFIG_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
     elif adapter.format == "mlx" and settings.get("lora_alpha") is None:
         message = f"{ADAPTER_CONFIG} is missing or has no scale in lora_parameters, so MLX cannot load these weights."
@@ -44,7 +46,7 @@ def missing_fields(context: AdapterContext) -> Iterator[Fault]:
         message = f"The config has no {abbreviated_list(absent)}. PEFT silently uses {defaults}."
         remedy = f"Run {REPAIR} to fill in the missing fields."
         if "lora_alpha" in absent:
-            remedy += " Give that command the training run's lora_alpha with --alpha."
+            remedy += " The repair needs the training run's lora_alpha: give it with --alpha."
         yield context.fault("error", Code.CONFIG_FIELD_MISSING, message, remedy, adapter.modules, file=ADAPTER_CONFIG)
 
 
