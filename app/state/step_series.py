@@ -1,11 +1,13 @@
 """A run's values by step, in arrays that grow, and their outline at any zoom."""
 
-import numpy as np
-from numpy.typing import NDArray
+from functools import cached_property
+from typing import TypeAlias
 
 from weighbridge.engine.api.results.monitoring import StepColumns
 
-Floats = NDArray[np.float64]
+from .lazy_modules import np
+
+Floats: TypeAlias = "np.ndarray[tuple[int, ...], np.dtype[np.float64]]"
 _BLOCK_ROWS = 64
 
 
@@ -58,8 +60,12 @@ class StepSeries:
     """One rank's steps. A quantity is `loss`, `gradient_norm`, `seconds`, `tokens_per_second` or a phase's peak."""
 
     def __init__(self) -> None:
-        self._steps = _GrowingArray()
         self._quantities: dict[str, _Quantity] = {}
+
+    @cached_property
+    def _steps(self) -> _GrowingArray:
+        """The step of each row. It is made on first use, so that an empty series does not import NumPy."""
+        return _GrowingArray()
 
     def __len__(self) -> int:
         return len(self._steps.values)

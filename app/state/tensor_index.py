@@ -7,13 +7,14 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from os.path import commonprefix
 
-import numpy as np
-
 from weighbridge.engine.api.results.checkpoints import CheckReport, NonFinite, TensorInfo
 from weighbridge.engine.util.integers import ceil_div
+
+from .lazy_modules import np
 
 MAX_CHILDREN = 128
 _BUCKET_COUNT = 32
@@ -92,9 +93,13 @@ class TensorTree:
         self._table = table
         self.rows = rows
         self.root = Node("", "", 0, len(rows))
-        chosen = table.sizes()[np.arange(len(rows)) if isinstance(rows, range) else np.array(rows, dtype=np.intp)]
-        self._totals = np.concatenate((np.zeros((1, 2)), chosen.cumsum(axis=0)))
         self._non_finite_rows = sorted(row for row in table.non_finite if self.position(row) is not None)
+
+    @cached_property
+    def _totals(self) -> "np.ndarray[tuple[int, ...], np.dtype[np.float64]]":
+        """The parameters and the bytes of all the tensors before each position."""
+        rows = np.arange(len(self.rows)) if isinstance(self.rows, range) else np.array(self.rows, dtype=np.intp)
+        return np.concatenate((np.zeros((1, 2)), self._table.sizes()[rows].cumsum(axis=0)))
 
     def position(self, row: int) -> int | None:
         """Return the position of a table row in this tree, or None if the search left that row out."""
@@ -103,6 +108,8 @@ class TensorTree:
 
     def subtotals(self, node: Node) -> tuple[int, int]:
         """Return the parameter count and the bytes of a node's tensors. Tied tensors count once."""
+        if not node.count:  # An empty window then has no need of NumPy.
+            return 0, 0
         parameters, size_bytes = self._totals[node.stop] - self._totals[node.start]
         return int(parameters), int(size_bytes)
 

@@ -47,6 +47,7 @@ def show_window(app: "QApplication") -> "MainWindow":
     from weighbridge.engine.api.errors import EngineUnavailable
 
     from . import theme
+    from .charts import preloading
     from .engine_client import EngineClient
     from .main_window import MainWindow
 
@@ -69,11 +70,16 @@ def show_window(app: "QApplication") -> "MainWindow":
     window.show()
     window.engine.start()
     window.status_bar.identify_engine()
-    gc.freeze()
-    gc.enable()
+    preloading.preload(window)
+    preloading.when_loaded(window, _resume_garbage_collection)
     # While another thread decodes events, each call from Qt into Python waits this long for the GIL.
     sys.setswitchinterval(0.0005)
     return window
+
+
+def _resume_garbage_collection() -> None:
+    gc.freeze()
+    gc.enable()
 
 
 def _report_uncaught_exception(

@@ -20,7 +20,7 @@ _Arguments = ParamSpec("_Arguments")
 
 @dataclass(frozen=True, slots=True)
 class Colours:
-    """One colour scheme. `second` is the chart colour that is paired with `accent`."""
+    """One colour scheme for the controls. Charts take their colours from `chart_colour`."""
 
     window: str
     surface: str
@@ -34,20 +34,10 @@ class Colours:
     ok: str
     warning: str
     error: str
-    second: str
 
     def for_severity(self, severity: str) -> str:
         """Return the colour of `error`, `warning` or `ok`. Anything else has the accent colour."""
         return {"error": self.error, "warning": self.warning, "ok": self.ok}.get(severity, self.accent)
-
-    def for_phase(self, phase: str) -> str:
-        """Return the colour that a phase of a step has in every chart. Loading, saving and the like are grey."""
-        main = {"forward": self.accent, "backward": self.warning, "optimizer": self.second, "evaluation": self.text}
-        return main.get(phase, self.muted)
-
-    def for_counter(self, counter: str) -> str:
-        """Return the colour that `used_bytes`, `reserved_bytes` or `allocated_bytes` has in every chart."""
-        return {"used_bytes": self.text, "reserved_bytes": self.second, "allocated_bytes": self.ok}[counter]
 
 
 _LIGHT = Colours(
@@ -63,7 +53,6 @@ _LIGHT = Colours(
     ok="#15803d",
     warning="#b45f06",
     error="#cf2434",
-    second="#8347d9",
 )
 _DARK = Colours(
     window="#16191f",
@@ -78,8 +67,28 @@ _DARK = Colours(
     ok="#4cc47c",
     warning="#f0a840",
     error="#ff6f7a",
-    second="#b590f5",
 )
+
+CHART_COLOURS = {
+    "measured": (_LIGHT.accent, _DARK.accent),  # What a chart is about: a loss, the memory in use, the tiled model.
+    "predicted": (_LIGHT.text, _DARK.text),  # A plan or a prediction, always dashed or hollow.
+    "bad": (_LIGHT.error, _DARK.error),  # NaN, an outlier, out of memory. Nothing else is red.
+    "best": (_LIGHT.ok, _DARK.ok),  # The ring around the recommended point.
+    "baseline": ("#7b8699", "#9a9791"),  # What it is compared with: the stock model, the base of an adapter.
+    "limit": ("#ad8a00", "#f2d54a"),  # A budget, a device's size or a cut-off, always a straight line.
+    "other": ("#9c1f7a", "#d24bb7"),  # Another run or another process.
+    "weights": ("#6b4420", "#a1784d"),  # The weights, and loading and saving them.
+    "forward": ("#00929f", "#6deaf2"),  # The forward pass, and the activations that it keeps.
+    "backward": ("#e0730b", "#f59a2e"),  # The backward pass, and the gradients that it makes.
+    "optimizer": ("#5b21a8", "#9a5cf0"),  # The optimizer's step, and its state.
+    "evaluation": ("#e35cc9", "#e59aca"),
+    "attention": ("#9673f0", "#c1b0ff"),
+    "mlp": ("#8c745a", "#ddcfb1"),
+    "rest": ("#0b5563", "#24908c"),  # The rest of a model: its norms, and its head with the logits.
+    "reserved": ("#729d2f", "#b0db80"),
+    "allocated": ("#1c3578", "#5468d4"),
+}
+"""The light and the dark colour of each thing that a chart can show. No chart uses one of them for anything else."""
 
 
 def colours() -> Colours:
@@ -87,14 +96,9 @@ def colours() -> Colours:
     return _DARK if QApplication.palette().window().color().lightness() < 128 else _LIGHT
 
 
-def series_colour(number: int) -> str:
-    """Return the colour of a chart's nth line. Hues are a golden angle apart, so that many lines stay distinct."""
-    return QColor.fromHsl((220 + round(137.5 * number)) % 360, 170, 165 if colours() is _DARK else 105).name()
-
-
-def overlay_colour(number: int) -> str:
-    """Return the colour of the nth overlay of saved results, which differs from the colours of the chart's own data."""
-    return QColor.fromHsl((325, 185, 55, 0, 100)[number % 5], 170, 160 if colours() is _DARK else 95).name()
+def chart_colour(meaning: str) -> str:
+    """Return the colour that a key of `CHART_COLOURS` has in the scheme that is in use."""
+    return CHART_COLOURS[meaning][colours() is _DARK]
 
 
 def translucent(colour: str, alpha: float) -> QColor:

@@ -7,22 +7,49 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
-from support.written_runs import write_run
+from support.written_runs import append, step_record, write_run
+from weighbridge.app.window.charts import preloading
 from weighbridge.app.window.launch import show_window
 
-LONG_RUN_STEPS = 1_000_000
+LONG_RUN_STEPS, FOLLOWED_STEPS, STARTS = 1_000_000, 20_000, 15
 # The real entry point, patched to print a line when the window has been painted and the event loop is first idle.
 START = """
 import os, sys
 from PySide6.QtCore import QTimer
 from weighbridge.app.main import main
-from weighbridge.app.window.main_window import MainWindow
-MainWindow.paintEvent = lambda *_: QTimer.singleShot(0, lambda: (print(flush=True), os._exit(0)))
+from weighbridge.app.window import theme
+style = theme.apply_style_sheet
+def style_and_watch(window):
+    type(window).paintEvent = lambda *_: QTimer.singleShot(0, lambda: (print(flush=True), os._exit(0)))
+    style(window)
+theme.apply_style_sheet = style_and_watch
+main()
+"""
+# The peer: one empty pyqtgraph plot, which prints its line at the same moment.
+BARE_START = """
+import os
+from PySide6.QtCore import QTimer
+import pyqtgraph as pg
+class Plot(pg.PlotWidget):
+    def paintEvent(self, event):
+        super().paintEvent(event)
+        QTimer.singleShot(0, lambda: (print(flush=True), os._exit(0)))
+app, plot = pg.mkQApp(), Plot()
+plot.show()
+app.exec()
+"""
+# The real entry point again, which prints its line when the chart below the panels is first painted.
+CHART_START = """
+import os
+from weighbridge.app.main import main
+from weighbridge.app.window.shell.recent_memory_chart import RecentMemoryChart
+RecentMemoryChart.paintEvent = lambda *_: (print(flush=True), os._exit(0))
 main()
 """
 PREPARE = """
@@ -42,11 +69,21 @@ def isolate_settings(folder):
     os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
 
 
-def start_seconds():
+def start_seconds(script):
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", START], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
         assert process.stdout.readline()
         return time.perf_counter() - started
+
+
+def report_starts():
+    """Start the window and its peer in turn, so that a change in the machine's load affects both alike."""
+    scripts = {"window up": START, "bare pyqtgraph window up": BARE_START, "window's memory chart up": CHART_START}
+    rounds = [[start_seconds(script) for script in scripts.values()] for _ in range(STARTS + 1)][1:]  # One to warm up.
+    for name, seconds in zip(scripts, zip(*rounds, strict=True), strict=True):
+        print(f"{name}: median {statistics.median(seconds):.2f} s, slowest of {STARTS} {max(seconds):.2f} s")
+    ratios = sorted(ours / bare for ours, bare, _ in rounds)
+    print(f"window up / bare window up: median {statistics.median(ratios):.2f}, {ratios[0]:.2f} to {ratios[-1]:.2f}")
 
 
 def longest_stall_seconds(act, finished):
@@ -83,22 +120,46 @@ def zooming_timer(monitor):
     return timer
 
 
+def growing_timer(folder):
+    """Return a timer that adds ten steps to an unfinished recording ten times a second, for ten seconds."""
+    timer, firsts = QTimer(interval=100), list(range(FOLLOWED_STEPS + 1, FOLLOWED_STEPS + 1001, 10))
+
+    def grow():
+        first = firsts.pop(0)
+        append(folder, map(step_record, range(first, first + 10)))
+        if not firsts:
+            timer.stop()
+
+    timer.timeout.connect(grow)
+    return timer
+
+
 def main(folder):
     smollm2, many = str(folder / "smollm2"), str(folder / "many.safetensors")
     subprocess.run([sys.executable, "-c", PREPARE, smollm2, many], check=True, capture_output=True)
-    starts = [start_seconds() for _ in range(9)]
-    print(f"window up: median {statistics.median(starts):.2f} s, slowest of {len(starts)} {max(starts):.2f} s")
+    report_starts()
+    recording = str(write_run(folder / "recording", LONG_RUN_STEPS))
+    followed = write_run(folder / "followed", FOLLOWED_STEPS, is_finished=False)
 
     window = show_window(QApplication([]))
     model, kernels = window.tabs.panels["Model"], window.tabs.panels["Kernels"]
     browser, monitor = model.browser, window.tabs.panels["Monitor"]
-    recording, zoom_timer = str(write_run(folder / "recording", LONG_RUN_STEPS)), zooming_timer(monitor)
+    zoom_timer, grow_timer = zooming_timer(monitor), growing_timer(followed)
     steps = {
-        "first paint": (lambda: None, lambda: window.memory.history.samples),
+        "first paint, and loading the chart library": (
+            lambda: None,
+            lambda: window.memory.history.samples and preloading.is_loaded(),
+        ),
+        **{
+            f"show the {name} panel": (partial(window.tabs.setCurrentWidget, panel), lambda: True)
+            for name, panel in reversed(window.tabs.panels.items())
+        },
         "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.state.report),
         "load": (model.load_button.click, lambda: model.weights.resident.device),
-        "show the Kernels panel": (lambda: window.tabs.setCurrentWidget(kernels), lambda: True),
-        "sweep, 4,096 tokens": (kernels.run_button.click, lambda: not kernels.progress.job),
+        "sweep, 4,096 tokens": (
+            lambda: (window.tabs.setCurrentWidget(kernels), kernels.start()),
+            lambda: not kernels.progress.job,
+        ),
         "open and scan 100,000 tensors": (
             lambda: window.open([many]),
             lambda: model.state.report and model.state.report.tensor_count == 100_000,
@@ -107,6 +168,10 @@ def main(folder):
         "reveal the last one": (lambda: browser.select_row(99_999), lambda: True),
         "open a recording of 1,000,000 steps": (lambda: window.open([recording]), lambda: monitor.state.run),
         "zoom into it and out, 60 frames": (zoom_timer.start, lambda: not zoom_timer.isActive()),
+        "follow a recording of 20,000 steps as it gains 1,000": (
+            lambda: (window.open([str(followed)]), grow_timer.start()),
+            lambda: len(monitor.state.series) == FOLLOWED_STEPS + 1000,
+        ),
     }
     for name, step in steps.items():
         print(f"longest stall, {name}: {1000 * longest_stall_seconds(*step):.0f} ms", flush=True)

@@ -14,8 +14,8 @@ from weighbridge.app.window.widgets.layouts import column
 from weighbridge.engine.api.results.analysis import LayerPoint
 
 from . import plotting
+from .series_styles import module_styles
 
-_SYMBOLS = {"o": "●", "s": "■", "t1": "▲", "d": "◆"}
 _MAX_LINES = 12
 
 
@@ -48,28 +48,23 @@ class LayerChart(QWidget):
         self._plot.clear()
         self._statistic = statistic
         self._plot.setLabel("left", statistic)
-        colours, legend = theme.colours(), []
+        rest_colour, bad, legend = theme.chart_colour("rest"), theme.chart_colour("bad"), []
         main_modules = [
             module for module, _ in Counter(p.module for p in points if p.layer is not None).most_common(_MAX_LINES)
         ]
-        for number, module in enumerate(main_modules):
-            module_points, colour = [point for point in points if point.module == module], theme.series_colour(number)
-            symbol, glyph = list(_SYMBOLS.items())[number % len(_SYMBOLS)]
-            self._plot.plot(*self._positions(module_points), pen=plotting.pen(colour, 1), antialias=True)
-            self._scatter(module_points, symbol=symbol, size=6, brush=colour, pen=None)
-            legend.append(
-                (
-                    colour,
-                    glyph,
-                    module.rpartition(".")[2][:28] if _has_unique_short_name(module, main_modules) else module[-28:],
-                )
-            )
+        styles = module_styles(main_modules)
+        for module, style in sorted(styles.items(), key=lambda each: each[1].meaning):
+            module_points = [point for point in points if point.module == module]
+            self._plot.plot(*self._positions(module_points), pen=style.pen(1), antialias=True)
+            self._scatter(module_points, symbol=style.symbol, size=7, brush=style.colour, pen=None)
+            name = module.rpartition(".")[2][:28] if _has_unique_short_name(module, main_modules) else module[-28:]
+            legend.append(style.marker_entry(name))
         if rest := [point for point in points if point.module not in main_modules]:
-            self._scatter(rest, symbol="x", size=7, brush=colours.muted, pen=None)
-            legend.append((colours.muted, "✕", "other"))
+            self._scatter(rest, symbol="x", size=7, brush=rest_colour, pen=None)
+            legend.append((rest_colour, "✕", "other"))
         if outliers := [point for point in points if point.outlier]:
-            self._scatter(outliers, size=16, brush=None, pen=plotting.pen(colours.error))
-            legend.append((colours.error, "○", "outlier"))
+            self._scatter(outliers, size=16, brush=None, pen=plotting.pen(bad))
+            legend.append((bad, "○", "outlier"))
         self._plot.legend.show_entries(*legend)
         self._set_axes(last_layer)
 

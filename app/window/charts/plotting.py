@@ -1,135 +1,40 @@
-"""The plot widget that every chart uses: pyqtgraph with the theme's colours, tooltips and export."""
+"""What charts are built from. pyqtgraph is imported only when `pg` or `Plot` is first used, or by `preloading`."""
 
 import math
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt
-from PySide6.QtGui import QHelpEvent, QImage, QPainter
-from PySide6.QtWidgets import QLabel, QToolTip
+from PySide6.QtCore import Qt
 
-from weighbridge.app.present.blocks import Table
-from weighbridge.app.present.text import escape_html
-from weighbridge.app.window import theme
+from weighbridge.app.state.lazy_modules import LazyModule
 from weighbridge.app.window.widgets.containers import Card
-from weighbridge.app.window.widgets.labels import label, tooltip
+from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column
 
-from .chart_export import Exportable
-
-os.environ["PYQTGRAPH_QT_LIB"] = "PySide6"  # pyqtgraph would otherwise prefer another installed Qt binding.
-import pyqtgraph as pg
+from .legend import Legend, LegendEntry
 
 __all__ = ["Chart", "Legend", "LegendEntry", "Plot", "pen", "pg", "round_up_axis", "size_unit", "whole_ticks"]
 
-_MIN_PICTURE_SIZE = QSize(520, 280)
-LegendEntry = tuple[str, str, str]
-"""A colour, a symbol and a name."""
+pg = LazyModule("pyqtgraph")
 
+if TYPE_CHECKING:
+    from .plot_widget import Plot
+else:
 
-class Legend(QLabel):
-    """A chart's legend. It is a label outside the plot, so it never hides data."""
+    def __getattr__(name: str) -> type:
+        if name != "Plot":
+            raise AttributeError(name)
+        from .plot_widget import Plot
 
-    keeps_entries_whole = False
-    """Whether lines wrap only between entries."""
-
-    def __init__(self) -> None:
-        super().__init__(textFormat=Qt.TextFormat.RichText)
-
-    def show_entries(self, *entries: LegendEntry) -> None:
-        html = (f"<b style='color:{colour}'>{symbol}</b>&nbsp;{escape_html(name)}" for colour, symbol, name in entries)
-        self.setText(" &nbsp; ".join(f"<nobr>{entry}</nobr>" if self.keeps_entries_whole else entry for entry in html))
-
-
-class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
-    """A chart that the mouse does not pan or zoom.
-
-    For a chart without points to hover over, set `tooltip_at` to a function from (x, y) to a tooltip.
-    """
-
-    def __init__(self, name: str) -> None:
-        pg.PlotWidget.__init__(self, enableMenu=False)
-        self.legend: Legend = Legend()
-        self.table = lambda: Table((), ())
-        self.tooltip_at: Callable[[float, float], str | None] | None = None
-        # pyqtgraph's menu has no parent, and nor has a legend that is never placed, so Qt would not delete them.
-        self.destroyed.connect(self.plotItem.ctrlMenu.deleteLater)
-        self.destroyed.connect(self.legend.deleteLater)
-        self.setAccessibleName(name)
-        self.setMouseEnabled(False, False)
-        self.hideButtons()
-        self.disableAutoRange()
-        for side in ("left", "bottom"):
-            self.getAxis(side).enableAutoSIPrefix(False)
-            self.getAxis(side).setStyle(maxTickLevel=0)
-        self.plotItem.layout.setContentsMargins(1, 1, 1, 5)  # Leave room for descenders in the x axis's title.
-        self.getAxis("left").setGrid(110)
-        self.getAxis("left").setZValue(-1000)
-        self._apply_colours()
-
-    @theme.redrawn
-    def _apply_colours(self) -> None:
-        colours = theme.colours()
-        self.setBackground(colours.surface)
-        for side in ("left", "bottom"):
-            self.getAxis(side).setPen(colours.border)
-            self.getAxis(side).setTextPen(colours.muted)
-
-    def add_points(self, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> Any:
-        """Add a scatter plot in which each point shows its tooltip on hover, and return that item."""
-        style = {"pen": None, "brush": None} | style
-        item = pg.ScatterPlotItem(xs, ys, data=tips, hoverable=True, tip=lambda x, y, data: tooltip(data), **style)
-        self.addItem(item)
-        return item
-
-    def set_y_axis(self, top: float, unit: str = "", *, steps: int = 4, headroom: float = 0) -> None:
-        """Make the vertical axis run from zero to `top`, with evenly spaced ticks.
-
-        `headroom` is extra space above `top`, as a fraction of it.
-        """
-        ticks = [(top * step / steps, f"{top * step / steps:,.10g} {unit}".rstrip()) for step in range(steps + 1)]
-        self.getAxis("left").setTicks([ticks])
-        self.setYRange(-0.18 * top / steps, top * (1 + 0.3 / steps + headroom), padding=0)
-
-    def viewportEvent(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and self.tooltip_at:
-            point = self.getViewBox().mapSceneToView(self.mapToScene(event.pos()))
-            text = self.tooltip_at(point.x(), point.y())
-            QToolTip.showText(event.globalPos(), tooltip(text) if text else "", self)
-            return True
-        return bool(super().viewportEvent(event))
-
-    def picture_size(self) -> QSize:
-        return QSize(self.size().expandedTo(_MIN_PICTURE_SIZE))
-
-    def paint_picture(self, painter: QPainter) -> None:
-        """Paint the plot for an export. A plot that is small or hidden is first laid out at a readable size."""
-        shown, area = self.range, QRectF(QPointF(), self.picture_size().toSizeF())
-        scatters = [item for item in self.scene().items() if hasattr(item, "setExportMode")]
-        try:
-            self._lay_out(area)
-            for item in scatters:  # In export mode, symbols are drawn as shapes and not as bitmaps.
-                item.setExportMode(True, {"antialias": True})
-            self.scene().render(painter, area, area)
-        finally:
-            for item in scatters:
-                item.setExportMode(False)
-            self._lay_out(shown)
-
-    def _lay_out(self, area: QRectF) -> None:
-        """Resize the plot to `area`. This paints it once, because an axis computes its width only while painting."""
-        self.plotItem.setGeometry(area)
-        with QPainter(scratch := QImage(area.size().toSize(), QImage.Format.Format_RGB32)) as painter:
-            self.scene().render(painter, QRectF(scratch.rect()), area)
-        self.plotItem.layout.activate()
-        self.scene().prepareForPaint()
+        return Plot
 
 
 class Chart(Card):
     """A plot on a card, under its title and its legend."""
 
     def __init__(self, title: str) -> None:
+        from .plot_widget import Plot
+
         super().__init__()
         self.plot = Plot(title)
         self.plot.setMinimumHeight(150)
@@ -138,8 +43,10 @@ class Chart(Card):
         self.set_content(column(heading, (self.plot, 1), spacing=2))
 
 
-def pen(colour: str, width: float = 2, *, dashed: bool = False) -> Any:
-    return pg.mkPen(colour, width=width, style=Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine)
+def pen(colour: str, width: float = 2, *, dashed: bool = False, dashes: Sequence[int] = ()) -> Any:
+    """Return a pen that is solid, `dashed`, or has a pattern of `dashes` and gaps."""
+    style = Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine
+    return pg.mkPen(colour, width=width, style=style, dash=list(dashes) or None)
 
 
 def size_unit(largest_bytes: float) -> tuple[str, int]:

@@ -12,7 +12,7 @@ from weighbridge.app.present.blocks import Table
 from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts.chart_export import Exportable
-from weighbridge.app.window.charts.plotting import Legend
+from weighbridge.app.window.charts.legend import Legend
 from weighbridge.app.window.widgets.labels import tooltip
 from weighbridge.engine.api.results.adapters import ModuleSize
 
@@ -82,7 +82,7 @@ class ModuleMap(Exportable, QWidget):
         span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
         colours = theme.colours()
         scale = [(colours.accent, "■", span)] if values else []
-        faults = [(colours.error, "N", "NaN"), (colours.warning, "∞", "Inf")] if self._table.non_finite else []
+        faults = [(colours.error, "N", "NaN"), (colours.error, "∞", "Inf")] if self._table.non_finite else []
         self.legend.show_entries(*scale, *faults)
         for table_row, bad in self._table.non_finite.items():
             cell = self._cell_of(table_row)
@@ -168,7 +168,6 @@ class ModuleMap(Exportable, QWidget):
         if not self._cells:
             return
         colours = theme.colours()
-        fills = {"N": QColor(colours.error), "∞": QColor(colours.warning)}
         with QPainter(self) as painter:
             self._paint_labels(painter)
             painter.setPen(QColor(colours.on_accent))
@@ -182,7 +181,7 @@ class ModuleMap(Exportable, QWidget):
                         if shade is None
                         else theme.translucent(colours.accent, 0.08 + 0.92 * shade)
                     )
-                    painter.fillRect(area, fills.get(symbol, fill))
+                    painter.fillRect(area, QColor(colours.error) if symbol else fill)
                     painter.drawText(area, _CENTRE, symbol)
             if self._selected is not None:
                 painter.setPen(QPen(QColor(colours.text), 2))

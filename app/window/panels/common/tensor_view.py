@@ -1,12 +1,12 @@
 """The statistics, histogram and heat map of the selected tensor."""
 
-import numpy as np
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFormLayout, QStackedWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
@@ -119,7 +119,7 @@ class TensorView(Card):
 
     @theme.redrawn
     def _show_histogram(self, result: TensorStatistics) -> None:
-        self._bars.setFillBrush(theme.colours().accent)
+        self._bars.setFillBrush(theme.chart_colour("measured"))
         heights, low, high = np.log1p(result.histogram), result.min or 0, result.max or 0
         self._bars.setData(np.linspace(0, 1, len(heights) + 1), heights)
         ticks = [(0.5, f"{low:.3g}")] if low == high else [(0.0, f"{low:.3g}"), (1.0, f"{high:.3g}")]
@@ -132,8 +132,9 @@ class TensorView(Card):
     def _show_heat_map(self, result: TensorStatistics) -> None:
         cells = np.array(result.heat_map, float)
         top = np.nan_to_num(cells).max()
-        pixels = pg.colormap.get("viridis").map(np.nan_to_num(cells) / (top or 1))
-        pixels[np.isnan(cells)] = QColor(theme.colours().error).getRgb()
+        shades = pg.ColorMap(None, [theme.colours().surface, theme.chart_colour("measured")])
+        pixels = shades.map(np.nan_to_num(cells) / (top or 1))
+        pixels[np.isnan(cells)] = QColor(theme.chart_colour("bad")).getRgb()
         self.image.setImage(pixels, levels=(0, 255), rect=QRectF(0, 0, 1, 1))
         bad = "; red: NaN, Inf" if result.non_finite_count else ""
         self._heat_caption.setText(f"Magnitude, up to {top:.3g}{bad}")

@@ -6,11 +6,6 @@ from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import Chart, pg
 
 
-def model_colour(tiled: bool) -> str:
-    """Return the colour in which the tiled or the stock model is drawn."""
-    return theme.colours().accent if tiled else theme.colours().second
-
-
 class FitChart(Chart):
     """A chart that can be kept out of exports.
 
@@ -36,6 +31,6 @@ class MemoryChart(FitChart):
         self.plot.clear()
         self.plot.set_y_axis(plotting.round_up_axis(largest_bytes / unit_bytes), unit)
         if budget_bytes:
-            pen = plotting.pen(theme.colours().warning, 1.5, dashed=True)
+            pen = plotting.pen(theme.chart_colour("limit"), 1.5, dashed=True)
             self.plot.addItem(pg.InfiniteLine(budget_bytes / unit_bytes, 0, pen))
         return unit_bytes

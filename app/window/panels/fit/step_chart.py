@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from weighbridge.app.present import fit_text
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
+from weighbridge.app.window.charts.series_styles import overlay_style, variant_style
 from weighbridge.engine.api.results.training import Measurement, Stage
 from weighbridge.engine.util.units import format_size
 
-from .memory_chart import MemoryChart, model_colour
+from .memory_chart import MemoryChart
 
 
 class StepChart(MemoryChart):
@@ -33,25 +33,26 @@ class StepChart(MemoryChart):
     @theme.redrawn
     def _draw(self, measured: Sequence[Measurement], overlays: Mapping[str, Measurement]) -> None:
         steps, axis_stages = fit_text.by_variant_name(measured) | dict(overlays), measured[0].predicted.stages
-        colours = [*(model_colour(step.tiled) for step in measured), *map(theme.overlay_colour, range(len(overlays)))]
+        styles = [*(variant_style(step.tiled) for step in measured), *map(overlay_style, range(len(overlays)))]
         largest_bytes = max(max(step.total_bytes or 0, step.predicted.total_bytes) for step in steps.values())
         unit_bytes, legend = self.reset_axes(1.12 * largest_bytes), []
-        for (name, step), colour in zip(steps.items(), colours, strict=True):
+        for (name, step), style in zip(steps.items(), styles, strict=True):
             stages, sizes = step.predicted.stages, [size or 0 for size in _measured_peaks(step)]
             edges = np.linspace(0, len(axis_stages), len(stages) + 1)
-            legend.append((colour, "━" if name in overlays else "■", name[:48]))
+            legend.append(style.line_entry(name[:48]) if name in overlays else (style.colour, "■", name[:48]))
             if step.stages:
                 heights = [size / unit_bytes for size in sizes]
-                fill = {} if name in overlays else {"fillLevel": 0, "brush": theme.translucent(colour, 0.25)}
-                self.plot.plot(edges, heights, stepMode="center", pen=plotting.pen(colour), **fill)
+                fill = {} if name in overlays else {"fillLevel": 0, "brush": theme.translucent(style.colour, 0.25)}
+                pen = style.pen() if name in overlays else plotting.pen(style.colour)
+                self.plot.plot(edges, heights, stepMode="center", pen=pen, **fill)
                 tips = [f"{name}, {_stage_name(s)}: {format_size(size)}" for s, size in zip(stages, sizes, strict=True)]
                 self.plot.add_points(((edges[:-1] + edges[1:]) / 2).tolist(), heights, tips, size=12)
             if name not in overlays:
                 predicted = [stage.peak_bytes / unit_bytes for stage in stages]
-                dashes = plotting.pen(theme.colours().text, 1, dashed=True)
+                dashes = plotting.pen(theme.chart_colour("predicted"), 1, dashed=True)
                 self.plot.plot(edges, predicted, stepMode="center", pen=dashes).setZValue(1)
         self._label_stages(axis_stages)
-        self.plot.legend.show_entries(*legend, (theme.colours().text, "╌", "Predicted"))
+        self.plot.legend.show_entries(*legend, (theme.chart_colour("predicted"), "╌", "Predicted"))
 
     def _label_stages(self, stages: Sequence[Stage]) -> None:
         """Write each phase's name above its stages, and number the layers along the horizontal axis."""

@@ -12,7 +12,8 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.state.device_history import DeviceHistory, DeviceTrack, Process
 from weighbridge.app.window import theme
-from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts import plotting, preloading
+from weighbridge.app.window.charts.series_styles import COUNTERS, Style
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, scroll_area
@@ -25,7 +26,7 @@ from .strip import Strip
 
 _REDRAW_MS = 1000
 _MIN_SPAN_SECONDS = 120
-_MAX_IN_ONE_COLUMN = 3
+_MAX_IN_ONE_COLUMN, _MAX_PROCESS_LINES = 3, 4
 
 
 class DeviceCharts(QWidget):
@@ -72,7 +73,7 @@ class DeviceCharts(QWidget):
 
     @theme.redrawn
     def redraw(self) -> None:
-        tracks = self.history.tracks()
+        tracks = self.history.tracks() if preloading.is_loaded() else []
         self._message.setVisible(not tracks)
         if len(tracks) != len(self.strips):
             self._make_strips(len(tracks))
@@ -89,23 +90,22 @@ class DeviceCharts(QWidget):
 
 def _draw(strip: Strip, track: DeviceTrack, now: float) -> None:
     """Draw one device. The vertical axis is the share of its memory."""
-    colours, reading, history = theme.colours(), track.latest, track.peaks()
+    in_use, reading, history = COUNTERS["used_bytes"], track.latest, track.peaks()
     total_bytes = reading.total_bytes or max(1 << 20, *(peaks.used_bytes for _, peaks in history))
     span_seconds = max(now - history[0][0], _MIN_SPAN_SECONDS)
     time_unit, unit_seconds = ("h", 3600) if span_seconds > 3 * 3600 else ("min", 60)
     ages = [(start - now) / unit_seconds for start, _ in history]
 
-    palette = (colours.accent, colours.warning, colours.second, colours.muted)
-    process_colours = dict(zip(track.main_processes(len(palette)), palette, strict=False))
-    strip.keep_only({"all", *map(_title, process_colours)})
-    strip.draw_line("all", ages, [peaks.used_bytes / total_bytes for _, peaks in history], colours.text)
-    for process, colour in process_colours.items():
+    process_styles = {process: Style("other", n) for n, process in enumerate(track.main_processes(_MAX_PROCESS_LINES))}
+    strip.keep_only({"all", *map(_title, process_styles)})
+    strip.draw_line("all", ages, [peaks.used_bytes / total_bytes for _, peaks in history], in_use.colour)
+    for process, style in process_styles.items():
         heights = [peaks.processes.get(process, math.nan) / total_bytes for _, peaks in history]
-        strip.draw_line(_title(process), ages, heights, colour)
+        strip.draw_line(_title(process), ages, heights, style.colour, style.dashes)
 
     used = f"{format_size(reading.used_bytes or reading.reserved_bytes or 0)} of {format_size(total_bytes)}"
     strip.title.setText(f"{reading.label} · {reading.name}")
-    strip.plot.legend.show_entries((colours.text, "━", used), *_process_entries(reading, process_colours))
+    strip.plot.legend.show_entries(in_use.line_entry(used), *_process_entries(reading, process_styles))
     strip.plot.getAxis("left").setTicks([[(0, "0"), (1, format_size(total_bytes))]])
     strip.plot.setRange(xRange=(-1.04 * span_seconds / unit_seconds, 0.05 * span_seconds / unit_seconds), padding=0)
     strip.plot.setYRange(0, 1, padding=0.14)
@@ -114,13 +114,13 @@ def _draw(strip: Strip, track: DeviceTrack, now: float) -> None:
     strip.plot.table = partial(_table, track)
 
 
-def _process_entries(reading: DeviceMemory, line_colours: dict[Process, str]) -> Iterator[plotting.LegendEntry]:
+def _process_entries(reading: DeviceMemory, line_styles: dict[Process, Style]) -> Iterator[plotting.LegendEntry]:
     """Yield a legend entry for each process that has a line, and for each other one that is running."""
     running = {(each.pid, each.name): each.used_bytes for each in reading.processes}
-    for process in dict.fromkeys((*line_colours, *running)):
+    for process in dict.fromkeys((*line_styles, *running)):
         size = format_size(size_bytes) if (size_bytes := running.get(process)) else ""
-        sign = (line_colours[process], "━") if process in line_colours else (theme.colours().muted, "·")
-        yield *sign, f"{_title(process)} {size if process in running else 'earlier'}".rstrip()
+        name = f"{_title(process)} {size if process in running else 'earlier'}".rstrip()
+        yield line_styles[process].line_entry(name) if process in line_styles else (theme.colours().muted, "·", name)
 
 
 def _title(process: Process) -> str:

@@ -1,9 +1,9 @@
 """One device of a CUDA memory snapshot: its timeline, and the lines of code that held the most at its peak."""
 
-import numpy as np
 from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.widgets.labels import label
@@ -46,23 +46,23 @@ class SnapshotView(QWidget):
             self.holders.show_text("The snapshot does not say which code allocated this device's memory.")
 
     def _draw(self, timeline: MemoryTimeline) -> None:
-        colours, strip = theme.colours(), self.timeline
+        strip, allocated, bad = self.timeline, theme.chart_colour("allocated"), theme.chart_colour("bad")
         lines = {"reserved": timeline.reserved_bytes, "allocated": timeline.allocated_bytes}
         highest = max(1 << 20, *map(max, lines.values()))
         unit, unit_bytes = plotting.size_unit(highest)
         legend = []
         for name, sizes in lines.items():
-            colour = colours.for_counter(f"{name}_bytes")
+            colour = theme.chart_colour(name)
             strip.draw_line(name, timeline.event, np.array(sizes, float) / unit_bytes, colour)
             legend.append((colour, "━", f"{name}, peak {format_size(max(sizes))}"))
         peak = int(np.argmax(timeline.allocated_bytes))
         strip.draw_points(
-            "peak", [timeline.event[peak]], [timeline.allocated_bytes[peak] / unit_bytes], colours.text, "t"
+            "peak", [timeline.event[peak]], [timeline.allocated_bytes[peak] / unit_bytes], allocated, "t1"
         )
-        legend.append((colours.text, "▼", "peak"))
-        strip.set_marks((event, colours.error, "") for event in timeline.out_of_memory_events)
+        legend.append((allocated, "▲", "peak"))
+        strip.set_marks((event, bad, "") for event in timeline.out_of_memory_events)
         if timeline.out_of_memory_events:
-            legend.append((colours.error, "┆", "out of memory"))
+            legend.append((bad, "┆", "out of memory"))
         strip.plot.legend.show_entries(*legend)
         strip.plot.set_y_axis(plotting.round_up_axis(highest / unit_bytes), unit, steps=2)
         first, last = timeline.event[0], timeline.event[-1]

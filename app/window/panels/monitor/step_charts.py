@@ -2,17 +2,18 @@
 
 from functools import partial
 
-import numpy as np
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.present.text import SYMBOLS
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.state.monitor import MonitorState
 from weighbridge.app.state.step_series import Floats
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts.series_styles import PHASES
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column, row
@@ -23,8 +24,8 @@ from .strip import Strip
 _BINS, _MIN_STEPS_SHOWN = 800, 4
 _MAX_LIMIT_RATIO = 1.5  # A limit that is further above the data would flatten it.
 _PHASES = ("forward", "backward", "optimizer", "evaluation", "saving", "setup")
-_POINTS = {"evaluation": ("d", "◆"), "saving": ("s", "■"), "setup": ("t1", "▲")}
-"""The phases that few steps have, with their symbols in pyqtgraph and in the legend."""
+_RARE_PHASES = ("evaluation", "saving", "setup")
+"""The phases that few steps have, which are drawn as points."""
 _KEYS: dict[int, tuple[float, float]] = {
     Qt.Key.Key_Plus: (0.5, 0),
     Qt.Key.Key_Equal: (0.5, 0),
@@ -98,7 +99,11 @@ class StepCharts(QWidget):
         first, last = self._zoomed or self._whole_range()
         speed = "tokens_per_second" if "tokens_per_second" in series else "seconds"
         marks = [
-            (step, colours.for_severity(finding.severity), f"{SYMBOLS[finding.severity]} {finding.code}")
+            (
+                step,
+                colours.error if finding.severity == "error" else colours.muted,
+                f"{SYMBOLS[finding.severity]} {finding.code}",
+            )
             for step, finding in self._state.marks()
         ]
         for strip, names in zip(self._strips, (_PHASES, ["loss"], ["gradient_norm"], [speed]), strict=True):
@@ -114,7 +119,7 @@ class StepCharts(QWidget):
         self.reset_button.setEnabled(self._zoomed is not None)
 
     def _draw_memory(self) -> None:
-        colours, drawn, state = theme.colours(), self._drawn[self.memory], self._state
+        drawn, state = self._drawn[self.memory], self._state
         planned_bytes = state.planned_bytes or 0
         highest = max([1 << 20, planned_bytes, *(values.max(initial=0) for _, values in drawn.values())])
         limit_bytes = state.limit_bytes if (state.limit_bytes or 0) <= _MAX_LIMIT_RATIO * highest else None
@@ -124,22 +129,24 @@ class StepCharts(QWidget):
         self.memory.keep_only(drawn)
         legend = []
         for phase, (steps, sizes) in drawn.items():
-            colour, (symbol, sign) = colours.for_phase(phase), _POINTS.get(phase, (None, "━"))
-            if symbol:
-                self.memory.draw_points(phase, steps, sizes / unit_bytes, colour, symbol)
+            style = PHASES[phase]
+            if phase in _RARE_PHASES:
+                self.memory.draw_points(phase, steps, sizes / unit_bytes, style.colour, style.symbol)
+                legend.append(style.marker_entry(phase))
             else:
-                self.memory.draw_line(phase, steps, sizes / unit_bytes, colour)
-            legend.append((colour, sign, phase))
+                self.memory.draw_line(phase, steps, sizes / unit_bytes, style.colour)
+                legend.append(style.line_entry(phase))
+        plan_colour, limit_colour = theme.chart_colour("predicted"), theme.chart_colour("limit")
         levels = []
         if planned_bytes:
-            levels.append((planned_bytes / unit_bytes, colours.text, Qt.PenStyle.DashLine))
+            levels.append((planned_bytes / unit_bytes, plan_colour, Qt.PenStyle.DashLine))
             # On a CPU the steps have the whole process's memory, which includes Python and its libraries.
             legend.append(
-                (colours.text, "╌", "plan, tensors only" if state.plan and state.plan.device == "cpu" else "plan")
+                (plan_colour, "╌", "plan, tensors only" if state.plan and state.plan.device == "cpu" else "plan")
             )
         if limit_bytes:
-            levels.append((limit_bytes / unit_bytes, colours.error, Qt.PenStyle.DotLine))
-            legend.append((colours.error, "┈", "limit"))
+            levels.append((limit_bytes / unit_bytes, limit_colour, Qt.PenStyle.DashLine))
+            legend.append((limit_colour, "╌", "limit"))
         self.memory.set_levels(levels)
         self.memory.plot.legend.show_entries(*legend)
 
@@ -148,7 +155,7 @@ class StepCharts(QWidget):
         strip.plot.legend.setText("" if drawn else "not recorded" if len(self._state.series) else "no steps yet")
         low, high = 0.0, 0.0
         for name, (steps, values) in drawn.items():
-            strip.draw_line(name, steps, values, theme.colours().accent)
+            strip.draw_line(name, steps, values, theme.chart_colour("measured"))
             if len(values):
                 low, high = values.min() if strip is self.loss else 0, values.max()
         ticks = [(value, f"{value:,.0f}" if 1e3 <= value < 1e7 else f"{value:.3g}") for value in (low, high)]

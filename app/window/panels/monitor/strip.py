@@ -1,17 +1,19 @@
 """A low, wide chart under a one-line heading, of which the Monitor panel stacks several."""
 
-from collections.abc import Container, Iterable
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column, row
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _AXIS_CHARACTERS = 11
 _MAX_THICK_POINTS = 100  # Qt draws a thick or smoothed line many times more slowly.
@@ -39,17 +41,17 @@ class Strip(QWidget):
         self.marks: list[tuple[float, str, str]] = []
         self._rules: dict[str, list[Any]] = {}
 
-    def draw_line(self, name: str, xs: ArrayLike, ys: ArrayLike, colour: str) -> None:
+    def draw_line(self, name: str, xs: "ArrayLike", ys: "ArrayLike", colour: str, dashes: Sequence[int] = ()) -> None:
         """Draw or replace a line. A NaN leaves a gap in it."""
         if name not in self.series:
             self.series[name] = pg.PlotDataItem()
             self.plot.addItem(self.series[name])
         is_short = np.size(xs) <= _MAX_THICK_POINTS
-        pen = plotting.pen(colour, 2 if is_short else 1)
+        pen = plotting.pen(colour, 2 if is_short else 1, dashes=dashes)
         dot = {"symbol": "o" if np.size(xs) == 1 else None, "symbolSize": 6, "symbolBrush": colour, "symbolPen": None}
         self.series[name].setData(xs, ys, pen=pen, antialias=is_short, connect="finite", **dot)
 
-    def draw_points(self, name: str, xs: ArrayLike, ys: ArrayLike, colour: str, symbol: str) -> None:
+    def draw_points(self, name: str, xs: "ArrayLike", ys: "ArrayLike", colour: str, symbol: str) -> None:
         if name not in self.series:
             self.series[name] = pg.ScatterPlotItem(pen=None, size=7)
             self.plot.addItem(self.series[name])

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present import sweep_text
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window import theme
-from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts import plotting, preloading
 from weighbridge.app.window.charts.plotting import Chart, LegendEntry, pg
+from weighbridge.app.window.charts.series_styles import Style, overlay_style
 from weighbridge.app.window.widgets.layouts import row
 from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport
 from weighbridge.engine.util.units import format_size
 
 Overlays = Mapping[str, SweepReport]
 Height = Callable[[SweepReport, SweepPoint], float]
-_OVERLAY_SYMBOLS = (("s", "■"), ("t1", "▲"), ("t", "▼"), ("star", "★"))
+_MEASURED = Style("measured")
 _SPEED_CHART_DELAY_MS = 100
 _CSV_FIELDS = (
     "chunk_tokens",
@@ -45,31 +48,32 @@ class _Chart(Chart):
 
     def reset(self, chunks_tokens: Sequence[int], legend: Sequence[LegendEntry], overlays: Overlays) -> None:
         """Clear the chart, and set its horizontal axis and its legend."""
-        colours = theme.colours()
         self.plot.clear()
         self.dots = None
         self.ring.clear()
         self.plot.getAxis("left").setTicks([[]])
         self.plot.getAxis("bottom").setTicks([[(math.log2(chunk), f"{chunk:,}") for chunk in chunks_tokens]])
         self.plot.setXRange(math.log2(chunks_tokens[0]) - 0.5, math.log2(chunks_tokens[-1]) + 0.5, padding=0)
-        others = [(theme.overlay_colour(n), _OVERLAY_SYMBOLS[n % 4][1], name[:80]) for n, name in enumerate(overlays)]
-        self.plot.legend.show_entries(*legend, (colours.ok, "○", "recommended"), *others)
-        self.ring.setPen(plotting.pen(colours.ok))
+        others = [overlay_style(n).marker_entry(name[:80]) for n, name in enumerate(overlays)]
+        self.plot.legend.show_entries(*legend, (theme.chart_colour("best"), "○", "recommended"), *others)
+        self.ring.setPen(plotting.pen(theme.chart_colour("best")))
         self.plot.addItem(self.ring)
 
     def draw(self, report: SweepReport, overlays: Overlays, height: Height, tip: Callable[..., str]) -> None:
         """Draw a curve for each sweep. `height` and `tip` give a point's vertical position and its tooltip."""
 
-        def curve(sweep: SweepReport, name: str, colour: str, symbol: str) -> Any:
+        def curve(sweep: SweepReport, name: str, style: Style) -> Any:
             points = _measured_points(sweep)
             heights = [height(sweep, point) for point in points]
-            self.plot.plot(_positions(points), heights, pen=plotting.pen(colour, 1.2 if name else 2), antialias=True)
+            self.plot.plot(_positions(points), heights, pen=style.pen(1.2 if name else 2), antialias=True)
             tips = [f"{name}{point.chunk_tokens:,} tokens: {tip(sweep, point)}" for point in points]
-            return self.plot.add_points(_positions(points), heights, tips, symbol=symbol, size=8, brush=colour)
+            return self.plot.add_points(
+                _positions(points), heights, tips, symbol=style.symbol, size=8, brush=style.colour
+            )
 
         for number, (name, other) in enumerate(overlays.items()):
-            curve(other, f"{name}, ", theme.overlay_colour(number), _OVERLAY_SYMBOLS[number % 4][0])
-        self.dots = curve(report, "", theme.colours().accent, "o")
+            curve(other, f"{name}, ", overlay_style(number))
+        self.dots = curve(report, "", _MEASURED)
         self.circle_chunk(self._circled_tokens)
 
     def draw_baseline(self, height: float, text: str, *, position: float, below: bool = False) -> None:
@@ -77,9 +81,9 @@ class _Chart(Chart):
 
         `position` places the label along the line, from 0 to 1. The label is above the line unless `below` is true.
         """
-        muted = theme.colours().muted
-        options = {"position": position, "color": muted, "anchors": [(0.5, 0 if below else 1)] * 2}
-        self.baseline = pg.InfiniteLine(height, 0, plotting.pen(muted, 1.5, dashed=True), label=text, labelOpts=options)
+        pen = plotting.pen(theme.chart_colour("baseline"), 1.5, dashed=True)
+        options = {"position": position, "color": theme.colours().muted, "anchors": [(0.5, 0 if below else 1)] * 2}
+        self.baseline = pg.InfiniteLine(height, 0, pen, label=text, labelOpts=options)
         self.plot.addItem(self.baseline)
 
     def circle_chunk(self, chunk_tokens: int | None) -> None:
@@ -113,13 +117,38 @@ class SweepCharts(QWidget):
         self._draw_speed_chart: Callable[[], None] = lambda: None
         self._speed_timer = QTimer(self, singleShot=True, interval=_SPEED_CHART_DELAY_MS)
         self._speed_timer.timeout.connect(lambda: self._draw_speed_chart())
-        self.memory, self.speed = _Chart("Peak memory"), _Chart("Tokens per second")
-        self.memory.plot.table = self.speed.plot.table = self._table
-        self.setLayout(row((self.memory, 1), (self.speed, 1), spacing=10))
+        self._row = row(spacing=10)
+        self.setLayout(self._row)
+
+    @cached_property
+    def memory(self) -> _Chart:
+        return self._add_chart("Peak memory", 0)
+
+    @cached_property
+    def speed(self) -> _Chart:
+        return self._add_chart("Tokens per second", -1)
+
+    @cached_property
+    def budget(self) -> Any:
         options = {"position": 0.01, "anchors": [(0, 1), (0, 1)]}  # The label starts at the left end of the line.
-        self.budget = pg.InfiniteLine(angle=0, movable=True, label="", labelOpts=options)
-        self.budget.setCursor(Qt.CursorShape.SizeVerCursor)
-        self.budget.sigDragged.connect(lambda: self.budget_dragged.emit(round(self.budget.value() * self._unit_bytes)))
+        line = pg.InfiniteLine(angle=0, movable=True, label="", labelOpts=options)
+        line.setCursor(Qt.CursorShape.SizeVerCursor)
+        line.sigDragged.connect(lambda: self.budget_dragged.emit(round(line.value() * self._unit_bytes)))
+        return line
+
+    def _add_chart(self, title: str, position: int) -> _Chart:
+        self._row.insertWidget(position, chart := _Chart(title), 1)
+        chart.plot.table = self._table
+        return chart
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if not self._row.count():  # The panel is painted first, so that neither step stalls the window for long.
+            QTimer.singleShot(_SPEED_CHART_DELAY_MS // 4, self, lambda: preloading.when_loaded(self, self._show_empty))
+
+    def _show_empty(self) -> None:
+        if not self._sweeps:
+            self.show_sweeps(None, (), {})
 
     @theme.redrawn
     def show_sweeps(self, report: SweepReport | None, chunks_tokens: Sequence[int], overlays: Overlays) -> None:
@@ -129,18 +158,21 @@ class SweepCharts(QWidget):
         file. Unless it is empty, the speed chart is drawn slightly after the memory chart, so that each redraw blocks
         the window half as long.
         """
-        colours = theme.colours()
+        if not (report or self._row.count() or (self.isVisible() and preloading.is_loaded())):
+            return  # Empty charts are built only once they can be seen.
         self._sweeps = {"this sweep": report, **overlays} if report else {}
         measured_chunks = (point.chunk_tokens or 1 for sweep in self._sweeps.values() for point in sweep.points)
         chunks = sorted({*chunks_tokens, *measured_chunks}) or [1 << n for n in range(5, 13)]
         self.memory.plot.caption = self.speed.plot.caption = sweep_text.title(report.setup) if report else ""
         self.budget.setVisible(report is not None)
-        self.memory.reset(chunks, [(colours.accent, "●", "measured"), (colours.second, "◇", "predicted")], overlays)
+        self.memory.reset(
+            chunks, [_MEASURED.marker_entry("measured"), (theme.chart_colour("predicted"), "◇", "predicted")], overlays
+        )
         if report:
             self._show_memory(report, overlays)
 
         def show_speed() -> None:
-            self.speed.reset(chunks, [(colours.accent, "●", "median, with slowest and fastest round")], overlays)
+            self.speed.reset(chunks, [_MEASURED.marker_entry("median, with slowest and fastest round")], overlays)
             if report:
                 self._show_speed(report, overlays)
 
@@ -156,13 +188,13 @@ class SweepCharts(QWidget):
 
         If there is no budget, or it is above the memory axis, the line is drawn at the top of the chart.
         """
-        colour = theme.colours().warning
+        colour = theme.chart_colour("limit")
         if self.budget.scene() is None:  # Added to the view box, it survives `clear`, so a redraw never ends a drag.
             self.memory.plot.getViewBox().addItem(self.budget)
         self.budget.setPen(plotting.pen(colour))
         self.budget.setHoverPen(plotting.pen(colour, 4))
         self.budget.setValue(min((budget_bytes or math.inf) / self._unit_bytes, self._top))
-        self.budget.label.setColor(colour)
+        self.budget.label.setColor(theme.colours().text)
         self.budget.label.setFormat(f"↕ budget {format_size(budget_bytes)}" if budget_bytes else "↕ drag for a budget")
         self.memory.circle_chunk(chunk_tokens)
         self.speed.circle_chunk(chunk_tokens)
@@ -171,7 +203,7 @@ class SweepCharts(QWidget):
         def tip(_: SweepReport, point: SweepPoint) -> str:
             return f"{format_size(point.peak_bytes or 0)}, predicted {format_size(point.predicted_bytes)}"
 
-        colours, plot, baseline = theme.colours(), self.memory.plot, report.baseline
+        bad, plot, baseline = theme.chart_colour("bad"), self.memory.plot, report.baseline
         fitting = [
             p for p in (baseline, *(p for sweep in self._sweeps.values() for p in sweep.points)) if not p.out_of_memory
         ]
@@ -181,7 +213,7 @@ class SweepCharts(QWidget):
         plot.set_y_axis(top, unit, headroom=0.1)  # The budget's label needs room when its line is at the top.
         self.budget.setBounds((top / 200, top))
         predicted = [point.predicted_bytes / self._unit_bytes for point in _measured_points(report)]
-        style = {"symbol": "d", "size": 15, "brush": None, "pen": plotting.pen(colours.second, 1.2)}
+        style = {"symbol": "d", "size": 15, "brush": None, "pen": plotting.pen(theme.chart_colour("predicted"), 1.2)}
         plot.addItem(pg.ScatterPlotItem(_positions(_measured_points(report)), predicted, **style))
         self.memory.draw(report, overlays, lambda _, point: (point.peak_bytes or 0) / self._unit_bytes, tip)
         if baseline.peak_bytes:
@@ -193,10 +225,8 @@ class SweepCharts(QWidget):
             tips = [
                 f"Out of memory: this chunk size needs about {format_size(point.predicted_bytes)}" for point in failed
             ]
-            plot.add_points(
-                _positions(failed), [0.95 * top] * len(failed), tips, symbol="x", size=13, brush=colours.error
-            )
-            plot.addItem(note := pg.TextItem("out of memory", colours.error, anchor=(1, 0)))
+            plot.add_points(_positions(failed), [0.95 * top] * len(failed), tips, symbol="x", size=13, brush=bad)
+            plot.addItem(note := pg.TextItem("out of memory", bad, anchor=(1, 0)))
             note.setPos(max(_positions(failed)) + 0.4, 0.92 * top)
 
     def _show_speed(self, report: SweepReport, overlays: Overlays) -> None:
@@ -208,7 +238,7 @@ class SweepCharts(QWidget):
         self.speed.plot.set_y_axis(plotting.round_up_axis(max([untiled, *tops]) or 90))
         median, slowest, fastest = np.array([_speeds(report, point) for point in points]).reshape(-1, 3).T
         spread = {"x": np.array(_positions(points)), "y": median, "top": fastest - median, "bottom": median - slowest}
-        self.speed.plot.addItem(pg.ErrorBarItem(**spread, beam=0.16, pen=plotting.pen(theme.colours().accent, 1)))
+        self.speed.plot.addItem(pg.ErrorBarItem(**spread, beam=0.16, pen=plotting.pen(_MEASURED.colour, 1)))
         self.speed.draw(report, overlays, lambda sweep, point: _speeds(sweep, point)[0], tip)
         if untiled:
             self.speed.draw_baseline(untiled, "untiled", position=0.08)  # At the left, the curve is lowest.

@@ -1,0 +1,56 @@
+"""Imports NumPy and pyqtgraph once the window is up, without stalling it. They are a third of its start-up time."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+
+from PySide6.QtCore import QObject, QTimer
+
+_PLOT_MODULE = f"{__package__}.plot_widget"
+_QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtOpenGL", "QtOpenGLWidgets", "QtTest")
+"""The modules of Qt that pyqtgraph imports."""
+_SLICE_SECONDS, _POLL_MS = 0.008, 20
+
+
+def preload(owner: QObject) -> None:
+    """Start loading the chart library. Call this on the GUI thread.
+
+    PySide builds each of Qt's classes when it is first used, which two threads must not do at once, and pyqtgraph uses
+    nearly all of them. So they are built here, a few between events, before another thread imports the rest.
+    """
+
+    def build_some() -> None:
+        deadline = time.monotonic() + _SLICE_SECONDS
+        if any(time.monotonic() > deadline for _ in classes):
+            QTimer.singleShot(1, owner, build_some)
+        else:
+            threading.Thread(target=import_module, args=[_PLOT_MODULE], name="chart library").start()
+
+    if not is_loaded():
+        classes = _qt_classes()
+        QTimer.singleShot(1, owner, build_some)
+
+
+def is_loaded() -> bool:
+    """Return whether a chart can be built without waiting for an import."""
+    return hasattr(sys.modules.get(_PLOT_MODULE), "Plot")
+
+
+def when_loaded(owner: QObject, function: Callable[[], object]) -> None:
+    """Call the function as soon as charts can be built, which may be at once, unless `owner` is deleted first."""
+    if is_loaded():
+        function()
+    else:
+        QTimer.singleShot(_POLL_MS, owner, partial(when_loaded, owner, function))
+
+
+def _qt_classes() -> Iterator[object]:
+    for module_name in _QT_MODULES:
+        try:
+            module = import_module(f"PySide6.{module_name}")
+        except ImportError:  # pyqtgraph does without those that an installer leaves out.
+            continue
+        yield from (getattr(module, name) for name in dir(module))
