@@ -1,7 +1,7 @@
 """Text and tables for scores, shared by the window, the command line and reports."""
 
 from weighbridge.engine.api.findings import has_error
-from weighbridge.engine.api.results.scoring import ModelScores, Scores
+from weighbridge.engine.api.results.scoring import CheckpointScores, ModelScores, RunScores, Scores
 from weighbridge.engine.util.units import plural
 
 from .blocks import Table
@@ -29,6 +29,40 @@ def samples(scores: Scores) -> list[tuple[str, str]]:
     """Return the prompt and each generated sample with their labels, or nothing if there are no samples."""
     generated = [(label, model.sample) for label, model in _by_label(scores).items() if model.sample]
     return [("Prompt", scores.prompt), *generated] if generated else []
+
+
+def run_severity(scores: RunScores) -> str:
+    """Return the severity in which to show a comparison's verdict. It is "ok" if a checkpoint beats the base model."""
+    if has_error(scores.findings):
+        return "error"
+    if len(scores.checkpoints) < scores.checkpoint_count:
+        return "note"
+    return "ok" if scores.best else "warning"
+
+
+def run_caption(scores: RunScores) -> str:
+    """Say what a comparison was made on."""
+    return f"{plural(scores.tokens, 'token')} of {scores.text}, with the base {scores.name}"
+
+
+def run_table(scores: RunScores) -> Table:
+    """Return a row for the base model and for each checkpoint. The NLL has a column only if the loss is smoothed."""
+    is_smoothed = scores.base.loss != scores.base.nll
+
+    def figures(model: ModelScores | CheckpointScores) -> tuple[str, ...]:
+        losses = (model.loss, model.nll) if is_smoothed else (model.loss,)
+        return *(_format_score(loss, 4) for loss in losses), _format_score(model.perplexity, 2)
+
+    rows = [(each.name, *figures(each), run_remark(scores, each)) for each in scores.checkpoints]
+    headers = ("Checkpoint", "Loss", *(["NLL"] if is_smoothed else []), "Perplexity", "")
+    return Table(headers, [("base model", *figures(scores.base), ""), *rows])
+
+
+def run_remark(scores: RunScores, checkpoint: CheckpointScores) -> str:
+    """Return the words that mark a checkpoint as the best or as skipped, if it is either."""
+    if checkpoint.skipped:
+        return f"skipped: {checkpoint.skipped.code}"
+    return "best" if checkpoint == scores.best else ""
 
 
 def _by_label(scores: Scores) -> dict[str, ModelScores]:

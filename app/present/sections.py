@@ -9,7 +9,7 @@ from weighbridge.engine.api.findings import Finding, has_error
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 from weighbridge.engine.api.results.checkpoints import CheckReport
 from weighbridge.engine.api.results.machine import EngineInfo
-from weighbridge.engine.api.results.scoring import Scores
+from weighbridge.engine.api.results.scoring import RunScores, Scores
 from weighbridge.engine.api.results.training import Plan
 
 from . import fit_advice, fit_inputs, fit_text, fit_verdict, score_text, sweep_text, text
@@ -75,6 +75,13 @@ def scores(result: Scores) -> Section:
     verdict = Paragraph(result.verdict, score_text.severity(result))
     samples = Table(_NO_HEADERS, score_text.samples(result))
     return Section(f"Score: {result.name}", [verdict, score_text.table(result), *_truncated(samples), *result.findings])
+
+
+def run_scores(result: RunScores) -> Section:
+    verdict = Paragraph(result.verdict, score_text.run_severity(result))
+    caption = Paragraph(f"Scored on {score_text.run_caption(result)}.")
+    blocks = [verdict, caption, *_truncated(score_text.run_table(result)), *result.findings]
+    return Section(f"Checkpoints compared: {result.run}", blocks)
 
 
 def plan(result: Plan) -> Section:

@@ -8,6 +8,7 @@ from .findings import Finding
 from .results.analysis import TensorChange
 from .results.checkpoints import CheckReport, Hyperparameters, ShardInfo, TensorInfo
 from .results.monitoring import StepColumns
+from .results.scoring import RunScores
 from .results.sweep import SweepPoint, SweepSetup
 from .results.training import Measurement, Plan
 
@@ -132,6 +133,13 @@ class LengthTraced:
     tiled: bool
     tokens: int
     needed_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunScored:
+    """The comparison of a run's checkpoints so far. It is sent before each checkpoint is scored."""
+
+    scores: RunScores
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,6 +277,7 @@ Event = (
     | VerdictReached
     | PlanReady
     | LengthTraced
+    | RunScored
     | StepStarted
     | StepsDone
     | Phase

@@ -1,1 +1,1 @@
-"""Computes a model's loss on a text, with and without its adapter."""
+"""Computes a model's loss on a text, without and with an adapter or each checkpoint of a training run."""

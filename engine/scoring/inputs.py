@@ -1,6 +1,7 @@
 """Opens what the `score` job works on, the text, the model and the adapter, and refuses what cannot be scored."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import BadRequest, Unsupported
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.api.findings import Finding, errors_in
-from weighbridge.engine.api.requests import Score
+from weighbridge.engine.api.requests import Scoring
 from weighbridge.engine.checkpoints import hyperparameters, limits
 from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.checkpoints.file_names import MODEL_CONFIG
@@ -23,6 +24,8 @@ from weighbridge.engine.training.step.loading import refuse_unloadable
 
 from .texts import Example, read_examples
 from .tokenising import TokenisedText, load_tokenizer, tokenise
+
+_MERGE_FIRST = "Run `weighbridge merge`, which includes the file, and score the merged model."
 
 
 def read_text_file(path: Path, encoding: str | None) -> Job[tuple[Iterator[Example], list[Finding]]]:
@@ -42,23 +45,31 @@ def open_scorable_model(address: str) -> Job[tuple[Source, Checkpoint]]:
 
 
 def open_scorable_adapter(address: str) -> Job[tuple[Adapter, list[Finding]]]:
-    """Open a PEFT adapter, and return it with its errors. They do not stop scoring, which shows their effect."""
+    """Open a PEFT adapter, and return it with its errors and a warning for any weights that its score leaves out.
+
+    The errors do not stop scoring, which shows their effect.
+    """
     opened = yield from open_adapter(address)
     if (adapter := opened.adapter).format != "peft":
         message = f"{adapter.file.name} is a {adapter.format} adapter, and only PEFT adapters can be scored."
         remedy = "Merge the adapter into its base model, and score the merged model."
         raise Unsupported(message, file=adapter.file, remedy=remedy)
     findings, _ = diagnose((yield from measure_updates(AdapterContext(adapter))), opened.findings)
-    return adapter, errors_in(findings)
+    left_out = [
+        replace(each, message=f"{each.message} The scores leave it out too.", remedy=_MERGE_FIRST)
+        for each in findings
+        if each.code is Code.WEIGHTS_BESIDE_ADAPTER
+    ]
+    return adapter, [*errors_in(findings), *left_out]
 
 
 def tokenise_text_file(
-    request: Score, path: Path, examples: Iterator[Example], checkpoint: Checkpoint, adapter: Adapter | None
+    request: Scoring, path: Path, examples: Iterator[Example], checkpoint: Checkpoint, adapter_folder: Path | None
 ) -> Job[tuple[TokenisedText, list[Finding]]]:
     """Tokenise the examples into sequences that fit the model's context. Add a note if the text was truncated."""
 
     def load_and_tokenise() -> TokenisedText:
-        tokenizer = load_tokenizer(checkpoint.folder, adapter.file.parent if adapter else None)
+        tokenizer = load_tokenizer(checkpoint.folder, adapter_folder)
         length = min(request.tokens, hyperparameters.context_tokens(checkpoint.config) or request.tokens)
         return tokenise(tokenizer, examples, length, request.max_tokens, request.prompt)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,16 @@ def score_model(
     model: Any, text: TokenisedText, label_smoothing: float, after_sequence: Callable[[], None]
 ) -> ModelScores:
     """Return the model's mean loss per token, its perplexity and a sample. `after_sequence` may raise to cancel."""
+    scores = measure_loss(model, text, label_smoothing, after_sequence)
+    if scores.non_finite_in:
+        return scores
+    return replace(scores, sample=_generate_sample(model, text.tokenizer, text.prompt))
+
+
+def measure_loss(
+    model: Any, text: TokenisedText, label_smoothing: float, after_sequence: Callable[[], None]
+) -> ModelScores:
+    """Return what `score_model` does, without the sample."""
     model.eval().requires_grad_(False)
     for config in (model.config, model.config.get_text_config()):
         config.output_router_logits = False  # Otherwise an MoE router's auxiliary loss is added.
@@ -38,9 +49,7 @@ def score_model(
             return ModelScores(None, None, None, "", _first_non_finite_module(model, ids))
         after_sequence()
     loss, nll = (total_by_smoothing[smoothing] / text.predicted_tokens for smoothing in (label_smoothing, 0.0))
-    return ModelScores(
-        loss, nll, math.exp(min(nll, _MAX_EXPONENT)), _generate_sample(model, text.tokenizer, text.prompt)
-    )
+    return ModelScores(loss, nll, math.exp(min(nll, _MAX_EXPONENT)), "")
 
 
 def _mean_loss(model: Any, ids: TokenIds, label_smoothing: float) -> float:

@@ -1,26 +1,29 @@
-"""The request to score a text."""
+"""The requests to score a text."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from weighbridge.engine.api.options import COUNT, DTYPE, Option
-from weighbridge.engine.api.results.scoring import Scores
+from weighbridge.engine.api.results.scoring import RunScores, Scores
 
 from .base import DeviceName, JobSpec, Request, checkpoint_argument
 
 
 @dataclass(frozen=True)
-class Score(Request[Scores]):
-    """Compute a model's loss on a text and generate a short sample, without and with an adapter."""
-
-    job = JobSpec("score:score", "scoring a text", command="score")
+class Scoring:
+    """The model, the text and the settings, which both kinds of scoring share."""
 
     path: Annotated[str, checkpoint_argument("MODEL")]
     text: Annotated[
         str, Option("The text to score: plain text, or JSONL of texts or chat messages.", metavar="FILE", reads="file")
     ]
     adapter: Annotated[
-        str | None, Option("Also score the model with this adapter.", metavar="ADAPTER", reads="checkpoint")
+        str | None,
+        Option(
+            "Also score the model with this adapter, or with a training run's checkpoints.",
+            metavar="ADAPTER",
+            reads="checkpoint",
+        ),
     ] = None
     tokens: Annotated[int, Option("The maximum sequence length.", syntax=COUNT, minimum=2)] = 1024
     max_tokens: Annotated[
@@ -45,3 +48,17 @@ class Score(Request[Scores]):
         str | None,
         Option("The text file's encoding, such as cp1251 or shift_jis. By default it is detected.", metavar="NAME"),
     ] = None
+
+
+@dataclass(frozen=True)
+class Score(Scoring, Request[Scores]):
+    """Compute a model's loss on a text and generate a short sample, without and with an adapter."""
+
+    job = JobSpec("score:score", "scoring a text", command="score")
+
+
+@dataclass(frozen=True)
+class ScoreRun(Scoring, Request[RunScores]):
+    """Compute the loss on a text with each checkpoint of the training run whose folder is `adapter`."""
+
+    job = JobSpec("score:score_run", "comparing a run's checkpoints", command="score --compare")
