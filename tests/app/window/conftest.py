@@ -15,6 +15,7 @@ from PySide6.QtWidgets import QApplication
 from support import leaks
 from weighbridge.app.client.supervisor import Supervisor
 from weighbridge.app.window import engine_client
+from weighbridge.app.window.charts import plot_widget  # noqa: F401 - so that no test has to wait for `preloading`
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.launch import show_window
 from weighbridge.engine.api.events import Ending
