@@ -1,7 +1,7 @@
 """Text and tables for checkpoints, adapters and findings, shared by the window, the command line and reports."""
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.results.adapters import ModuleSize, Outcome, RepairReport, Spectrum
@@ -140,6 +140,21 @@ def difference_summary(result: Difference) -> str:
         return f"No difference in {plural(result.counts.get('same', 0), 'tensor')}."
     counts = ", ".join(f"{count:,} {status}" for status, count in sorted(result.counts.items()))
     return f"Of {plural(sum(result.counts.values()), 'tensor')}: {counts}."
+
+
+def difference_verdict(result: Difference, changes: Sequence[TensorChange]) -> tuple[str, str]:
+    """Return the severity and the sentence that say how far two checkpoints differ. `changes` are the differences."""
+    tensors = plural(sum(result.counts.values()), "tensor")
+    if not changes:
+        return "ok", "The two checkpoints hold the same weights."
+    if unmatched := [each for each in changes if each.status != "changed"]:
+        first = f"{unmatched[0].name} was {unmatched[0].status}"
+        return "warning", f"The checkpoints differ in the names or shapes of {len(unmatched):,} of {tensors}: {first}."
+    largest = max(changes, key=lambda each: each.relative_change or 0)
+    extent = f", by at most {change_summary(largest)} in {largest.name}" if largest.relative_change else ""
+    if undefined_count := sum(each.relative_change is None for each in changes):
+        extent = f"; the relative change of {undefined_count:,} is undefined"
+    return "note", f"{len(changes):,} of {tensors} changed{extent}."
 
 
 def written_summary(result: WrittenCheckpoint) -> str:

@@ -74,6 +74,11 @@ class AdapterState(CheckpointState):
         return self.report.adapter if self.report else None
 
     @property
+    def last_healthy(self) -> str | None:
+        is_faulty = self.has_errors or any(step.fault for step in self.run.steps if step.path == self.run.selected)
+        return self.run.last_healthy if is_faulty and self.run.last_healthy != self.run.selected else None
+
+    @property
     def base_from_config(self) -> str | None:
         """The base model that the adapter's config names, if the engine has that model."""
         return self.diagnosis.offered_base if self.diagnosis else None
@@ -116,6 +121,11 @@ class AdapterState(CheckpointState):
             self.base = ""
         self.run.select_opened(inspection)
         super().open(inspection, table)
+
+    def restore(self, inspection: Inspection, table: TensorTable) -> None:
+        base = self.base
+        super().restore(inspection, table)
+        self.base = self._checked_base = base  # Leaving the field must not start a check.
 
     def close(self) -> None:
         super().close()

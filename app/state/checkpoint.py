@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from weighbridge.app.present import sections, text
+from weighbridge.app.present import check_verdict, sections, text
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.present.check_verdict import Verdict as Verdict
 from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, ValuesScanned
 from weighbridge.engine.api.findings import Finding, errors_in, has_error
-from weighbridge.engine.api.requests import Check, Inspect
-from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, NonFinite, ShardInfo
+from weighbridge.engine.api.requests import Check, DownloadAgain, Inspect
+from weighbridge.engine.api.results.checkpoints import CheckReport, DamagedDownload, Inspection, NonFinite, ShardInfo
+from weighbridge.engine.util.units import plural
 
 from .tensor_index import TensorTable
-
-Verdict = tuple[str, str]
-"""A severity or `ok`, and the sentence that is shown above the findings."""
 
 
 class CheckpointState:
     """An open checkpoint, from its headers (`inspection`) to the end of its check (`report`).
 
     `partial_report` has the scan of the values while the comparison with the config is still running. `verdict`,
-    `findings` and `non_finite` are what the user should see at this moment.
+    `detail`, `findings` and `non_finite` are what the user should see at this moment. `is_busy` is true during a check
+    or a download, and `is_restored` from a restart until the first check.
     """
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class CheckpointState:
         self.table = TensorTable()
         self.report: CheckReport | None = None
         self.partial_report: CheckReport | None = None
-        self.has_errors = False
+        self.has_errors = self.is_busy = self.is_restored = False
         self._last_check: Check | None = None
         self._set_verdict(("note", ""), ())
 
@@ -48,23 +48,47 @@ class CheckpointState:
         last, opened = self._last_check, self.inspection
         return bool(last and opened and last.path == opened.path and last.checksums)
 
+    @property
+    def damaged_download(self) -> DamagedDownload | None:
+        return self.report.damaged_download if self.report else None
+
+    @property
+    def last_healthy(self) -> str | None:
+        """The earlier checkpoint of the same run to go back to, if the open one has a fault."""
+        return self.report.resume_from if self.report else None
+
     def broken_shards(self) -> list[ShardInfo]:
         """Return the shards that an error among the current findings names."""
         files = {finding.file for finding in errors_in(self.findings)}
         return [shard for shard in self.inspection.parts if shard.file in files] if self.inspection else []
 
+    @property
+    def path_to_reopen(self) -> str:
+        """The open checkpoint's path, or "". It is the local path if a check has downloaded the checkpoint."""
+        opened = self.report or self.inspection
+        return opened.path if opened else ""
+
     def open(self, inspection: Inspection, table: TensorTable) -> None:
         """Replace the open checkpoint with one whose headers have just been read."""
         self.inspection, self.table, self.has_errors = inspection, table, has_error(inspection.findings)
         self.report = self.partial_report = None
+        self.is_busy = self.is_restored = False
         if inspection.on_hub:
             self._last_check = None
-            message = "Only the headers were read from the Hub. Download the weights to check their values."
-            self._set_verdict(("note", message), inspection.findings)
+            self._show_status("Only the headers were read from the Hub.", "Download the weights to check their values.")
+
+    def restore(self, inspection: Inspection, table: TensorTable) -> None:
+        """Open a checkpoint after a restart. Its check waits until the user asks for it."""
+        self.open(inspection, table)
+        self.is_restored = True
+        if not inspection.on_hub:
+            detail = "It was open when you last closed Weighbridge. Only its headers have been read."
+            self._show_status(f"This {inspection.kind} has not been checked yet.", detail)
 
     def close(self) -> None:
         self.inspection = self.report = self.partial_report = self._last_check = None
-        self.table, self.has_errors = TensorTable(), False
+        self.table = TensorTable()
+        self.has_errors = self.is_busy = self.is_restored = False
         self._set_verdict(("note", ""), ())
 
     def mark_outdated(self) -> None:
@@ -80,7 +104,8 @@ class CheckpointState:
         """Discard the last check's results, and return the request for a new check."""
         assert self.inspection
         self.report = self.partial_report = None
-        self._set_verdict(("note", "Scanning the values for NaN and Inf…"), self.inspection.findings)
+        self.is_busy, self.is_restored = True, False
+        self._show_status("Scanning the values for NaN and Inf…")
         self._last_check = self.check_request(self.inspection.path, checksums=checksums)
         return self._last_check
 
@@ -93,16 +118,32 @@ class CheckpointState:
         match event:
             case ValuesScanned(report):
                 self.partial_report = report
-                self._use_report(
-                    report, ("note", "The values are scanned. Comparing names and shapes with the config…")
-                )
+                status = "The values are scanned. Comparing names and shapes with the config…"
+                self._use_report(report, *check_verdict.of_headers(report.findings, status))
             case Done(CheckReport() as report):
-                self.report, self.has_errors = report, has_error(report.findings)
-                self._use_report(report, text.verdict(report))
+                self.report, self.has_errors, self.is_busy = report, has_error(report.findings), False
+                self._use_report(report, *check_verdict.of_report(report))
             case Failed(finding):
                 self._end_early(finding)
             case Cancelled():
                 self._end_early()
+
+    def begin_download(self, repo_id: str) -> DownloadAgain:
+        """Return the request that downloads the damaged files again from this repository."""
+        assert self.report and self.report.damaged_download
+        files, self.is_busy = self.report.damaged_download.files, True
+        self.verdict = "note", f"Downloading {plural(len(files), 'file')} again…"
+        self.detail = f"The {self.report.kind} is checked again afterwards."
+        return DownloadAgain(self.report.path, files, repo_id)
+
+    def end_download(self, failure: Finding | None = None) -> None:
+        """Go back to the last check's findings, led by the reason why the download failed, if it did."""
+        assert self.report
+        self.is_busy = False
+        self._use_report(self.report, *check_verdict.of_report(self.report))
+        if failure:
+            self.verdict, self.detail = ("error", check_verdict.cause(failure)), failure.remedy
+            self.findings = (failure, *self.findings)
 
     def last_request(self) -> Check | Inspect:
         """Return the request whose results are shown. Raise ValueError if no checkpoint is open."""
@@ -119,17 +160,26 @@ class CheckpointState:
 
     def _end_early(self, *causes: Finding) -> None:
         assert self.inspection
+        self.is_busy = False
+        detail = check_verdict.cause(causes[0]) if causes else "The check was cancelled."
         if self.partial_report:
             message = "The values were scanned, but the comparison of the tensors with the config did not finish."
             with_causes = replace(self.partial_report, findings=(*causes, *self.partial_report.findings))
-            self._use_report(with_causes, ("warning", message))
+            self._use_report(with_causes, ("warning", message), detail)
         else:
             message = "The scan did not finish, so the values are unchecked."
-            self._set_verdict(("warning", message), (*causes, *self.inspection.findings))
+            self._set_verdict(("warning", message), (*causes, *self.inspection.findings), detail)
 
-    def _use_report(self, report: CheckReport, verdict: Verdict) -> None:
-        self._set_verdict(verdict, report.findings, report.non_finite)
+    def _show_status(self, status: str, detail: str = "") -> None:
+        assert self.inspection
+        verdict, detail = check_verdict.of_headers(self.inspection.findings, status, detail)
+        self._set_verdict(verdict, self.inspection.findings, detail)
+
+    def _use_report(self, report: CheckReport, verdict: Verdict, detail: str) -> None:
+        self._set_verdict(verdict, report.findings, detail, report.non_finite)
         self.table.add_scan(report)
 
-    def _set_verdict(self, verdict: Verdict, findings: Sequence[Finding], non_finite: Sequence[NonFinite] = ()) -> None:
-        self.verdict, self.findings, self.non_finite = verdict, findings, non_finite
+    def _set_verdict(
+        self, verdict: Verdict, findings: Sequence[Finding], detail: str = "", non_finite: Sequence[NonFinite] = ()
+    ) -> None:
+        self.verdict, self.detail, self.findings, self.non_finite = verdict, detail, findings, non_finite

@@ -2,7 +2,8 @@
 
 import math
 
-from weighbridge.engine.api.events import Done, Event, TensorsCompared
+from weighbridge.app.present import check_verdict, text
+from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, TensorsCompared
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 
 
@@ -10,16 +11,20 @@ class DiffState:
     """The last comparison that finished. It stays while another one runs, and if that one fails.
 
     `changes` lists the tensors that differ: first those with no relative change, such as added or reshaped ones, and
-    then the others from the most changed to the least.
+    then the others from the most changed to the least. `verdict` and `detail` are about the latest comparison, however
+    that ended.
     """
 
     def __init__(self) -> None:
         self.result: Difference | None = None
         self.changes: list[TensorChange] = []
         self._incoming: list[TensorChange] = []
+        self.verdict: check_verdict.Verdict = ("note", "Enter two checkpoints, and press Compare.")
+        self.detail = ""
 
     def begin(self) -> None:
         self._incoming = []
+        self.verdict, self.detail = ("note", "Comparing the two checkpoints, tensor by tensor…"), ""
 
     def add_event(self, event: Event) -> None:
         """Collect the tensors that differ, and publish them when the job is done."""
@@ -29,6 +34,15 @@ class DiffState:
             case Done(Difference() as result):
                 self.result = result
                 self.changes = sorted(self._incoming, key=lambda change: -(change.relative_change or math.inf))
+                self.verdict, self.detail = (
+                    text.difference_verdict(result, self.changes),
+                    text.difference_summary(result),
+                )
+            case Failed(finding):
+                self.verdict, self.detail = ("error", check_verdict.cause(finding)), finding.remedy
+            case Cancelled():
+                self.verdict = ("note", "The comparison was cancelled.")
+                self.detail = "The last one that finished is shown below." if self.result else ""
 
     def row_of(self, tensor_name: str) -> int:
         """Return the position in `changes` of the tensor with this name."""

@@ -9,7 +9,8 @@ from weighbridge.engine.api.requests import Check
 from weighbridge.engine.api.results.checkpoints import CheckReport
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.checkpoints.checks.all_checks import check_checkpoint
-from weighbridge.engine.sources.cached_models import with_download_remedy
+from weighbridge.engine.checkpoints.checks.remedies import with_remedies
+from weighbridge.engine.sources.damaged_files import damaged_download, with_download_remedy
 from weighbridge.engine.sources.locate import open_source
 
 from .workspace import Workspace
@@ -23,4 +24,9 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
     )
     if checkpoint.kind == "adapter":
         report = yield from add_adapter_diagnosis(report, checkpoint, request)
-    return replace(report, findings=tuple(with_download_remedy(report.findings, Path(report.path))))
+    else:
+        report = with_remedies(report, checkpoint)
+    findings, path = report.findings, Path(report.path)
+    return replace(
+        report, findings=tuple(with_download_remedy(findings, path)), damaged_download=damaged_download(findings, path)
+    )

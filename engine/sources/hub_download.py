@@ -74,7 +74,7 @@ def download(address: Address, want: DownloadScope) -> Job[tuple[Path, Folder | 
         yield progress.plan
     for file in wanted:
         yield progress.start()
-        yield from _fetch(repo_id, revision, file.filename, progress)
+        yield from fetch_file(repo_id, revision, file.filename, progress)
         yield from progress.finish()
     for file in files:  # A file that the cache holds from another revision still needs its link in this one.
         if not file.will_download and not Path(file.local_path).exists():
@@ -139,23 +139,23 @@ def _plan_download(address: Address, want: DownloadScope) -> _Plan:
     return _Plan(names, entry, sorted(planned, key=lambda file: (not file.filename.endswith(".json"), file.filename)))
 
 
-def _fetch(repo_id: str, revision: str | None, name: str, progress: ShardProgress) -> Job[None]:
-    """Download one file into the cache, with progress events. Cancelling the job stops the transfer."""
+def fetch_file(repo_id: str, revision: str | None, name: str, progress: ShardProgress, **options: Any) -> Job[None]:
+    """Download one file, with progress events. `options` go to `hf_hub_download`. Cancelling stops the transfer."""
     stop = StopFlag()
     bars: list[Any] = []
 
     class ProgressHook(tqdm):  # type: ignore[type-arg]
         """A silent progress bar, which is the Hub client's only hook for reporting progress and for stopping it."""
 
-        def __init__(self, **options: Any) -> None:
-            super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO())
+        def __init__(self, **settings: Any) -> None:
+            super().__init__(total=settings.get("total"), initial=settings.get("initial", 0), file=io.StringIO())
             bars.append(self)
 
         def update(self, n: float | None = 1) -> None:
             stop.raise_if_cancelled()
             self.n += n or 0
 
-    fetch = partial(hf.hf_hub_download, repo_id, name, revision=revision, tqdm_class=ProgressHook)
+    fetch = partial(hf.hf_hub_download, repo_id, name, revision=revision, tqdm_class=ProgressHook, **options)
     try:
         yield from with_retries(
             fetch, lambda: progress.advance_to(max((int(bar.n) for bar in bars), default=0)), name, stop
@@ -163,9 +163,7 @@ def _fetch(repo_id: str, revision: str | None, name: str, progress: ShardProgres
     except HubBusy:
         raise
     except Exception as error:
-        raise DownloadFailed(
-            f"The download of {name} from {repo_id} failed: {_first_line(error)}", file=name
-        ) from error
+        raise DownloadFailed(f"The download of {name} from {repo_id} failed: {first_line(error)}", file=name) from error
 
 
 def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) -> Path:
@@ -177,7 +175,7 @@ def _cached_copy(address: Address, want: DownloadScope, hub_error: Exception) ->
     if not (cached and (want in _WITHOUT_WEIGHTS or cached.is_file() or _is_complete(cached))):
         raise failure from hub_error
     if want in ("tokenizer", "everything") and _lacks_tokenizer(cached if cached.is_dir() else cached.parent):
-        cause = failure if isinstance(failure, HubBusy) else f"The Hub did not send it: {_first_line(hub_error)}"
+        cause = failure if isinstance(failure, HubBusy) else f"The Hub did not send it: {first_line(hub_error)}"
         if want == "tokenizer":
             message = f"The cached copy of {address.repo_id} has no tokenizer. {cause}"
             raise DownloadFailed(message, file=address.repo_id) from hub_error
@@ -235,11 +233,11 @@ def _explain_hub_error(address: Address, error: Exception) -> WeighbridgeError:
         )
     return DownloadFailed(
         f"{name} is neither a path nor a finished download on this machine, "
-        f"and the Hub cannot be reached: {_first_line(error)}",
+        f"and the Hub cannot be reached: {first_line(error)}",
         file=repo_id,
         remedy="Check the spelling and the connection.",
     )
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".") + "."

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from weighbridge.engine.api.options import DTYPE, SIZE, Option
-from weighbridge.engine.api.results.checkpoints import CheckReport, Inspection, SamplePaths, WrittenCheckpoint
+from weighbridge.engine.api.results.checkpoints import (
+    CheckReport,
+    DownloadedFiles,
+    Inspection,
+    SamplePaths,
+    WrittenCheckpoint,
+)
 from weighbridge.engine.api.results.machine import LoadedWeightsInfo
 from weighbridge.engine.api.results.watching import FolderNews, PathContents, RamUse
 
@@ -61,6 +67,20 @@ class Check(Request[CheckReport]):
     dtype: Annotated[
         str | None, Option("The dtype that an adapter will be served in; by default its base model's.", syntax=DTYPE)
     ] = None
+
+
+@dataclass(frozen=True)
+class DownloadAgain(Request[DownloadedFiles]):
+    """Replace files of the checkpoint at `path` with the Hub's, at the commit from which they were downloaded.
+
+    `repo_id` is needed if the checkpoint is not in the Hub cache.
+    """
+
+    job = JobSpec("download:download_again", "downloading damaged files again")
+
+    path: str
+    files: tuple[str, ...]
+    repo_id: str | None = None
 
 
 @dataclass(frozen=True)

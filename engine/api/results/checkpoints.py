@@ -102,8 +102,31 @@ class NonFinite:
 
 
 @dataclass(frozen=True, slots=True)
+class DamagedDownload:
+    """The damaged or missing `files` of a checkpoint that came from the Hub, named as its findings name them.
+
+    `repo_id` is None for a folder that `hf download --local-dir` made, because that does not record the repository.
+    """
+
+    files: tuple[str, ...]
+    repo_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class DownloadedFiles:
+    """The paths of the files that were downloaded again."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class CheckReport:
-    """The result of a check. `scan_complete` is false if a shard with a valid header could not be read to its end."""
+    """The result of a check. `scan_complete` is false if a shard with a valid header could not be read to its end.
+
+    `accepted_by` lists the commands that can rewrite a model of this layout, and `needs_consolidation` is true if
+    transformers cannot load that layout. `resume_from` is the path of an earlier checkpoint that can be resumed, if
+    this one cannot.
+    """
 
     name: str
     path: str
@@ -114,6 +137,10 @@ class CheckReport:
     non_finite: tuple[NonFinite, ...]
     findings: tuple[Finding, ...]
     adapter: Diagnosis | None = None
+    accepted_by: tuple[Literal["consolidate", "repair"], ...] = ()
+    needs_consolidation: bool = False
+    damaged_download: DamagedDownload | None = None
+    resume_from: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

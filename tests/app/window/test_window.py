@@ -50,7 +50,7 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
 
     assert model.facts.values["Architecture"] == "LlamaForCausalLM"
     assert model.facts.values["Size"] == "36.0 MiB bfloat16"
-    assert "No errors in 75 tensors" in model.findings.toPlainText()
+    assert "No errors in 75 tensors" in model.verdict_bar.text()
     assert model.check_progress.state.shard_outcomes == dict.fromkeys(range(4), True)
     qtbot.keyClicks(model.browser.search, "gate")
     wait(lambda: model.browser.total.text() == "8 of 75 tensors · 4.7M parameters · 9.00 MiB")
@@ -101,7 +101,7 @@ def test_a_newcomer_goes_from_the_sample_to_a_chunk_size(window, qtbot, wait, cl
 
     assert window.memory.title.text().startswith("RAM")
     assert {"forward", "backward"} <= {phase.name for phase in window.memory.history.phases}
-    assert len(window.memory.peaks.data) >= len(peaks)
+    assert len(window.memory.chart.peaks.data) >= len(peaks)
     assert not window.notice.isVisible()
 
 
@@ -132,14 +132,14 @@ def test_a_long_scan_shows_rate_and_time_left_and_can_be_cancelled(window, tmp_p
     wait(lambda: "of 1.00 TiB" in progress.detail.text() and "/s" in progress.detail.text())
     assert progress.detail.text().endswith("left")
     click(progress.cancel_button)
-    wait(lambda: "values are unchecked" in window.model.findings.toPlainText())
+    wait(lambda: "values are unchecked" in window.model.verdict_bar.text())
     assert window.model.recheck_button.isVisible()
 
 
 def test_events_of_an_abandoned_scan_never_reach_the_next_models_view(window, tmp_path, sample, wait):
     window.open([str(write_sparse(tmp_path / "huge.safetensors", 1 << 40)), str(sample / "model")])
     wait(lambda: window.model.state.report)
-    assert "No errors in 75 tensors" in window.model.findings.toPlainText()
+    assert "No errors in 75 tensors" in window.model.verdict_bar.text()
     assert window.model.check_progress.heading.text() == "Scanned 4 shards"
 
 
@@ -195,7 +195,7 @@ def test_a_mistyped_shape_is_explained_and_starts_nothing(window, click):
     window.tabs.setCurrentWidget(window.kernels)
     window.kernels.form["hidden"].setText("wide")
     click(window.kernels.run_button)
-    assert window.kernels.problem.text().startswith("Hidden: 'wide' is not a whole number")
+    assert "Hidden: 'wide' is not a whole number" in window.kernels.verdict_bar.text()
     assert window.kernels.progress.job is None
 
 
@@ -247,7 +247,7 @@ def test_a_legacy_checkpoint_is_charted_consolidated_and_compared(window, tmp_pa
     diff.b.setText(dialog.written)
     click(diff.run_button)
     wait(lambda: diff.state.result)
-    assert diff.verdict.text() == "Of 21 tensors: 1 changed, 20 same."
+    assert diff.verdict_bar.detail.text() == "Of 21 tensors: 1 changed, 20 same."
     assert [point.tensor for point in diff.chart.points] == ["model.layers.1.self_attn.v_proj.weight"]
 
 

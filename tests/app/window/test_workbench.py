@@ -59,7 +59,7 @@ def test_a_bad_shard_is_found_replaced_and_checked_again_from_the_keyboard(windo
     assert f"{shard(2)} is cut short by 100 bytes" in QGuiApplication.clipboard().text()
     shutil.copy(sample / "model" / shard(2), model)
     press("F5")
-    wait(lambda: "No errors in 75 tensors" in window.model.findings.toPlainText())
+    wait(lambda: "No errors in 75 tensors" in window.model.verdict_bar.text())
     assert (window.tabs.tabText(0), window.model.load_button.isEnabled()) == ("Model", True)
     press("Ctrl+Shift+C")
     assert QGuiApplication.clipboard().text() == f"weighbridge check {model} --no-config"
@@ -116,7 +116,7 @@ def test_sweeps_are_opened_overlaid_saved_and_exported(window, tmp_path, press):
     other.write_text(SAVED_SWEEP.read_text().replace('"tokens": 1024', '"tokens": 512'))
     window.open([str(SAVED_SWEEP), str(other)])
     kernels, plot = window.kernels, window.kernels.charts.speed.plot
-    assert kernels.verdict.text() == "Use chunks of 256 tokens: 0.25× the untiled memory, at 0.80× the speed."
+    assert "Use chunks of 256 tokens: 0.25× the untiled memory, at 0.80× the speed." in kernels.verdict_bar.text()
     assert "&lt;b&gt;slow" in plot.legend.text()
     rows = list(csv.DictReader(io.StringIO(chart_export.csv_of(plot).decode())))
     assert [(row["run"], row["peak_bytes"]) for row in rows[1::4]] == [
@@ -170,7 +170,7 @@ def test_a_wrong_checksum_is_verified_again_and_a_failed_check_withdraws_the_ver
     shutil.rmtree(folder)
     click(window.model.recheck_button)
     wait(window.notice.isVisible)
-    assert "The new check has not run" in window.model.findings.toPlainText()
+    assert "The new check has not run" in window.model.verdict_bar.text()
     assert "The new check has not run" in window.exports.html_report()
 
 
@@ -222,7 +222,7 @@ def test_a_change_of_colours_leaves_none_of_the_old_ones(window, sample, qtbot, 
         qtbot.wait(250)
         picture = window.grab().toImage()
         pixels = bytes(picture.constBits())
-        colours = (light.window, light.text, light.muted, light.error, light.ok, light.second, light.warning)
+        colours = (light.window, light.text, light.muted, light.error, light.ok, light.warning)
         runs = dict.fromkeys(colours, 1) | {light.border: 8}  # A pale letter's edge can match the border.
         assert not [
             colour for colour, length in runs.items() if (bytes.fromhex(colour[1:])[::-1] + b"\xff") * length in pixels

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from PySide6.QtWidgets import QPushButton, QWidget
+from PySide6.QtWidgets import QPushButton
 
 from weighbridge.app.present import sections
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.state import next_steps
 from weighbridge.app.state.adapter import AdapterState
+from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.window.forms.path_edit import PathEdit
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
 from weighbridge.app.window.panels.common.panel import PanelContext
@@ -14,7 +16,7 @@ from weighbridge.app.window.panels.common.repair_dialog import RepairDialog
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.containers import Card, tabs_of
 from weighbridge.app.window.widgets.empty_page import EmptyPage
-from weighbridge.app.window.widgets.labels import label
+from weighbridge.app.window.widgets.labels import label, tooltip
 from weighbridge.app.window.widgets.layouts import as_widget, column, row, scroll_area
 from weighbridge.engine.api.requests import Request
 from weighbridge.engine.api.results.adapters import ModuleSize
@@ -39,8 +41,9 @@ class AdapterPanel(CheckpointPanel):
     def __init__(self, context: PanelContext) -> None:
         super().__init__(context, AdapterState())
         self.base = PathEdit(self.engine, "The base model", "A path or a Hub id, for a fuller check")
-        self.suggested_base_button = button("", lambda: self.base.pick(self.state.suggested_base))
+        self.suggested_base_button = button("Check with its base", lambda: self.base.pick(self.state.suggested_base))
         self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
+        self.score_button = button("Score", self._score)
         self.checkpoints, self.module_map = CheckpointBox(self.state.run), ModuleMap()
         self.runtimes, self.spectrum, self.run_chart = RuntimeTable(), SpectrumView(self.engine), RunChart()
         self.score = ScoreView(self.engine, self.state)
@@ -52,17 +55,20 @@ class AdapterPanel(CheckpointPanel):
             "Run": self.run_chart,
         }
         self.side_tabs = tabs_of("Views of the adapter", pages)
-        self._tabs_hiding_map = self._tab_of(self.score), self._tab_of(self.run_chart)
+        self._tabs_hiding_map = [self.side_tabs.index_of_page(each) for each in (self.score, self.run_chart)]
         self._map_scroller = scroll_area(self.module_map)
         map_heading = row(label("Updates", "heading"), None, self.module_map.legend)
         self._map_card = Card(column(map_heading, self._map_scroller, spacing=2))
 
         side = column(self._map_card, (Card(column((self.side_tabs, 1), self.check_progress)), 1), spacing=10)
-        base_row = row(
-            label("Base", "muted"), (self.base.with_buttons(file_filter=None), 1), self.suggested_base_button
-        )
-        actions = row(self.checkpoints, self.repair_button, self.merge_button)
-        self.lay_out(self._empty_page(), actions, as_widget(side), above_tree=base_row, tree_share=0.56)
+        base_row = row(self.checkpoints, label("Base", "muted"), (self.base.with_buttons(file_filter=None), 1))
+        steps: dict[next_steps.Step, QPushButton] = {
+            "repair": self.repair_button,
+            "base": self.suggested_base_button,
+            "score": self.score_button,
+            "merge": self.merge_button,
+        }
+        self.lay_out(self._empty_page(), steps, as_widget(side), above_tree=base_row, tree_share=0.56)
         self._connect()
 
     def _empty_page(self) -> EmptyPage:
@@ -83,9 +89,10 @@ class AdapterPanel(CheckpointPanel):
         self.browser.row_selected.connect(self._on_tensor_selected)
         self.run_chart.open_requested.connect(self.context.open_requested)
         self.checkpoints.open_requested.connect(self.context.open_requested)
-        self.check_started.connect(self._on_check_started)
-        self.check_finished.connect(self._on_check_finished)
+        self.check_started.connect(self._show_diagnosis)
+        self.check_finished.connect(self._show_diagnosis)
         self.context.model_changed.connect(self._on_model_changed)
+        self.context.model_restored.connect(self._on_model_changed)
         self.context.sample_written.connect(lambda sample: self.score.text.setText(sample.text))
 
     def start(self) -> None:
@@ -104,6 +111,18 @@ class AdapterPanel(CheckpointPanel):
     def sections(self) -> list[Section]:
         return super().sections() + ([sections.scores(self.score.result)] if self.score.result else [])
 
+    def next_steps(self) -> next_steps.Offer:
+        return next_steps.for_adapter(self.state)
+
+    def saved_state(self) -> dict[str, Any]:
+        return super().saved_state() | {"base": self.state.base, "score": {"text": self.score.text.text()}}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self.base.setText(saved_text(saved, "base"))
+        if isinstance(score := saved.get("score"), dict):
+            self.score.text.setText(saved_text(score, "text"))
+        super().restore_state(saved)
+
     def menu_buttons(self) -> dict[str, QPushButton]:
         return {"Re&pair…": self.repair_button, "&Merge…": self.merge_button}
 
@@ -113,8 +132,8 @@ class AdapterPanel(CheckpointPanel):
         self.score.reset()
         self._map_scroller.setFixedHeight(min(self.module_map.sizeHint().height() + 4, _MAX_MAP_HEIGHT))
         super().show_checkpoint(inspection)
-        if inspection.on_hub:  # No check has started, so nothing else clears the previous adapter's results.
-            self._on_check_started()
+        if not self.state.is_busy:  # No check has started, so nothing else clears the previous adapter's results.
+            self._show_diagnosis()
 
     def close_checkpoint(self) -> None:
         super().close_checkpoint()
@@ -124,7 +143,7 @@ class AdapterPanel(CheckpointPanel):
 
     def _on_model_changed(self, model: Inspection | None) -> None:
         self.state.open_model = model.path if model else ""
-        self._show_suggested_base()
+        self._show_steps()
 
     def _on_base_typed(self, text: str) -> None:
         self.state.base = text.strip()
@@ -133,18 +152,15 @@ class AdapterPanel(CheckpointPanel):
         if self.state.has_unchecked_base:
             self.check()
 
-    def _on_check_started(self) -> None:
-        self.check_progress.show()
-        self._show_diagnosis()
+    def _show_findings(self) -> None:
+        super()._show_findings()
+        self.check_progress.setVisible(self.state.is_busy)
 
-    def _on_check_finished(self) -> None:
-        self.check_progress.hide()
-        self._show_diagnosis()
-
-    def _show_suggested_base(self) -> None:
+    def _show_steps(self) -> None:
         state = self.state
-        self.suggested_base_button.setText("Use the config's base" if state.base_from_config else "Use the open model")
-        self.suggested_base_button.setVisible(bool(state.report and state.suggested_base and not state.base))
+        self.suggested_base_button.setText(f"Check with {'its base' if state.base_from_config else 'the open model'}")
+        self.suggested_base_button.setToolTip(tooltip(state.suggested_base))
+        self.verdict_bar.show_state(state, self.next_steps())
 
     def _show_diagnosis(self) -> None:
         diagnosis, run = self.state.diagnosis, self.state.run
@@ -156,14 +172,11 @@ class AdapterPanel(CheckpointPanel):
         is_browsing_run = run.steps and self.side_tabs.currentIndex() in self._tabs_hiding_map
         if not is_browsing_run:
             self.side_tabs.setCurrentIndex(0)
-        self.side_tabs.setTabEnabled(self._tab_of(self.runtimes), bool(diagnosis and diagnosis.runtimes))
-        self.side_tabs.setTabVisible(self._tab_of(self.run_chart), bool(run.steps))
-        self.repair_button.setEnabled(bool(diagnosis and diagnosis.runtimes))
-        self.merge_button.setEnabled(bool(diagnosis and diagnosis.module_count))
-        self._show_suggested_base()
-
-    def _tab_of(self, page: QWidget) -> int:
-        return self.side_tabs.indexOf(page.parentWidget() or page)
+        self.side_tabs.setTabEnabled(
+            self.side_tabs.index_of_page(self.runtimes), bool(diagnosis and diagnosis.runtimes)
+        )
+        self.side_tabs.setTabVisible(self.side_tabs.index_of_page(self.run_chart), bool(run.steps))
+        self._show_steps()
 
     def _module_at(self, table_row: int) -> ModuleSize | None:
         return self.module_map.module_at(table_row) if self.state.report else None
@@ -171,7 +184,7 @@ class AdapterPanel(CheckpointPanel):
     def _on_cell_clicked(self, table_row: int) -> None:
         self.browser.select_row(table_row)
         if self._module_at(table_row):
-            self.side_tabs.setCurrentIndex(self._tab_of(self.spectrum))
+            self.side_tabs.show_page(self.spectrum)
 
     def _on_tensor_selected(self, table_row: int) -> None:
         self.module_map.highlight(table_row)
@@ -189,5 +202,16 @@ class AdapterPanel(CheckpointPanel):
         adapter = self.state.selected_adapter()
         self.open_dialog(RepairDialog(self, self.engine, adapter, self.state.report, self.state.base))
 
+    def _score(self) -> None:
+        """Show the Score tab, and start at once if a text has been chosen."""
+        self.side_tabs.show_page(self.score)
+        if self.score.text.text().strip():
+            self.start()
+        else:
+            self.score.text.setFocus()
+
     def _merge(self) -> None:
-        self.open_dialog(MergeDialog(self, self.engine, self.state.selected_adapter(), self.state.base_for_merging))
+        dialog = MergeDialog(self, self.engine, self.state.selected_adapter(), self.state.base_for_merging)
+        dialog.merged.connect(self.context.model_merged)
+        dialog.diff_requested.connect(self.context.diff_requested)
+        self.open_dialog(dialog)

@@ -1,14 +1,16 @@
-"""The base class of the Model and Adapter panels: a summary, the tensor tree, and the check with its findings."""
+"""The base class of the Model and Adapter panels: the verdict, a summary, the tensor tree and the check."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QLayout, QSplitter, QStackedWidget, QWidget
+from PySide6.QtWidgets import QLayout, QPushButton, QSplitter, QStackedWidget, QWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state.checkpoint import CheckpointState
+from weighbridge.app.state.next_steps import Offer, Step
+from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.facts import Facts
@@ -22,6 +24,9 @@ from weighbridge.engine.api.results.checkpoints import Inspection, Kind, NonFini
 from weighbridge.engine.util.units import format_size
 
 from .panel import Panel, PanelContext
+from .redownloader import Redownloader
+from .reopener import Reopener
+from .step_bar import StepBar
 from .tensor_browser import TensorBrowser
 from .tensor_view import TensorView
 from .write_dialog import WriteDialog
@@ -39,11 +44,18 @@ class CheckpointPanel(Panel):
         super().__init__(context)
         self.state = state
         self.dialog: WriteDialog | None = None
-        self.title, self.path, self.facts = ElidedLabel("title"), ElidedLabel("muted"), Facts()
+        self.title, self.path, self.facts = ElidedLabel("heading"), ElidedLabel("muted"), Facts()
         self.browser, self.findings = TensorBrowser(), FindingsView()
         self.check_progress = ProgressView(per_shard=self.checks_in_background)
         self.tensor_view = TensorView(self.engine)
         self.recheck_button = button("Check again", self.check_again)
+        redownloader = Redownloader(self, self.engine, state, self.check_progress)
+        redownloader.state_changed.connect(self._show_findings)
+        redownloader.downloaded.connect(self.check_again)
+        self.download_button = button("Download again", redownloader.start)
+        self.last_healthy_button = button("Open the last healthy checkpoint", self._open_last_healthy)
+        self._reopener = Reopener(self, self.engine)
+        self._reopener.opened.connect(self._on_reopened)
         self._pages = QStackedWidget()
         self._splitter = QSplitter(Qt.Orientation.Horizontal, childrenCollapsible=False, handleWidth=10)
         self._splitter.splitterMoved.connect(lambda position: self.set_tree_share(position / self._splitter.width()))
@@ -54,22 +66,31 @@ class CheckpointPanel(Panel):
     def lay_out(
         self,
         empty_page: QWidget,
-        actions: QLayout,
+        steps: dict[Step, QPushButton],
         side: QWidget,
         *,
         above_tree: QLayout | None = None,
         tree_share: float = 0.6,
     ) -> None:
-        """Put `actions` beside the title and `side` to the right of the tree. `empty_page` shows if nothing is open."""
+        """Put `steps` in the verdict bar and `side` to the right of the tree. `empty_page` shows if nothing is open."""
+        self.verdict_bar = StepBar(
+            {
+                "check": self.recheck_button,
+                **steps,
+                "last-healthy": self.last_healthy_button,
+                "download": self.download_button,
+            }
+        )
         tree_column = column(
             *([] if above_tree is None else [above_tree]), (self.browser, 1), self.tensor_view, spacing=10
         )
         self._splitter.addWidget(as_widget(tree_column))
         self._splitter.addWidget(side)
         self.set_tree_share(tree_share)
-        header = row((column(self.title, self.path, spacing=0), 1), self.recheck_button, actions)
+        header = row((column(self.path, self.title, spacing=0), 1), (self.facts, 3), spacing=26)
+        header.setContentsMargins(13, 0, 0, 0)
         self._pages.addWidget(empty_page)
-        self._pages.addWidget(as_widget(column(header, self.facts, (self._splitter, 1))))
+        self._pages.addWidget(as_widget(column(self.verdict_bar, header, (self._splitter, 1))))
         self.setLayout(column(self._pages))
 
     def set_tree_share(self, share: float) -> None:
@@ -86,15 +107,27 @@ class CheckpointPanel(Panel):
     def sections(self) -> list[Section]:
         return self.state.sections()
 
+    def next_steps(self) -> Offer:
+        """Return the remedies and next steps that the verdict bar should offer now."""
+        raise NotImplementedError
+
+    def saved_state(self) -> dict[str, Any]:
+        return {"path": self.state.path_to_reopen or self._reopener.path}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        if (path := saved_text(saved, "path")) and not self.state.inspection:
+            self._reopener.open(path)
+
     def offer_checkpoint(self, inspection: Inspection, table: TensorTable) -> bool:
         if inspection.kind != self.kind:
             return False
+        self._reopener.abandon()
         self.state.open(inspection, table)
         self.show_checkpoint(inspection)
         return True
 
     def show_checkpoint(self, inspection: Inspection) -> None:
-        """Show the checkpoint that `state` has just opened, and start its check unless that needs a download."""
+        """Show the checkpoint that `state` has just opened, and check it unless it is restored or not downloaded."""
         self.title.setText(inspection.name)
         self.path.setText(inspection.path)
         self.facts.show_facts(text.summary(inspection))
@@ -102,8 +135,8 @@ class CheckpointPanel(Panel):
         self.tensor_view.dismiss()
         self._pages.setCurrentIndex(1)
         self.errors_changed.emit(self.state.has_errors)
-        if inspection.on_hub:
-            self._offer_download(inspection)
+        if inspection.on_hub or self.state.is_restored:
+            self._offer_check(inspection)
         else:
             self.check(checksums=self.state.last_check_verified_checksums)
 
@@ -111,6 +144,7 @@ class CheckpointPanel(Panel):
         return self.close_checkpoint if self.state.inspection else None
 
     def close_checkpoint(self) -> None:
+        self._reopener.abandon()
         self.state.close()
         self.check_progress.abandon()
         self.tensor_view.dismiss()
@@ -121,7 +155,6 @@ class CheckpointPanel(Panel):
     def check(self, *, checksums: bool = False) -> None:
         """Start a check of the open checkpoint, in place of any that is still running."""
         job = self.engine.submit(self.state.begin_check(checksums=checksums), background=self.checks_in_background)
-        self.recheck_button.hide()
         self.recheck_button.setText("Check again")
         self.check_progress.track(job, "Scanning")
         self._show_findings()
@@ -137,8 +170,9 @@ class CheckpointPanel(Panel):
         if self.state.inspection and not self.state.is_local:
             self.check()
         elif self.state.inspection:
-            self.state.mark_outdated()
-            self._show_findings()
+            if not self.state.is_restored:
+                self.state.mark_outdated()
+                self._show_findings()
             self.context.open_requested.emit(self.state.inspection.path)
 
     def open_dialog(self, dialog: WriteDialog) -> None:
@@ -153,18 +187,24 @@ class CheckpointPanel(Panel):
         if (table_row := self.state.table.row_named(name)) is not None:
             self.browser.select_row(table_row)
 
-    def _offer_download(self, inspection: Inspection) -> None:
-        self.check_progress.show_idle("Not downloaded", inspection.parts)
+    def _open_last_healthy(self) -> None:
+        self.context.open_requested.emit(self.state.last_healthy)
+
+    def _on_reopened(self, inspection: Inspection, table: TensorTable) -> None:
+        if inspection.kind == self.kind:
+            self.state.restore(inspection, table)
+            self.show_checkpoint(inspection)
+
+    def _offer_check(self, inspection: Inspection) -> None:
+        self.check_progress.show_idle("Not downloaded" if inspection.on_hub else "Not scanned", inspection.parts)
         size = format_size(sum(shard.size_bytes for shard in inspection.parts))
-        self.recheck_button.setText(f"Download {size} and scan")
-        self.recheck_button.show()
+        self.recheck_button.setText(f"Download {size} and scan" if inspection.on_hub else "Check")
         self._show_findings()
 
     def _on_check_event(self, event: Event) -> None:
         self.state.add_event(event)
         if not isinstance(event, ValuesScanned | Ending):
             return
-        self.recheck_button.setVisible(isinstance(event, Ending))
         self._show_findings()
         self.browser.show_scan()
         self.errors_changed.emit(self.state.has_errors)
@@ -172,7 +212,12 @@ class CheckpointPanel(Panel):
             self._select_non_finite(self.state.non_finite[0])
 
     def _show_findings(self) -> None:
-        self.findings.show_findings(self.state.findings, verdict=self.state.verdict, non_finite=self.state.non_finite)
+        state = self.state
+        self.verdict_bar.show_state(state, self.next_steps())
+        if state.findings:
+            self.findings.show_findings(state.findings, non_finite=state.non_finite)
+        else:
+            self.findings.show_text("The check found nothing to report." if state.report else "Nothing found so far.")
         if not self.check_progress.job:
             self.check_progress.mark_broken(self.state.broken_shards())
 

@@ -37,6 +37,10 @@ class PanelContext(QObject):
     """Carries the `SamplePaths` of the sample that is about to be opened."""
     model_changed = Signal(object)
     """Carries the `Inspection` of the model that was opened in the Model panel, or None when it is closed."""
+    model_restored = Signal(object)
+    """Carries the `Inspection` of the model that a restart has opened again. No job should start because of it."""
+    model_merged = Signal(str, str)
+    """Carries a base model and the model that was just written by merging an adapter into it."""
 
     def __init__(self, parent: QObject, engine: EngineClient, notify: Notify, recent_lists: RecentLists) -> None:
         super().__init__(parent)

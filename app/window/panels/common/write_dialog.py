@@ -37,6 +37,7 @@ class WriteDialog(QDialog):
     output_suffix: ClassVar[str]
     """The word that is added to the source's name to suggest a name for the output."""
     open_requested = Signal(str)
+    written_changed = Signal(bool)
 
     def __init__(self, parent: QWidget, engine: EngineClient, source: Inspection, base: str | None = None) -> None:
         super().__init__(parent)
@@ -47,11 +48,13 @@ class WriteDialog(QDialog):
         self._add_path_rows(base)
         self.run_button = button(self.verb, lambda: self._with_request(self.start), "primary")
         self.progress, self.outcome = ProgressView(start_button=self.run_button), FindingsView(max_height=240)
-        self.open_button = button("Open the result", self._open_result, "primary")
+        self.open_button = button("Check the result", self._open_result, "primary")
         self.copy_button = button("Copy as a command", self._copy_command)
         self.copy_button.setAutoDefault(False)
-        buttons = row(self.copy_button, None, button("Close", self.reject), self.run_button, self.open_button)
-        body = column(label(self.explanation, "muted"), self.form, self.progress, self.outcome, buttons, spacing=14)
+        self.buttons = row(self.copy_button, None, button("Close", self.reject), self.run_button, self.open_button)
+        body = column(
+            label(self.explanation, "muted"), self.form, self.progress, self.outcome, self.buttons, spacing=14
+        )
         body.setContentsMargins(16, 14, 16, 14)
         body.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         self.setLayout(body)
@@ -113,6 +116,7 @@ class WriteDialog(QDialog):
         self.run_button.setVisible(not path)
         self.open_button.setVisible(bool(path))
         (self.open_button if path else self.run_button).setDefault(True)
+        self.written_changed.emit(bool(path))
 
     def _open_result(self) -> None:
         self.open_requested.emit(self.written)

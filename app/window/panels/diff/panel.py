@@ -1,10 +1,14 @@
 """The Diff panel: what changed between two checkpoints?"""
 
-from PySide6.QtWidgets import QFormLayout, QStackedWidget
+from typing import Any
 
-from weighbridge.app.present import sections, text
+from PySide6.QtWidgets import QStackedWidget
+
+from weighbridge.app.present import sections
 from weighbridge.app.present.blocks import Section
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.state.diff import DiffState
+from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.window.charts.layer_chart import LayerChart
 from weighbridge.app.window.forms.path_edit import PathEdit
 from weighbridge.app.window.panels.common.panel import Panel, PanelContext
@@ -14,13 +18,15 @@ from weighbridge.app.window.widgets.empty_page import EmptyPage
 from weighbridge.app.window.widgets.labels import ElidedLabel, label
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.app.window.widgets.verdict_bar import VerdictBar
+from weighbridge.engine.api.events import Ending, Event
 from weighbridge.engine.api.requests import Diff
 from weighbridge.engine.api.results.analysis import Difference
 from weighbridge.engine.api.results.checkpoints import Inspection
 
 from .changes_table import ChangesTable
 
-_EXPLANATION = "Enter two checkpoints, in any format and however they are sharded, to see how much each tensor changed."
+_EXPLANATION = "See how much each tensor changed from A to B, in any format and however they are sharded."
 
 
 class DiffPanel(Panel):
@@ -32,23 +38,24 @@ class DiffPanel(Panel):
         self.chart: LayerChart | None = None
         self.a, self.b = PathEdit(self.engine, "The earlier checkpoint"), PathEdit(self.engine, "The later checkpoint")
         self.run_button, self.progress = button("Compare", self._run, "primary"), ProgressView()
-        self.verdict, self._paths, self.table = ElidedLabel("heading"), ElidedLabel("muted"), ChangesTable()
+        self.check_button = button("Check B", self._check_later_one)
+        self.verdict_bar = VerdictBar(self.check_button, self.run_button)
+        self._paths, self.table = ElidedLabel("muted"), ChangesTable()
         self._chart_column = column(label("Relative change, ‖B − A‖ / ‖A‖", "heading"))
-        table_card = Card(column(self.verdict, self._paths, self.table, spacing=2))
+        table_card = Card(column(self._paths, self.table, spacing=2))
         self._pages = QStackedWidget()
         self._pages.addWidget(EmptyPage("What changed?", _EXPLANATION))
         self._pages.addWidget(as_widget(row((table_card, 1), (Card(self._chart_column), 1), spacing=10)))
 
-        form = QFormLayout(verticalSpacing=6)
-        for name, field in (("A", self.a), ("B", self.b)):
-            form.addRow(name, field.with_buttons())
-            field.textChanged.connect(self._update_run_button)
+        for field in (self.a, self.b):
+            field.textChanged.connect(self._show_verdict)
             field.returnPressed.connect(self.run_button.click)
-        form_card = Card(column(row((form, 1), self.run_button), self.progress))
-        self.setLayout(column(form_card, (self._pages, 1), spacing=10))
+        form = row(label("A", "heading"), self.a.with_buttons(), label("  B", "heading"), self.b.with_buttons())
+        self.setLayout(column(self.verdict_bar, form, self.progress, (self._pages, 1), spacing=10))
         self.progress.hide()
-        self._update_run_button()
+        self._show_verdict()
         context.model_changed.connect(self._suggest_model)
+        context.diff_requested.connect(self._compare)
 
     def start(self) -> None:
         self.run_button.click()
@@ -61,14 +68,33 @@ class DiffPanel(Panel):
     def sections(self) -> list[Section]:
         return [sections.difference(self.state.result, self.state.changes)] if self.state.result else []
 
+    def saved_state(self) -> dict[str, Any]:
+        return {"a": self.a.text(), "b": self.b.text()}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self.a.setText(saved_text(saved, "a"))
+        self.b.setText(saved_text(saved, "b"))
+
+    def _compare(self, base: str, model: str) -> None:
+        self.a.setText(base)
+        self.b.setText(model)
+        self.context.panel_requested.emit(self.name)
+        self._run()
+
+    def _check_later_one(self) -> None:
+        assert self.state.result
+        self.context.open_requested.emit(self.state.result.b)
+
     def _suggest_model(self, model: Inspection | None) -> None:
-        if model:
+        if model and model.path != self.b.text():
             self.a.suggest(model.path)
 
     def _has_both_paths(self) -> bool:
         return bool(self.a.text().strip() and self.b.text().strip())
 
-    def _update_run_button(self) -> None:
+    def _show_verdict(self) -> None:
+        self.verdict_bar.show_verdict(self.state.verdict, for_window(self.state.detail))
+        self.check_button.setVisible(bool(self.state.result) and not self.progress.job)
         self.run_button.setEnabled(self._has_both_paths() and not self.progress.job)
 
     def _run(self) -> None:
@@ -76,19 +102,21 @@ class DiffPanel(Panel):
         self.state.begin()
         self.progress.track(job, "Comparing")
         self.progress.show()
-        self._update_run_button()
-        job.received.connect(self.state.add_event)
-        job.ended.connect(self.progress.hide)
-        job.ended.connect(self._update_run_button)
+        self._show_verdict()
+        job.received.connect(self._on_event)
         job.done.connect(self._show_result)
-        job.failed.connect(self.context.notify)
+
+    def _on_event(self, event: Event) -> None:
+        self.state.add_event(event)
+        if isinstance(event, Ending):
+            self.progress.hide()
+            self._show_verdict()
 
     def _show_result(self, result: Difference) -> None:
         if self.chart is None:
             self.chart = LayerChart("Relative change by layer")
             self.chart.tensor_clicked.connect(lambda name: self.table.selectRow(self.state.row_of(name)))
             self._chart_column.addWidget(self.chart, 1)
-        self.verdict.setText(text.difference_summary(result))
         self._paths.setText(f"{result.a} → {result.b}")
         self.table.show_changes(self.state.changes)
         self.chart.show_points(result.by_layer, "Relative change", percent=True)

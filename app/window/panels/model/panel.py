@@ -2,21 +2,23 @@
 
 from typing import Any
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QStackedWidget
 
+from weighbridge.app.state import next_steps
 from weighbridge.app.state.checkpoint import CheckpointState
 from weighbridge.app.state.loaded_weights import LoadedWeights
+from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.window.forms.device_box import DeviceBox
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
+from weighbridge.app.window.panels.common.first_page import FirstPage
 from weighbridge.app.window.panels.common.panel import PanelContext
 from weighbridge.app.window.panels.common.repair_dialog import RepairDialog
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.containers import Card, Tabs
-from weighbridge.app.window.widgets.empty_page import EmptyPage
-from weighbridge.app.window.widgets.labels import label
-from weighbridge.app.window.widgets.layouts import as_widget, column, row
+from weighbridge.app.window.widgets.labels import ElidedLabel
+from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.events import Ending, Event, WorkerLost
 from weighbridge.engine.api.requests import Load, Request, Unload
 from weighbridge.engine.api.results.checkpoints import Inspection
@@ -31,12 +33,16 @@ class ModelPanel(CheckpointPanel):
     def __init__(self, context: PanelContext) -> None:
         super().__init__(context, CheckpointState())
         self.weights = LoadedWeights()
-        self.load_status, self.device_box = label(role="muted"), DeviceBox(self.engine)
-        self.load_button, self.unload_button = button("Load", self._load, "primary"), button("Unload", self._unload)
+        self._bases: dict[str, str] = {}  # The base of each model that was merged here, by the model's path.
+        self.load_status, self.device_box = ElidedLabel("muted"), DeviceBox(self.engine)
+        self.load_button, self.unload_button = button("Load", self._load), button("Unload", self._unload)
         self.verify_button = button("Verify checksums", lambda: self.check(checksums=True))
         self.repair_button = button("Repair…", self._repair)
         self.consolidate_button = button("Consolidate…", self._consolidate)
-        self.sample_button = button("Try the sample", context.sample_requested.emit, "primary")
+        self.fit_button = button("Plan a fine-tune", self._plan)
+        self.diff_button = button("Compare with the base", self._compare_with_base)
+        first_page = FirstPage(context)
+        self.sample_button = first_page.sample_button
         self.load_progress = ProgressView(per_shard=True)
         self._progress_pages = QStackedWidget()
         self._progress_pages.addWidget(self.check_progress)
@@ -44,26 +50,35 @@ class ModelPanel(CheckpointPanel):
         self._progress_pages.setContentsMargins(0, 8, 0, 0)
         self.layers = LayersView(self.engine, context.notify)
         self.side_tabs = Tabs("Views of the model")
+        self.side_tabs.add_page(self.findings, "Findings")
         self.side_tabs.addTab(self._progress_pages, "Shards")
         self.side_tabs.addTab(self.layers, "Layers")
 
-        side = column(Card(column(self.findings)), (Card(column(self.side_tabs)), 1), spacing=10)
-        loading = (self.load_status, self.device_box, self.load_button, self.unload_button)
-        actions = row(self.verify_button, self.repair_button, self.consolidate_button, *loading)
-        self.lay_out(self._welcome_page(), actions, as_widget(side))
+        loading = ((self.load_status, 1), self.device_box, self.load_button, self.unload_button)
+        self.load_status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        side = Card(column((self.side_tabs, 1), row(self.verify_button, *loading)))
+        steps: dict[next_steps.Step, QPushButton] = {
+            "consolidate": self.consolidate_button,
+            "repair": self.repair_button,
+            "fit": self.fit_button,
+            "diff": self.diff_button,
+        }
+        self.lay_out(first_page, steps, side, tree_share=0.56)
+        context.model_merged.connect(self._note_base)
         self.engine.worker_lost.connect(self._on_worker_lost)
         self.check_started.connect(self._show_running_progress)
         self.layers.tensor_clicked.connect(self.select_tensor)
 
-    def _welcome_page(self) -> EmptyPage:
-        return EmptyPage(
-            "Will this checkpoint load?",
-            "Open a model or an adapter: its folder, or any one of its files.\n"
-            "The sample is a small model and a broken adapter, and needs no download.",
-            self.sample_button,
-            button("Open folder…", self.context.choose_folder_requested.emit),
-            below=self.context.recent_lists,
-        )
+    def next_steps(self) -> next_steps.Offer:
+        return next_steps.for_model(self.state, has_base=bool(self._base()))
+
+    def saved_state(self) -> dict[str, Any]:
+        saved = super().saved_state()
+        return saved | {"base": self._bases.get(saved["path"], "")}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self._note_base(saved_text(saved, "base"), saved_text(saved, "path"))
+        super().restore_state(saved)
 
     def request(self) -> Request[Any]:
         return self.layers.request() if self.layers.isVisible() else super().request()
@@ -73,19 +88,20 @@ class ModelPanel(CheckpointPanel):
             "&Verify checksums": self.verify_button,
             "Re&pair…": self.repair_button,
             "Co&nsolidate…": self.consolidate_button,
+            "Plan a &fine-tune": self.fit_button,
             "&Load": self.load_button,
             "&Unload": self.unload_button,
         }
 
     def show_checkpoint(self, inspection: Inspection) -> None:
         self._release_weights()
+        self.device_box.setHidden(self.state.is_restored)  # Showing it would import torch in the worker.
+        self.side_tabs.setCurrentWidget(self._progress_pages)
         super().show_checkpoint(inspection)
         self.layers.reset(inspection.path)
-        self.side_tabs.setCurrentIndex(0)
-        self.consolidate_button.setEnabled(self.state.is_readable)
         self._show_weights()
         self._show_running_progress()
-        self.context.model_changed.emit(inspection)
+        (self.context.model_restored if self.state.is_restored else self.context.model_changed).emit(inspection)
 
     def close_checkpoint(self) -> None:
         self._release_weights()
@@ -102,10 +118,23 @@ class ModelPanel(CheckpointPanel):
         self.weights.reset()
 
     def _show_findings(self) -> None:
+        """Also turn to the shards while a job works through them, and to the findings once it has ended with any."""
         super()._show_findings()
-        faults = (each for each in self.state.findings if not each.has(Trait.NON_FINITE))
-        can_help = any(each.has(Trait.FIXED_BY_REPAIR) for each in faults)
-        self.repair_button.setEnabled(bool(self.state.report and self.state.is_readable and can_help))
+        findings, shards = self.side_tabs.index_of_page(self.findings), self.side_tabs.indexOf(self._progress_pages)
+        if self.side_tabs.currentIndex() in (findings, shards) and not self.load_progress.job:
+            self.side_tabs.setCurrentIndex(findings if self.state.findings and not self.state.is_busy else shards)
+
+    def _note_base(self, base: str, merged: str) -> None:
+        self._bases[merged] = base
+
+    def _base(self) -> str:
+        return self._bases.get(self.state.path_to_reopen, "")
+
+    def _plan(self) -> None:
+        self.context.fit_requested.emit({"path": self.state.path_to_reopen})
+
+    def _compare_with_base(self) -> None:
+        self.context.diff_requested.emit(self._base(), self.state.path_to_reopen)
 
     def _repair(self) -> None:
         assert self.state.inspection and self.state.report
@@ -120,7 +149,7 @@ class ModelPanel(CheckpointPanel):
         job = self.engine.submit(Load(self.state.inspection.path, self.device_box.device))
         self.weights.begin_load()
         self.load_progress.track(job, "Loading")
-        self.side_tabs.setCurrentIndex(0)
+        self.side_tabs.setCurrentWidget(self._progress_pages)
         self._show_weights()
         self._show_running_progress()
         job.received.connect(self._on_weights_event)
@@ -154,3 +183,5 @@ class ModelPanel(CheckpointPanel):
         self.load_status.setText(self.weights.status if self.state.is_readable else "Cannot be loaded")
         self.load_button.setEnabled(self.state.is_readable and self.weights.can_load)
         self.unload_button.setEnabled(self.weights.can_unload)
+        self.load_button.setHidden(bool(self.weights.resident.device))
+        self.unload_button.setVisible(bool(self.weights.resident.device))

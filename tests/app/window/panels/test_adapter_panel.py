@@ -12,13 +12,12 @@ def test_a_diverged_run_leads_to_its_last_healthy_checkpoint_and_on_to_a_merge(
     window.open([str(tmp_path)])
     wait(lambda: panel.state.report)
     assert "Use checkpoint-10" in panel.findings.toPlainText()
-    panel.side_tabs.setCurrentIndex(4)
-    click(panel.run_chart.open_button)
+    click(panel.last_healthy_button)
     wait(lambda: panel.state.report and panel.state.report.name == "checkpoint-10")
 
     click(panel.suggested_base_button)
     wait(lambda: panel.state.report)
-    assert "56 of 56 modules apply to this base, at scale 2.0." in panel.findings.toPlainText()
+    assert "56 of 56 modules apply to this base, at scale 2.0." in panel.verdict_bar.text()
     assert "‖ΔW‖ / ‖W‖" in panel.module_map.legend.text()
     assert panel.runtimes.toPlainText().count("Loads") == 6
     cell = panel.module_map.cell_rect((3, "mlp.up_proj")).center().toPoint()
@@ -32,6 +31,10 @@ def test_a_diverged_run_leads_to_its_last_healthy_checkpoint_and_on_to_a_merge(
     click(panel.dialog.open_button)
     wait(lambda: window.model.state.inspection)
     assert window.model.state.inspection.name == "merged-checkpoint-10"
+
+    click(window.model.diff_button)
+    wait(lambda: window.diff.state.result)
+    assert window.tabs.current is window.diff and "56 of 75 tensors changed" in window.diff.verdict_bar.text()
 
 
 def test_a_repair_is_previewed_and_zeroes_values_only_when_asked(window, sample, tmp_path, wait, click):

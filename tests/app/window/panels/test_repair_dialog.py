@@ -18,4 +18,4 @@ def test_a_model_is_repaired_from_its_panel_after_a_preview(window, model, wait,
     wait(lambda: dialog.written)
     click(dialog.open_button)
     wait(lambda: panel.state.report and panel.state.report.name == "model-repaired")
-    assert (panel.state.report.findings, panel.repair_button.isEnabled()) == ((), False)
+    assert (panel.state.report.findings, panel.repair_button.isVisible()) == ((), False)

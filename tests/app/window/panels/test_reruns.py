@@ -100,7 +100,7 @@ def test_a_failed_comparison_leaves_the_finished_one(window, sample, wait, click
         diff.b.setText(str(other))
         click(diff.run_button)
         wait(diff.run_button.isEnabled)
-    assert window.notice.isVisible() and diff.verdict.isVisible() and diff.sections()
+    assert "absent" in diff.verdict_bar.text() and diff.table.isVisible() and diff.sections()
 
 
 @either_ending
@@ -122,7 +122,7 @@ def test_cancelling_the_rest_of_the_curve_leaves_the_plan(window, held_jobs):
     window.fit.start()
     for event in (PlanReady(plan), Cancelled()):
         latest(held_jobs, Fit).deliver(event)
-    assert window.fit.state.plan == plan and "The stock run needs" in window.fit.verdict.toPlainText()
+    assert window.fit.state.plan == plan and "The stock run needs" in window.fit.verdict_bar.text()
 
 
 def test_a_cleared_chart_stays_cleared_when_the_colours_change(window):
