@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from weighbridge.engine.api.results.training import Adjustment, Advice, Alternative, Plan
+from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE
 from weighbridge.engine.util.units import format_size
 
 from .fit_verdict import SEVERITIES
@@ -12,7 +13,7 @@ class Suggestion(NamedTuple):
     """One suggested way to set up the training run.
 
     `settings` has new values for options of `fit`, and `python` is the code that sets the run up. `config` has the
-    lines to change in the user's training config, if there is one.
+    lines to change in the user's training config, if there is one. `tiled` is whether the model must be patched.
     """
 
     severity: str
@@ -21,6 +22,12 @@ class Suggestion(NamedTuple):
     settings: dict[str, Any]
     python: str
     config: str | None
+    tiled: bool = False
+
+    @property
+    def summary(self) -> str:
+        """The changes, without their costs."""
+        return " ".join(f"{change.words}." for change in self.changes) or self.title
 
 
 def suggestions(plan: Plan) -> list[Suggestion]:
@@ -35,15 +42,19 @@ def suggestions(plan: Plan) -> list[Suggestion]:
     return found
 
 
+def patch_snippet(*, offload: bool) -> str:
+    """Return the lines of Python that make a run the tiled one."""
+    return f"{PATCH_IMPORT_LINE}\n\npatch(model{', offload=True' * offload})\n"
+
+
 def _from_alternative(number: int, alternative: Alternative, plan: Plan) -> Suggestion:
     name = f"Alternative {number}" if len(plan.alternatives) > 1 else "An alternative"
     outcome = "is tight" if alternative.verdict == "tight" else "fits"
     spare = format_size((plan.budget_bytes or 0) - alternative.needed_bytes)
     title = f"{name} {outcome} in {format_size(alternative.needed_bytes)}, with {spare} to spare."
     severity = SEVERITIES[alternative.verdict]
-    return Suggestion(
-        severity, title, alternative.changes, alternative.settings, alternative.python, alternative.config
-    )
+    code = alternative.python, alternative.config
+    return Suggestion(severity, title, alternative.changes, alternative.settings, *code, alternative.tiled)
 
 
 def _from_advice(advice: Advice) -> Suggestion:
@@ -54,7 +65,7 @@ def _from_advice(advice: Advice) -> Suggestion:
         return Suggestion("note", title, (), {}, advice.python, advice.config)
     settings = {"checkpointing": advice.checkpointing, "batch": advice.batch}
     severity = "warning" if advice.verdict == "tight" else "note"
-    return Suggestion(severity, advice.words, (), settings, advice.python, advice.config)
+    return Suggestion(severity, advice.words, (), settings, advice.python, advice.config, advice.tiled)
 
 
 def _is_redundant(advice: Advice, plan: Plan) -> bool:

@@ -22,10 +22,9 @@ class Clause(NamedTuple):
 def verdict_clauses(plan: Plan) -> tuple[Clause, Clause]:
     """Return the verdict as two clauses, on the stock run and on the tiled run, each with its own severity."""
     stock, tiled = plan.stock, plan.tiled
-    offloading = f", and offloads {format_size(size)} to RAM" if (size := offloaded_bytes(plan)) else ""
     return (
         Clause(_severity(stock), f"The stock run {_outcome(stock, plan.budget_bytes, f' {_place(plan)}')};"),
-        Clause(_severity(tiled), f"the tiled run {_outcome(tiled, plan.budget_bytes)}{offloading}."),
+        Clause(_severity(tiled), f"the tiled run {_outcome(tiled, plan.budget_bytes)}{_offloading(plan)}."),
     )
 
 
@@ -36,6 +35,21 @@ def verdict(plan: Plan) -> Paragraph:
     """
     stock, tiled = verdict_clauses(plan)
     return Paragraph(f"{stock.text} {tiled.text}", stock.severity)
+
+
+def headline(plan: Plan, *, is_tiled: bool) -> tuple[Clause, str]:
+    """Return a sentence on the run that the user means to start, stock or tiled, and another on its counterpart."""
+
+    def sentence(tiled: bool, place: str = "") -> str:
+        outcome = _outcome(plan.tiled if tiled else plan.stock, plan.budget_bytes, place)
+        return f"The tiled run {outcome}{_offloading(plan)}." if tiled else f"The stock run {outcome}."
+
+    severity = _severity(plan.tiled if is_tiled else plan.stock)
+    return Clause(severity, sentence(is_tiled, f" {_place(plan)}")), sentence(not is_tiled)
+
+
+def _offloading(plan: Plan) -> str:
+    return f", and offloads {format_size(size)} to RAM" if (size := offloaded_bytes(plan)) else ""
 
 
 def _severity(footprint: Footprint) -> str:

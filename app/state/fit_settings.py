@@ -89,6 +89,16 @@ class FitSettings:
         self.config, self._model_file = None, settings.get("path")
         return self._split(_defaults() | _from_json(settings))
 
+    def saved_config(self) -> dict[str, Any] | None:
+        """Return the training config's path and its settings as they were read, for `restore_config`."""
+        return {"file": self.config.file, "settings": self.config.settings} if self.config else None
+
+    def restore_config(self, saved: object) -> None:
+        """Bring back the training config. It is read again before the next plan, and only its new edits are applied."""
+        match saved:
+            case {"file": str(file), "settings": dict(settings)}:
+                self.config, self._config_read_for = TrainingConfig(file, "Trainer", settings, (), ()), None
+
     def forget_config(self) -> None:
         """Forget the training config and the settings that have no widget, so that plans use only the widgets."""
         self.config, self.without_widgets = None, {}
@@ -120,6 +130,11 @@ class FitSettings:
             settings["device"] = "auto" if settings["card"] else "cuda"
         self.without_widgets = {name: value for name, value in settings.items() if name not in self._with_widgets}
         return {name: value for name, value in settings.items() if name in self._with_widgets}
+
+
+def is_whole_run(settings: Settings) -> bool:
+    """Return whether settings describe a whole run, rather than just its model or its device."""
+    return "tokens" in settings
 
 
 def quick_fit(settings: Settings) -> Fit:

@@ -1,6 +1,7 @@
 """The recording, snapshot or log that the Monitor panel shows, and what to ask the engine next."""
 
 from dataclasses import replace
+from typing import Any, Self
 
 from weighbridge.app.present.blocks import Paragraph, Section
 from weighbridge.engine.api.codes import Trait
@@ -19,11 +20,15 @@ PASTED_NAME = "Pasted text"
 class MonitorState:
     """One thing to explain, or nothing if `source` is None. `source.rank` is the rank that the user chose, if any.
 
-    `problem` is why the last reading failed. The explanation from before it is kept.
+    `problem` is why the last reading failed. The explanation from before it is kept. `expected` is the plan that the
+    user made for this run, which is drawn if the recording has too little for one of its own.
+
+    What was restored after a restart `is_paused`: it gets no plan and no search. It is not even read if it `is_unread`.
     """
 
-    def __init__(self, source: Explain | None = None) -> None:
-        self.source = source
+    def __init__(self, source: Explain | None = None, expected: Fit | None = None) -> None:
+        self.source, self.expected = source, expected
+        self.is_paused = self.is_unread = False
         self.series = StepSeries()
         self.explanation: Explanation | None = None
         self.problem: Finding | None = None
@@ -32,6 +37,22 @@ class MonitorState:
         self.was_cancelled = False
         self._planned: Fit | None = None
         self._has_searched = False
+
+    @classmethod
+    def restored(cls, saved: object) -> Self:
+        """Return the state that `saved_state` described. A snapshot is left unread, since that can take minutes."""
+        match saved:
+            case {"path": str(path), "rank": int() | None as rank, "kind": kind}:
+                state = cls(Explain(path, rank))
+                state.is_paused, state.is_unread = True, kind not in ("recording", "log")
+                return state
+        return cls()
+
+    def saved_state(self) -> dict[str, Any] | None:
+        """Describe the file or folder that is open. Pasted text is not kept, because a log may hold secrets."""
+        if not self.source or self.source.text is not None:
+            return None
+        return {"path": self.source.path, "rank": self.source.rank, "kind": self.explanation and self.explanation.kind}
 
     @property
     def run(self) -> RecordedRun | None:
@@ -70,11 +91,17 @@ class MonitorState:
             return "ok" if is_well else worst, self.explanation.verdict
         if self.problem:
             return "error", "This could not be read."
+        if self.is_unread:
+            return "note", "This was open last time, and has not been read yet. Press Resume to read it."
         return "note", "Cancelled. Press Read again to start over." if self.was_cancelled else "Reading…"
 
     @property
     def has_errors(self) -> bool:
         return has_error(self.findings)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return any(finding.has(Trait.RAN_OUT_OF_MEMORY) for finding in self.findings)
 
     @property
     def planned_bytes(self) -> int | None:
@@ -114,8 +141,8 @@ class MonitorState:
 
     def take_search(self) -> Explain | None:
         """Return the request that searches for settings that fit, once, when the run has died for lack of memory."""
-        ran_out = any(finding.has(Trait.RAN_OUT_OF_MEMORY) for finding in self.findings)
-        if self._has_searched or not (ran_out and self.run and self.run.fit_settings) or self.is_followed:
+        can_search = self.ran_out_of_memory and self.run and self.run.fit_settings
+        if self._has_searched or self.is_paused or self.is_followed or not can_search:
             return None
         self._has_searched = True
         return replace(self.next_reading(), quick=False)
@@ -123,8 +150,9 @@ class MonitorState:
     def take_plan(self) -> Fit | None:
         """Return the request for the run's plan, if its settings have changed since this was last called."""
         settings = self.run.fit_settings if self.run else None
-        request = quick_fit(settings) if settings else None
-        if request == self._planned:
+        expected = replace(self.expected, quick=True, curve=False) if self.expected and self.run else None
+        request = quick_fit(settings) if settings else expected
+        if self.is_paused or request == self._planned:
             return None
         self._planned = request
         return request

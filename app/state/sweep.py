@@ -5,11 +5,12 @@ from dataclasses import replace
 from weighbridge.app.present import sweep_text
 from weighbridge.app.storage.saved_results import SavedResults
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, PointMeasured, SweepPlanned
+from weighbridge.engine.api.events import Cancelled, Done, Ending, Event, Failed, PointMeasured, SweepPlanned
 from weighbridge.engine.api.findings import Finding, has_error
 from weighbridge.engine.api.results.sweep import SweepPoint, SweepReport
 from weighbridge.engine.sweep.recommend import recommend
 
+from .checkpoint import Verdict
 from .comparison import Comparison
 
 CANCELLED = Finding(
@@ -48,7 +49,8 @@ class SweepRecord:
 class SweepState:
     """What the Kernels panel shows: the latest sweep, its overlays, and the recommendation for a memory budget.
 
-    `record` belongs to the latest job whose points are shown.
+    `record` belongs to the latest job whose points are shown. `problem` is why the latest job could not start or did
+    not finish.
     """
 
     def __init__(self) -> None:
@@ -57,6 +59,8 @@ class SweepState:
         self.budget_bytes: int | None = None
         self._running = self._previous_record = self.record
         self._command = ""
+        self.is_running = False
+        self.problem: tuple[Verdict, str] | None = None
 
     @property
     def report(self) -> SweepReport | None:
@@ -81,6 +85,19 @@ class SweepState:
             return ""
         return " ".join(finding.message for finding in self.report.findings)
 
+    def headline(self) -> tuple[Verdict, str] | None:
+        """Return the panel's verdict and a line of detail, or None if nothing has been run or opened."""
+        if self.is_running:
+            plan, done = self._running.plan, len(self._running.points)
+            sentence = (
+                f"Sweeping: {done} of {len(plan.chunks_tokens)} chunk sizes are measured." if plan else "Sweeping…"
+            )
+            return ("note", sentence), sweep_text.title(plan.setup) if plan else "Starting torch on the engine."
+        if self.problem or not self.report:
+            return self.problem
+        sentence = sweep_text.verdict(self.report)[0] if self.report.points else "No chunk size was measured."
+        return ("ok" if self.report.recommended else "warning", sentence), self.title
+
     def overlays(self) -> dict[str, SweepReport]:
         """Return the overlaid sweeps by label. A label says how that sweep's settings differ from the main one's."""
         labelled = {}
@@ -94,20 +111,23 @@ class SweepState:
         """Show a saved sweep with its own budget, or overlay it if a sweep is already shown."""
         if self.comparison.shown is None and results.sweep:
             self.budget_bytes = results.sweep.budget_bytes
+        self.problem = None
         self.comparison.open(name, results)
         self._recommend()
 
     def set_budget(self, budget_bytes: int | None) -> None:
-        self.budget_bytes = budget_bytes
+        self.budget_bytes, self.problem = budget_bytes, None
         self._recommend()
 
     def begin(self, command: str) -> None:
         """Start recording a new job. The sweep shown stays until that job has measured its baseline."""
         self._running, self._previous_record, self._command = SweepRecord(), self.record, command
+        self.is_running, self.problem = True, None
 
     def add_event(self, event: Event) -> None:
         """Update the results with an event of the job that `begin` announced."""
         self._running.add_event(event)
+        self.is_running = not isinstance(event, Ending)
         match event:
             case PointMeasured():
                 self._show(self._running.partial_report())
@@ -115,8 +135,10 @@ class SweepState:
                 self._show(report)
             case Failed(finding):
                 self._end_early(finding)
+                self.problem = ("error", f"The sweep failed. {finding.message}"), finding.remedy
             case Cancelled():
                 self._end_early(CANCELLED)
+                self.problem = None if self.report else (("note", CANCELLED.message), CANCELLED.remedy)
 
     def _show(self, report: SweepReport | None) -> None:
         if report is None:

@@ -10,10 +10,13 @@ from weighbridge.engine.util.units import abbreviated_list, plural
 
 
 class WatchedFolder:
-    """One output folder. `checked` has each checkpoint's latest result by name, even if it has since been deleted."""
+    """One output folder. `checked` has each checkpoint's latest result by name, even if it has since been deleted.
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    A folder that was restored after a restart `is_paused` until the user asks for its checkpoints to be checked.
+    """
+
+    def __init__(self, folder: str, *, is_paused: bool = False) -> None:
+        self.folder, self.is_paused = folder, is_paused
         self.checked: dict[str, CheckedCheckpoint] = {}
         self._news = FolderNews(exists=True)
 
@@ -32,13 +35,21 @@ class WatchedFolder:
         return min((each for each in self.checked.values() if each.errors), key=lambda each: each.step, default=None)
 
     @property
+    def last_healthy(self) -> CheckedCheckpoint | None:
+        """The latest checkpoint that was checked, or the latest before the first bad one."""
+        bad = self.first_bad
+        healthy = (each for each in self.checked.values() if not bad or each.step < bad.step)
+        return max(healthy, key=lambda each: each.step, default=None)
+
+    @property
     def verdict(self) -> tuple[str, str]:
         """A severity, and a sentence or two on the checkpoints so far."""
         if bad := self.first_bad:
-            return "error", f"{bad.name} is the first bad checkpoint. {self._last_healthy_before(bad)}".rstrip()
-        if self.checked:
-            latest = max(self.checked.values(), key=lambda each: each.step)
+            return "error", f"{bad.name} is the first bad checkpoint. {self._about_last_healthy()}".rstrip()
+        if latest := self.last_healthy:
             return "ok", f"{plural(len(self.checked), 'checkpoint')} checked, up to {latest.name}: no errors."
+        if self.is_paused:
+            return "note", "This folder was watched last time. Press Resume to check its checkpoints."
         if not self._news.exists:
             return "note", "The folder does not exist. It will be watched once the run creates it."
         if self._news.waiting:
@@ -54,12 +65,11 @@ class WatchedFolder:
         blocks: list[Block] = [Paragraph(sentence, severity), *(self.first_bad.errors if self.first_bad else ())]
         return [Section(f"Checkpoints in {self.folder}", blocks)] if self.checked else []
 
-    def _last_healthy_before(self, bad: CheckedCheckpoint) -> str:
-        earlier = [each for each in self.checked.values() if each.step < bad.step]
-        return f"The last healthy one was {max(earlier, key=lambda each: each.step).name}." if earlier else ""
+    def _about_last_healthy(self) -> str:
+        return f"The last healthy one was {self.last_healthy.name}." if self.last_healthy else ""
 
     def _alarm(self) -> Finding | None:
         if not (bad := self.first_bad):
             return None
-        remedy = f"Do not resume from it. {self._last_healthy_before(bad)}".rstrip()
+        remedy = f"Do not resume from it. {self._about_last_healthy()}".rstrip()
         return replace(bad.errors[0], message=f"{bad.name} is bad. {bad.errors[0].message}", remedy=remedy)

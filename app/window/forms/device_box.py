@@ -12,12 +12,14 @@ from weighbridge.engine.api.results.machine import DeviceList
 class DeviceBox(QComboBox):
     """A drop-down list of the engine's devices.
 
-    The devices are listed only when the box is first shown, because listing them imports torch in the worker.
+    The devices are listed only when the box is first shown, because listing them imports torch in the worker. Without
+    `lists_when_shown`, that waits until the list is opened.
     """
 
     def __init__(self, engine: EngineClient) -> None:
         super().__init__()
         self._engine = engine
+        self.lists_when_shown = True
         self._job: JobHandle | None = None
         self.setAccessibleName("Device")
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
@@ -37,7 +39,7 @@ class DeviceBox(QComboBox):
         super().showEvent(event)
         if self._job is None:
             # Wait one turn of the event loop, so that a model that is being opened queues its check first.
-            QTimer.singleShot(0, self, lambda: self._list_devices(background=True))
+            QTimer.singleShot(0, self, lambda: self.lists_when_shown and self._list_devices(background=True))
 
     def showPopup(self) -> None:
         self._list_devices(background=False)

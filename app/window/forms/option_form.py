@@ -19,6 +19,7 @@ from weighbridge.app.window.widgets.layouts import as_widget, column, row, scrol
 from weighbridge.engine.api.options import InvalidOption, options_of
 
 from .fields import ChoiceField, CombinedField, DeviceField, Field, PathField, SwitchField, TextField
+from .saved_fields import restore, shown_in
 
 Condition = Callable[[], object]
 _Field = TypeVar("_Field", bound=Field)
@@ -153,6 +154,19 @@ class OptionForm(QWidget):
             names = {name for name, each in self._fields.items() if each is field}
             if names <= values.keys() and not isinstance(field, DeviceField):
                 field.show_values(values)
+
+    def saved_texts(self) -> dict[str, str | bool]:
+        """Return what each field shows, valid or not, by option. The device is left out: it may be gone."""
+        return {name: shown_in(field) for name, field in self._fields.items() if not isinstance(field, DeviceField)}
+
+    def restore_texts(self, texts: object) -> None:
+        """Bring back what `saved_texts` returned. Whatever no longer suits its field is ignored."""
+        for name, field in self._fields.items():
+            if isinstance(field, DeviceField):
+                field.lists_when_shown = False
+            elif isinstance(texts, dict):
+                restore(field, texts.get(name))
+        self.changed.emit()
 
     def _apply_conditions(self) -> None:
         self._inactive = set()

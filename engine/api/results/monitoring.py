@@ -39,6 +39,10 @@ class RecordedRun:
 
     `fit_settings` has values for fields of the `Fit` request that describe the run at its largest batch, with `path`.
     It is None if the model cannot be planned. `output_folder` is where the trainer saves its checkpoints.
+
+    `last_checkpoint` is the latest save that still exists. If the run `has_diverged` to NaN or Inf, it is the latest
+    from before that. After the search that follows running out of memory, `changes_that_fit` has the new values for
+    `fit_settings`, with `tiled` if the model must be patched.
     """
 
     status: Literal["running", "finished", "failed", "interrupted", "killed", "unknown"]
@@ -49,6 +53,9 @@ class RecordedRun:
     fit_settings: dict[str, Any] | None = None
     is_tiled: bool = False
     output_folder: str | None = None
+    last_checkpoint: str | None = None
+    has_diverged: bool = False
+    changes_that_fit: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from .deaths import Exhaustion
 from .fit_settings import fit_settings, reached_bytes
 from .recording import Recording
 from .stream import Stream
-from .wording import Diagnosis
+from .wording import Diagnosis, Search
 
 _ROWS_PER_EVENT = 8192
 _CURED_BY_SETTINGS = (
@@ -46,11 +46,14 @@ def explain_recording(recording: Recording, request: Explain) -> Job[Explanation
 
     event = deaths.exhaustion_of(blamed)
     settings = fit_settings(blamed, event)
+    changes = None
     if event and settings and not request.quick and any(map(_is_cured_by_settings, diagnoses)):
-        diagnoses.append(Diagnosis((yield from _plan(recording, blamed, event, settings))))
+        note, changes = yield from _plan(recording, blamed, event, settings)
+        diagnoses.append(Diagnosis(note))
     diagnoses += map(Diagnosis, endings.gaps(recording))
     diagnoses.sort(key=lambda each: get_args(Severity).index(each.finding.severity))
 
+    diverged_at = next((each.step for each in diagnoses if _is_divergence(each.finding)), None)
     run = RecordedRun(
         status=(dead or next((each for each in streams if each.status == "running"), shown)).status,
         rank=shown.rank,
@@ -60,6 +63,9 @@ def explain_recording(recording: Recording, request: Explain) -> Job[Explanation
         fit_settings=settings if settings and settings["path"] else None,
         is_tiled=bool(blamed.settings and blamed.settings["is_tiled"]),
         output_folder=blamed.settings["output_folder"] if blamed.settings else None,
+        last_checkpoint=not_finite.existing_checkpoint(streams, before_step=diverged_at),
+        has_diverged=diverged_at is not None,
+        changes_that_fit=changes,
     )
     findings = tuple(each.finding for each in diagnoses)
     return Explanation(name, "recording", _verdict(run, diagnoses), findings, tuple(_devices(streams)), run)
@@ -100,11 +106,15 @@ def _send_steps(recording: Recording, stream: Stream, first_row: int) -> Job[Non
         yield StepsRead(stream.steps.columns(start, start + _ROWS_PER_EVENT))
 
 
+def _is_divergence(finding: Finding) -> bool:
+    return finding.code == Code.RUN_NOT_FINITE and finding.severity == "error"
+
+
 def _is_cured_by_settings(diagnosis: Diagnosis) -> bool:
     return diagnosis.finding.code in _CURED_BY_SETTINGS and diagnosis.finding.severity == "error"
 
 
-def _plan(recording: Recording, stream: Stream, event: Exhaustion, settings: dict[str, Any]) -> Job[Finding]:
+def _plan(recording: Recording, stream: Stream, event: Exhaustion, settings: dict[str, Any]) -> Job[Search]:
     """Return the planner's note on a run. Whatever stops the planner, the rest of the explanation stands."""
     if (key := repr((stream.header, settings))) in recording.plans:
         return recording.plans[key]
@@ -116,14 +126,15 @@ def _plan(recording: Recording, stream: Stream, event: Exhaustion, settings: dic
         from .would_fit import would_fit
 
         config, is_tiled = stream.settings["model_config"], stream.settings["is_tiled"]
-        finding = yield from would_fit(config, settings, is_tiled=is_tiled, reached_bytes=reached_bytes(stream, event))
+        search = yield from would_fit(config, settings, is_tiled=is_tiled, reached_bytes=reached_bytes(stream, event))
     except Exception as error:
         is_missing = isinstance(error, ModuleNotFoundError)
         reason = f"The engine does not have {error.name}." if isinstance(error, ModuleNotFoundError) else str(error)
         remedy = "Use an engine that has torch and transformers." if is_missing else "Plan it with `weighbridge fit`."
-        return Finding("note", Code.NOT_MODELLED, None, f"No change that would fit was searched for. {reason}", remedy)
-    recording.plans[key] = finding
-    return finding
+        message = f"No change that would fit was searched for. {reason}"
+        return Search(Finding("note", Code.NOT_MODELLED, None, message, remedy))
+    recording.plans[key] = search
+    return search
 
 
 def _devices(streams: Sequence[Stream]) -> Iterator[DevicePeaks]:

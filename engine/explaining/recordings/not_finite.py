@@ -47,6 +47,12 @@ def diagnose(streams: Sequence[Stream]) -> tuple[Stream, Diagnosis] | None:
     return stream, Diagnosis(finding, step, verdict)
 
 
+def existing_checkpoint(streams: Sequence[Stream], before_step: int | None) -> str | None:
+    """Return the latest checkpoint that is still on this machine, and is from before a step if one is given."""
+    path, _ = _last_healthy_checkpoint(streams, math.inf if before_step is None else before_step)
+    return path if path and os.path.lexists(path) else None
+
+
 def _endless_skipping(stream: Stream) -> NotFinite | None:
     """Return where GradScaler began to skip every step, if it has skipped too many to be finding its scale."""
     bad_losses = min(stream.skipped_in_a_row, stream.bad_losses_in_a_row)
@@ -74,7 +80,7 @@ def _lead_up(stream: Stream, step: int) -> str:
     return f"The step before had {known}." if known else ""
 
 
-def _last_healthy_checkpoint(streams: Sequence[Stream], step: int) -> tuple[str | None, str]:
+def _last_healthy_checkpoint(streams: Sequence[Stream], step: float) -> tuple[str | None, str]:
     """Return the last checkpoint that still holds a save from before a step, and a sentence about it.
 
     One that still exists is preferred. A path that was saved to several times holds only the last of those saves.

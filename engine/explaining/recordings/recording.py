@@ -5,12 +5,12 @@ from pathlib import Path
 
 from weighbridge.engine.api.errors import BadHeader
 from weighbridge.engine.api.events import Job
-from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.recording.format import SUFFIX, Header
 from weighbridge.engine.runtime.progress import ShardProgress
 
 from . import liveness
 from .stream import Stream, read_header
+from .wording import Search
 
 _DEPTHS = ("", "*/", "*/*/")
 _MAX_START_SPREAD_SECONDS = 1800
@@ -37,7 +37,7 @@ class Recording:
         self.unreadable: list[Path] = []
         self.shown: Stream | None = None
         """The stream whose steps were last sent."""
-        self.plans: dict[str, Finding] = {}
+        self.plans: dict[str, Search] = {}
         """What the planner said about each run's settings, since it takes seconds."""
 
     def refresh(self) -> Job[None]:

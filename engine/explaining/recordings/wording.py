@@ -1,6 +1,6 @@
 """Words and types that the findings about a recording share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.recording.format import Shape
@@ -8,6 +8,13 @@ from weighbridge.engine.recording.format import Shape
 from .history import History
 
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "optimizer": "the optimizer's update"}
+
+
+class Search(NamedTuple):
+    """The planner's note on a run that ran out of memory, and the settings to change if it found some that fit."""
+
+    finding: Finding
+    changes: dict[str, Any] | None = None
 
 
 class Diagnosis(NamedTuple):

@@ -25,7 +25,7 @@ def test_the_plan_follows_the_controls_and_a_killed_step_is_a_result(window, sam
     assert "LoraConfig(r=16" in QGuiApplication.clipboard().text()
 
     form["tokens"].setText("many")
-    wait(lambda: "Length: 'many' is not a whole number" in panel.verdict.toPlainText())
+    wait(lambda: "Length: 'many' is not a whole number" in panel.verdict_bar.text())
     form["tokens"].setText("128")
     panel.tabs.show_page(panel.measure)
     click(panel.measure.run_button)
@@ -49,8 +49,7 @@ def test_a_worker_killed_during_a_job_leaves_the_window_and_its_results_intact(w
     killed = window.engine.worker_pid
     os.kill(killed, signal.SIGKILL)
 
-    wait(window.notice.isVisible)
-    assert "memory ran out" in window.notice.view.toPlainText()
+    wait(lambda: "memory ran out" in kernels.verdict_bar.text())
     assert kernels.state.record.points
     assert kernels.run_button.isEnabled()
     assert len(model.browser.table.tensors) == 75

@@ -32,7 +32,7 @@ class SuggestionCard(Card):
         self._code = label(code, "code", wrap=True)
         self._code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._code.setMinimumWidth(1)  # A long path must not widen the card.
-        self.apply_button = button("Apply to the form", lambda: self.applied.emit(suggestion.settings), "small")
+        self.apply_button = button("Apply to the form", lambda: self.applied.emit(suggestion), "small")
         self.python_button = button("Copy Python", lambda: copy_text(f"{suggestion.python}\n"), "small")
         self.config_button = button("Copy config lines", lambda: copy_text(f"{suggestion.config}\n"), "small")
         self._fold_button = button("", lambda: self._show_code(self._code.isHidden()), "quiet")
@@ -48,7 +48,7 @@ class SuggestionCard(Card):
 
 
 class AdviceView(QWidget):
-    """A card for each suggestion. `applied` carries the settings of the one whose Apply button was pressed."""
+    """A card for each suggestion. `applied` carries the one whose Apply button was pressed."""
 
     applied = Signal(object)
 

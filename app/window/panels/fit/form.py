@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox
 
 from weighbridge.app.present import fit_inputs
-from weighbridge.app.state.fit_settings import FitSettings, Settings
+from weighbridge.app.state.fit_settings import FitSettings, Settings, is_whole_run
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.option_form import OptionForm
+from weighbridge.app.window.forms.saved_fields import restore
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.containers import Tabs
 from weighbridge.app.window.widgets.file_dialogs import choose_file
-from weighbridge.app.window.widgets.labels import ElidedLabel
+from weighbridge.app.window.widgets.labels import ElidedLabel, tooltip
 from weighbridge.app.window.widgets.layouts import row
 from weighbridge.engine.api import cards
 from weighbridge.engine.api.optimizers import OPTIMIZERS
@@ -33,6 +35,9 @@ _MIXED_PRECISION = {
 _TRAINERS = {"plain": "A plain loop", "transformers": "Trainer", "sft": "TRL's SFTTrainer", "dpo": "TRL's DPOTrainer"}
 _PLATFORMS = dict[str | None, str]([(None, "The card's usual one"), *cards.PLATFORM_TITLES.items()])
 _OTHER_DEVICES = {"Another NVIDIA GPU": {"device": "cuda"}, _CPU: {"device": "cpu"}}
+_TILED_HELP = (
+    "Whether you will call patch(model). Both runs are planned, and this chooses the one that the verdict is on."
+)
 _INITIAL_CARD = "RTX 3090"
 _DATASET_FILTER = "Datasets (*.jsonl *.ndjson *.json *.csv *.tsv *.txt *.parquet);;All files (*)"
 
@@ -88,7 +93,9 @@ class FitForm(OptionForm):
         self.add_pair("Rank, targets", (rank, 1), (targets, 3), when=self.is_lora)
         self.add_combined("Mixed precision", _MIXED_PRECISION)
         self.add("optimizer", titles={name: spec.title for name, spec in OPTIMIZERS.items()})
-        self.add("checkpointing", "Gradient checkpointing", initial=True)
+        self.tiled = QCheckBox("Tiled kernels")
+        self.tiled.setToolTip(tooltip(_TILED_HELP, wrap=True))
+        self.rows.addRow(row(self.field("checkpointing", "Gradient checkpointing", initial=True), self.tiled))
 
     def _add_card(self) -> None:
         titles = {
@@ -153,8 +160,21 @@ class FitForm(OptionForm):
             self._show(self.settings.with_config(self.valid_values(), config))
 
     def apply_run(self, settings: Settings) -> None:
-        """Fill the form with the settings of a recorded run."""
-        self._show(self.settings.with_run(settings))
+        """Fill the form with a recorded run's settings. Given just a model or a device, keep the rest of the form."""
+        if is_whole_run(settings):
+            self.tiled.setChecked(settings.get("tiled", False))
+            self._show(self.settings.with_run({name: settings[name] for name in settings.keys() - {"tiled"}}))
+        else:
+            self.show_values(settings)
+
+    def saved_state(self) -> dict[str, Any]:
+        return {"form": self.saved_texts(), "tiled": self.tiled.isChecked(), "config": self.settings.saved_config()}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self.settings.restore_config(saved.get("config"))
+        self._show_config_name()
+        restore(self.tiled, saved.get("tiled"))
+        self.restore_texts(saved.get("form"))
 
     def _pad_as_the_config_would(self) -> None:
         batch = self.valid_values().get("batch")
@@ -175,8 +195,11 @@ class FitForm(OptionForm):
         self.show_values({name: value for name, value in values.items() if not (is_full and name == "lora_rank")})
         if is_full:
             self.method.setCurrentText(_FULL_FINE_TUNING)
-        self._config_name.setText(fit_inputs.file_name(self.settings.config.file) if self.settings.config else "")
+        self._show_config_name()
         self.changed.emit()
+
+    def _show_config_name(self) -> None:
+        self._config_name.setText(fit_inputs.file_name(self.settings.config.file) if self.settings.config else "")
 
     def fit_request(self) -> Fit:
         """Return the request for a plan with its curve, or raise a ValueError that can be shown to the user."""

@@ -62,7 +62,7 @@ class PlanTabs(Tabs):
             self.charts[0].show_curves(self._state.plan, self._state.curves)
 
     def show_advice(self, plan: Plan) -> None:
-        found = [(each, self._state.would_change(each.settings)) for each in fit_advice.suggestions(plan)]
+        found = [(each, self._state.is_a_change(each)) for each in fit_advice.suggestions(plan)]
         self.advice.show_suggestions(found, self._why_no_advice(plan))
         title = f"Advice ({len(found)})" if plan.alternatives else "Advice"
         self.setTabText(self.index_of_page(self.advice), title)

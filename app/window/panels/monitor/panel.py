@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
-from PySide6.QtWidgets import QStackedWidget, QWidget
+from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.present.text import escape_html
@@ -17,11 +18,12 @@ from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.engine.api.events import Done, Ending, Event
-from weighbridge.engine.api.requests import Explain, Writer
+from weighbridge.engine.api.requests import Explain, Fit, Writer
 
 from .device_charts import DeviceCharts
-from .header import Header
+from .header import MonitorBar
 from .poller import Poller
+from .record_view import RecordView
 from .snapshot_view import SnapshotView
 from .start_view import StartView
 from .step_charts import StepCharts
@@ -36,7 +38,12 @@ class MonitorPanel(Panel):
     def __init__(self, context: PanelContext) -> None:
         super().__init__(context)
         self.state = MonitorState()
-        self.header, self.start_view, self.devices = Header(), StartView(context), DeviceCharts(self.engine)
+        self.verdict_bar = MonitorBar(context, on_read=self.start, on_close=self._close)
+        self.start_view, self.record, self.devices = (
+            StartView(context),
+            RecordView(self.engine),
+            DeviceCharts(self.engine),
+        )
         self.findings, self.progress = FindingsView(), ProgressView()
         self.watch = WatchCard(context, self._writer_of)
         self._poller = Poller(self, self.engine, lambda: self.state.next_reading(), is_brief=True)
@@ -45,25 +52,23 @@ class MonitorPanel(Panel):
         self._offered_folder: str | None = None
         self._lay_out()
         self._poller.received.connect(self._on_event)
-        self.start_view.text_submitted.connect(lambda text: self._open(Explain(PASTED_NAME, text=text)))
-        self.header.chooser.activated.connect(self._choose)
-        self.header.fit_clicked.connect(self._plan_in_fit)
-        self.header.reload_clicked.connect(self.start)
-        self.header.close_clicked.connect(self._close)
-        self.watch.changed.connect(self._mark_errors)
+        self.start_view.text_submitted.connect(self.explain_text)
+        self.verdict_bar.chooser.activated.connect(self._choose)
+        self.record.appeared.connect(self._follow)
+        self.watch.changed.connect(self._show_verdict)
+        context.monitor_requested.connect(self._await)
         self.engine.host_changed.connect(self._close)  # The paths may not exist on the other machine.
         self.engine.host_changed.connect(self.watch.stop)
 
     def _lay_out(self) -> None:
-        self._sides, self._charts = QStackedWidget(), Pages()
-        self._sides.addWidget(self.start_view)
-        self._sides.addWidget(
-            as_widget(column(label("Findings", "heading"), (self.findings, 1), self.progress, spacing=4))
-        )
+        self._sides, self._charts = Pages(), Pages()
+        self._results = as_widget(column(label("Findings", "heading"), (self.findings, 1), self.progress, spacing=4))
+        for page in (self.record, self._results, self.start_view):
+            self._sides.show_page(page)
         self._charts.addWidget(self.devices)
         side = column((Card(column(self._sides)), 1), self.watch)
-        self.setLayout(column(self.header, (row((side, 3), (Card(column(self._charts)), 5)), 1)))
-        self.header.hide()
+        self.setLayout(column(self.verdict_bar, (row((side, 3), (Card(column(self._charts)), 5)), 1)))
+        self._show_verdict()
 
     @cached_property
     def steps(self) -> StepCharts:
@@ -75,8 +80,9 @@ class MonitorPanel(Panel):
         return SnapshotView()
 
     def start(self) -> None:
+        self.watch.resume()
         if self.state.source:
-            self._open(self.state.source)
+            self._open(self.state.source, self.state.expected)
         else:
             self.start_view.explain_button.click()
 
@@ -94,17 +100,40 @@ class MonitorPanel(Panel):
         return charts_in(page) if page and page is not self.devices else []
 
     def close_action(self) -> Callable[[], None] | None:
-        return self._close if self.state.source else None
+        return self._close if self.state.source or self.record.awaited else None
+
+    def saved_state(self) -> dict[str, Any]:
+        return {"open": self.state.saved_state(), "watch": self.watch.saved_state(), "wait": self.record.saved_state()}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self.state = MonitorState.restored(saved.get("open"))
+        self.watch.restore_state(saved.get("watch"))
+        self.record.restore_state(None if self.state.source else saved.get("wait"))
+        self._read()
 
     def offer_run(self, path: str) -> bool:
         self._open(Explain(path))
         return True
 
+    def explain_text(self, text: str) -> None:
+        self._open(Explain(PASTED_NAME, text=text))
+
+    def _await(self, plan: Fit) -> None:
+        self._close()
+        self.record.expect(plan)
+        self._show()
+        self.context.panel_requested.emit(self.name)
+
+    def _follow(self, path: str, plan: Fit | None) -> None:
+        self.context.recent_lists.add_recent(path)
+        self._open(Explain(path), plan)
+
     def _close(self) -> None:
         self._open(None)
 
-    def _open(self, source: Explain | None) -> None:
+    def _open(self, source: Explain | None, expected: Fit | None = None) -> None:
         """Show this in place of whatever is open, or close that."""
+        self.record.stop()
         if self._plan_job:
             self._plan_job.abandon()
         is_read_again = source is not None and source is self.state.source
@@ -112,7 +141,7 @@ class MonitorPanel(Panel):
             self._offered_folder = None
             if not self.watch.is_users_choice:
                 self.watch.stop()
-        self.state, self._plan_job = MonitorState(source), None
+        self.state, self._plan_job = MonitorState(source, expected), None
         self._read()
 
     def _choose(self, number: int) -> None:
@@ -122,14 +151,10 @@ class MonitorPanel(Panel):
         else:
             self._show_charts()
 
-    def _plan_in_fit(self) -> None:
-        if run := self.state.run:
-            self.context.fit_requested.emit(run.fit_settings)
-
     def _read(self) -> None:
         self._poller.stop()
         self.progress.abandon()
-        if self.state.source:
+        if self.state.source and not self.state.is_unread:
             self._track(self.engine.submit(self.state.next_reading()), "Reading")
         self._show()
 
@@ -151,7 +176,7 @@ class MonitorPanel(Panel):
             self._poller.start()
         else:
             self._poller.stop()
-        if state.run and state.run.output_folder not in (None, self._offered_folder):
+        if state.run and not state.is_paused and state.run.output_folder not in (None, self._offered_folder):
             self._offered_folder = state.run.output_folder
             if self._offered_folder and not self.watch.is_users_choice:
                 self.watch.watch(self._offered_folder, is_users_choice=False)
@@ -174,15 +199,15 @@ class MonitorPanel(Panel):
 
     def _show(self) -> None:
         state = self.state
-        self.header.setVisible(bool(state.source))
-        self.header.show_state(state)
+        self._show_verdict()
         self.progress.setVisible(bool(self.progress.job))
-        self._sides.setCurrentIndex(1 if state.source else 0)
+        self._sides.show_page(
+            self._results if state.source else self.record if self.record.awaited else self.start_view
+        )
         if (text := (state.findings, state.remarks)) != self._shown_text:  # Showing it again would clear a selection.
             self._shown_text = text
             self.findings.show_findings(state.findings, footer=list(map(escape_html, state.remarks)))
         self._show_charts()
-        self._mark_errors()
 
     def _show_charts(self) -> None:
         page: QWidget = self.devices
@@ -191,8 +216,9 @@ class MonitorPanel(Panel):
             self.steps.show_state(self.state)
         elif devices := self.state.snapshot_devices:
             page = self.snapshot
-            self.snapshot.show_device(devices[self.header.chooser.currentIndex()])
+            self.snapshot.show_device(devices[self.verdict_bar.chooser.currentIndex()])
         self._charts.show_page(page)
 
-    def _mark_errors(self) -> None:
+    def _show_verdict(self) -> None:
+        self.verdict_bar.show_state(self.state, self.watch.state, self.record.awaited)
         self.errors_changed.emit(self.state.has_errors or bool(self.watch.state and self.watch.state.first_bad))

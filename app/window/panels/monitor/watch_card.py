@@ -1,6 +1,7 @@
 """The card that follows a run's output folder, and raises the alarm at its first bad checkpoint."""
 
 from collections.abc import Callable
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QApplication, QSizePolicy, QSystemTrayIcon
@@ -40,7 +41,7 @@ class WatchCard(Card):
         self.verdict.setAccessibleName("Checkpoints")
         self.choose_button = button("Watch a folder…", self._choose, "small")
         self.open_button, self.stop_button = (
-            button("Open it", self._open_bad, "small"),
+            button("Open the bad one", self._open_bad, "small"),
             button("Stop", self.stop, "small"),
         )
         buttons = (self.open_button, self.stop_button, self.choose_button)
@@ -49,11 +50,24 @@ class WatchCard(Card):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self._show()
 
-    def watch(self, folder: str, *, is_users_choice: bool = True) -> None:
+    def watch(self, folder: str, *, is_users_choice: bool = True, is_paused: bool = False) -> None:
         self._poller.stop()
-        self.state, self.is_users_choice = WatchedFolder(folder), is_users_choice
-        self._poller.start()
+        self.state, self.is_users_choice = WatchedFolder(folder, is_paused=is_paused), is_users_choice
+        if not is_paused:
+            self._poller.start()
         self._show()
+
+    def resume(self) -> None:
+        if self.state and self.state.is_paused:
+            self.watch(self.state.folder, is_users_choice=self.is_users_choice)
+
+    def saved_state(self) -> dict[str, Any] | None:
+        return {"folder": self.state.folder, "is_users_choice": self.is_users_choice} if self.state else None
+
+    def restore_state(self, saved: object) -> None:
+        match saved:
+            case {"folder": str(folder), "is_users_choice": bool(is_users_choice)}:
+                self.watch(folder, is_users_choice=is_users_choice, is_paused=True)
 
     def stop(self) -> None:
         self._poller.stop()

@@ -1,6 +1,7 @@
 """The form with a sweep's settings."""
 
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
 
@@ -8,6 +9,7 @@ from weighbridge.app.present import sweep_text
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.fields import DeviceField
 from weighbridge.app.window.forms.option_form import OptionForm
+from weighbridge.app.window.forms.saved_fields import restore
 from weighbridge.app.window.widgets.labels import ElidedLabel, label, tooltip
 from weighbridge.engine.api.options import InvalidOption
 from weighbridge.engine.api.requests import DEFAULT_SHAPES, Sweep
@@ -28,6 +30,7 @@ class SweepForm(OptionForm):
         super().__init__(Sweep, engine)
         self._shapes = DEFAULT_SHAPES
         self._model: Inspection | None = None
+        self._restored_model: object = None
         self._shapes_source = "Type the shapes, or open a model"
         self.own_layers = QCheckBox("The model's own")
         self.own_layers.setChecked(True)
@@ -53,18 +56,36 @@ class SweepForm(OptionForm):
         self._show_captions()
 
     def use_shapes_of(self, model: Inspection) -> None:
-        """Fill the form with the model's layer sizes, activation and dtype, or show a note if its sizes are unknown."""
-        shapes = model.hyperparameters
+        """Fill the form with the model's layer sizes, activation and dtype, or show a note if its sizes are unknown.
+
+        If the model is only being opened again after a restart, the restored fields stay as they are.
+        """
+        shapes, is_reopened = model.hyperparameters, model.path == self._restored_model
+        self._restored_model = None
         if not (shapes.hidden and (shapes.intermediate or shapes.vocabulary)):
             self._model = None
             self._set_source(f"No shapes found in {model.name}")
             return
         self._shapes, self._model = shapes, model
+        if is_reopened:
+            self.changed.emit()
+            return
         for name in _SIZES:
             self[name].setText(str(getattr(shapes, name) or ""))
         self["activation"].select(shapes.activation or DEFAULT_SHAPES.activation)
         self["dtype"].select(shapes.dtype or DEFAULT_SHAPES.dtype)
         self._set_source(f"Shapes from “{model.name}”")
+
+    def saved_state(self) -> dict[str, Any]:
+        model = self._model.path if self._model else self._restored_model
+        return {"form": self.saved_texts(), "own_layers": self.own_layers.isChecked(), "model": model}
+
+    def restore_state(self, saved: dict[str, Any]) -> None:
+        self._restored_model, fresh = saved.get("model"), self.saved_texts()
+        restore(self.own_layers, saved.get("own_layers"))
+        self.restore_texts(saved.get("form"))
+        if self.saved_texts() != fresh:
+            self._set_source("Shapes from last time")
 
     def request(self, budget_bytes: int | None) -> Sweep:
         """Return the request. If a field is invalid, give it the focus and raise `InvalidOption`."""

@@ -70,7 +70,7 @@ def test_the_verdict_comes_first_and_then_an_alternative_can_be_copied_and_appli
     footprint = replace(saved_results.read(SAVED_STEP).measured[0].predicted, verdict="no", margin_bytes=-(1 << 30))
     plan = Plan("tiny", "LoRA", 16, "cpu", 10, 1, 1 << 30, footprint, footprint, None, "", (), training_config=CONFIG)
     job.deliver(VerdictReached(plan))
-    assert "does not fit" in panel.verdict.toPlainText() and panel.progress.cancel_button.isVisible()
+    assert "does not fit" in panel.verdict_bar.text() and panel.progress.cancel_button.isVisible()
     assert "<b>out" in panel.tabs.config.taken.toPlainText() and not panel.tabs.advice.cards
 
     changes = {"batch": 1, "accumulation": 8}
@@ -98,7 +98,7 @@ def test_offloading_turns_checkpointing_on_and_is_in_the_command_and_the_verdict
     stock = replace(saved_results.read(SAVED_STEP).measured[0].predicted, host_bytes=1 << 30)
     tiled, card = replace(stock, host_bytes=33 << 30), card_named("T4", None)
     held_jobs[-1][1].deliver(PlanReady(Plan("tiny", "LoRA", 16, "cuda", 10, 1, None, stock, tiled, None, "", (), card)))
-    assert "and offloads 32.0 GiB to RAM." in panel.verdict.toPlainText()
+    assert "and offloads 32.0 GiB to RAM." in panel.verdict_bar.detail.text()
 
     form["checkpointing"].click()
     assert not form.fit_request().offload

@@ -31,7 +31,7 @@ def test_a_running_recording_is_followed_quietly_until_it_ends(window, tmp_path,
     monitor, run = window.monitor, write_run(tmp_path / "run", 5, is_finished=False)
     window.open([str(run)])
     wait(lambda: monitor.state.run)
-    assert window.tabs.current is monitor and "following" in monitor.header.source.text()
+    assert window.tabs.current is monitor and "following" in monitor.verdict_bar.detail.text()
     commands = list(window.engine.recent_commands)
     append(run, [step_record(6, 9 * GIB), end_record()])
     wait(lambda: not monitor.state.is_followed)
@@ -59,8 +59,8 @@ def test_another_rank_can_be_chosen(window, tmp_path, qtbot, wait):
     for rank, steps in enumerate((4, 3)):
         write_run(tmp_path / "run", steps, rank=rank, ranks=2)
     window.open([str(tmp_path / "run")])
-    wait(window.monitor.header.chooser.isVisible)
-    qtbot.keyClick(window.monitor.header.chooser, Qt.Key.Key_Down)
+    wait(window.monitor.verdict_bar.chooser.isVisible)
+    qtbot.keyClick(window.monitor.verdict_bar.chooser, Qt.Key.Key_Down)
     wait(lambda: window.monitor.state.run.rank == 1)
     assert len(drawn(window.monitor.steps.loss, "loss")) == 3
 
@@ -87,12 +87,12 @@ def test_a_pasted_message_and_a_log_get_the_same_finding(window, tmp_path, wait,
     wait(lambda: "oom-fragmentation" in monitor.findings.toPlainText())
     window.exports.copy_command()
     assert QApplication.clipboard().text() == window.engine.recent_commands[-1] == "weighbridge explain -- -"
-    click(monitor.header.close_button)
+    click(monitor.verdict_bar.close_button)
     assert monitor.start_view.isVisible() and not monitor.sections()
     (log := tmp_path / "<b>train.log").write_text(f"step 1\n{MESSAGE}\n")
     window.open([str(log)])
     wait(lambda: "oom-fragmentation" in monitor.findings.toPlainText())
-    assert "<b>train.log" in monitor.header.source.text()
+    assert "<b>train.log" in monitor.verdict_bar.detail.text()
 
 
 def test_a_snapshot_opens_as_a_timeline_with_its_holders(window, wait):
@@ -117,7 +117,7 @@ def test_a_phase_has_the_same_colour_as_in_the_memory_strip(window, tmp_path, wa
     window.open([str(write_run(tmp_path / "run", 5))])
     wait(lambda: window.monitor.state.run)
     for phase in ("forward", "backward"):
-        line, band = window.monitor.steps.memory.series[phase], window.memory.bands[phase]
+        line, band = window.monitor.steps.memory.series[phase], window.memory.chart.bands[phase]
         assert line.opts["pen"].color().name() == band.opts["brush"].name()
 
 
@@ -155,7 +155,7 @@ def test_the_samples_dead_run_is_marked_planned_and_handed_to_fit(window, wait, 
     wait(lambda: monitor.state.plan and not monitor.progress.job)
     assert window.tabs.current is monitor and monitor.state.has_errors
     assert monitor.steps.memory.marks and "plan" in monitor.steps.memory.plot.legend.text()
-    click(monitor.header.fit_button)
+    click(monitor.verdict_bar.fit_button)
     wait(lambda: window.fit.state.plan)
     assert window.fit.state.plan.stock.total_bytes == monitor.state.planned_bytes
 
