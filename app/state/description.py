@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.events import Cancelled, Done, Event, Failed
+from weighbridge.engine.api.events import Done, Event, Failed
 from weighbridge.engine.api.findings import Finding, worst_first
 from weighbridge.engine.api.requests import DescribeModel
 from weighbridge.engine.api.results.description import ChatTemplate, ConfigFile, ModelDescription, SpecialToken
@@ -25,21 +25,18 @@ class DescriptionState:
         self.result: ModelDescription | None = None
         self.failure: Finding | None = None
         self.was_requested = False
-        self.is_running = False
         self.check_findings: tuple[Finding, ...] = ()
 
     def begin(self) -> DescribeModel:
-        self.was_requested, self.is_running, self.failure = True, True, None
+        self.was_requested, self.failure = True, None
         return DescribeModel(self.path)
 
     def add_event(self, event: Event) -> None:
         match event:
             case Done(ModelDescription() as result):
-                self.result, self.is_running = result, False
+                self.result = result
             case Failed(finding):
-                self.failure, self.is_running = finding, False
-            case Cancelled():
-                self.is_running = False
+                self.failure = finding
 
     @property
     def config_findings(self) -> list[Finding]:
@@ -83,6 +80,8 @@ def _is_about_template(finding: Finding, template: ChatTemplate) -> bool:
     if template.source:
         is_unchecked = (finding.code, finding.file) == (Code.TOKENIZER_UNCHECKED, template.file)
         return finding.code in _ABOUT_TEMPLATE or is_unchecked
+    if (finding.code, finding.file) == (Code.TOKENIZER_UNCHECKED, None):  # It may not have been downloaded.
+        return True
     is_damaged = finding.file == template.file and finding.code not in _ABOUT_TOKENS
     return is_damaged and template.file.endswith((".json", ".jinja"))
 

@@ -21,7 +21,8 @@ def open_run_folder(adapter: AdapterState) -> str | None:
 class RunComparison:
     """The latest comparison. A job that is cancelled or fails leaves `scores` with what had arrived.
 
-    `run` is the folder of the run that is compared. An earlier comparison stays until the next job has scored a checkpoint.
+    `run` is the folder of the run that is compared.
+    An earlier comparison stays until the next job has scored a checkpoint.
     """
 
     def __init__(self) -> None:

@@ -43,7 +43,7 @@ def describe_folder(folder: Path, name: str) -> Job[ModelDescription]:
     with rendering_sample_chat(files) as wait_for_chat:  # The vocabulary is read meanwhile.
         findings = list(damaged_files(files))
         chat = yield from wait_for_chat()
-    # Only `check` knows whether the model reads text, so here a missing tokenizer is reported if it is an error.
+    # Only `check` knows whether the model reads text, so leave out the warning that it has no tokenizer at all.
     findings += (each for each in missing_tokenizer(files) if each.severity != "warning")
     findings += unrendered_template(files, chat)
     configs = tuple(_read_configs(files, findings))
@@ -68,7 +68,7 @@ def describe_gguf(checkpoint: Checkpoint, name: str) -> Job[ModelDescription]:
         replace(each, severity="warning", remedy=_REPLACE_IN_GGUF) if each.code is Code.BAD_CHAT_TEMPLATE else each
         for each in unrendered_template(tokenizer, chat)
     )
-    tokens = summarise_tokens(tokenizer, chat, tokenizer.stop_ids, "the metadata and the names that llama.cpp knows")
+    tokens = summarise_tokens(tokenizer, chat, tokenizer.stop_ids, "llama.cpp's rules")
     configs = (list_metadata(first.name, first.metadata),)
     return ModelDescription(name, configs, tokens, summarise_template(tokenizer, chat), tuple(findings))
 

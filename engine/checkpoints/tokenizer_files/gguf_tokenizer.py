@@ -18,7 +18,8 @@ _STOP_ROLES = ("eos_token", "eot_token", "eom_token", "fim_pad_token", "fim_rep_
 _STOP_NAMES = frozenset(
     """<|eot_id|> <|eom_id|> <|im_end|> <|end|> <|return|> <|call|> <|calls|> <|flush|> <|endoftext|> <|end_of_text|>
     <end_of_turn> <end_of_utterance> </s> <eos> <EOT> _<EOT> [EOT] [EOS] <turn|> <|tool_response> [e~[
-    <\uff5cend▁of▁sentence\uff5c> <|fim_pad|> <|repo_name|> <|file_sep|> <fim_pad> <reponame>""".split()  # noqa: SIM905
+    <\uff5cend▁of▁sentence\uff5c> <|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD] <|fim_repo|> <|repo_name|>
+    <fim-repo> <REPO> <reponame> <|file_sep|>""".split()  # noqa: SIM905
 )
 """llama.cpp stops at a token with one of these names, whatever the metadata says."""
 _NO_STOP_BESIDE = (

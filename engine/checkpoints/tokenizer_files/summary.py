@@ -10,7 +10,7 @@ from .stop_tokens import end_of_turn_tokens
 from .tokens import AddedToken
 
 MAX_TOKENS = 1000
-MAX_TEMPLATE_CHARACTERS = 50_000
+MAX_TEMPLATE_CHARACTERS = 30_000
 _MAX_TOKEN_CHARACTERS = 200
 _MAX_ROLES = 20
 

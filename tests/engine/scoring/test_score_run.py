@@ -47,7 +47,7 @@ def run(factory, base, tmp_path):
     """Return a function that saves checkpoint-1, checkpoint-2 and so on with these LoRA settings."""
 
     def save(*settings):
-        adapters = (factory.adapter(base=base, **{"target_modules": ["q_proj"]} | each) for each in settings)
+        adapters = (factory.adapter(base=base, **{"target_modules": ["v_proj", "down_proj"]} | each) for each in settings)
         return [each.copy(tmp_path / "run" / f"checkpoint-{step}") for step, each in enumerate(adapters, 1)]
 
     return save

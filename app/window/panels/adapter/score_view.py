@@ -85,7 +85,7 @@ class ScoreView(QWidget):
         (self.compare_button if self._adapter.run.steps else self.run_button).click()
 
     def reset(self) -> None:
-        """Discard the result and its job, because another adapter is now open. A comparison stays while its run does."""
+        """Discard the result and its job, because another adapter is now open. Keep the open run's comparison."""
         self.result = None
         is_same_run = self.comparison.is_of(self._adapter)
         if not (is_same_run and self._is_comparing):

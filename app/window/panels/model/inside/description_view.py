@@ -25,7 +25,8 @@ class DescriptionView(QWidget):
         self.content = as_widget(content)
         self._status = as_widget(column(self.progress, self.message, row(self.retry_button, None), None))
         self.drawn: tuple[ModelDescription, list[Finding]] | None = None
-        self.setLayout(column(self.findings, (self._status, 1), (self.content, 1), spacing=6))
+        self._layout = column(self.findings, (self._status, 1), (self.content, 1), spacing=6)
+        self.setLayout(self._layout)
 
     def findings_in(self, state: DescriptionState) -> list[Finding]:
         """Return the findings that are about this part."""
@@ -63,4 +64,5 @@ class DescriptionView(QWidget):
             widget.setVisible(bool(is_visible))
         if result and has_content and (result, findings) != self.drawn:
             self.drawn = result, findings
+            self._layout.activate()  # Scrolling to a mark needs the content's final height.
             self.draw(result, findings)

@@ -36,6 +36,7 @@ class SearchableTree(QWidget):
         for item in items:
             item.setExpanded(True)
         self._filter()
+        self.tree.scrollToTop()
         for item in reversed(marked):
             self.tree.scrollToItem(item)  # This also expands its ancestors.
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QTextBlockFormat, QTextCharFormat, QTextCursor, QTextOption
@@ -68,10 +69,11 @@ class TemplateView(DescriptionView):
     def _write(self, text: str, tokens: Sequence[SpecialToken], named: dict[int, Finding]) -> None:
         self.text.clear()
         cursor = QTextCursor(self.text.document())
+        format_of = cache(lambda token: _token_format(token, named.get(token.id)) if token else QTextCharFormat())
         cursor.beginEditBlock()
         for piece, token in split_at_tokens(text, tokens):
             escaped = re.sub(r"[^\n\t]+", lambda match: printable(match[0]), piece)
-            cursor.insertText(escaped, _token_format(token, named.get(token.id)) if token else QTextCharFormat())
+            cursor.insertText(escaped, format_of(token))
         cursor.endEditBlock()
         self.text.moveCursor(QTextCursor.MoveOperation.Start)
 

@@ -32,8 +32,9 @@ class LazyPage(QWidget):
     def showEvent(self, event: QShowEvent) -> None:
         if self.view is None:
             self.view = self._build()
-            self.setLayout(column(self.view))
+            self.setLayout(layout := column(self.view))
             self.view.show()
+            layout.activate()  # Qt lays a widget out before its show event, not after.
         super().showEvent(event)
         self.shown.emit()
 
