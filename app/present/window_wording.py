@@ -40,6 +40,7 @@ _OTHER_PROGRAMS = {
     r"with `(?P<command>llama-gguf-split --merge)`": "with llama.cpp's tool for split files",
     r"run llama\.cpp with --check-tensors": "have llama.cpp check the tensors as it loads them",
     r"without --vocab-only": "with its weights, and not its vocabulary alone",
+    r"pass another with (?P<command>--chat-template-file)": "start llama.cpp with another template",
     r": with `cat`, or on Windows `copy /b`": ", byte for byte",
     r"`(?P<command>ulimit -v)`": "the cap on virtual memory",
     r"in `(?P<command>dmesg)` for the kernel's": "in the system's log for the kernel's",
@@ -82,6 +83,7 @@ _OWN_CONTROLS = {
     r"(with|and) --base(?![\w-])": rf"\1 {_BASE} filled in",
     r"run `weighbridge consolidate` on it": "convert it with Consolidate… in the Model panel",
     r"run `weighbridge check` on (it|the base model)": r"open \1 in the Model panel to check it",
+    r"run `weighbridge check` on (a skipped checkpoint)": r"open \1",
     r"for a checkpoint, use `weighbridge check`": "for a checkpoint, open its folder",
     r"`weighbridge check` names the last": "open its folder to find the last",
     r"`weighbridge check` names the shard": "use “Check again” to find the shard",
@@ -96,6 +98,7 @@ _OWN_CONTROLS = {
         "score a text of shorter examples, or choose an engine with more memory in Settings"
     ),
     r"to score more, raise --most-tokens": "to score the rest, put it in a file of its own",
+    r"give (the folder that holds the run's checkpoint-N folders), with --adapter": r"open \1",
     # Fit and Kernels.
     r"give --data": f"fill in {_DATASET}",
     r"with --attention": f"with {_label(Fit, 'attention')} set to",

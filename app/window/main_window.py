@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QEvent, QObject, QSize, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QResizeEvent
+from PySide6.QtGui import QCloseEvent, QPaintEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QMainWindow
 
-from weighbridge.app.storage import log, saved_results
+from weighbridge.app.storage import log
 
 from . import theme
 from .engine_client import EngineClient
-from .forms.path_edit import dropped_paths
 from .panels.common.panel import PanelContext
 from .shell import layout_state, tab_order
+from .shell.drops import DropFilter
 from .shell.export_actions import ExportActions
 from .shell.log_pane import LogPane
 from .shell.memory_strip import MemoryStrip
@@ -20,11 +20,12 @@ from .shell.menus import Menus
 from .shell.open_bar import OpenBar
 from .shell.panel_tabs import PanelTabs
 from .shell.status_bar import StatusBar
+from .shell.workspace import Workspace
 from .widgets.layouts import as_widget, column, scroll_area
 from .widgets.notice import Notice
 from .widgets.recent_list import RecentLists
 
-_LAYOUT_DELAY_MS = 20
+_LAYOUT_DELAY_MS, _REMARK_MS = 20, 8000
 
 
 class MainWindow(QMainWindow):
@@ -40,6 +41,9 @@ class MainWindow(QMainWindow):
         self.open_bar = OpenBar(context, self.tabs, self.notice)
         self.status_bar, self.memory, self.log = StatusBar(engine), MemoryStrip(engine), LogPane()
         self.exports = ExportActions(engine, self.tabs, self.notice, self.status_bar)
+        self.drops, self.workspace = DropFilter(self, context, self.open_bar), Workspace(engine, self.tabs)
+        self._is_painted = False
+        self._early_paths: list[str] = []
         self._layout_timer = QTimer(self, singleShot=True, interval=_LAYOUT_DELAY_MS)
         self._layout_timer.timeout.connect(self._fit_memory_strip)
         self._lay_out()
@@ -52,6 +56,8 @@ class MainWindow(QMainWindow):
             memory=self.memory,
             log=self.log,
         )
+        self.open_bar.about_to_open.connect(self.workspace.restore)
+        self.open_bar.remarked.connect(lambda remark: self.status_bar.showMessage(remark, _REMARK_MS))
         engine.worker_failed.connect(self.notice.show_finding)
         engine.switched.connect(self.notice.dismiss)
         self.status_bar.reconnect_button.clicked.connect(self.notice.dismiss)
@@ -72,8 +78,11 @@ class MainWindow(QMainWindow):
         self.open_bar.address.setFocus()
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open checkpoints, Hub ids, recordings, training configs and saved results, each in its own panel."""
-        self.open_bar.open(paths)
+        """Open each path or Hub id in its own panel, as soon as the window has been painted."""
+        if self._is_painted:
+            self.open_bar.open(paths)
+        else:
+            self._early_paths += paths
 
     def apply_saved_appearance(self) -> None:
         """Apply the saved appearance again, which matters when it is `system` and the system's colours have changed."""
@@ -96,20 +105,26 @@ class MainWindow(QMainWindow):
         self.open_bar.address.setFixedWidth(max(self.width() - 166 * character_width, 24 * character_width))
         super().resizeEvent(event)
 
-    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        """Accept dropped paths and links, except local checkpoints while the engine is on another host."""
-        local_paths = [path for url in event.mimeData().urls() if (path := url.toLocalFile())]
-        is_unreachable = self.engine.choice.host and not all(map(saved_results.is_results_file, local_paths))
-        if dropped_paths(event.mimeData()) and not is_unreachable:
-            event.acceptProposedAction()
+    def showEvent(self, event: QShowEvent) -> None:
+        self.windowHandle().installEventFilter(self.drops)
+        super().showEvent(event)
 
-    def dropEvent(self, event: QDropEvent) -> None:
-        self.open(dropped_paths(event.mimeData()))
-        event.acceptProposedAction()
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self._is_painted:
+            self._is_painted = True
+            QTimer.singleShot(0, self, self._finish_starting)
+        super().paintEvent(event)
+
+    def _finish_starting(self) -> None:
+        """Bring back what was open last time, and then open the command line's paths, which take its place."""
+        self.workspace.restore()
+        if self._early_paths:
+            self.open_bar.open(self._early_paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if self.isVisible():
             layout_state.save(self, self.tabs, self.menus)
+            self.workspace.save()
         self.hide()  # Hide first, because stopping a busy worker can take most of a second.
         self.engine.stop()
         log.stop()

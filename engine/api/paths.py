@@ -9,7 +9,10 @@ from .errors import CannotOpen
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".ggml", ".ckpt")
 _TRAINING_CONFIG_NAME = re.compile(r".*\.(ya?ml|json)|training_args.*\.bin")
-_OTHER_JSON_NAME = re.compile(r"((adapter_|generation_|tokenizer_)?config|params|tokenizer|.*\.(index|wbrun))\.json")
+_OTHER_JSON_NAME = re.compile(
+    r"((adapter_|generation_|tokenizer_|(pre)?processor_)?config|params|tokenizer|vocab|added_tokens|special_tokens_map"
+    r"|chat_template|trainer_state|.*\.(index|wbrun))\.json"
+)
 
 
 def local_path(text: str) -> Path:

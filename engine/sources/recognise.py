@@ -1,12 +1,15 @@
-"""Tells a recording, a CUDA memory snapshot or a log from a checkpoint, by its name and a little of its content."""
+"""Tells a recording, a memory snapshot, a log or a dataset from a checkpoint, by its name and some of its content."""
 
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from weighbridge.engine.api.errors import Unsupported
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES, local_path
 from weighbridge.engine.api.results.watching import PathContents
+from weighbridge.engine.checkpoints.layouts.folder import Folder
+from weighbridge.engine.checkpoints.layouts.grouping import stands_for_its_folder
 from weighbridge.engine.recording.format import SUFFIX
 
 _GLANCE_BYTES = 1 << 16
@@ -15,18 +18,55 @@ _SNAPSHOT_KEY = re.compile(rb"device_traces|segment_type|allocator_settings")
 _LOG_NAME = re.compile(r".*\.(log|out|err|stdout|stderr)(\.[0-9]+)?|(.*[-_.])?(logs?|stdout|stderr)([-_.].*)?\.txt")
 _LOG_TEXT = re.compile(rb"out of memory|OutOfMemoryError|allocate memory|Traceback \(most recent", re.IGNORECASE)
 _NEVER_LOGS = (*WEIGHT_SUFFIXES, ".json", ".md", ".py")  # A model's card or its code may well mention memory.
+_RECORDING_PATTERNS = (f"*{SUFFIX}", f"*/*{SUFFIX}", f"*/*/*{SUFFIX}")
+_CHECKPOINT_FOLDER = re.compile(r"(checkpoint-|global_step_?|step-)[0-9]+")
+_RECORD_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
+_JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{.*\}\s*\n\s*\{)")
+_MODELS_OWN_TEXT = re.compile(r"(merges|vocab|licen[cs]e|notice|readme|requirements)\.txt")
+_MAY_HOLD_WEIGHTS = (*WEIGHT_SUFFIXES, ".distcp", ".pkl", ".pickle", ".json", ".zip", ".tar", ".incomplete")
 
 
 def contents_of(text: str) -> PathContents:
-    """Recognise a path as typed. Anything unreadable is left to `Inspect`, which says why, or finds it on the Hub."""
+    """Recognise a path as typed. Anything unreadable is left to `Inspect`, which says why, or finds it on the Hub.
+
+    Raises `Unsupported` for a file of another kind altogether, such as a picture or a script.
+    """
     path = local_path(text)
     with suppress(OSError):
-        if path.is_dir() and any(path.glob(f"*{SUFFIX}")):
-            has_weights = any(each.suffix in WEIGHT_SUFFIXES for each in path.iterdir())
-            return PathContents(str(path), is_for_explain=True, is_for_inspect=has_weights)
-        if path.is_file() and _is_about_a_run(path):
-            return PathContents(str(path), is_for_explain=True, is_for_inspect=False)
+        if path.is_dir() and any(any(path.glob(pattern)) for pattern in _RECORDING_PATTERNS):
+            return PathContents(str(path), is_for_explain=True, is_for_inspect=_holds_checkpoints(path))
+        if path.is_file():
+            if not _holds_records(path) and _is_about_a_run(path):
+                return PathContents(str(path), is_for_explain=True, is_for_inspect=False)
+            if _holds_records(path) or _is_plain_text(path):
+                return PathContents(str(path), is_for_explain=False, is_for_inspect=False, is_dataset=True)
+            _refuse_other_kinds(path)
     return PathContents(text, is_for_explain=False, is_for_inspect=True)
+
+
+def _holds_checkpoints(folder: Path) -> bool:
+    return any(each.suffix in WEIGHT_SUFFIXES or _CHECKPOINT_FOLDER.fullmatch(each.name) for each in folder.iterdir())
+
+
+def _holds_records(path: Path) -> bool:
+    """Return whether this is a dataset's table or JSON. Its examples may well mention memory, and it is no log."""
+    if path.suffix.lower() == ".json" and path.name != "modules.json":  # That one is a list in a sentence model.
+        with path.open("rb") as file:
+            return bool(_JSON_RECORDS.match(file.read(_GLANCE_BYTES)))
+    return path.suffix.lower() in _RECORD_SUFFIXES and not path.name.endswith(SUFFIX)
+
+
+def _is_plain_text(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and not _MODELS_OWN_TEXT.fullmatch(path.name.lower())
+
+
+def _refuse_other_kinds(path: Path) -> None:
+    """Raise unless the file's name or content could be that of a part of a checkpoint, even a damaged one."""
+    name = path.name.lower()
+    is_named_otherwise = path.suffix[1:].isalpha() and not any(suffix in name for suffix in _MAY_HOLD_WEIGHTS)
+    if is_named_otherwise and not stands_for_its_folder(name) and not Folder(path.parent).format_of(path.name):
+        remedy = "Open a model, an adapter, a run's folder, a training config, a dataset, a memory snapshot or a log."
+        raise Unsupported(f"{path.name} is not a kind of file that Weighbridge reads.", file=path, remedy=remedy)
 
 
 def _is_about_a_run(path: Path) -> bool:

@@ -1,15 +1,20 @@
 """The controls beside the tabs that open checkpoints and saved results, and the routing of each to its panel."""
 
+import re
 from collections.abc import Sequence
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from weighbridge.app.client import inputs
+from weighbridge.app.state import dropped_text
 from weighbridge.app.state.fit_settings import Settings
 from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.app.storage import saved_results
+from weighbridge.app.window.panels.adapter.panel import AdapterPanel
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
 from weighbridge.app.window.panels.common.panel import Panel, PanelContext
+from weighbridge.app.window.panels.fit.panel import FitPanel
 from weighbridge.app.window.panels.monitor.panel import MonitorPanel
 from weighbridge.app.window.widgets import file_dialogs
 from weighbridge.app.window.widgets.buttons import button
@@ -22,12 +27,18 @@ from weighbridge.engine.api.results.checkpoints import Inspection
 from .open_queue import OpenQueue
 from .panel_tabs import PanelTabs
 
+_JSON_NAME = re.compile(r"\.json\W*$", re.IGNORECASE)
+
 
 class OpenBar(QWidget):
     """The Open buttons, and the address field for a path or a Hub id.
 
     `queue` shows the progress of opening. It is not in this bar's layout: the main window places it.
     """
+
+    about_to_open = Signal()
+    remarked = Signal(str)
+    """Carries a sentence for the status bar."""
 
     def __init__(self, context: PanelContext, tabs: PanelTabs, notice: Notice) -> None:
         super().__init__()
@@ -45,6 +56,8 @@ class OpenBar(QWidget):
         self.address.returnPressed.connect(self._open_address)
         self.queue.opened.connect(self._show_checkpoint)
         self.queue.run_found.connect(self._show_run)
+        self.queue.config_found.connect(self._open_training_config)
+        self.queue.dataset_found.connect(self._use_dataset)
         self.queue.sample_written.connect(context.sample_written)
         self.recent_lists.chosen.connect(self.open_path)
         context.open_requested.connect(self.open_path)
@@ -54,18 +67,28 @@ class OpenBar(QWidget):
         context.sample_requested.connect(self.open_sample)
 
     def open(self, paths: Sequence[str]) -> None:
-        """Open checkpoints, recordings, snapshots, logs, saved results and a training config, each in its own panel.
+        """Open checkpoints, runs, snapshots, logs, saved results, a config and a dataset, each in its own panel.
 
-        The window switches to one of those panels. If there are several training configs, only the first is opened.
+        The window switches to one of those panels. Of several items for one panel, the last one stays open.
         """
         self._begin(switch_panel=True)
-        saved = list(filter(saved_results.is_results_file, paths))
-        for path in saved:
-            self._open_saved_results(path)
-        configs = list(filter(is_training_config, paths))
-        if configs:
-            self._open_training_config(configs[0])
-        self.queue.open(path for path in paths if path not in saved + configs)
+        for_engine = []
+        for path in paths:
+            if refusal := dropped_text.refusal_of_link(path):
+                self._notice.show_finding(refusal.finding)
+            elif saved_results.is_results_file(path):
+                self._open_saved_results(path)
+            elif is_training_config(path) and not _JSON_NAME.search(path):  # JSON could also be a dataset.
+                self._open_training_config(path)
+            else:
+                for_engine.append(path)
+        self.queue.open(for_engine)
+
+    def explain_text(self, text: str) -> None:
+        """Show the Monitor panel, explaining an out-of-memory message or a traceback."""
+        self._begin(switch_panel=False)
+        self._tabs.setCurrentWidget(monitor := self._tabs.panel_of(MonitorPanel))
+        monitor.explain_text(text)
 
     def open_path(self, path: str) -> None:
         self.open([path])
@@ -80,7 +103,7 @@ class OpenBar(QWidget):
         )
 
     def choose_file(self) -> None:
-        title = "Open any file of a checkpoint, a training config, a memory snapshot or a log"
+        title = "Open any file of a checkpoint, a training config, a dataset, a memory snapshot or a log"
         file_dialogs.choose_file(self.window(), self._engine, title, self.open_path, file_dialogs.OPEN_FILTER)
 
     def choose_saved_results(self) -> None:
@@ -88,6 +111,7 @@ class OpenBar(QWidget):
         file_dialogs.choose_local_files(self.window(), "Open saved results", self._open_saved_results, name_filter)
 
     def _begin(self, *, switch_panel: bool) -> None:
+        self.about_to_open.emit()
         self._notice.dismiss()
         self._switch_to_next_panel = switch_panel
 
@@ -119,6 +143,19 @@ class OpenBar(QWidget):
         self._tabs.setCurrentWidget(
             next(each for each in self._tabs.panels.values() if each.offer_training_config(path))
         )
+
+    def _use_dataset(self, path: str) -> None:
+        """Make a file the text to score if an open adapter is in front, and otherwise the dataset to plan for."""
+        adapter, fit = self._tabs.panel_of(AdapterPanel), self._tabs.panel_of(FitPanel)
+        self.address.clear()
+        if self._tabs.current_checkpoint_panel() is adapter:
+            adapter.score.text.pick(path)
+            adapter.tabs.show_page(adapter.score)
+            self.remarked.emit("The file is now the text to score. Drop it on the Fit panel to plan a run on it.")
+        else:
+            self._tabs.setCurrentWidget(fit)
+            fit.use_dataset(path)
+            self.remarked.emit("The file is now the plan's dataset. Drop it on an open adapter to score that on it.")
 
     def _open_saved_results(self, typed_path: str) -> None:
         try:

@@ -12,6 +12,7 @@ from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.layouts import column
 from weighbridge.app.window.widgets.notice import Notify
 from weighbridge.app.window.widgets.progress_view import ProgressView
+from weighbridge.engine.api.paths import is_training_config
 from weighbridge.engine.api.requests import Inspect, RecognisePath, WriteSample
 from weighbridge.engine.api.results.checkpoints import SamplePaths
 from weighbridge.engine.api.results.watching import PathContents
@@ -27,12 +28,16 @@ class OpenQueue(Card):
     """Carries the checkpoint's `Inspection` and its `TensorTable`."""
     run_found = Signal(str)
     """Carries the path of a recording, a snapshot or a log, which is for a panel to read."""
+    config_found = Signal(str)
+    dataset_found = Signal(str)
+    """Comes after all the other paths have been opened, since which panel uses a dataset depends on them."""
     sample_written = Signal(object)
 
     def __init__(self, engine: EngineClient, notify: Notify) -> None:
         super().__init__()
         self._engine, self._notify = engine, notify
         self._waiting: deque[str] = deque()
+        self._dataset: str | None = None
         self.progress = ProgressView(per_shard=True)
         self.set_content(column(self.progress))
         self._show_timer = QTimer(self, singleShot=True, interval=_SHOW_AFTER_MS)
@@ -41,7 +46,7 @@ class OpenQueue(Card):
 
     def open(self, paths: Iterable[str]) -> None:
         """Open these paths in order, in place of any that are still waiting or opening."""
-        self._waiting = deque(paths)
+        self._waiting, self._dataset = deque(paths), None
         self._open_next()
 
     def open_sample(self) -> None:
@@ -58,6 +63,9 @@ class OpenQueue(Card):
 
     def _open_next(self) -> None:
         if not self._waiting:
+            if dataset := self._dataset:
+                self._dataset = None
+                self.dataset_found.emit(dataset)
             return
         path = self._waiting.popleft()
         job = self._engine.submit(RecognisePath(path))
@@ -68,10 +76,14 @@ class OpenQueue(Card):
     def _route(self, path: str, contents: PathContents) -> None:
         if contents.is_for_explain:
             self.run_found.emit(contents.path)
-        if contents.is_for_inspect:
+        if contents.is_dataset:
+            self._dataset = contents.path
+        elif is_training_config(path):
+            self.config_found.emit(path)
+        elif contents.is_for_inspect:
             self._inspect(path)
-        else:
-            self._open_next()
+            return
+        self._open_next()
 
     def _inspect(self, path: str) -> None:
         job, table = self._engine.submit(Inspect(path)), TensorTable()

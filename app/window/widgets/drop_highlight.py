@@ -1,6 +1,6 @@
 """The veil that covers the window while something is dragged over it."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPoint, QRect, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
@@ -13,7 +13,7 @@ DROPPABLE = (
     "A model, an adapter, a run's folder, a training config, a dataset, a recording, a memory snapshot, a log, "
     "a Hub link or an out-of-memory message."
 )
-_VEIL_OPACITY, _MARGIN = 0.93, 8
+_VEIL_OPACITY, _MARGIN = 0.9, 8
 
 
 class DropHighlight(QWidget):
@@ -21,6 +21,7 @@ class DropHighlight(QWidget):
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
+        self._field: QRect | None = None
         self.title, self.detail = label(role="title"), label(role="muted", wrap=True)
         for line in (self.title, self.detail):
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -30,11 +31,24 @@ class DropHighlight(QWidget):
         self.hide()
 
     def cover(self, title: str, detail: str) -> None:
+        """Cover the whole window, and say what a drop would do."""
         self.title.setText(title)
         self.detail.setText(detail)
-        self.setGeometry(self.window().rect())
-        self.raise_()
-        self.show()
+        self._show_around(None)
+
+    def outline(self, field: QWidget) -> None:
+        """Mark the one field that a drop would fill, and leave the rest of the window clear."""
+        self._show_around(QRect(field.mapTo(self.window(), QPoint()), field.size()))
+
+    def _show_around(self, field: QRect | None) -> None:
+        if self.isHidden() or field != self._field:
+            self._field = field
+            for line in (self.title, self.detail):
+                line.setVisible(field is None)
+            self.setGeometry(self.window().rect())
+            self.raise_()
+            self.show()
+            self.update()
 
     def paintEvent(self, _: QPaintEvent) -> None:
         colours = theme.colours()
@@ -42,6 +56,7 @@ class DropHighlight(QWidget):
         veil.setAlphaF(_VEIL_OPACITY)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.fillRect(self.rect(), veil)
+            if self._field is None:
+                painter.fillRect(self.rect(), veil)
             painter.setPen(QPen(QColor(colours.accent), 2, Qt.PenStyle.DashLine))
-            painter.drawRoundedRect(self.rect().adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN), 10, 10)
+            painter.drawRoundedRect(self._field or self.rect().adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN), 6, 6)

@@ -14,8 +14,8 @@ _PATTERNS = " ".join(
     (*(f"*{suffix}" for suffix in WEIGHT_SUFFIXES), *_SPLIT_FILE_PATTERNS, "*.json", "*.yaml", "*.yml")
 )
 CHECKPOINT_FILTER = f"Weights, indexes and configs ({_PATTERNS});;All files (*)"
-_RUN_PATTERNS = "*.wbrec.jsonl *.pickle *.pkl *.log *.out *.err *.txt"
-OPEN_FILTER = f"Weights, configs, snapshots and logs ({_PATTERNS} {_RUN_PATTERNS});;All files (*)"
+_RUN_PATTERNS = "*.jsonl *.csv *.parquet *.pickle *.pkl *.log *.out *.err *.txt"
+OPEN_FILTER = f"Weights, configs, datasets, snapshots and logs ({_PATTERNS} {_RUN_PATTERNS});;All files (*)"
 OnChosen = Callable[[str], object]
 
 
