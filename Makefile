@@ -5,12 +5,13 @@ SAMPLE := build/sample
 OLDEST := build/oldest
 PYTEST_OPTIONS := -n auto --maxprocesses 4 --dist worksteal -m 'not slow'
 XVFB := xvfb-run -a -s "-screen 0 1400x900x24 -noreset"
+FLOW_MODEL := $(BIN)/python -c "import huggingface_hub as hub; print(hub.snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=['*.json', '*.txt', 'model.safetensors']))"
 # Pinned, and installed first, so that a build of torch that pip can already find is not passed over for a newer one.
 TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-recording bench-snapshots bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer test-package bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-recording bench-snapshots bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -87,8 +88,12 @@ installer:
 
 # As root, after `make installer`.
 test-installer: $(VENV)/.dev
-	sh installer/linux/prove.sh build/dist/*.deb
+	sh installer/linux/prove.sh build/dist/*.deb $(BIN)/python "$$($(FLOW_MODEL))"
 	WEIGHBRIDGE_FROZEN=build/installer/weighbridge/weighbridge $(BIN)/pytest tests/app/client/test_engines.py -k environment
+
+# The same fine-tune with Weighbridge from the wheel, and from this repository's URL, each in a new environment.
+test-package: $(VENV)/.dev
+	PYTHON=$(PYTHON) TORCH='$(TORCH)' sh installer/prove_package.sh $(BIN)/python "$$($(FLOW_MODEL))"
 
 screenshot: $(VENV)/.dev
 	$(XVFB) $(BIN)/python scripts/screenshot.py docs/images

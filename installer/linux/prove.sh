@@ -1,13 +1,15 @@
 #!/bin/sh
-# Installs the package in a clean Debian that has no Python, and uses it there.
+# Installs the package in a clean Debian that has no Python, and uses it there: prove.sh PACKAGE TRAINING_PYTHON MODEL.
 # Needs root, debootstrap, lintian, Xvfb and xdotool.
 set -eu
 deb=$(realpath "$1")
+training_python=$(realpath --no-symlinks "$2")
+model=$3
 root=$(mktemp -d)
 display=
 cleanup() {
   [ -z "$display" ] || kill "$server"
-  umount "$root/proc" 2>/dev/null || true
+  findmnt --list --noheadings --output TARGET | grep "^$root/" | sort -r | xargs -r umount
   rm -rf --one-file-system "$root"
 }
 trap cleanup EXIT
@@ -30,6 +32,18 @@ inside weighbridge check /root/sample/model
 inside weighbridge sweep /root/sample/model --tokens 256 --dtype fp32 --repeats 1
 inside weighbridge fit /root/sample/model --tokens 64 --lora-rank 4 --qlora --dtype fp32 --measure
 inside weighbridge explain /root/sample/run-died | grep would-fit
+
+# Only now does a Python come in, as the environment that a user would train in. It is not on the PATH.
+for prefix in $("$training_python" -c 'import sys; print(sys.prefix, sys.base_prefix)'); do
+  [ "$prefix" != /usr ] || { echo "The training Python must not be the system's own." >&2; exit 1; }
+  mkdir -p "$root$prefix"
+  mount --bind -o ro "$prefix" "$root$prefix"
+done
+inside apt-get install -y -qq --no-install-recommends libsqlite3-0 libssl3 libffi8 >/dev/null  # For that Python.
+mkdir "$root/root/flow"
+cp -rL "$model" "$root/root/flow/base"
+cp "$(dirname "$0")/../flow.py" "$(dirname "$0")/../fine_tune.py" "$root/root/flow"
+inside sh -c "cd /root/flow && $training_python flow.py weighbridge base"
 
 # The server runs outside, so that its own libraries cannot make up for any that the package forgot.
 Xvfb -displayfd 3 -screen 0 1400x900x24 -nolisten tcp -noreset 3>"$root/display" 2>/dev/null &
