@@ -5,7 +5,6 @@ Run it with a Python that has transformers and PEFT, which stands for the user's
 
 import json
 import math
-import random
 import shlex
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAM, BASE = sys.argv[1:]
+HERE = Path(__file__).parent
 
 
 def weighbridge(command: str) -> Any:
@@ -25,22 +25,13 @@ def weighbridge(command: str) -> Any:
     return json.loads(finished.stdout)
 
 
-def write_tickets(path: str, count: int, seed: int) -> None:
-    """Write weighing tickets, whose fixed form a few steps of training can learn."""
-    chance, loads = random.Random(seed), ("gravel", "barley", "scrap", "timber", "sand")
-    weights = ((chance.randrange(20, 44), chance.randrange(8, 16)) for _ in range(count))
-    lines = (f"TICKET | {chance.choice(loads)} | gross {a} t | tare {b} t | net {a - b} t\n" for a, b in weights)
-    Path(path).write_text("".join(lines), encoding="utf-8")
-
-
 def main() -> None:
-    write_tickets("train.txt", 80, seed=0)
-    write_tickets("held-out.txt", 12, seed=1)
+    subprocess.run([sys.executable, HERE / "tickets.py"], check=True)
     weighbridge("check BASE")
     plan = weighbridge("fit BASE --trainer transformers --tokens 64 --batch 2 --lora-rank 8 --dtype fp32 --card 4090")
     assert plan["stock"]["fits"]
 
-    training = [sys.executable, str(Path(__file__).with_name("fine_tune.py")), BASE, "train.txt", "run"]
+    training = [sys.executable, str(HERE / "fine_tune.py"), BASE, "train.txt", "run"]
     subprocess.run([PROGRAM, "record", "--out", "recording", "--", *training], check=True)
     assert len(weighbridge("explain recording")["steps"]) == 12
     assert "can-resume" in [each["code"] for each in weighbridge("check run --base BASE")["findings"]]

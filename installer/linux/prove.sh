@@ -42,7 +42,7 @@ done
 inside apt-get install -y -qq --no-install-recommends libsqlite3-0 libssl3 libffi8 >/dev/null  # For that Python.
 mkdir "$root/root/flow"
 cp -rL "$model" "$root/root/flow/base"
-cp "$(dirname "$0")/../flow.py" "$(dirname "$0")/../fine_tune.py" "$root/root/flow"
+for script in flow tickets fine_tune; do cp "$(dirname "$0")/../$script.py" "$root/root/flow"; done
 inside sh -c "cd /root/flow && $training_python flow.py weighbridge base"
 
 # The server runs outside, so that its own libraries cannot make up for any that the package forgot.
