@@ -4,7 +4,6 @@ from typing import Any
 
 from PySide6.QtWidgets import QPushButton
 
-from weighbridge.app.present import sections
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state import next_steps
 from weighbridge.app.state.adapter import AdapterState
@@ -68,7 +67,8 @@ class AdapterPanel(CheckpointPanel):
             "score": self.score_button,
             "merge": self.merge_button,
         }
-        self.lay_out(self._empty_page(), steps, as_widget(side), above_tree=base_row, tree_share=0.56)
+        contents = column(base_row, (self.tensors, 1), spacing=10)
+        self.lay_out(self._empty_page(), steps, as_widget(contents), as_widget(side))
         self._connect()
 
     def _empty_page(self) -> EmptyPage:
@@ -89,6 +89,8 @@ class AdapterPanel(CheckpointPanel):
         self.browser.row_selected.connect(self._on_tensor_selected)
         self.run_chart.open_requested.connect(self.context.open_requested)
         self.checkpoints.open_requested.connect(self.context.open_requested)
+        self.score.open_requested.connect(self.context.open_requested)
+        self.score.changed.connect(self._show_steps)
         self.check_started.connect(self._show_diagnosis)
         self.check_finished.connect(self._show_diagnosis)
         self.context.model_changed.connect(self._on_model_changed)
@@ -97,7 +99,7 @@ class AdapterPanel(CheckpointPanel):
 
     def start(self) -> None:
         if self.score.isVisible():
-            self.score.run_button.click()
+            self.score.start()
         else:
             super().start()
 
@@ -109,19 +111,23 @@ class AdapterPanel(CheckpointPanel):
         return super().request()
 
     def sections(self) -> list[Section]:
-        return super().sections() + ([sections.scores(self.score.result)] if self.score.result else [])
+        return super().sections() + self.score.sections()
 
     def next_steps(self) -> next_steps.Offer:
-        return next_steps.for_adapter(self.state)
+        return next_steps.for_adapter(self.state, scores_well=self.score.scores_well)
 
     def saved_state(self) -> dict[str, Any]:
-        return super().saved_state() | {"base": self.state.base, "score": {"text": self.score.text.text()}}
+        return super().saved_state() | {"base": self.state.base, "score": self.score.saved_state()}
 
     def restore_state(self, saved: dict[str, Any]) -> None:
         self.base.setText(saved_text(saved, "base"))
-        if isinstance(score := saved.get("score"), dict):
-            self.score.text.setText(saved_text(score, "text"))
+        self.score.restore_state(saved.get("score"))
         super().restore_state(saved)
+
+    def use_text(self, path: str) -> None:
+        """Make a file the text to score, and show the Score tab."""
+        self.score.text.pick(path)
+        self.side_tabs.show_page(self.score)
 
     def menu_buttons(self) -> dict[str, QPushButton]:
         return {"Re&pair…": self.repair_button, "&Merge…": self.merge_button}
@@ -160,6 +166,7 @@ class AdapterPanel(CheckpointPanel):
         state = self.state
         self.suggested_base_button.setText(f"Check with {'its base' if state.base_from_config else 'the open model'}")
         self.suggested_base_button.setToolTip(tooltip(state.suggested_base))
+        self.score_button.setText("Compare checkpoints" if state.run.steps else "Score")
         self.verdict_bar.show_state(state, self.next_steps())
 
     def _show_diagnosis(self) -> None:
@@ -168,6 +175,7 @@ class AdapterPanel(CheckpointPanel):
         self.runtimes.show_verdicts(diagnosis.runtimes if diagnosis else ())
         self.spectrum.reset()
         self.checkpoints.refresh()
+        self.score.refresh()
         self.run_chart.show_run(run.steps, run.last_healthy, run.selected)
         is_browsing_run = run.steps and self.side_tabs.currentIndex() in self._tabs_hiding_map
         if not is_browsing_run:
@@ -206,7 +214,7 @@ class AdapterPanel(CheckpointPanel):
         """Show the Score tab, and start at once if a text has been chosen."""
         self.side_tabs.show_page(self.score)
         if self.score.text.text().strip():
-            self.start()
+            self.score.start()
         else:
             self.score.text.setFocus()
 

@@ -49,11 +49,11 @@ class ScoreView(QWidget):
     """The tab that scores a text with and without the selected adapter, or with each checkpoint of the open run.
 
     `result` has the selected adapter's latest scores. They are kept while another job runs, and also if that job fails.
-    `comparison` is kept for as long as its run is open, and `compared` is emitted when it changes.
+    `comparison` is kept for as long as its run is open. `changed` is emitted when either may have changed.
     """
 
     open_requested = Signal(str)
-    compared = Signal()
+    changed = Signal()
 
     def __init__(self, engine: EngineClient, adapter: AdapterState) -> None:
         super().__init__()
@@ -80,6 +80,13 @@ class ScoreView(QWidget):
         self.setLayout(column(text_row, encoding_row, self.progress, (self.comparison_view, 4), (self.outcome, 1)))
         on_enter(self, self.start)
 
+    @property
+    def scores_well(self) -> bool:
+        """Whether the selected adapter is the best of its run or, if no run was compared, lowers the loss."""
+        if self.comparison.scores:
+            return self.comparison.best is not None and self.comparison.best.path == self._adapter.run.selected
+        return self.result is not None and score_text.severity(self.result) == "ok"
+
     def start(self) -> None:
         """Compare the checkpoints if a run is open, and otherwise score the adapter."""
         (self.compare_button if self._adapter.run.steps else self.run_button).click()
@@ -92,7 +99,6 @@ class ScoreView(QWidget):
             self.progress.abandon()
         if not is_same_run:
             self.comparison = RunComparison()
-            self.compared.emit()
         self._show_results()
         self.refresh()
 
@@ -106,6 +112,7 @@ class ScoreView(QWidget):
         self.comparison_view.show_scores(scores, run.selected, is_running=self.progress.job is not None)
         if self._is_inviting:
             self.outcome.show_text(_RUN_INVITATION if run.steps else _INVITATION)
+        self.changed.emit()
 
     def request(self) -> Score | ScoreRun:
         """Return the request behind what is shown, or raise a ValueError that says what is missing."""
@@ -163,11 +170,11 @@ class ScoreView(QWidget):
     def _on_event(self, event: Event) -> None:
         if self.comparison.add_event(event):
             self.refresh()
-            self.compared.emit()
 
     def _on_done(self, result: Scores | RunScores) -> None:
         self.result = result if isinstance(result, Scores) else None
         self._show_results()
+        self.changed.emit()
 
     def _show_results(self, *failure: Finding, verdict: Verdict | None = None) -> None:
         """Show the details of the latest result, or else why there is no new one, with the earlier result below."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QLayout, QPushButton, QSplitter, QStackedWidget, QWidget
+from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Section
@@ -31,6 +31,8 @@ from .tensor_browser import TensorBrowser
 from .tensor_view import TensorView
 from .write_dialog import WriteDialog
 
+_TREE_SHARE = 0.56
+
 
 class CheckpointPanel(Panel):
     """A panel for one open checkpoint of the given `kind`. A subclass calls `lay_out` with its own widgets."""
@@ -48,6 +50,7 @@ class CheckpointPanel(Panel):
         self.browser, self.findings = TensorBrowser(), FindingsView()
         self.check_progress = ProgressView(per_shard=self.checks_in_background)
         self.tensor_view = TensorView(self.engine)
+        self.tensors = as_widget(column((self.browser, 1), self.tensor_view, spacing=10))
         self.recheck_button = button("Check again", self.check_again)
         redownloader = Redownloader(self, self.engine, state, self.check_progress)
         redownloader.state_changed.connect(self._show_findings)
@@ -67,12 +70,13 @@ class CheckpointPanel(Panel):
         self,
         empty_page: QWidget,
         steps: dict[Step, QPushButton],
+        contents: QWidget,
         side: QWidget,
-        *,
-        above_tree: QLayout | None = None,
-        tree_share: float = 0.6,
     ) -> None:
-        """Put `steps` in the verdict bar and `side` to the right of the tree. `empty_page` shows if nothing is open."""
+        """Put `steps` in the verdict bar, and `side` to the right of `contents`, which includes `tensors`.
+
+        `empty_page` shows if nothing is open.
+        """
         self.verdict_bar = StepBar(
             {
                 "check": self.recheck_button,
@@ -81,12 +85,9 @@ class CheckpointPanel(Panel):
                 "download": self.download_button,
             }
         )
-        tree_column = column(
-            *([] if above_tree is None else [above_tree]), (self.browser, 1), self.tensor_view, spacing=10
-        )
-        self._splitter.addWidget(as_widget(tree_column))
+        self._splitter.addWidget(contents)
         self._splitter.addWidget(side)
-        self.set_tree_share(tree_share)
+        self.set_tree_share(_TREE_SHARE)
         header = row((column(self.path, self.title, spacing=0), 1), (self.facts, 3), spacing=26)
         header.setContentsMargins(13, 0, 0, 0)
         self._pages.addWidget(empty_page)

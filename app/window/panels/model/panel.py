@@ -15,7 +15,7 @@ from weighbridge.app.window.panels.common.first_page import FirstPage
 from weighbridge.app.window.panels.common.panel import PanelContext
 from weighbridge.app.window.panels.common.repair_dialog import RepairDialog
 from weighbridge.app.window.widgets.buttons import button
-from weighbridge.app.window.widgets.containers import Card, Tabs
+from weighbridge.app.window.widgets.containers import Card, Tabs, tabs_of
 from weighbridge.app.window.widgets.labels import ElidedLabel
 from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
@@ -24,6 +24,7 @@ from weighbridge.engine.api.requests import Load, Request, Unload
 from weighbridge.engine.api.results.checkpoints import Inspection
 
 from .consolidate_dialog import ConsolidateDialog
+from .inside.views import InsideViews
 from .layers_view import LayersView
 
 
@@ -49,6 +50,8 @@ class ModelPanel(CheckpointPanel):
         self._progress_pages.addWidget(self.load_progress)
         self._progress_pages.setContentsMargins(0, 8, 0, 0)
         self.layers = LayersView(self.engine, context.notify)
+        self.inside = InsideViews(self.engine)
+        self.content_tabs = tabs_of("Contents of the model", {"Tensors": self.tensors, **self.inside.pages})
         self.side_tabs = Tabs("Views of the model")
         self.side_tabs.add_page(self.findings, "Findings")
         self.side_tabs.addTab(self._progress_pages, "Shards")
@@ -63,11 +66,13 @@ class ModelPanel(CheckpointPanel):
             "fit": self.fit_button,
             "diff": self.diff_button,
         }
-        self.lay_out(first_page, steps, side, tree_share=0.56)
+        self.lay_out(first_page, steps, self.content_tabs, side)
         context.model_merged.connect(self._note_base)
         self.engine.worker_lost.connect(self._on_worker_lost)
         self.check_started.connect(self._show_running_progress)
         self.layers.tensor_clicked.connect(self.select_tensor)
+        for view in (self.layers, self.findings):
+            view.tensor_clicked.connect(lambda: self.content_tabs.show_page(self.tensors))
 
     def next_steps(self) -> next_steps.Offer:
         return next_steps.for_model(self.state, has_base=bool(self._base()))
@@ -81,6 +86,8 @@ class ModelPanel(CheckpointPanel):
         super().restore_state(saved)
 
     def request(self) -> Request[Any]:
+        if self.inside.is_visible:
+            return self.inside.request()
         return self.layers.request() if self.layers.isVisible() else super().request()
 
     def menu_buttons(self) -> dict[str, QPushButton]:
@@ -97,6 +104,7 @@ class ModelPanel(CheckpointPanel):
         self._release_weights()
         self.device_box.setHidden(self.state.is_restored)  # Showing it would import torch in the worker.
         self.side_tabs.setCurrentWidget(self._progress_pages)
+        self.inside.reset(inspection.path)
         super().show_checkpoint(inspection)
         self.layers.reset(inspection.path)
         self._show_weights()
@@ -107,6 +115,7 @@ class ModelPanel(CheckpointPanel):
         self._release_weights()
         super().close_checkpoint()
         self.layers.reset("")
+        self.inside.reset("")
         self._show_weights()
         self.context.model_changed.emit(None)
 
@@ -120,6 +129,7 @@ class ModelPanel(CheckpointPanel):
     def _show_findings(self) -> None:
         """Also turn to the shards while a job works through them, and to the findings once it has ended with any."""
         super()._show_findings()
+        self.inside.show_findings(self.state.findings)
         findings, shards = self.side_tabs.index_of_page(self.findings), self.side_tabs.indexOf(self._progress_pages)
         if self.side_tabs.currentIndex() in (findings, shards) and not self.load_progress.job:
             self.side_tabs.setCurrentIndex(findings if self.state.findings and not self.state.is_busy else shards)
