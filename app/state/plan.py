@@ -63,7 +63,7 @@ class PlanState:
         if self.plan and self.is_current:
             return fit_verdict.headline(self.plan, is_tiled=self.is_tiled)
         if self.failures:
-            return ("error", "This run could not be planned."), self.failures[0].message
+            return ("error", "This run could not be planned."), "Change the form, or press Plan to try again."
         return (self.verdict, "") if self.verdict else None
 
     def is_a_change(self, suggestion: Suggestion) -> bool:

@@ -40,13 +40,19 @@ def settings_for_fit(state: MonitorState) -> Settings | None:
     A log or a snapshot tells only the GPU's memory. Return None if there is neither a run to plan nor a reason to.
     """
     if (run := state.run) and run.fit_settings:
-        return run.fit_settings | {"tiled": run.is_tiled} | (run.changes_that_fit or {})
+        settings = run.fit_settings | {"tiled": run.is_tiled} | (run.changes_that_fit or {})
+        return settings | {"budget_bytes": _in_whole_mib(settings.get("budget_bytes"))}
     if not (state.explanation and state.ran_out_of_memory):
         return None
     for device in state.explanation.devices:
         names = cards.matching_names(device.name) if device.name else ()
         if len(names) == 1:
-            return {"device": "auto", "card": names[0], "budget_bytes": device.total_bytes}
+            return {"device": "auto", "card": names[0], "budget_bytes": _in_whole_mib(device.total_bytes)}
         if device.total_bytes and not run:  # A recording's unlisted device may be a CPU.
-            return {"device": "cuda", "card": None, "budget_bytes": device.total_bytes}
+            return {"device": "cuda", "card": None, "budget_bytes": _in_whole_mib(device.total_bytes)}
     return {}
+
+
+def _in_whole_mib(size_bytes: int | None) -> int | None:
+    """Round a budget down, so that the form shows `1371MiB` and not ten digits."""
+    return (size_bytes >> 20 << 20 or size_bytes) if size_bytes else None

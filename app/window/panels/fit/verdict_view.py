@@ -33,7 +33,7 @@ class FitBar(VerdictBar):
         """Show the plan's verdict. `otherwise` is a sentence and its detail, for when there is no verdict yet."""
         state = self._state
         verdict, detail = state.headline() or (("note", otherwise[0]), otherwise[1])
-        self.show_verdict(verdict, for_window(detail))
+        self.show_verdict(verdict, detail)
         remedy, may_start = state.remedy, state.is_current and state.outcome != "no"
         self.plan_button.setVisible(can_plan and not state.is_complete)
         self.remedy_button.setVisible(bool(remedy) or (state.is_searching and state.outcome in ("no", "tight")))
@@ -73,5 +73,6 @@ def _limits(plan: Plan) -> str:
 
 
 def _finding_html(finding: Finding) -> str:
-    remedy = f"<span class='muted'>{escape_html(for_window(finding.remedy))}</span>"
-    return f"<b class='{finding.severity}'>{SYMBOLS[finding.severity]}</b> {escape_html(for_window(finding.message))} {remedy}"
+    message, remedy = (escape_html(for_window(text)) for text in (finding.message, finding.remedy))
+    symbol = f"<b class='{finding.severity}'>{SYMBOLS[finding.severity]}</b>"
+    return f"{symbol} {message} <span class='muted'>{remedy}</span>"

@@ -10,6 +10,7 @@ from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.state.device_history import DeviceHistory, DeviceTrack, Process
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting, preloading
@@ -65,7 +66,7 @@ class DeviceCharts(QWidget):
         if self.history.gpus:
             self._ram_poller.stop()
         elif isinstance(event, Failed):
-            self._message.setText(f"{event.finding.message} {event.finding.remedy}")
+            self._message.setText(for_window(f"{event.finding.message} {event.finding.remedy}"))
         elif isinstance(event, Done):
             self.history.add_ram(time.time(), event.result)
             if self.isVisible() and not self.strips:

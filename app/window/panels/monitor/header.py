@@ -16,7 +16,7 @@ from weighbridge.engine.util.units import plural
 
 _NOTHING_OPEN = ("note", "No run is open."), "Record a run, or drop a recording, a memory snapshot or a log here."
 _WAITING = ("note", "Waiting for your run, which will be followed as soon as it starts.")
-_PAUSED = "Reopened: the plan and the checks wait for Resume"
+_PAUSED = "Press Resume to plan it and check its checkpoints"
 
 
 class MonitorBar(VerdictBar):

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.present.text import escape_html
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.state.monitor import PASTED_NAME, MonitorState
 from weighbridge.app.window.charts.chart_export import Exportable, charts_in
 from weighbridge.app.window.engine_client import JobHandle
@@ -39,11 +40,8 @@ class MonitorPanel(Panel):
         super().__init__(context)
         self.state = MonitorState()
         self.verdict_bar = MonitorBar(context, on_read=self.start, on_close=self._close)
-        self.start_view, self.record, self.devices = (
-            StartView(context),
-            RecordView(self.engine),
-            DeviceCharts(self.engine),
-        )
+        self.start_view, self.record = StartView(context), RecordView(self.engine)
+        self.devices = DeviceCharts(self.engine)
         self.findings, self.progress = FindingsView(), ProgressView()
         self.watch = WatchCard(context, self._writer_of)
         self._poller = Poller(self, self.engine, lambda: self.state.next_reading(), is_brief=True)
@@ -125,8 +123,10 @@ class MonitorPanel(Panel):
         self.context.panel_requested.emit(self.name)
 
     def _follow(self, path: str, plan: Fit | None) -> None:
+        """Open the awaited run's recording. It has no plan if the wait was restored, and so it starts paused."""
         self.context.recent_lists.add_recent(path)
         self._open(Explain(path), plan)
+        self.state.is_paused = plan is None
 
     def _close(self) -> None:
         self._open(None)
@@ -206,7 +206,9 @@ class MonitorPanel(Panel):
         )
         if (text := (state.findings, state.remarks)) != self._shown_text:  # Showing it again would clear a selection.
             self._shown_text = text
-            self.findings.show_findings(state.findings, footer=list(map(escape_html, state.remarks)))
+            self.findings.show_findings(
+                state.findings, footer=[escape_html(for_window(each)) for each in state.remarks]
+            )
         self._show_charts()
 
     def _show_charts(self) -> None:

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from weighbridge.app.window.panels.common.panel import PanelContext
 from weighbridge.app.window.widgets.buttons import button
+from weighbridge.app.window.widgets.clipboard import copy_text
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import column, row
 
@@ -16,6 +17,7 @@ class StartView(QWidget):
         super().__init__()
         command = label("weighbridge record -- python train.py", "code")
         command.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.copy_button = button("Copy", lambda: copy_text(command.text()))
         self.text = QPlainTextEdit(placeholderText="Or paste an out-of-memory message here", tabChangesFocus=True)
         self.text.setAccessibleName("An out-of-memory message")
         self.text.setProperty("role", "field")
@@ -30,7 +32,7 @@ class StartView(QWidget):
             column(
                 label("What is my run doing?", "title"),
                 label("Start your training like this. It runs unchanged.", "muted", wrap=True),
-                command,
+                row((command, 1), self.copy_button),
                 label("Then open its recording, or drop a CUDA memory snapshot or a log here.", "muted", wrap=True),
                 row(open_button, self.sample_button, None),
                 (self.text, 1),

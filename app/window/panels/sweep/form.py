@@ -30,7 +30,6 @@ class SweepForm(OptionForm):
         super().__init__(Sweep, engine)
         self._shapes = DEFAULT_SHAPES
         self._model: Inspection | None = None
-        self._restored_model: object = None
         self._shapes_source = "Type the shapes, or open a model"
         self.own_layers = QCheckBox("The model's own")
         self.own_layers.setChecked(True)
@@ -55,21 +54,22 @@ class SweepForm(OptionForm):
         self.changed.connect(self._show_captions)
         self._show_captions()
 
-    def use_shapes_of(self, model: Inspection) -> None:
-        """Fill the form with the model's layer sizes, activation and dtype, or show a note if its sizes are unknown.
-
-        If the model is only being opened again after a restart, the restored fields stay as they are.
-        """
-        shapes, is_reopened = model.hyperparameters, model.path == self._restored_model
-        self._restored_model = None
-        if not (shapes.hidden and (shapes.intermediate or shapes.vocabulary)):
+    def offer_layers_of(self, model: Inspection) -> None:
+        """Offer to sweep the model's own layers if its sizes are known, and leave the fields as they are."""
+        shapes = model.hyperparameters
+        if shapes.hidden and (shapes.intermediate or shapes.vocabulary):
+            self._shapes, self._model = shapes, model
+        else:
             self._model = None
+        self.changed.emit()
+
+    def use_shapes_of(self, model: Inspection) -> None:
+        """Fill the form with the model's layer sizes, activation and dtype, or show a note if its sizes are unknown."""
+        self.offer_layers_of(model)
+        if not self._model:
             self._set_source(f"No shapes found in {model.name}")
             return
-        self._shapes, self._model = shapes, model
-        if is_reopened:
-            self.changed.emit()
-            return
+        shapes = model.hyperparameters
         for name in _SIZES:
             self[name].setText(str(getattr(shapes, name) or ""))
         self["activation"].select(shapes.activation or DEFAULT_SHAPES.activation)
@@ -77,11 +77,10 @@ class SweepForm(OptionForm):
         self._set_source(f"Shapes from “{model.name}”")
 
     def saved_state(self) -> dict[str, Any]:
-        model = self._model.path if self._model else self._restored_model
-        return {"form": self.saved_texts(), "own_layers": self.own_layers.isChecked(), "model": model}
+        return {"form": self.saved_texts(), "own_layers": self.own_layers.isChecked()}
 
     def restore_state(self, saved: dict[str, Any]) -> None:
-        self._restored_model, fresh = saved.get("model"), self.saved_texts()
+        fresh = self.saved_texts()
         restore(self.own_layers, saved.get("own_layers"))
         self.restore_texts(saved.get("form"))
         if self.saved_texts() != fresh:

@@ -19,7 +19,7 @@ from weighbridge.app.window.panels.common.saved_results_bar import SavedResultsB
 from weighbridge.app.window.widgets.buttons import button, on_enter
 from weighbridge.app.window.widgets.clipboard import copy_text
 from weighbridge.app.window.widgets.containers import Card, side_card
-from weighbridge.app.window.widgets.labels import label
+from weighbridge.app.window.widgets.labels import ElidedLabel, label
 from weighbridge.app.window.widgets.layouts import column, row
 from weighbridge.app.window.widgets.progress_view import ProgressView
 from weighbridge.app.window.widgets.verdict_bar import VerdictBar
@@ -46,6 +46,7 @@ class KernelsPanel(Panel):
         self.form, self.progress = SweepForm(self.engine), ProgressView()
         self.run_button, self.copy_button = button("Run sweep", self._run), button("Copy Python", self._copy_code)
         self.verdict_bar, self._idle_verdict = VerdictBar(self.copy_button, self.run_button), _NO_SWEEP
+        self.title = ElidedLabel("muted")
         self.budget = TextField(self.form.options["budget_bytes"])
         self.budget.setPlaceholderText("none")
         self.budget.setFixedWidth(100)
@@ -60,6 +61,7 @@ class KernelsPanel(Panel):
         self.budget.textChanged.connect(self._on_budget_typed)
         self.saved.cleared.connect(self._refresh)
         context.model_changed.connect(self._on_model_changed)
+        context.model_restored.connect(self.form.offer_layers_of)
         self._refresh()
 
     def _lay_out(self) -> None:
@@ -67,7 +69,7 @@ class KernelsPanel(Panel):
         self._advice = Card(column(self.reason, self.remarks, self.code, spacing=4))
         self._chart_slot = column()
         top = row(label("Memory budget"), self.budget, None, self.saved)
-        results = column(top, (self._chart_slot, 1), self._advice, spacing=8)
+        results = column(top, self.title, (self._chart_slot, 1), self._advice, spacing=8)
         self.setLayout(column(self.verdict_bar, (row(side, (results, 1), spacing=10), 1)))
         self.progress.hide()
 
@@ -158,13 +160,16 @@ class KernelsPanel(Panel):
         state, report = self.state, self.state.report
         recommended = report.recommended if report else None
         verdict, detail = state.headline() or (self._idle_verdict, _METHOD)
-        self.verdict_bar.show_verdict(verdict, for_window(detail))
+        self.verdict_bar.show_verdict(verdict, detail)
+        self.title.setText(state.title)  # It says what the charts show while the verdict is about another sweep.
+        self.title.setVisible(state.title not in ("", detail))
         self.run_button.setEnabled(not state.is_running)
         self.copy_button.setVisible(recommended is not None and not state.is_running)
         best = self.copy_button if recommended and not state.problem else self.run_button
         self.verdict_bar.recommend(None if state.is_running else best)
         reason = sweep_text.verdict(report)[1] if report and report.points else ""
-        texts = {self.reason: reason, self.remarks: state.remarks, self.code: recommended.python if recommended else ""}
+        code = recommended.python if recommended else ""
+        texts = {self.reason: reason, self.remarks: for_window(state.remarks), self.code: code}
         for widget, text in texts.items():
             widget.setText(text)
             widget.setVisible(bool(text))

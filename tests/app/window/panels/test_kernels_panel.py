@@ -37,7 +37,7 @@ def test_an_offloaded_sweep_shows_its_note_and_keeps_offload_when_saved(window, 
     window.tabs.setCurrentWidget(panel)
     panel.start()
     held_jobs[-1][1].deliver(Done(replace(report, setup=setup, findings=(note,))))
-    assert panel.title.text().startswith("2 llama layers") and panel.remarks.text() == note.message
+    assert panel.verdict_bar.detail.text().startswith("2 llama layers") and panel.remarks.text() == note.message
     assert panel.code.text() == "patch(model, mlp_chunk_tokens=256, offload=True)"
     (file := tmp_path / "layers.wbrun.json").write_bytes(saved_results.encode(panel.state.comparison.shown))
     assert saved_results.read(file).sweep == panel.state.report

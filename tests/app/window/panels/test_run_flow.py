@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from PySide6.QtGui import QGuiApplication
@@ -10,9 +11,17 @@ from PySide6.QtGui import QGuiApplication
 from support.files import SAVED_STEP
 from weighbridge.app.storage import saved_results
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.events import Done, PlanReady
+from weighbridge.engine.api.events import Done, PlanReady, VerdictReached
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.requests import Explain, Fit, ReadTrainingConfig, RecognisePath, WatchFolder, WatchRam
+from weighbridge.engine.api.requests import (
+    Explain,
+    Fit,
+    ListCached,
+    ReadTrainingConfig,
+    RecognisePath,
+    WatchFolder,
+    WatchRam,
+)
 from weighbridge.engine.api.results.monitoring import DevicePeaks, Explanation, RecordedRun
 from weighbridge.engine.api.results.training import Adjustment, Alternative, Plan
 from weighbridge.engine.api.results.training_config import TrainingConfig
@@ -30,7 +39,7 @@ def jobs_of(held_jobs, kind):
 
 
 def started(held_jobs):
-    return [type(request) for request, _ in held_jobs if not isinstance(request, WatchRam)]
+    return [type(request) for request, _ in held_jobs if not isinstance(request, WatchRam | ListCached)]
 
 
 def through_json(panel):
@@ -63,6 +72,26 @@ def test_a_run_that_does_not_fit_is_made_to_fit_and_then_awaited_and_followed(wi
     assert held_jobs[-1][0] == Explain(look.path, quick=True)
     held_jobs[-1][1].deliver(Done(replace(DEAD_RUN, findings=(), run=RecordedRun("finished", 0, (0,), 0))))
     assert held_jobs[-1][0] == replace(request, quick=True, curve=False)
+
+
+def test_going_on_to_monitor_stops_the_search_that_would_keep_the_engine_from_following(window, held_jobs, click):
+    fit, footprint = window.fit, replace(saved_results.read(SAVED_STEP).measured[0].predicted, verdict="fits")
+    window.open([CONFIG.file])
+    held_jobs[-1][1].deliver(Done(CONFIG))
+    job = held_jobs[-1][1]
+    job.cancel = Mock()
+    job.deliver(VerdictReached(Plan("tiny", "LoRA", 16, "cpu", 10, 1, GIB, footprint, footprint, None, "", ())))
+    click(fit.verdict_bar.monitor_button)
+    assert job.cancel.called and window.tabs.current is window.monitor
+
+
+def test_a_run_that_was_awaited_before_a_restart_is_read_but_not_planned(window, held_jobs, wait):
+    window.monitor.restore_state({"wait": {"folder": "/runs/a", "training": "python train.py"}})
+    wait(lambda: jobs_of(held_jobs, RecognisePath))
+    found = PathContents("/runs/a", is_for_explain=True, is_for_inspect=False)
+    jobs_of(held_jobs, RecognisePath)[-1][1].deliver(Done(found))
+    jobs_of(held_jobs, Explain)[-1][1].deliver(Done(DEAD_RUN))
+    assert started(held_jobs) == [RecognisePath, Explain] and "It died." in window.monitor.verdict_bar.text()
 
 
 def test_a_dead_run_fills_the_form_with_its_fix_and_a_log_or_a_model_changes_only_its_part(window, held_jobs, click):
