@@ -43,10 +43,9 @@ def _recorded_commit(root: Path, file: Path) -> str | None:
 
     A file that exists without a record is the user's own.
     """
-    record = hub_cache.download_record(root / file.name)
-    folder = record.parent / file.parent.relative_to(root)
+    record = hub_cache.download_record(file, root)
     with suppress(OSError, ValueError):
-        for each in (folder / record.name, *([] if file.exists() else sorted(folder.glob(f"*{record.suffix}")))):
+        for each in (record, *([] if file.exists() else sorted(record.parent.glob(f"*{record.suffix}")))):
             if each.is_file() and hub_cache.DIGEST.fullmatch(commit := each.read_text().partition("\n")[0]):
                 return commit
     return None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import huggingface_hub as hf
 from huggingface_hub import errors
@@ -10,6 +11,7 @@ from huggingface_hub import errors
 from weighbridge.engine.api.errors import BadRequest, DownloadFailed
 from weighbridge.engine.api.events import Job, Status
 from weighbridge.engine.runtime.progress import ShardProgress
+from weighbridge.engine.util import hub_cache
 
 from .address import parse_hub_address
 from .damaged_files import Origin, origin_of
@@ -29,11 +31,28 @@ def replace_files(checkpoint: Path, files: Sequence[str], typed_id: str | None) 
     progress = ShardProgress("Downloading", sizes)
     yield progress.plan
     for repo_id, origin in sources:
-        place = {"cache_dir": origin.snapshot.cache} if origin.snapshot else {"local_dir": origin.root}
         yield progress.start()
-        yield from fetch_file(repo_id, origin.commit, origin.name, progress, force_download=True, **place)
+        if origin.snapshot:
+            cache = origin.snapshot.cache
+            yield from fetch_file(repo_id, origin.commit, origin.name, progress, force_download=True, cache_dir=cache)
+        else:
+            yield from _replace_in_folder(repo_id, origin, progress)
         yield from progress.finish()
     return [origin.root / origin.name for _, origin in sources]
+
+
+def _replace_in_folder(repo_id: str, origin: Origin, progress: ShardProgress) -> Job[None]:
+    """Download a file of a `--local-dir` folder elsewhere on its disk, and move it into place once it is whole.
+
+    Given the folder itself, some versions of the Hub's client delete the old file before they start the transfer.
+    """
+    file = origin.root / origin.name
+    record = hub_cache.download_record(file, origin.root)
+    with TemporaryDirectory(dir=record.parent, ignore_cleanup_errors=True) as staging:
+        yield from fetch_file(repo_id, origin.commit, origin.name, progress, force_download=True, local_dir=staging)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for target in (file, record):
+            Path(staging, target.relative_to(origin.root)).replace(target)
 
 
 def _source(checkpoint: Path, file: str, typed_id: str | None) -> tuple[str, Origin]:

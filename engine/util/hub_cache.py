@@ -61,9 +61,13 @@ def blob_digest(file: Path) -> str | None:
     return None
 
 
-def download_record(file: Path) -> Path:
-    """Return the text file in which `hf download --local-dir` notes a file's commit and then its hash, one a line."""
-    return file.parent / _LOCAL_RECORDS / f"{file.name}.metadata"
+def download_record(file: Path, root: Path | None = None) -> Path:
+    """Return the text file in which `hf download --local-dir` notes a file's commit and then its hash, one a line.
+
+    `root` is the folder that was downloaded into, by default the file's own.
+    """
+    root = root or file.parent
+    return root / _LOCAL_RECORDS / f"{file.relative_to(root)}.metadata"
 
 
 def has_unfinished_download(folder: Path) -> bool:

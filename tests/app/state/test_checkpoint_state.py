@@ -6,27 +6,13 @@ from dataclasses import replace
 import pytest
 
 from support.files import cut, shard
-from support.jobs import events_of
+from support.panel_states import check, open_in
 from weighbridge.app.present import text
 from weighbridge.app.state.adapter import AdapterState
 from weighbridge.app.state.checkpoint import CheckpointState
-from weighbridge.app.state.tensor_index import TensorTable
 from weighbridge.engine.api.errors import InternalError
-from weighbridge.engine.api.events import Cancelled, Failed, TensorsListed, ValuesScanned
+from weighbridge.engine.api.events import Cancelled, Failed, ValuesScanned
 from weighbridge.engine.api.requests import Inspect
-
-
-def open_in(state, path, **changes):
-    table, events = TensorTable(), events_of(Inspect(str(path)))
-    table.extend(tensor for event in events if isinstance(event, TensorsListed) for tensor in event.tensors)
-    state.open(replace(events[-1].result, **changes), table)
-    return state
-
-
-def check(state):
-    for event in events_of(replace(state.begin_check(), against_config=False)):
-        state.add_event(event)
-    return state
 
 
 def test_a_check_marks_the_tensors_that_hold_nan_or_inf(sample):
