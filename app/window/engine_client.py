@@ -4,7 +4,7 @@ import time
 from collections import deque
 from typing import Any
 
-from PySide6.QtCore import QObject, QThread, Signal
+from PySide6.QtCore import QObject, QThread, QTimer, Signal
 
 from weighbridge.app.client.engine_choice import EngineChoice
 from weighbridge.app.client.supervisor import Supervisor
@@ -14,7 +14,7 @@ from weighbridge.engine.api import events
 from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, StepsDone
 from weighbridge.engine.api.requests import Explain, Request
 
-_BATCH_SECONDS = 1 / 30
+_BATCH_SECONDS, _DELIVERY_SECONDS = 1 / 30, 0.005
 _MAX_RECENT_COMMANDS, _MAX_LOGGED_FINDINGS = 12, 20
 
 
@@ -132,7 +132,11 @@ class EngineClient(QObject):
         self._start_seconds: dict[int, float] = {}
         self.recent_commands: deque[str] = deque(maxlen=_MAX_RECENT_COMMANDS)
         self._thread = _EngineThread(self._supervisor)
-        self._thread.batch.connect(self._deliver)
+        self._thread.batch.connect(self._receive)
+        self._undelivered: deque[tuple[int, Event]] = deque()
+        self._is_holding = False
+        self._delivery_timer = QTimer(self, singleShot=True, interval=1)
+        self._delivery_timer.timeout.connect(self._deliver_some)
 
     @property
     def worker_pid(self) -> int | None:
@@ -140,6 +144,14 @@ class EngineClient(QObject):
 
     def start(self) -> None:
         self._thread.start()
+
+    def hold_events(self) -> None:
+        """Keep the engine's events back until `release_events`. Jobs still run."""
+        self._is_holding = True
+
+    def release_events(self) -> None:
+        self._is_holding = False
+        self._delivery_timer.start()
 
     def switch(self, choice: EngineChoice) -> None:
         """Cancel every job, and run later jobs on this engine."""
@@ -153,6 +165,7 @@ class EngineClient(QObject):
     def stop(self) -> None:
         """Stop the worker and the thread, and wait for them. No job's signals are emitted after this."""
         self._handles.clear()
+        self._undelivered.clear()
         self._thread.requestInterruption()
         self._thread.wait()
 
@@ -189,22 +202,35 @@ class EngineClient(QObject):
             for finding in getattr(getattr(ending, "result", None), "findings", failure)[:_MAX_LOGGED_FINDINGS]:
                 LOGGER.info("[%d] %s %s: %s", job, finding.severity, finding.code, finding.message)
 
-    def _deliver(self, batch: list[tuple[int, Event]]) -> None:
-        for job, event in batch:
-            match event:
-                case events.MemorySample():
-                    self.memory_sampled.emit(event)
-                case events.Phase():
-                    self.phase_marked.emit(event)
-                case events.Peak():
-                    self.peak_measured.emit(event)
-                case events.WorkerLost():
-                    self.worker_lost.emit(event)
-                    if event.finding:
-                        LOGGER.info("%s: %s", event.finding.code, event.finding.message)
-                        self.worker_failed.emit(event.finding)
-                case events.Done() | events.Failed() | events.Cancelled() if job in self._handles:
-                    self._log_ending(job, event)
-                    self._handles.pop(job).deliver(event)
-                case _ if job in self._handles:
-                    self._handles[job].deliver(event)
+    def _receive(self, batch: list[tuple[int, Event]]) -> None:
+        self._undelivered += batch
+        if not self._delivery_timer.isActive():
+            self._deliver_some()
+
+    def _deliver_some(self) -> None:
+        """Deliver events for a few milliseconds, and let the window handle input and paint before the rest."""
+        deadline = time.monotonic() + _DELIVERY_SECONDS
+        while self._undelivered and not self._is_holding:
+            self._deliver(*self._undelivered.popleft())
+            if time.monotonic() >= deadline:
+                self._delivery_timer.start()
+                return
+
+    def _deliver(self, job: int, event: Event) -> None:
+        match event:
+            case events.MemorySample():
+                self.memory_sampled.emit(event)
+            case events.Phase():
+                self.phase_marked.emit(event)
+            case events.Peak():
+                self.peak_measured.emit(event)
+            case events.WorkerLost():
+                self.worker_lost.emit(event)
+                if event.finding:
+                    LOGGER.info("%s: %s", event.finding.code, event.finding.message)
+                    self.worker_failed.emit(event.finding)
+            case events.Done() | events.Failed() | events.Cancelled() if job in self._handles:
+                self._log_ending(job, event)
+                self._handles.pop(job).deliver(event)
+            case _ if job in self._handles:
+                self._handles[job].deliver(event)

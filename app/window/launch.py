@@ -40,13 +40,12 @@ def launch(paths: Sequence[str]) -> int:
 
 def show_window(app: "QApplication") -> "MainWindow":
     """Create the main window with the saved settings, show it, and start its engine."""
-    # Starting makes little garbage, and `gc.freeze` below spares later collections from walking Qt and pyqtgraph.
-    gc.disable()
+    gc.disable()  # Starting makes little garbage, but would trigger many collections.
     from weighbridge.app.client.engine_choice import EngineChoice
     from weighbridge.app.storage import log, settings
     from weighbridge.engine.api.errors import EngineUnavailable
 
-    from . import theme
+    from . import garbage_collection, theme
     from .charts import preloading
     from .engine_client import EngineClient
     from .main_window import MainWindow
@@ -70,16 +69,11 @@ def show_window(app: "QApplication") -> "MainWindow":
     window.show()
     window.engine.start()
     window.status_bar.identify_engine()
-    preloading.preload(window)
-    preloading.when_loaded(window, _resume_garbage_collection)
+    window.engine.hold_events()  # To chart an early result, the window would have to wait for the chart library.
+    preloading.preload(window, partial(garbage_collection.resume, window), window.engine.release_events)
     # While another thread decodes events, each call from Qt into Python waits this long for the GIL.
     sys.setswitchinterval(0.0005)
     return window
-
-
-def _resume_garbage_collection() -> None:
-    gc.freeze()
-    gc.enable()
 
 
 def _report_uncaught_exception(

@@ -75,7 +75,7 @@ CHART_COLOURS = {
     "bad": (_LIGHT.error, _DARK.error),  # NaN, an outlier, out of memory. Nothing else is red.
     "best": (_LIGHT.ok, _DARK.ok),  # The ring around the recommended point.
     "baseline": ("#7b8699", "#9a9791"),  # What it is compared with: the stock model, the base of an adapter.
-    "limit": ("#ad8a00", "#f2d54a"),  # A budget, a device's size or a cut-off, always a straight line.
+    "limit": ("#ad8a00", "#f2d54a"),  # A budget, a device's size or a cut-off, always a solid, straight line.
     "other": ("#9c1f7a", "#d24bb7"),  # Another run or another process.
     "weights": ("#6b4420", "#a1784d"),  # The weights, and loading and saving them.
     "forward": ("#00929f", "#6deaf2"),  # The forward pass, and the activations that it keeps.

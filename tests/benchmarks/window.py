@@ -134,18 +134,22 @@ def growing_timer(folder):
     return timer
 
 
-def main(folder):
-    smollm2, many = str(folder / "smollm2"), str(folder / "many.safetensors")
-    subprocess.run([sys.executable, "-c", PREPARE, smollm2, many], check=True, capture_output=True)
-    report_starts()
-    recording = str(write_run(folder / "recording", LONG_RUN_STEPS))
-    followed = write_run(folder / "followed", FOLLOWED_STEPS, is_finished=False)
+def write_inputs(folder):
+    models = [folder / "smollm2", folder / "many.safetensors"]
+    subprocess.run([sys.executable, "-c", PREPARE, *models], check=True, capture_output=True)
+    write_run(folder / "recording", LONG_RUN_STEPS)
+    write_run(folder / "short", 100)
+    write_run(folder / "followed", FOLLOWED_STEPS, is_finished=False)
 
-    window = show_window(QApplication([]))
+
+def stall_steps(window, folder):
+    """Return each step by name: the function that starts it, and the one that says whether it has finished."""
+    smollm2, many, recording = (str(folder / name) for name in ("smollm2", "many.safetensors", "recording"))
+    followed, short = folder / "followed", str(folder / "short")
     model, kernels = window.tabs.panels["Model"], window.tabs.panels["Kernels"]
     browser, monitor = model.browser, window.tabs.panels["Monitor"]
     zoom_timer, grow_timer = zooming_timer(monitor), growing_timer(followed)
-    steps = {
+    return {
         "first paint, and loading the chart library": (
             lambda: None,
             lambda: window.memory.history.samples and preloading.is_loaded(),
@@ -166,14 +170,24 @@ def main(folder):
         ),
         "search them, 25,000 matches": (lambda: browser.search.setText("w1"), lambda: " of " in browser.total.text()),
         "reveal the last one": (lambda: browser.select_row(99_999), lambda: True),
-        "open a recording of 1,000,000 steps": (lambda: window.open([recording]), lambda: monitor.state.run),
+        "open the first recording, of 100 steps": (lambda: window.open([short]), lambda: monitor.state.run),
+        "open a recording of 1,000,000 steps": (
+            lambda: window.open([recording]),
+            lambda: monitor.state.run and len(monitor.state.series) == LONG_RUN_STEPS,
+        ),
         "zoom into it and out, 60 frames": (zoom_timer.start, lambda: not zoom_timer.isActive()),
         "follow a recording of 20,000 steps as it gains 1,000": (
             lambda: (window.open([str(followed)]), grow_timer.start()),
             lambda: len(monitor.state.series) == FOLLOWED_STEPS + 1000,
         ),
     }
-    for name, step in steps.items():
+
+
+def main(folder):
+    write_inputs(folder)
+    report_starts()
+    window = show_window(QApplication([]))
+    for name, step in stall_steps(window, folder).items():
         print(f"longest stall, {name}: {1000 * longest_stall_seconds(*step):.0f} ms", flush=True)
     window.close()
 

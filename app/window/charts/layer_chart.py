@@ -55,7 +55,7 @@ class LayerChart(QWidget):
         styles = module_styles(main_modules)
         for module, style in sorted(styles.items(), key=lambda each: each[1].meaning):
             module_points = [point for point in points if point.module == module]
-            self._plot.plot(*self._positions(module_points), pen=style.pen(1), antialias=True)
+            self._plot.add_line(*self._positions(module_points), style.pen(1))
             self._scatter(module_points, symbol=style.symbol, size=7, brush=style.colour, pen=None)
             name = module.rpartition(".")[2][:28] if _has_unique_short_name(module, main_modules) else module[-28:]
             legend.append(style.marker_entry(name))

@@ -55,6 +55,10 @@ class Plot(Exportable, pg.PlotWidget):  # type: ignore[misc]
             self.getAxis(side).setPen(colours.border)
             self.getAxis(side).setTextPen(colours.muted)
 
+    def add_line(self, xs: Sequence[float], ys: Sequence[float], pen: Any) -> None:
+        """Add a smooth line without markers. It is several times quicker to make than pyqtgraph's `plot`."""
+        self.addItem(pg.PlotCurveItem(list(xs), list(ys), pen=pen, antialias=True))
+
     def add_points(self, xs: Sequence[float], ys: Sequence[float], tips: Sequence[str], **style: Any) -> Any:
         """Add a scatter plot in which each point shows its tooltip on hover, and return that item."""
         style = {"pen": None, "brush": None} | style

@@ -12,11 +12,13 @@ from PySide6.QtCore import QObject, QTimer
 _PLOT_MODULE = f"{__package__}.plot_widget"
 _QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtOpenGL", "QtOpenGLWidgets", "QtTest")
 """The modules of Qt that pyqtgraph imports."""
-_SLICE_SECONDS, _POLL_MS = 0.008, 20
+_SLICE_SECONDS, _POLL_MS, _TURN_MS = 0.008, 20, 2
+_FIRST_PAINT_MS = 50
+"""How long loading waits, so that it does not delay the window's first paint."""
 
 
-def preload(owner: QObject) -> None:
-    """Start loading the chart library. Call this on the GUI thread.
+def preload(owner: QObject, *afterwards: Callable[[], object]) -> None:
+    """Start loading the chart library, and call `afterwards` when that ends, even in failure. Use the GUI thread.
 
     PySide builds each of Qt's classes when it is first used, which two threads must not do at once, and pyqtgraph uses
     nearly all of them. So they are built here, a few between events, before another thread imports the rest.
@@ -27,11 +29,22 @@ def preload(owner: QObject) -> None:
         if any(time.monotonic() > deadline for _ in classes):
             QTimer.singleShot(1, owner, build_some)
         else:
-            threading.Thread(target=import_module, args=[_PLOT_MODULE], name="chart library").start()
+            importer.start()
+            finish()
 
-    if not is_loaded():
-        classes = _qt_classes()
-        QTimer.singleShot(1, owner, build_some)
+    def finish() -> None:
+        if importer.is_alive():
+            QTimer.singleShot(_POLL_MS, owner, finish)
+        else:
+            for function in afterwards:
+                function()
+
+    classes = _qt_classes()
+    importer = threading.Thread(target=import_module, args=[_PLOT_MODULE], name="chart library")
+    if is_loaded():
+        finish()
+    else:
+        QTimer.singleShot(_FIRST_PAINT_MS, owner, build_some)
 
 
 def is_loaded() -> bool:
@@ -45,6 +58,17 @@ def when_loaded(owner: QObject, function: Callable[[], object]) -> None:
         function()
     else:
         QTimer.singleShot(_POLL_MS, owner, partial(when_loaded, owner, function))
+
+
+def build_in_turn(owner: QObject, *steps: Callable[[], object]) -> None:
+    """Run each step in its own turn of the event loop, once charts can be built. A plot takes about 10 ms to build."""
+
+    def take_step() -> None:
+        steps[0]()
+        build_in_turn(owner, *steps[1:])
+
+    if steps:
+        QTimer.singleShot(_TURN_MS, owner, partial(when_loaded, owner, take_step))
 
 
 def _qt_classes() -> Iterator[object]:

@@ -80,9 +80,9 @@ class ModuleMap(Exportable, QWidget):
         low, high = min(values.values(), default=0), max(values.values(), default=0)
         self._shades = {cell: value / (high or 1) for cell, value in values.items()}
         span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
-        colours = theme.colours()
-        scale = [(colours.accent, "■", span)] if values else []
-        faults = [(colours.error, "N", "NaN"), (colours.error, "∞", "Inf")] if self._table.non_finite else []
+        bad = theme.chart_colour("bad")
+        scale = [(theme.chart_colour("measured"), "■", span)] if values else []
+        faults = [(bad, "N", "NaN"), (bad, "∞", "Inf")] if self._table.non_finite else []
         self.legend.show_entries(*scale, *faults)
         for table_row, bad in self._table.non_finite.items():
             cell = self._cell_of(table_row)
@@ -167,7 +167,7 @@ class ModuleMap(Exportable, QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         if not self._cells:
             return
-        colours = theme.colours()
+        colours, measured, bad = theme.colours(), theme.chart_colour("measured"), theme.chart_colour("bad")
         with QPainter(self) as painter:
             self._paint_labels(painter)
             painter.setPen(QColor(colours.on_accent))
@@ -176,12 +176,8 @@ class ModuleMap(Exportable, QWidget):
                 if area.intersects(event.rect()):
                     symbol = self._symbols.get(cell, "")
                     shade = self._shades.get(cell)
-                    fill = (
-                        QColor(colours.border)
-                        if shade is None
-                        else theme.translucent(colours.accent, 0.08 + 0.92 * shade)
-                    )
-                    painter.fillRect(area, QColor(colours.error) if symbol else fill)
+                    fill = QColor(colours.border) if shade is None else theme.translucent(measured, 0.08 + 0.92 * shade)
+                    painter.fillRect(area, QColor(bad) if symbol else fill)
                     painter.drawText(area, _CENTRE, symbol)
             if self._selected is not None:
                 painter.setPen(QPen(QColor(colours.text), 2))

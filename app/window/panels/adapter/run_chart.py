@@ -56,29 +56,30 @@ class RunChart(QWidget):
         self._draw(steps, selected)
 
     def _draw(self, steps: Sequence[RunCheckpoint], selected: str) -> None:
-        plot, colours = self._plot, theme.colours()
+        plot, colour, bad = self._plot, theme.chart_colour("measured"), theme.chart_colour("bad")
         plot.clear()
         measured = [step for step in steps if step.norm is not None and math.isfinite(step.norm)]
         height_of = self._set_scale([step.norm or 0 for step in measured])
         heights = {step: height_of(step.norm or 0) for step in measured}
-        plot.plot([s.step for s in measured], list(heights.values()), pen=plotting.pen(colours.accent), antialias=True)
-        for is_healthy, symbol, size, colour in ((True, "o", 8, colours.accent), (False, "x", 12, colours.error)):
+        plot.add_line([step.step for step in measured], list(heights.values()), plotting.pen(colour))
+        legend = []
+        for is_healthy, symbol, size, brush in ((True, "o", 8, colour), (False, "x", 12, bad)):
             group = [step for step in measured if (not step.fault) == is_healthy]
             xs, ys = [step.step for step in group], [heights[step] for step in group]
-            item = plot.add_points(xs, ys, list(map(_tooltip, group)), symbol=symbol, size=size, brush=colour)
+            item = plot.add_points(xs, ys, list(map(_tooltip, group)), symbol=symbol, size=size, brush=brush)
             item.sigClicked.connect(lambda _, points, *__, group=group: self._open(group[points[0].index()], selected))
-        legend = [(colours.accent, "●", "healthy"), (colours.error, "✕", "unhealthy")]
+            if group:
+                legend.append((brush, "●", "healthy") if is_healthy else (brush, "✕", "unhealthy"))
         if unmeasured := [step for step in steps if step not in heights]:
-            legend.append((colours.error, "┆", "NaN, Inf or unreadable"))
+            legend.append((bad, "┆", "NaN, Inf or unreadable"))
         for step in unmeasured:  # These have no norm to plot, so each gets a vertical line.
-            line = plotting.pg.InfiniteLine(step.step, pen=plotting.pen(colours.error, 1.5, dashed=True))
+            line = plotting.pg.InfiniteLine(step.step, pen=plotting.pen(bad, 1.5, dashed=True))
             line.setToolTip(tooltip(_tooltip(step)))
             plot.addItem(line)
         for step in (step for step in measured if step.path == selected):
-            plot.add_points(
-                [step.step], [heights[step]], [_tooltip(step)], size=18, pen=plotting.pen(colours.text, 1.5)
-            ).setZValue(-1)
-            legend.append((colours.text, "○", "selected"))
+            frame = {"symbol": "s", "size": 23, "pen": plotting.pen(theme.colours().text, 1)}
+            plot.add_points([step.step], [heights[step]], [_tooltip(step)], **frame).setZValue(-1)
+            legend.append((theme.colours().text, "□", "open"))
         plot.getAxis("bottom").setTicks([[(s.step, f"{s.step:,}") for s in steps[:: len(steps) // 9 + 1]]])
         plot.setXRange(0, steps[-1].step or 1, padding=0.04)
         plot.legend.show_entries(*legend)

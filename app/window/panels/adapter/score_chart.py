@@ -68,7 +68,7 @@ class ScoreChart(QWidget):
     def _draw_losses(self, points: Mapping[CheckpointScores, tuple[float, float]], ceiling: float) -> list[LegendEntry]:
         colour = theme.chart_colour("measured")
         xs, ys = [x for x, _ in points.values()], [y for _, y in points.values()]
-        self.plot.plot(xs, ys, pen=plotting.pen(colour), antialias=True)
+        self.plot.add_line(xs, ys, plotting.pen(colour))
         symbols = ["t1" if y == ceiling else "o" for y in ys]
         item = self.plot.add_points(xs, ys, list(map(_tooltip, points)), symbol=symbols, size=10, brush=colour)
         item.setCursor(Qt.CursorShape.PointingHandCursor)

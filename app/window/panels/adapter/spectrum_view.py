@@ -78,7 +78,7 @@ class SpectrumView(QWidget):
         self._plot.clear()
         ranks = list(range(1, len(values) + 1))
         self._plot.addItem(
-            pg.BarGraphItem(x=ranks, height=values, width=0.8, brush=theme.colours().accent, pen=pg.mkPen(None))
+            pg.BarGraphItem(x=ranks, height=values, width=0.8, brush=theme.chart_colour("measured"), pen=pg.mkPen(None))
         )
         self._plot.getAxis("bottom").setTicks([[(rank, str(rank)) for rank in ranks[:: len(ranks) // 9 + 1]]])
         self._plot.setXRange(0.4, len(values) + 0.6, padding=0)

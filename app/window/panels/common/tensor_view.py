@@ -8,7 +8,7 @@ from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Table
 from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.window import theme
-from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts import plotting, preloading
 from weighbridge.app.window.charts.plotting import pg
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.widgets.buttons import button
@@ -43,6 +43,8 @@ class TensorView(Card):
 
     def _make_charts(self) -> None:
         """Create the charts. This waits until they are needed, because charts dominate the window's start-up time."""
+        if self._pages.count() > 2:
+            return
         self._figures = QFormLayout(verticalSpacing=2, horizontalSpacing=12)
         self._histogram, self._heat_map = plotting.Plot("Histogram"), plotting.Plot("Heat map")
         self._histogram.table, self._histogram.tooltip_at = self._histogram_table, self._histogram_tooltip
@@ -78,6 +80,7 @@ class TensorView(Card):
         job.failed.connect(self._show_problem)
         self._pages.setCurrentIndex(0)
         self.show()
+        preloading.build_in_turn(self, self._make_charts)
 
     def _show_problem(self, finding: Finding) -> None:
         self.problem.show_findings([finding])
@@ -85,8 +88,7 @@ class TensorView(Card):
 
     def _show_statistics(self, result: TensorStatistics) -> None:
         self.result = result
-        if self._pages.count() == 2:
-            self._make_charts()
+        self._make_charts()
         while self._figures.rowCount():
             self._figures.removeRow(0)
         for name, value in text.statistics_rows(result):
@@ -137,7 +139,8 @@ class TensorView(Card):
         pixels[np.isnan(cells)] = QColor(theme.chart_colour("bad")).getRgb()
         self.image.setImage(pixels, levels=(0, 255), rect=QRectF(0, 0, 1, 1))
         bad = "; red: NaN, Inf" if result.non_finite_count else ""
-        self._heat_caption.setText(f"Magnitude, up to {top:.3g}{bad}")
+        is_all_bad = result.max is None and result.non_finite_count
+        self._heat_caption.setText("Every value is NaN or Inf" if is_all_bad else f"Magnitude, up to {top:.3g}{bad}")
         columns = result.shape[-1] if result.shape else 1
         for side, length in (("bottom", columns), ("left", int(np.prod(result.shape[:-1])))):
             self._heat_map.getAxis(side).setTicks([[(0, "0"), (1, f"{length:,}")]])

@@ -31,6 +31,6 @@ class MemoryChart(FitChart):
         self.plot.clear()
         self.plot.set_y_axis(plotting.round_up_axis(largest_bytes / unit_bytes), unit)
         if budget_bytes:
-            pen = plotting.pen(theme.chart_colour("limit"), 1.5, dashed=True)
+            pen = plotting.pen(theme.chart_colour("limit"), 1.5)
             self.plot.addItem(pg.InfiniteLine(budget_bytes / unit_bytes, 0, pen))
         return unit_bytes

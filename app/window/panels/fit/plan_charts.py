@@ -20,7 +20,7 @@ from .memory_chart import FitChart, MemoryChart
 
 
 def _budget_entries(budget_bytes: int | None) -> list[plotting.LegendEntry]:
-    return [(theme.chart_colour("limit"), "╌", "budget")] if budget_bytes else []
+    return [(theme.chart_colour("limit"), "━", "budget")] if budget_bytes else []
 
 
 class LengthChart(MemoryChart):
@@ -54,7 +54,7 @@ class LengthChart(MemoryChart):
                 f"{fit_text.VARIANT_NAMES[tiled]}, {tokens:,} tokens: {format_size(curve[tokens])}"
                 for tokens in lengths
             ]
-            self.plot.plot(lengths, heights, pen=plotting.pen(style.colour), antialias=True)
+            self.plot.add_line(lengths, heights, plotting.pen(style.colour))
             self.plot.add_points(lengths, heights, tips, symbol=style.symbol, size=7, brush=style.colour)
         longest = max(max(curve) for curve in curves.values())
         self.plot.getAxis("bottom").setTicks([[(longest * n // 4, f"{longest * n // 4:,}") for n in range(5)]])
@@ -64,6 +64,7 @@ class LengthChart(MemoryChart):
             variant_style(False).marker_entry("stock"),
             variant_style(True).marker_entry(name),
             *_budget_entries(plan.budget_bytes),
+            (colours.muted, "┆", "planned length"),
         )
 
 
@@ -131,10 +132,8 @@ class DatasetChart(FitChart):
             start = end
         legend = [(theme.chart_colour("measured"), "■", "examples")]
         if data.limit_tokens and data.cut_examples:
-            self.plot.addItem(
-                pg.InfiniteLine(data.limit_tokens, 90, plotting.pen(theme.chart_colour("limit"), 1.5, dashed=True))
-            )
-            legend.append((theme.chart_colour("limit"), "╌", f"cut off at {data.limit_tokens:,}"))
+            self.plot.addItem(pg.InfiniteLine(data.limit_tokens, 90, plotting.pen(theme.chart_colour("limit"), 1.5)))
+            legend.append((theme.chart_colour("limit"), "┃", f"cut off at {data.limit_tokens:,}"))
         step = 1 << (start // 6).bit_length()
         self.plot.getAxis("bottom").setTicks([[(tokens, f"{tokens:,}") for tokens in range(0, start + 1, step)]])
         self.plot.setXRange(-0.02 * start, 1.08 * start, padding=0)

@@ -12,7 +12,7 @@ from weighbridge.app.state.lazy_modules import np
 from weighbridge.app.state.monitor import MonitorState
 from weighbridge.app.state.step_series import Floats
 from weighbridge.app.window import theme
-from weighbridge.app.window.charts import plotting
+from weighbridge.app.window.charts import plotting, preloading
 from weighbridge.app.window.charts.series_styles import PHASES
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.labels import label
@@ -26,6 +26,8 @@ _MAX_LIMIT_RATIO = 1.5  # A limit that is further above the data would flatten i
 _PHASES = ("forward", "backward", "optimizer", "evaluation", "saving", "setup")
 _RARE_PHASES = ("evaluation", "saving", "setup")
 """The phases that few steps have, which are drawn as points."""
+_STRIPS = (("Memory", 9), ("Loss", 4), ("Gradient norm", 4), ("Speed", 5))
+"""Each chart's title, and its least height in lines of text."""
 _KEYS: dict[int, tuple[float, float]] = {
     Qt.Key.Key_Plus: (0.5, 0),
     Qt.Key.Key_Equal: (0.5, 0),
@@ -42,23 +44,53 @@ class StepCharts(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._state = MonitorState()
-        self.memory, self.speed = Strip("Memory", 9), Strip("Speed", 5)
-        self.loss, self.gradient_norm = Strip("Loss", 4), Strip("Gradient norm", 4)
-        self._strips = (self.memory, self.loss, self.gradient_norm, self.speed)
+        self._made: list[Strip] = []
         self._zoomed: tuple[float, float] | None = None
         self._drawn: dict[Strip, dict[str, tuple[Floats, Floats]]] = {}
         self._redraw_timer = QTimer(self, singleShot=True)
         self._redraw_timer.timeout.connect(self._draw)
         self.reset_button = button("Show all steps", self.reset_zoom, "quiet")
-        for strip in self._strips:
+        hint = label("By step. Scroll or press + and − to zoom, and drag to move.", "muted")
+        self._column = column(row((hint, 1), self.reset_button), spacing=0)
+        self.setLayout(self._column)
+
+    def prepare(self) -> None:
+        """Build the charts one at a time, while a recording is being read. All four at once would stall the window."""
+        preloading.build_in_turn(self, *(partial(self._strip, number) for number in range(len(_STRIPS))))
+
+    @property
+    def memory(self) -> Strip:
+        return self._strip(0)
+
+    @property
+    def loss(self) -> Strip:
+        return self._strip(1)
+
+    @property
+    def gradient_norm(self) -> Strip:
+        return self._strip(2)
+
+    @property
+    def speed(self) -> Strip:
+        return self._strip(3)
+
+    @property
+    def _strips(self) -> tuple[Strip, ...]:
+        return self.memory, self.loss, self.gradient_norm, self.speed
+
+    def _strip(self, number: int) -> Strip:
+        """Return the strip at this position, after building it and those above it if they do not exist yet."""
+        for title, lines in _STRIPS[len(self._made) : number + 1]:
+            strip = Strip(title, lines)
             strip.allow_zoom()
-            strip.plot.getAxis("bottom").setStyle(showValues=strip is self.speed)
+            strip.plot.getAxis("bottom").setStyle(showValues=len(self._made) == len(_STRIPS) - 1)
             strip.plot.getViewBox().sigRangeChangedManually.connect(partial(self._on_moved, strip))
             strip.plot.table, strip.plot.tooltip_at = partial(self._table, strip), self._tooltip_at
             strip.plot.keyPressEvent = self.keyPressEvent  # A graphics view would keep the arrow keys to itself.
-        stack = zip(self._strips, (9, 4, 4, 5), strict=True)
-        hint = label("By step. Scroll or press + and − to zoom, and drag to move.", "muted")
-        self.setLayout(column(*stack, row((hint, 1), self.reset_button), spacing=0))
+            self._column.insertWidget(len(self._made), strip, lines)
+            strip.ensurePolished()
+            self._made.append(strip)
+        return self._made[number]
 
     def show_state(self, state: MonitorState) -> None:
         if state is not self._state:
@@ -101,7 +133,7 @@ class StepCharts(QWidget):
         marks = [
             (
                 step,
-                colours.error if finding.severity == "error" else colours.muted,
+                theme.chart_colour("bad") if finding.severity == "error" else colours.muted,
                 f"{SYMBOLS[finding.severity]} {finding.code}",
             )
             for step, finding in self._state.marks()
@@ -145,8 +177,8 @@ class StepCharts(QWidget):
                 (plan_colour, "╌", "plan, tensors only" if state.plan and state.plan.device == "cpu" else "plan")
             )
         if limit_bytes:
-            levels.append((limit_bytes / unit_bytes, limit_colour, Qt.PenStyle.DashLine))
-            legend.append((limit_colour, "╌", "limit"))
+            levels.append((limit_bytes / unit_bytes, limit_colour, Qt.PenStyle.SolidLine))
+            legend.append((limit_colour, "━", "limit"))
         self.memory.set_levels(levels)
         self.memory.plot.legend.show_entries(*legend)
 

@@ -65,7 +65,7 @@ class _Chart(Chart):
         def curve(sweep: SweepReport, name: str, style: Style) -> Any:
             points = _measured_points(sweep)
             heights = [height(sweep, point) for point in points]
-            self.plot.plot(_positions(points), heights, pen=style.pen(1.2 if name else 2), antialias=True)
+            self.plot.add_line(_positions(points), heights, style.pen(1.2 if name else 2))
             tips = [f"{name}{point.chunk_tokens:,} tokens: {tip(sweep, point)}" for point in points]
             return self.plot.add_points(
                 _positions(points), heights, tips, symbol=style.symbol, size=8, brush=style.colour
@@ -143,8 +143,8 @@ class SweepCharts(QWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        if not self._row.count():  # The panel is painted first, so that neither step stalls the window for long.
-            QTimer.singleShot(_SPEED_CHART_DELAY_MS // 4, self, lambda: preloading.when_loaded(self, self._show_empty))
+        if not self._row.count():
+            preloading.build_in_turn(self, lambda: self.memory, lambda: self.speed, self._show_empty)
 
     def _show_empty(self) -> None:
         if not self._sweeps:
