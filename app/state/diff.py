@@ -6,6 +6,8 @@ from weighbridge.app.present import check_verdict, text
 from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, TensorsCompared
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 
+_EARLIER_RESULT = "The last comparison that finished is shown below."
+
 
 class DiffState:
     """The last comparison that finished. It stays while another one runs, and if that one fails.
@@ -40,9 +42,11 @@ class DiffState:
                 )
             case Failed(finding):
                 self.verdict, self.detail = ("error", check_verdict.cause(finding)), finding.remedy
+                if self.result:
+                    self.detail += f" {_EARLIER_RESULT}"
             case Cancelled():
                 self.verdict = ("note", "The comparison was cancelled.")
-                self.detail = "The last one that finished is shown below." if self.result else ""
+                self.detail = _EARLIER_RESULT if self.result else "Press Compare to start it again."
 
     def row_of(self, tensor_name: str) -> int:
         """Return the position in `changes` of the tensor with this name."""

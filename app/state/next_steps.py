@@ -5,11 +5,14 @@ from typing import Literal, NamedTuple
 from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding, errors_in
 from weighbridge.engine.api.results.checkpoints import CheckReport
+from weighbridge.engine.api.results.scoring import RunScores
 
 from .adapter import AdapterState
 from .checkpoint import CheckpointState
 
-Step = Literal["check", "download", "last-healthy", "repair", "consolidate", "fit", "diff", "base", "score", "merge"]
+Step = Literal[
+    "check", "download", "last-healthy", "repair", "consolidate", "fit", "diff", "base", "score", "best", "merge"
+]
 _MAX_STEPS = 4
 _TRAINABLE_FORMATS = ("safetensors", "pytorch")
 
@@ -46,8 +49,11 @@ def for_model(state: CheckpointState, *, has_base: bool = False) -> Offer:
     )
 
 
-def for_adapter(state: AdapterState, *, scores_well: bool = False) -> Offer:
-    """Return what to offer for an adapter. If it `scores_well`, what remains is to merge it."""
+def for_adapter(state: AdapterState, *, scores_well: bool = False, compared: RunScores | None = None) -> Offer:
+    """Return what to offer for an adapter. If it `scores_well`, what remains is to merge it.
+
+    `compared` is the comparison of its run's checkpoints, which leads to the best one, and from there to a merge.
+    """
     report, diagnosis = state.report, state.diagnosis
     if not (report and diagnosis):
         return _offer(state, {}, optional={})
@@ -56,15 +62,23 @@ def for_adapter(state: AdapterState, *, scores_well: bool = False) -> Offer:
     is_writable = bool(diagnosis.runtimes) and diagnosis.format != "gguf"
     has_fault = any(each.code is Code.TRAINING_CHECKPOINT or _is_fixable(each) for each in report.findings)
     suits_all_runtimes = not any(each.outcome in ("changed", "refused") for each in diagnosis.runtimes)
+    best = compared.best.path if compared and compared.best else None
+    has_better = best not in (None, state.run.selected)
     return _offer(
         state,
         {
+            "best": has_better,
             "repair": is_writable and all(map(_is_fixable, errors)) and (has_fault or not suits_all_runtimes),
-            "base": has_modules and bool(state.suggested_base) and not state.base,
-            "score": has_modules and not errors,
+            "base": has_modules and bool(state.suggested_base) and not (state.base or compared),
+            "score": has_modules and not (errors or compared),
             "merge": has_modules and all(each.has(Trait.FIXED_BY_MERGE) for each in errors),
         },
-        optional={"repair": not has_fault, "base": scores_well, "score": scores_well},
+        optional={
+            "repair": not has_fault,
+            "base": scores_well,
+            "score": scores_well,
+            "merge": bool(compared) and not best,
+        },
     )
 
 
@@ -78,7 +92,7 @@ def _offer(state: CheckpointState, own: dict[Step, bool], optional: dict[Step, b
     report = state.report
     shared: dict[Step, bool] = {
         "download": bool(state.damaged_download),
-        "last-healthy": bool(report and state.last_healthy),
+        "last-healthy": bool(report and state.last_healthy) and not own.get("best"),
     }
     steps = [step for step, applies in (shared | own).items() if applies]
     best = next((step for step in steps if not optional.get(step)), None)

@@ -8,10 +8,15 @@ from weighbridge.engine.api.events import TensorsListed
 from weighbridge.engine.api.requests import Inspect
 
 
-def open_in(state, path, **changes):
+def headers_of(path):
     table, events = TensorTable(), events_of(Inspect(str(path)))
     table.extend(tensor for event in events if isinstance(event, TensorsListed) for tensor in event.tensors)
-    state.open(replace(events[-1].result, **changes), table)
+    return events[-1].result, table
+
+
+def open_in(state, path, **changes):
+    inspection, table = headers_of(path)
+    state.open(replace(inspection, **changes), table)
     return state
 
 

@@ -11,6 +11,7 @@ from weighbridge.app.state.checkpoint import CheckpointState
 from weighbridge.app.state.next_steps import for_adapter, for_model
 from weighbridge.engine.api.errors import DownloadFailed
 from weighbridge.engine.api.events import Cancelled
+from weighbridge.engine.api.results.scoring import CheckpointScores, ModelScores, RunScores
 from weighbridge.engine.util import hub_cache
 
 
@@ -53,3 +54,12 @@ def test_a_diverged_run_leads_to_a_healthy_checkpoint_if_it_has_one(earlier, bes
         shutil.copytree(sample / name, tmp_path / f"checkpoint-{step}")
     offer = for_adapter(check(open_in(AdapterState(), tmp_path)))
     assert offer.best == best and "merge" not in offer.steps
+
+
+@pytest.mark.parametrize(("best_step", "step"), [(10, "best"), (20, "merge"), (None, None)])
+def test_a_comparison_leads_to_its_best_checkpoint_and_only_then_to_a_merge(best_step, step, sample, tmp_path):
+    for number in (10, 20):
+        shutil.copytree(sample / "adapter-sound", tmp_path / f"checkpoint-{number}")
+    best = best_step and CheckpointScores("best", best_step, str(tmp_path / f"checkpoint-{best_step}"))
+    compared = RunScores("model", "run", "a.txt", 9, ModelScores(2, 2, 7.4, ""), 2, best=best)
+    assert for_adapter(check(open_in(AdapterState(), tmp_path)), compared=compared).best == step

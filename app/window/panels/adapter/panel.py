@@ -1,12 +1,14 @@
-"""The Adapter panel: is my adapter healthy?"""
+"""The Adapter panel: is my adapter good?"""
 
 from typing import Any
 
 from PySide6.QtWidgets import QPushButton
 
+from weighbridge.app.present import score_text
 from weighbridge.app.present.blocks import Section
 from weighbridge.app.state import next_steps
 from weighbridge.app.state.adapter import AdapterState
+from weighbridge.app.state.checkpoint import Verdict
 from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.window.forms.path_edit import PathEdit
 from weighbridge.app.window.panels.common.checkpoint_panel import CheckpointPanel
@@ -43,6 +45,7 @@ class AdapterPanel(CheckpointPanel):
         self.suggested_base_button = button("Check with its base", lambda: self.base.pick(self.state.suggested_base))
         self.repair_button, self.merge_button = button("Repair…", self._repair), button("Merge…", self._merge)
         self.score_button = button("Score", self._score)
+        self.best_button = button("Open the best checkpoint", self._open_best)
         self.checkpoints, self.module_map = CheckpointBox(self.state.run), ModuleMap()
         self.runtimes, self.spectrum, self.run_chart = RuntimeTable(), SpectrumView(self.engine), RunChart()
         self.score = ScoreView(self.engine, self.state)
@@ -66,6 +69,7 @@ class AdapterPanel(CheckpointPanel):
             "base": self.suggested_base_button,
             "score": self.score_button,
             "merge": self.merge_button,
+            "best": self.best_button,
         }
         contents = column(base_row, (self.tensors, 1), spacing=10)
         self.lay_out(self._empty_page(), steps, as_widget(contents), as_widget(side))
@@ -73,9 +77,9 @@ class AdapterPanel(CheckpointPanel):
 
     def _empty_page(self) -> EmptyPage:
         return EmptyPage(
-            "Is my adapter healthy?",
-            "Open a LoRA adapter to check, repair or merge it.\n"
-            "Or open a training run's folder to find its last healthy checkpoint.",
+            "Is my adapter good?",
+            "Open a LoRA adapter to check, repair, score or merge it.\n"
+            "Or open a training run's folder to compare its checkpoints and find the best.",
             button("Open folder…", self.context.choose_folder_requested.emit, "primary"),
             button("Try the sample", self.context.sample_requested.emit),
         )
@@ -85,6 +89,7 @@ class AdapterPanel(CheckpointPanel):
         self.base.editingFinished.connect(self._check_new_base)
         self.base.picked.connect(self._check_new_base)
         self.side_tabs.currentChanged.connect(lambda index: self._map_card.setHidden(index in self._tabs_hiding_map))
+        self.side_tabs.currentChanged.connect(self._show_steps)
         self.module_map.row_clicked.connect(self._on_cell_clicked)
         self.browser.row_selected.connect(self._on_tensor_selected)
         self.run_chart.open_requested.connect(self.context.open_requested)
@@ -114,7 +119,16 @@ class AdapterPanel(CheckpointPanel):
         return super().sections() + self.score.sections()
 
     def next_steps(self) -> next_steps.Offer:
-        return next_steps.for_adapter(self.state, scores_well=self.score.scores_well)
+        compared = None if self.score.progress.job else self.score.comparison.scores
+        return next_steps.for_adapter(self.state, scores_well=self.score.scores_well, compared=compared)
+
+    def headline(self) -> tuple[Verdict, str]:
+        """Lead with a run's comparison while the Score tab shows it, and put the open checkpoint's verdict below."""
+        scores = self.score.comparison.scores
+        if not scores or self.side_tabs.currentIndex() != self.side_tabs.index_of_page(self.score):
+            return super().headline()
+        detail = f"{self.state.selected_adapter().name} is open: {self.state.verdict[1]}"
+        return (score_text.run_severity(scores), scores.verdict), detail
 
     def saved_state(self) -> dict[str, Any]:
         return super().saved_state() | {"base": self.state.base, "score": self.score.saved_state()}
@@ -167,7 +181,8 @@ class AdapterPanel(CheckpointPanel):
         self.suggested_base_button.setText(f"Check with {'its base' if state.base_from_config else 'the open model'}")
         self.suggested_base_button.setToolTip(tooltip(state.suggested_base))
         self.score_button.setText("Compare checkpoints" if state.run.steps else "Score")
-        self.verdict_bar.show_state(state, self.next_steps())
+        self.score_button.setEnabled(not self.score.progress.job)
+        self._show_verdict()
 
     def _show_diagnosis(self) -> None:
         diagnosis, run = self.state.diagnosis, self.state.run
@@ -217,6 +232,10 @@ class AdapterPanel(CheckpointPanel):
             self.score.start()
         else:
             self.score.text.setFocus()
+
+    def _open_best(self) -> None:
+        assert self.score.comparison.best
+        self.context.open_requested.emit(self.score.comparison.best.path)
 
     def _merge(self) -> None:
         dialog = MergeDialog(self, self.engine, self.state.selected_adapter(), self.state.base_for_merging)

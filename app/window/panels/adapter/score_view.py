@@ -77,14 +77,13 @@ class ScoreView(QWidget):
         self.comparison_view.open_requested.connect(self._open)
         text_row = self.text.with_buttons(folders=False, file_filter=_TEXT_FILTER)
         encoding_row = row(label(options["encoding"].label, "muted"), self.encoding, None, buttons)
-        self.setLayout(column(text_row, encoding_row, self.progress, (self.comparison_view, 4), (self.outcome, 1)))
+        results = as_widget(column((self.comparison_view, 3), (self.outcome, 2)))
+        self.setLayout(column(text_row, encoding_row, self.progress, (results, 1)))
         on_enter(self, self.start)
 
     @property
     def scores_well(self) -> bool:
-        """Whether the selected adapter is the best of its run or, if no run was compared, lowers the loss."""
-        if self.comparison.scores:
-            return self.comparison.best is not None and self.comparison.best.path == self._adapter.run.selected
+        """Whether the selected adapter has been scored on its own, and lowers the loss."""
         return self.result is not None and score_text.severity(self.result) == "ok"
 
     def start(self) -> None:
@@ -109,7 +108,7 @@ class ScoreView(QWidget):
         self.run_button.setText("Score this one" if run.steps else "Score")
         _highlight(self.run_button, not run.steps)
         _highlight(self.compare_button, not scores)
-        self.comparison_view.show_scores(scores, run.selected, is_running=self.progress.job is not None)
+        self.comparison_view.show_scores(scores, run.selected)
         if self._is_inviting:
             self.outcome.show_text(_RUN_INVITATION if run.steps else _INVITATION)
         self.changed.emit()

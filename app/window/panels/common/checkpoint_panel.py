@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Section
-from weighbridge.app.state.checkpoint import CheckpointState
+from weighbridge.app.state.checkpoint import CheckpointState, Verdict
 from weighbridge.app.state.next_steps import Offer, Step
 from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.state.tensor_index import TensorTable
@@ -112,6 +112,10 @@ class CheckpointPanel(Panel):
         """Return the remedies and next steps that the verdict bar should offer now."""
         raise NotImplementedError
 
+    def headline(self) -> tuple[Verdict, str]:
+        """Return the verdict that the panel should lead with now, and the line of detail below it."""
+        return self.state.verdict, self.state.detail
+
     def saved_state(self) -> dict[str, Any]:
         return {"path": self.state.path_to_reopen or self._reopener.path}
 
@@ -212,9 +216,13 @@ class CheckpointPanel(Panel):
         if self.state.non_finite and self.browser.selected_row is None and not self.browser.search.text():
             self._select_non_finite(self.state.non_finite[0])
 
+    def _show_verdict(self) -> None:
+        self.verdict_bar.show_verdict(*self.headline())
+        self.verdict_bar.show_offer(self.next_steps())
+
     def _show_findings(self) -> None:
         state = self.state
-        self.verdict_bar.show_state(state, self.next_steps())
+        self._show_verdict()
         if state.findings:
             self.findings.show_findings(state.findings, non_finite=state.non_finite)
         else:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 
 from PySide6.QtWidgets import QPushButton
 
-from weighbridge.app.present.window_wording import for_window
-from weighbridge.app.state.checkpoint import CheckpointState
 from weighbridge.app.state.next_steps import Offer, Step
 from weighbridge.app.window.widgets.verdict_bar import VerdictBar
 
@@ -16,10 +14,9 @@ class StepBar(VerdictBar):
     def __init__(self, buttons: Mapping[Step, QPushButton]) -> None:
         super().__init__(*buttons.values())
         self._steps = buttons
+        self.show_offer(Offer((), None))  # All the buttons together are wider than a small window.
 
-    def show_state(self, state: CheckpointState, offer: Offer) -> None:
-        severity, sentence = state.verdict
-        self.show_verdict((severity, for_window(sentence)), for_window(state.detail))
+    def show_offer(self, offer: Offer) -> None:
         for step, button in self._steps.items():
             button.setVisible(step in offer.steps)
         self.recommend(self._steps[offer.best] if offer.best else None)

@@ -16,6 +16,7 @@ from weighbridge.engine.util.units import format_count, format_shape, format_siz
 _COLUMNS = {"Tensor": "", "Shape": "[000000, 00000]", "Type": "bfloat16", "Params": "000.0M", "Size": "00.0 MiB"}
 _VALUES_COLUMN = len(_COLUMNS)
 _MAX_AUTO_EXPANDED_ROWS = 60
+_MIN_TREE_LINES = 8
 _TYPING_PAUSE_MS = 120
 
 
@@ -57,6 +58,7 @@ class TensorBrowser(Card):
         tree = QTreeWidget()
         tree.setUniformRowHeights(True)
         tree.setIndentation(14)
+        tree.setMinimumHeight(_MIN_TREE_LINES * tree.fontMetrics().lineSpacing())
         tree.setAccessibleName("Tensors")
         tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         tree.setHeaderLabels([*_COLUMNS, "Values"])

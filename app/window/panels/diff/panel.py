@@ -6,7 +6,6 @@ from PySide6.QtWidgets import QStackedWidget
 
 from weighbridge.app.present import sections
 from weighbridge.app.present.blocks import Section
-from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.state.diff import DiffState
 from weighbridge.app.state.saved_fields import saved_text
 from weighbridge.app.window.charts.layer_chart import LayerChart
@@ -82,8 +81,7 @@ class DiffPanel(Panel):
         self._run()
 
     def _check_later_one(self) -> None:
-        assert self.state.result
-        self.context.open_requested.emit(self.state.result.b)
+        self.context.open_requested.emit(self.b.text())
 
     def _suggest_model(self, model: Inspection | None) -> None:
         if model and model.path != self.b.text():
@@ -93,8 +91,8 @@ class DiffPanel(Panel):
         return bool(self.a.text().strip() and self.b.text().strip())
 
     def _show_verdict(self) -> None:
-        self.verdict_bar.show_verdict(self.state.verdict, for_window(self.state.detail))
-        self.check_button.setVisible(bool(self.state.result) and not self.progress.job)
+        self.verdict_bar.show_verdict(self.state.verdict, self.state.detail)
+        self.check_button.setVisible(bool(self.state.result and self.b.text().strip()) and not self.progress.job)
         self.run_button.setEnabled(self._has_both_paths() and not self.progress.job)
 
     def _run(self) -> None:

@@ -51,7 +51,8 @@ class ModelPanel(CheckpointPanel):
         self._progress_pages.setContentsMargins(0, 8, 0, 0)
         self.layers = LayersView(self.engine, context.notify)
         self.inside = InsideViews(self.engine)
-        self.content_tabs = tabs_of("Contents of the model", {"Tensors": self.tensors, **self.inside.pages})
+        cards = {title: Card(column(page)) for title, page in self.inside.pages.items()}
+        self.content_tabs = tabs_of("Contents of the model", {"Tensors": self.tensors, **cards})
         self.side_tabs = Tabs("Views of the model")
         self.side_tabs.add_page(self.findings, "Findings")
         self.side_tabs.addTab(self._progress_pages, "Shards")

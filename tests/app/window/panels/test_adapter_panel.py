@@ -35,6 +35,8 @@ def test_a_diverged_run_leads_to_its_last_healthy_checkpoint_and_on_to_a_merge(
     click(window.model.diff_button)
     wait(lambda: window.diff.state.result)
     assert window.tabs.current is window.diff and "56 of 75 tensors changed" in window.diff.verdict_bar.text()
+    click(window.diff.check_button)
+    wait(lambda: window.tabs.current is window.model)
 
 
 def test_a_repair_is_previewed_and_zeroes_values_only_when_asked(window, sample, tmp_path, wait, click):

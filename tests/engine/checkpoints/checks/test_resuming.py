@@ -118,6 +118,7 @@ def test_a_checkpoint_whose_weights_diverged_is_passed_over(run):
     report = check(run)
     assert report.findings[0].code == "nan-values"
     assert "Resume from checkpoint-1" in next(each.remedy for each in report.findings if each.code == "cannot-resume")
+    assert report.resume_from == check(run / "checkpoint-3").resume_from == str(run / "checkpoint-1")
 
 
 def test_a_large_optimizer_is_sampled_in_every_tensor(run, monkeypatch):

@@ -6,6 +6,7 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QLineEdit, QTreeWidget, QTreeWidgetItem, QWidget
 
 from weighbridge.app.present.text import SYMBOLS, printable
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.window import theme
 from weighbridge.app.window.widgets.labels import ElidedLabel, tooltip
 from weighbridge.app.window.widgets.layouts import column
@@ -66,5 +67,5 @@ def new_item(cells: Sequence[str], finding: Finding | None = None) -> QTreeWidge
         item.setText(0, f"{SYMBOLS[finding.severity]} {item.text(0)}")
         for number in range(len(cells)):
             item.setForeground(number, QColor(theme.colours().for_severity(finding.severity)))
-            item.setToolTip(number, tooltip(finding.message, wrap=True))
+            item.setToolTip(number, tooltip(for_window(finding.message), wrap=True))
     return item
