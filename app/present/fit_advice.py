@@ -6,6 +6,7 @@ from weighbridge.engine.api.results.training import Adjustment, Advice, Alternat
 from weighbridge.engine.sweep.recommend import PATCH_IMPORT_LINE
 from weighbridge.engine.util.units import format_size
 
+from .fit_text import offloaded_bytes
 from .fit_verdict import SEVERITIES
 
 
@@ -40,6 +41,14 @@ def suggestions(plan: Plan) -> list[Suggestion]:
     if plan.advice and not _is_redundant(plan.advice, plan):
         found.append(_from_advice(plan.advice))
     return found
+
+
+def tiling_alone(plan: Plan) -> Suggestion | None:
+    """Return the suggestion to tile the model if that is enough, which is known before any search has finished."""
+    if plan.tiled.verdict != "fits":
+        return None
+    code = patch_snippet(offload=bool(offloaded_bytes(plan)))
+    return Suggestion("ok", "Tile the model with patch.", (), {}, code, None, tiled=True)
 
 
 def patch_snippet(*, offload: bool) -> str:

@@ -56,7 +56,7 @@ class PlanState:
         if not (self.plan and self.outcome in ("no", "tight")):
             return None
         found = (each._replace(tiled=each.tiled or self.is_tiled) for each in fit_advice.suggestions(self.plan))
-        return next(filter(self.is_a_change, found), None)
+        return next(filter(self.is_a_change, found), fit_advice.tiling_alone(self.plan))
 
     def headline(self) -> tuple[Verdict, str] | None:
         """Return the panel's verdict and a line of detail, or None while there is neither a plan nor a failure."""

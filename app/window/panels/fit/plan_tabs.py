@@ -1,10 +1,12 @@
 """The tabs under the verdict, which show each part of a plan as it arrives."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGraphicsOpacityEffect, QWidget
 
 from weighbridge.app.present import fit_advice
 from weighbridge.app.state.plan import PlanState
 from weighbridge.app.window.widgets.containers import Tabs
+from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, row
 from weighbridge.engine.api.results.training import Plan
 
@@ -24,7 +26,9 @@ class PlanTabs(Tabs):
         self._state = state
         self.charts: tuple[LengthChart, BreakdownChart] | None = None
         self.figures, self.advice, self.config, self.dataset = FiguresView(), AdviceView(), ConfigView(), DatasetView()
-        self._chart_row = row(spacing=10)
+        self._no_charts = label("The charts appear once a run has been planned.", "muted")
+        self._no_charts.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._chart_row = row(self._no_charts, spacing=10)
         self._plan_pages = {
             "Charts": as_widget(self._chart_row),
             "Figures": self.figures,
@@ -39,6 +43,7 @@ class PlanTabs(Tabs):
 
     def show_plan(self, plan: Plan) -> None:
         if self.charts is None:
+            self._no_charts.hide()
             self.charts = LengthChart(), BreakdownChart()
             for chart, stretch in zip(self.charts, (3, 2), strict=True):
                 self._chart_row.addWidget(chart, stretch)
@@ -86,5 +91,5 @@ class PlanTabs(Tabs):
             page.setEnabled(self._state.is_current)
             fade = QGraphicsOpacityEffect(page)
             fade.setOpacity(0.3)
-            fade.setEnabled(not self._state.is_current)
+            fade.setEnabled(self.charts is not None and not self._state.is_current)
             page.setGraphicsEffect(fade)

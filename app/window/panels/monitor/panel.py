@@ -71,7 +71,8 @@ class MonitorPanel(Panel):
     @cached_property
     def steps(self) -> StepCharts:
         """The charts of a recording. They are made when first needed, because charts are slow to make."""
-        return StepCharts()
+        self._charts.addWidget(charts := StepCharts())
+        return charts
 
     @cached_property
     def snapshot(self) -> SnapshotView:
@@ -156,6 +157,7 @@ class MonitorPanel(Panel):
         self.progress.abandon()
         if self.state.source and not self.state.is_unread:
             self._track(self.engine.submit(self.state.next_reading()), "Reading")
+            self.steps.prepare()
         self._show()
 
     def _track(self, job: JobHandle, heading: str) -> None:

@@ -14,6 +14,7 @@ from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.events import Done, PlanReady, VerdictReached
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import (
+    DEFAULT_SHAPES,
     Explain,
     Fit,
     ListCached,
@@ -78,11 +79,23 @@ def test_going_on_to_monitor_stops_the_search_that_would_keep_the_engine_from_fo
     fit, footprint = window.fit, replace(saved_results.read(SAVED_STEP).measured[0].predicted, verdict="fits")
     window.open([CONFIG.file])
     held_jobs[-1][1].deliver(Done(CONFIG))
-    job = held_jobs[-1][1]
+    job, too_big = held_jobs[-1][1], replace(footprint, verdict="no", margin_bytes=-GIB)
     job.cancel = Mock()
-    job.deliver(VerdictReached(Plan("tiny", "LoRA", 16, "cpu", 10, 1, GIB, footprint, footprint, None, "", ())))
+    job.deliver(VerdictReached(Plan("tiny", "LoRA", 16, "cpu", 10, 1, GIB, too_big, footprint, None, "", ())))
+    click(fit.verdict_bar.remedy_button)  # Tiling is enough, so it is offered before the search has ended.
     click(fit.verdict_bar.monitor_button)
     assert job.cancel.called and window.tabs.current is window.monitor
+
+
+def test_a_restored_model_is_offered_to_fit_and_kernels_without_a_job_or_a_lost_edit(window, held_jobs, qtbot):
+    shapes = replace(DEFAULT_SHAPES, hidden=384)
+    window.fit.restore_state({})
+    window.kernels.restore_state({"form": {"kernel": "Whole layers", "hidden": "64"}})
+    window.tabs.setCurrentWidget(window.fit)
+    window.fit.context.model_restored.emit(Mock(path="/models/base", hyperparameters=shapes))
+    qtbot.wait(350)
+    assert window.fit.request().path == window.kernels.request().path == "/models/base"
+    assert window.kernels.form["hidden"].text() == "64" and Fit not in started(held_jobs)
 
 
 def test_a_run_that_was_awaited_before_a_restart_is_read_but_not_planned(window, held_jobs, wait):

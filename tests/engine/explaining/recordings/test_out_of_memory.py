@@ -136,6 +136,7 @@ def test_the_planner_finds_a_change_that_fit_confirms(tmp_path):
     result, _ = explained(tmp_path / "run", quick=False)
     assert [finding.code for finding in result.findings] == ["oom-long-batch", "would-fit"]
     assert "Tile the model with patch." in result.findings[1].remedy
+    assert result.run.changes_that_fit["tiled"] is True
     settings = result.run.fit_settings
     assert [settings[name] for name in ("path", "batch", "tokens", "card")] == ["org/model", 4, 8192, "RTX 4090"]
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
