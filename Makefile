@@ -11,7 +11,7 @@ TORCH ?= torch==2.13.0
 # Compiling only what is imported, when it first is, saves over a minute of installing. So it has to be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer test-package bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-recording bench-snapshots bench-window screenshot
+.PHONY: run test test-slow test-oldest test-gpu gpu-report lint installer test-installer test-package bench bench-kernels bench-steps bench-adapters bench-chart bench-checkpoints bench-endurance bench-fit bench-inputs bench-recording bench-snapshots bench-window screenshot
 
 run: $(VENV)/.run
 ifeq ($(shell uname)$(DISPLAY)$(WAYLAND_DISPLAY),Linux)
@@ -74,7 +74,7 @@ bench-kernels: $(if $(filter command line,$(origin BIN)),,$(VENV)/.bench)
 bench-chart: $(VENV)/.bench
 	$(BIN)/python scripts/bench_chart.py docs/benchmark.md docs/images/benchmark.png
 
-bench-adapters bench-checkpoints bench-fit bench-recording bench-snapshots: bench-%: $(VENV)/.dev
+bench-adapters bench-checkpoints bench-fit bench-inputs bench-recording bench-snapshots: bench-%: $(VENV)/.dev
 	$(BIN)/python -m compileall -q app engine  # As `pip install .` does.
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/$*.py $(ARGS)
 
@@ -96,7 +96,7 @@ test-package: $(VENV)/.dev
 	PYTHON=$(PYTHON) TORCH='$(TORCH)' sh installer/prove_package.sh $(BIN)/python "$$($(FLOW_MODEL))"
 
 screenshot: $(VENV)/.dev
-	$(XVFB) $(BIN)/python scripts/screenshot.py docs/images
+	$(XVFB) $(BIN)/python scripts/screenshot.py "$$($(FLOW_MODEL))" docs/images
 
 $(VENV)/.torch:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
