@@ -39,7 +39,11 @@ class DeviceBox(QComboBox):
         super().showEvent(event)
         if self._job is None:
             # Wait one turn of the event loop, so that a model that is being opened queues its check first.
-            QTimer.singleShot(0, self, lambda: self.lists_when_shown and self._list_devices(background=True))
+            QTimer.singleShot(0, self, self._list_unasked)
+
+    def _list_unasked(self) -> None:
+        if self.lists_when_shown:
+            self._list_devices(background=True)
 
     def showPopup(self) -> None:
         self._list_devices(background=False)
