@@ -23,6 +23,8 @@ class CheckpointState:
     or a download, and `is_restored` from a restart until the first check.
     """
 
+    findings: Sequence[Finding]
+
     def __init__(self) -> None:
         self.inspection: Inspection | None = None
         self.table = TensorTable()

@@ -39,13 +39,10 @@ class RunComparison:
             return False
         return self.run in (open_run_folder(adapter), adapter.inspection.path)
 
-    def add_event(self, event: Event) -> bool:
-        """Take in one of the job's events, and return whether it changed `scores`."""
+    def add_event(self, event: Event) -> None:
         match event:
             case RunScored(scores) | Done(RunScores() as scores) if scores.checkpoints or not self.scores:
                 self.scores = scores
-                return True
-        return False
 
 
 def chart_steps(scores: RunScores) -> list[float]:

@@ -1,6 +1,7 @@
 """The Score tab: the loss on a text with and without the adapter, and the comparison of a run's checkpoints."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -140,7 +141,7 @@ class ScoreView(QWidget):
         return Score(base, adapter=self._adapter.run.selected, **self.text.values(), **self.encoding.values())
 
     def _run_request(self) -> ScoreRun:
-        return ScoreRun(**vars(self._score_request()) | {"adapter": open_run_folder(self._adapter)})
+        return ScoreRun(**vars(replace(self._score_request(), adapter=open_run_folder(self._adapter))))
 
     def _open(self, path: str) -> None:
         if path != self._adapter.run.selected:
@@ -167,7 +168,9 @@ class ScoreView(QWidget):
         self.refresh()
 
     def _on_event(self, event: Event) -> None:
-        if self.comparison.add_event(event):
+        before = self.comparison.scores
+        self.comparison.add_event(event)
+        if self.comparison.scores is not before:
             self.refresh()
 
     def _on_done(self, result: Scores | RunScores) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
+from PySide6.QtWidgets import QLineEdit, QPushButton, QSplitter, QStackedWidget, QWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Section
@@ -187,6 +187,10 @@ class CheckpointPanel(Panel):
         self.dialog = dialog
         dialog.open_requested.connect(self.context.open_requested)
         dialog.open()
+
+    def reveal_search(self) -> QLineEdit:
+        """Return the search box that Ctrl+F should focus, after bringing it into view."""
+        return self.browser.search
 
     def select_tensor(self, name: str) -> None:
         if (table_row := self.state.table.row_named(name)) is not None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QPushButton, QStackedWidget
+from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget
 
 from weighbridge.app.state import next_steps
 from weighbridge.app.state.checkpoint import CheckpointState
@@ -100,6 +100,12 @@ class ModelPanel(CheckpointPanel):
             "&Load": self.load_button,
             "&Unload": self.unload_button,
         }
+
+    def reveal_search(self) -> QLineEdit:
+        if search := self.inside.visible_search():
+            return search
+        self.content_tabs.show_page(self.tensors)
+        return super().reveal_search()
 
     def show_checkpoint(self, inspection: Inspection) -> None:
         self._release_weights()

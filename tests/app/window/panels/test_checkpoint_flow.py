@@ -58,6 +58,9 @@ def test_a_model_shows_its_config_beside_its_findings_and_leads_to_a_plan(window
     panel.content_tabs.setCurrentIndex(1)
     assert finish(DescribeModel) == panel.request()
     assert "generation_config.json" in panel.inside.pages["Config"].view.findings.toPlainText()
+    assert panel.reveal_search() is panel.inside.pages["Config"].view.fields.search
+    panel.content_tabs.setCurrentIndex(3)
+    assert panel.reveal_search() is panel.browser.search and panel.browser.isVisible()
 
     (model / "generation_config.json").unlink()
     show(panel, model)

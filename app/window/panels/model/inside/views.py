@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
 from weighbridge.app.state.description import DescriptionState
 from weighbridge.app.window.engine_client import EngineClient, JobHandle
@@ -58,6 +58,11 @@ class InsideViews(QObject):
     @property
     def is_visible(self) -> bool:
         return any(page.isVisible() for page in self.pages.values())
+
+    def visible_search(self) -> QLineEdit | None:
+        """Return the search box of the page that is shown, if it has one."""
+        boxes = (box for page in self.pages.values() for box in page.findChildren(QLineEdit))
+        return next((box for box in boxes if box.isVisible()), None)
 
     def request(self) -> DescribeModel:
         return DescribeModel(self.state.path)
