@@ -61,6 +61,7 @@ class StepSeries:
 
     def __init__(self) -> None:
         self._quantities: dict[str, _Quantity] = {}
+        self._row_count = 0
 
     @cached_property
     def _steps(self) -> _GrowingArray:
@@ -68,7 +69,7 @@ class StepSeries:
         return _GrowingArray()
 
     def __len__(self) -> int:
-        return len(self._steps.values)
+        return self._row_count
 
     def __contains__(self, name: str) -> bool:
         """Return whether any step has a value of this quantity."""
@@ -83,6 +84,7 @@ class StepSeries:
         first_row = min(columns.first_row, len(self))
         earlier_step = self.steps[first_row - 1] if first_row else 0
         self._steps.write(first_row, np.maximum.accumulate(np.array((earlier_step, *columns.step), float))[1:])
+        self._row_count = len(self.steps)
         given = {"loss": columns.loss, "gradient_norm": columns.gradient_norm, "seconds": columns.seconds}
         arrays = {name: np.array(column, float) for name, column in (given | columns.peaks).items()}
         seconds = np.where(arrays["seconds"] > 0, arrays["seconds"], np.nan)

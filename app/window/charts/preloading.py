@@ -3,11 +3,13 @@
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from importlib import import_module
+from itertools import chain
 
 from PySide6.QtCore import QObject, QTimer
+from shiboken6 import isValid
 
 _PLOT_MODULE = f"{__package__}.plot_widget"
 _QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtOpenGL", "QtOpenGLWidgets", "QtTest")
@@ -15,10 +17,13 @@ _QT_MODULES = ("QtCore", "QtGui", "QtWidgets", "QtSvg", "QtOpenGL", "QtOpenGLWid
 _SLICE_SECONDS, _POLL_MS, _TURN_MS = 0.008, 20, 2
 _FIRST_PAINT_MS = 50
 """How long loading waits, so that it does not delay the window's first paint."""
+_queue: deque[tuple[QObject, Callable[[], object]]] = deque()
 
 
-def preload(owner: QObject, *afterwards: Callable[[], object]) -> None:
+def preload(owner: QObject, first: Iterator[object], *afterwards: Callable[[], object]) -> None:
     """Start loading the chart library, and call `afterwards` when that ends, even in failure. Use the GUI thread.
+
+    `first` is other work that has waited for the first paint. It is advanced between events until it ends.
 
     PySide builds each of Qt's classes when it is first used, which two threads must not do at once, and pyqtgraph uses
     nearly all of them. So they are built here, a few between events, before another thread imports the rest.
@@ -26,7 +31,7 @@ def preload(owner: QObject, *afterwards: Callable[[], object]) -> None:
 
     def build_some() -> None:
         deadline = time.monotonic() + _SLICE_SECONDS
-        if any(time.monotonic() > deadline for _ in classes):
+        if any(time.monotonic() > deadline for _ in work):
             QTimer.singleShot(1, owner, build_some)
         else:
             importer.start()
@@ -35,13 +40,16 @@ def preload(owner: QObject, *afterwards: Callable[[], object]) -> None:
     def finish() -> None:
         if importer.is_alive():
             QTimer.singleShot(_POLL_MS, owner, finish)
+        elif is_loaded() and not was_loaded:
+            build_in_turn(owner, *afterwards)  # The charts that are waiting come first.
         else:
             for function in afterwards:
                 function()
 
-    classes = _qt_classes()
+    work = chain(first, _qt_classes())
     importer = threading.Thread(target=import_module, args=[_PLOT_MODULE], name="chart library")
-    if is_loaded():
+    if was_loaded := is_loaded():
+        list(first)
         finish()
     else:
         QTimer.singleShot(_FIRST_PAINT_MS, owner, build_some)
@@ -52,23 +60,29 @@ def is_loaded() -> bool:
     return hasattr(sys.modules.get(_PLOT_MODULE), "Plot")
 
 
-def when_loaded(owner: QObject, function: Callable[[], object]) -> None:
-    """Call the function as soon as charts can be built, which may be at once, unless `owner` is deleted first."""
-    if is_loaded():
-        function()
-    else:
-        QTimer.singleShot(_POLL_MS, owner, partial(when_loaded, owner, function))
-
-
 def build_in_turn(owner: QObject, *steps: Callable[[], object]) -> None:
-    """Run each step in its own turn of the event loop, once charts can be built. A plot takes about 10 ms to build."""
+    """Queue steps that each get a turn of the event loop once charts can be built, unless `owner` is deleted first.
 
-    def take_step() -> None:
-        steps[0]()
-        build_in_turn(owner, *steps[1:])
+    A plot takes about 10 ms to build, so several in one turn would stall the window.
+    """
+    if not _queue:
+        QTimer.singleShot(_TURN_MS, _take_step)
+    _queue.extend((owner, step) for step in steps)
 
-    if steps:
-        QTimer.singleShot(_TURN_MS, owner, partial(when_loaded, owner, take_step))
+
+def _take_step() -> None:
+    if not is_loaded():
+        QTimer.singleShot(_POLL_MS, _take_step)
+        return
+    if not _queue:  # A step that queues another may have started a second timer.
+        return
+    owner, step = _queue.popleft()
+    try:
+        if isValid(owner):
+            step()
+    finally:
+        if _queue:
+            QTimer.singleShot(_TURN_MS, _take_step)
 
 
 def _qt_classes() -> Iterator[object]:

@@ -35,7 +35,7 @@ class MemoryStrip(Card):
         engine.memory_sampled.connect(self._on_sample)
         engine.phase_marked.connect(self._on_phase)
         engine.peak_measured.connect(lambda peak: self.history.peaks.append(peak))
-        preloading.when_loaded(self, lambda: self.chart)
+        preloading.build_in_turn(self, lambda: self.chart)
 
     @cached_property
     def chart(self) -> RecentMemoryChart:

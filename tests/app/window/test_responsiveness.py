@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import shiboken6
 from PySide6.QtCore import QObject
 
 from weighbridge.app.window import engine_client
@@ -45,6 +46,15 @@ def test_steps_are_built_in_order_and_none_at_once(qapp, wait):
     assert not built
     wait(lambda: len(built) == 2)
     assert built == ["first", "second"]
+
+
+def test_a_step_is_dropped_if_its_owner_has_been_deleted(qapp, wait):
+    built, gone, owner = [], QObject(), QObject()
+    preloading.build_in_turn(gone, lambda: built.append("gone"))
+    preloading.build_in_turn(owner, lambda: built.append("kept"))
+    shiboken6.delete(gone)
+    wait(lambda: built)
+    assert built == ["kept"]
 
 
 def test_a_long_list_is_left_out_of_later_collections_and_is_still_freed(window):

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QWidget
 
 from weighbridge.app.present import text
 from weighbridge.app.present.blocks import Table
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.window import theme
 from weighbridge.app.window.charts import plotting
 from weighbridge.app.window.charts.plotting import pg
@@ -49,7 +50,7 @@ class SpectrumView(QWidget):
         self.request = ComputeSpectrum(path, module.path)
         self._job = self._engine.submit(self.request)
         self._job.done.connect(lambda result: self._show(result, module))
-        self._job.failed.connect(lambda finding: self.figures.setText(finding.message))
+        self._job.failed.connect(lambda finding: self.figures.setText(for_window(finding.message)))
 
     def _show(self, result: Spectrum, module: ModuleSize) -> None:
         self.result = result
