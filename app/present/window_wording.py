@@ -6,9 +6,11 @@ so a flag in a line that is quoted from a user's log stays as it is.
 """
 
 import re
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.options import options_of
 from weighbridge.engine.api.requests import Fit, Repair, Score, Sweep
 
@@ -154,6 +156,11 @@ def reword(text: str) -> Wording:
 def for_window(text: str) -> str:
     """Return one of the engine's sentences in the window's terms, for a view that cannot offer a command to copy."""
     return reword(text).text
+
+
+def finding_for_window(finding: Finding) -> Finding:
+    """Return the finding with its message and its remedy in the window's terms."""
+    return replace(finding, message=for_window(finding.message), remedy=for_window(finding.remedy))
 
 
 @cache

@@ -5,15 +5,19 @@ import re
 from weighbridge.engine.api.errors import CannotOpen
 
 _MAX_PATHS = 20
-_FAILURE = re.compile(r"out of memory|OutOfMemory|allocate memory|Traceback \(most recent|_ALLOC_FAILED", re.IGNORECASE)
+_FAILURE = re.compile(
+    r"out of memory|OutOfMemory|allocate memory|Traceback \(most recent|_ALLOC_FAILED|oom.kill|SIGKILL|\bKilled\b",
+    re.IGNORECASE,
+)
 _PATH_OR_HUB_ID = re.compile(r"""["']?(?:[/~]|\.\.?/|[A-Za-z]:\\|\\\\).*|[\w.:@-]+/\S+""")
 _WEB_LINK = re.compile(r"(?:https?|ftp)://", re.IGNORECASE)
 _HUB_LINK = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(?P<section>datasets/|spaces/|papers/)?\w")
 
 
 def is_failure(text: str) -> bool:
-    """Return whether the text holds an out-of-memory message or a traceback."""
-    return bool(_FAILURE.search(text))
+    """Return whether the text holds an out-of-memory message, a traceback, or word that a process was killed."""
+    is_one_name = len(text.split()) == 1 and "/" in text  # Such as runs/OutOfMemory.log.
+    return not is_one_name and bool(_FAILURE.search(text))
 
 
 def paths_in(text: str) -> list[str]:

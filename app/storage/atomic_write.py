@@ -1,7 +1,6 @@
 """Writes the front ends' small files safely: settings, saved results, reports and charts."""
 
 import os
-import secrets
 from pathlib import Path
 
 from weighbridge.engine.api.errors import CannotWrite
@@ -28,7 +27,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def _replace(target: Path, content: bytes) -> None:
-    temporary = target.parent / f".weighbridge-{secrets.token_hex(6)}.tmp"
+    temporary = target.parent / f".weighbridge-{os.urandom(6).hex()}.tmp"
     try:
         with temporary.open("xb") as file:
             if target.exists():

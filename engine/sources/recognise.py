@@ -1,4 +1,4 @@
-"""Tells a recording, a memory snapshot, a log or a dataset from a checkpoint, by its name and some of its content."""
+"""Tells a recording, a snapshot, a log, a dataset or a training config from a checkpoint, by name and content."""
 
 import os
 import re
@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from weighbridge.engine.api.errors import Unsupported
-from weighbridge.engine.api.paths import WEIGHT_SUFFIXES, local_path
+from weighbridge.engine.api.paths import WEIGHT_SUFFIXES, is_training_config, local_path
 from weighbridge.engine.api.results.watching import PathContents
+from weighbridge.engine.checkpoints.file_names import ADAPTER_CONFIG, META_PARAMS, MODEL_CONFIG
 from weighbridge.engine.checkpoints.layouts.folder import Folder
 from weighbridge.engine.checkpoints.layouts.grouping import stands_for_its_folder
 from weighbridge.engine.recording.format import SUFFIX
@@ -22,8 +23,10 @@ _RECORDING_PATTERNS = (f"*{SUFFIX}", f"*/*{SUFFIX}", f"*/*/*{SUFFIX}")
 _CHECKPOINT_FOLDER = re.compile(r"(checkpoint-|global_step_?|step-)[0-9]+")
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 _JSON_RECORDS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{.*\}\s*\n\s*\{)")
+_NAMES_A_MODEL = re.compile(rb'"(model_name_or_path|base_model)"\s*:')
 _MODELS_OWN_TEXT = re.compile(r"(merges|vocab|licen[cs]e|notice|readme|requirements)\.txt")
-_MAY_HOLD_WEIGHTS = (*WEIGHT_SUFFIXES, ".distcp", ".pkl", ".pickle", ".json", ".zip", ".tar", ".incomplete")
+_SHARD_SUFFIXES = (*WEIGHT_SUFFIXES, ".distcp")
+_MAY_HOLD_WEIGHTS = (*_SHARD_SUFFIXES, ".pkl", ".pickle", ".json", ".zip", ".tar", ".incomplete")
 
 
 def contents_of(text: str) -> PathContents:
@@ -35,24 +38,48 @@ def contents_of(text: str) -> PathContents:
     with suppress(OSError):
         if path.is_dir() and any(any(path.glob(pattern)) for pattern in _RECORDING_PATTERNS):
             return PathContents(str(path), is_for_explain=True, is_for_inspect=_holds_checkpoints(path))
-        if path.is_file():
-            if not _holds_records(path) and _is_about_a_run(path):
-                return PathContents(str(path), is_for_explain=True, is_for_inspect=False)
-            if _holds_records(path) or _is_plain_text(path):
-                return PathContents(str(path), is_for_explain=False, is_for_inspect=False, is_dataset=True)
-            _refuse_other_kinds(path)
+        if path.is_file() and (contents := _contents_of_file(path)):
+            return contents
     return PathContents(text, is_for_explain=False, is_for_inspect=True)
 
 
+def _contents_of_file(path: Path) -> PathContents | None:
+    """Return None for a file that may be a part of a checkpoint."""
+    holds_records = _holds_records(path)
+    if not holds_records and _is_about_a_run(path):
+        return PathContents(str(path), is_for_explain=True, is_for_inspect=False)
+    if _is_a_checkpoints_own(path):
+        return None
+    if holds_records or _is_plain_text(path):
+        return PathContents(str(path), is_for_explain=False, is_for_inspect=False, is_dataset=True)
+    if is_training_config(path.name):
+        return PathContents(str(path), is_for_explain=False, is_for_inspect=False, is_training_config=True)
+    _refuse_other_kinds(path)
+    return None
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_GLANCE_BYTES)
+
+
+def _is_a_checkpoints_own(path: Path) -> bool:
+    """Return whether this is JSON or text that lies beside a checkpoint's config and weights, and so opens them."""
+    folder = path.parent
+    has_config = any((folder / name).exists() for name in (MODEL_CONFIG, ADAPTER_CONFIG, META_PARAMS))
+    if not (stands_for_its_folder(path.name) and has_config and _holds_checkpoints(folder)):
+        return False
+    return not (is_training_config(path.name) and _NAMES_A_MODEL.search(_head(path)))
+
+
 def _holds_checkpoints(folder: Path) -> bool:
-    return any(each.suffix in WEIGHT_SUFFIXES or _CHECKPOINT_FOLDER.fullmatch(each.name) for each in folder.iterdir())
+    return any(each.suffix in _SHARD_SUFFIXES or _CHECKPOINT_FOLDER.fullmatch(each.name) for each in folder.iterdir())
 
 
 def _holds_records(path: Path) -> bool:
     """Return whether this is a dataset's table or JSON. Its examples may well mention memory, and it is no log."""
-    if path.suffix.lower() == ".json" and path.name != "modules.json":  # That one is a list in a sentence model.
-        with path.open("rb") as file:
-            return bool(_JSON_RECORDS.match(file.read(_GLANCE_BYTES)))
+    if path.suffix.lower() == ".json":
+        return bool(_JSON_RECORDS.match(_head(path)))
     return path.suffix.lower() in _RECORD_SUFFIXES and not path.name.endswith(SUFFIX)
 
 

@@ -158,7 +158,7 @@ class Menus:
 
     def _find_tensor(self) -> None:
         if panel := self._tabs.current_checkpoint_panel():
-            _focus_and_select(panel.browser.search)
+            _focus_and_select(panel.reveal_search())
 
     def _list_recent(self, menu: QMenu) -> None:
         _add_entries(menu, self._open_bar.recent_lists.recent.entries, self._open_bar.open_path)

@@ -78,7 +78,7 @@ class OpenBar(QWidget):
                 self._notice.show_finding(refusal.finding)
             elif saved_results.is_results_file(path):
                 self._open_saved_results(path)
-            elif is_training_config(path) and not _JSON_NAME.search(path):  # JSON could also be a dataset.
+            elif is_training_config(path) and not _JSON_NAME.search(path):  # JSON may be a dataset or a model's.
                 self._open_training_config(path)
             else:
                 for_engine.append(path)
@@ -149,8 +149,7 @@ class OpenBar(QWidget):
         adapter, fit = self._tabs.panel_of(AdapterPanel), self._tabs.panel_of(FitPanel)
         self.address.clear()
         if self._tabs.current_checkpoint_panel() is adapter:
-            adapter.score.text.pick(path)
-            adapter.tabs.show_page(adapter.score)
+            adapter.use_text(path)
             self.remarked.emit("The file is now the text to score. Drop it on the Fit panel to plan a run on it.")
         else:
             self._tabs.setCurrentWidget(fit)

@@ -12,7 +12,6 @@ from weighbridge.app.window.widgets.containers import Card
 from weighbridge.app.window.widgets.layouts import column
 from weighbridge.app.window.widgets.notice import Notify
 from weighbridge.app.window.widgets.progress_view import ProgressView
-from weighbridge.engine.api.paths import is_training_config
 from weighbridge.engine.api.requests import Inspect, RecognisePath, WriteSample
 from weighbridge.engine.api.results.checkpoints import SamplePaths
 from weighbridge.engine.api.results.watching import PathContents
@@ -78,8 +77,8 @@ class OpenQueue(Card):
             self.run_found.emit(contents.path)
         if contents.is_dataset:
             self._dataset = contents.path
-        elif is_training_config(path):
-            self.config_found.emit(path)
+        elif contents.is_training_config:
+            self.config_found.emit(contents.path)
         elif contents.is_for_inspect:
             self._inspect(path)
             return

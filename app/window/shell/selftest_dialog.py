@@ -1,8 +1,11 @@
 """The dialog that runs the self-test on the engine, and shows its results as text for a bug report."""
 
+from dataclasses import replace
+
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
 from weighbridge.app.present import selftest_text, text
+from weighbridge.app.present.window_wording import finding_for_window, for_window
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.device_box import DeviceBox
 from weighbridge.app.window.widgets.buttons import button
@@ -59,9 +62,10 @@ class SelftestDialog(QDialog):
         self.copy_button.setEnabled(bool(report))
 
     def _on_done(self, report: SelftestReport) -> None:
+        report = replace(report, findings=tuple(map(finding_for_window, report.findings)))
         symbol = text.SYMBOLS["error" if has_error(report.findings) else "ok"]
         self._show(f"{symbol} {selftest_text.verdict(report)}", "\n".join(selftest_text.lines(report)))
 
     def _on_failed(self, finding: Finding) -> None:
-        lines = (f"{finding.severity} {finding.code}", finding.message, finding.remedy)
+        lines = (f"{finding.severity} {finding.code}", for_window(finding.message), for_window(finding.remedy))
         self._show(f"{text.SYMBOLS['error']} The self-test could not finish", "\n".join(map(text.printable, lines)))

@@ -3,6 +3,7 @@
 from PySide6.QtWidgets import QStatusBar
 
 from weighbridge.app.present.text import SYMBOLS, printable
+from weighbridge.app.present.window_wording import finding_for_window, for_window
 from weighbridge.app.window.engine_client import EngineClient, JobHandle
 from weighbridge.app.window.widgets.buttons import button
 from weighbridge.app.window.widgets.labels import ElidedLabel, tooltip
@@ -60,18 +61,19 @@ class StatusBar(QStatusBar):
 
     def _show_identity(self, identity: EngineInfo) -> None:
         self.identity, torch = identity, identity.packages["torch"]
-        unused = [f"{SYMBOLS['warning']} {each.message}" for each in identity.findings if each.code is Code.GPU_UNUSED]
+        findings = list(map(finding_for_window, identity.findings))
+        unused = [f"{SYMBOLS['warning']} {each.message}" for each in findings if each.code is Code.GPU_UNUSED]
         self._show_summary(identity.device, f"torch {torch}" if torch else "no torch", *unused)
         lines = [
             f"Python {identity.python}, {identity.executable}",
-            *(f"{f.message} {f.remedy}" for f in identity.findings),
+            *(f"{f.message} {f.remedy}" for f in findings),
         ]
         self.summary.setToolTip("".join(map(tooltip, lines)))
 
     def _on_worker_failed(self, finding: Finding) -> None:
         if finding.has(Trait.ENGINE_UNREACHABLE):
             self.identity = None
-            self._show_summary(f"{SYMBOLS['error']} {finding.message}")
+            self._show_summary(f"{SYMBOLS['error']} {for_window(finding.message)}")
             self.reconnect_button.show()
 
     def _on_memory_sample(self) -> None:

@@ -13,7 +13,7 @@ DROPPABLE = (
     "A model, an adapter, a run's folder, a training config, a dataset, a recording, a memory snapshot, a log, "
     "a Hub link or an out-of-memory message."
 )
-_VEIL_OPACITY, _MARGIN = 0.9, 8
+_VEIL_OPACITY, _MARGIN, _PADDING = 0.9, 8, 28
 
 
 class DropHighlight(QWidget):
@@ -58,5 +58,8 @@ class DropHighlight(QWidget):
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if self._field is None:
                 painter.fillRect(self.rect(), veil)
+                words = self.title.geometry().united(self.detail.geometry())
+                band = QRect(0, words.top() - _PADDING, self.width(), words.height() + 2 * _PADDING)
+                painter.fillRect(band, QColor(colours.selection))  # So that no text shows through behind the words.
             painter.setPen(QPen(QColor(colours.accent), 2, Qt.PenStyle.DashLine))
             painter.drawRoundedRect(self._field or self.rect().adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN), 6, 6)

@@ -7,8 +7,6 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 
-from .remote_picker import RemotePicker
-
 _SPLIT_FILE_PATTERNS = ("*.bin.*", "*.ggml.*", "*.gguf.part*", "*.gguf-split-*", "*.distcp")
 _PATTERNS = " ".join(
     (*(f"*{suffix}" for suffix in WEIGHT_SUFFIXES), *_SPLIT_FILE_PATTERNS, "*.json", "*.yaml", "*.yml")
@@ -22,7 +20,7 @@ OnChosen = Callable[[str], object]
 def choose_folder(parent: QWidget, engine: EngineClient, title: str, on_chosen: OnChosen) -> None:
     """Ask for a folder on the engine's machine. Return at once, and call `on_chosen` unless the user cancels."""
     if engine.choice.host:
-        RemotePicker(parent, engine, title, on_chosen, files=False).open()
+        _open_remote(parent, engine, title, on_chosen, files=False)
     else:
         _open(QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory), on_chosen)
 
@@ -32,7 +30,7 @@ def choose_file(
 ) -> None:
     """Ask for a file on the engine's machine. Return at once, and call `on_chosen` unless the user cancels."""
     if engine.choice.host:
-        RemotePicker(parent, engine, title, on_chosen, files=True).open()
+        _open_remote(parent, engine, title, on_chosen, files=True)
     else:
         _open(QFileDialog(parent, title, "", name_filter, fileMode=QFileDialog.FileMode.ExistingFile), on_chosen)
 
@@ -40,6 +38,12 @@ def choose_file(
 def choose_local_files(parent: QWidget, title: str, on_chosen: OnChosen, name_filter: str) -> None:
     """Ask for files on this machine, whichever engine is in use, and call `on_chosen` for each."""
     _open(QFileDialog(parent, title, "", name_filter, fileMode=QFileDialog.FileMode.ExistingFiles), on_chosen)
+
+
+def _open_remote(parent: QWidget, engine: EngineClient, title: str, on_chosen: OnChosen, *, files: bool) -> None:
+    from .remote_picker import RemotePicker  # Imported late, because its QStyle would slow the start-up.
+
+    RemotePicker(parent, engine, title, on_chosen, files=files).open()
 
 
 def _open(dialog: QFileDialog, on_chosen: OnChosen) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QDialog, QLineEdit, QListWidget, QListWidgetItem, QStyle, QWidget
 
 from weighbridge.app.present.text import printable
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.window.engine_client import EngineClient, JobHandle
 from weighbridge.engine.api.requests import ListFolder
 from weighbridge.engine.api.results.machine import FolderListing
@@ -57,7 +58,7 @@ class RemotePicker(QDialog):
         self._job = self._engine.submit(ListFolder(path))
         self._job.status.connect(lambda event: self.status.setText(event.text))
         self._job.done.connect(self._show_listing)
-        self._job.failed.connect(lambda finding: self.status.setText(finding.message))
+        self._job.failed.connect(lambda finding: self.status.setText(for_window(finding.message)))
 
     def _show_listing(self, listing: FolderListing) -> None:
         self.listing, self._engine.last_folder = listing, listing.path

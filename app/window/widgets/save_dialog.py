@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from weighbridge.app.client import inputs
 from weighbridge.app.present.text import printable
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.storage.atomic_write import with_suffix, write_atomically
 from weighbridge.app.storage.log import LOGGER
 from weighbridge.engine.api.errors import WeighbridgeError
@@ -43,7 +44,7 @@ def save_as(parent: QWidget, title: str, name: str, suffix: str, content: bytes)
             show_error(error)
 
     def show_error(error: WeighbridgeError) -> None:
-        _show_warning(window, title, f"{error} {error.remedy}").finished.connect(ask_again)
+        _show_warning(window, title, f"{for_window(str(error))} {for_window(error.remedy)}").finished.connect(ask_again)
 
     def ask_again() -> None:
         save_as(window, title, name, suffix, content)

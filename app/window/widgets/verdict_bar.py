@@ -2,6 +2,8 @@
 
 from PySide6.QtWidgets import QPushButton, QSizePolicy, QWidget
 
+from weighbridge.app.present.window_wording import for_window
+
 from .containers import Card
 from .findings_view import FindingsView
 from .labels import ElidedLabel
@@ -25,11 +27,11 @@ class VerdictBar(Card):
         return self.verdict.toPlainText()
 
     def show_verdict(self, verdict: tuple[str, str], detail: str = "") -> None:
-        """Show a severity or `ok` with its sentence. Showing the same one again keeps the user's selection."""
+        """Show a severity or `ok` with its sentence, in the window's terms. A repeat keeps the user's selection."""
         if verdict != self._shown:
             self._shown = verdict
-            self.verdict.show_html(severity_html(*verdict))
-        self.detail.setText(detail)
+            self.verdict.show_html(severity_html(verdict[0], for_window(verdict[1])))
+        self.detail.setText(for_window(detail))
         self.detail.setVisible(bool(detail))
 
     def recommend(self, best: QPushButton | None) -> None:

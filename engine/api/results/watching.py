@@ -30,13 +30,14 @@ class FolderNews:
 
 @dataclass(frozen=True, slots=True)
 class PathContents:
-    """Whether a path is for `Explain` (a recording, a snapshot or a log), for `Inspect`, for both, or a dataset."""
+    """Whether a path is for `Explain` (a recording, a snapshot or a log), for `Inspect`, for both, or for a plan."""
 
     path: str
     """The absolute path, or the text as it was given if no file has that name."""
     is_for_explain: bool
     is_for_inspect: bool
     is_dataset: bool = False
+    is_training_config: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,14 @@ EXAMPLES = {
     "width": "intermediate",
 }
 """What the placeholders of f-strings can hold, where that matters to the wording."""
-NOT_PROSE = ("--runtime X", "rocm-smi --showpids", "ssh -p X X", "fit --measure", "score --compare", "`weighbridge repair`")
+NOT_PROSE = (
+    "--runtime X",
+    "rocm-smi --showpids",
+    "ssh -p X X",
+    "fit --measure",
+    "score --compare",
+    "`weighbridge repair`",
+)
 """Values of those placeholders, and the names of jobs."""
 
 

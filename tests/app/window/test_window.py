@@ -3,11 +3,12 @@ import json
 
 import pytest
 import torch
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 from safetensors.torch import save_file
 
+from support.drops import drop
 from support.fake_gpus import GIB, install_cuda, install_nvml
 from support.files import cut, shard, write_sparse
 from support.llamas import meta_weights, write_ggml
@@ -15,7 +16,7 @@ from weighbridge.engine.api.events import Peak, Phase
 from weighbridge.engine.api.requests import Inspect
 from weighbridge.engine.memory.monitor import MemoryMonitor
 
-LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+LEFT = Qt.MouseButton.LeftButton
 
 
 def selected_name(panel):
@@ -114,7 +115,7 @@ def test_the_loss_is_swept_from_the_same_panel(window, wait, click):
         field.setText(typed)
     click(kernels.run_button)
     wait(lambda: kernels.progress.heading.text() == "Done")
-    assert kernels.title.text().startswith("Output layer and loss 64 → 8,192")
+    assert kernels.verdict_bar.detail.text().startswith("Output layer and loss 64 → 8,192")
     assert kernels.code.text() == f"patch(model, loss_chunk_tokens={kernels.state.report.recommended.chunk_tokens})"
 
 
@@ -145,10 +146,7 @@ def test_events_of_an_abandoned_scan_never_reach_the_next_models_view(window, tm
 
 def test_dropping_one_shard_opens_the_checkpoint_and_names_the_broken_shard(window, model, wait):
     cut(model / shard(2), 100)
-    data = QMimeData()
-    data.setUrls([QUrl.fromLocalFile(model / shard(4))])
-    for event in (QDragEnterEvent, QDropEvent):
-        QApplication.sendEvent(window, event(QPoint(300, 300), Qt.DropAction.CopyAction, data, LEFT, PLAIN))
+    drop(window, model / shard(4))
     wait(lambda: window.model.state.report)
     assert f"{shard(2)} is cut short by 100 bytes" in window.model.findings.toPlainText()
     assert window.model.check_progress.state.shard_outcomes == {0: True, 1: False, 2: True, 3: True}
@@ -211,9 +209,9 @@ def test_the_memory_strip_shows_each_gpu_and_selects_the_busy_one(window, monkey
     engine.memory_sampled.emit(MemoryMonitor().sample())
     assert strip.devices.item(0).text() == "GPU 0   1.00 GiB of 16.0 GiB"
     assert strip.title.text() == "GPU 1 (cuda:0) · NVIDIA H100 · 50.0 GiB of 80.0 GiB"
-    latest = {name: line.getData()[1][-1] for name, line in strip.lines.items()}
+    latest = {name: line.getData()[1][-1] for name, line in strip.chart.lines.items()}
     assert latest == {"used_bytes": 50, "reserved_bytes": 25, "allocated_bytes": 12.5}
-    assert strip.peaks.getData()[1].tolist() == [20]
+    assert strip.chart.peaks.getData()[1].tolist() == [20]
     assert strip.processes.item(0).text().startswith("40.0 GiB")
 
 

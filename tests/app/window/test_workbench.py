@@ -146,7 +146,7 @@ def test_a_saved_sweep_keeps_its_budget_and_its_error_and_is_overlaid_on_the_nex
     (path := tmp_path / "before.wbrun.json").write_bytes(saved_results.encode(run))
     window.open([str(path)])
     kernels, form = window.kernels, window.kernels.form
-    assert kernels.state.comparison.shown == run and "Incomplete" in kernels.title.text()
+    assert kernels.state.comparison.shown == run and "Incomplete" in kernels.verdict_bar.detail.text()
     for field in (form["tokens"], form["hidden"], form["intermediate"]):
         field.setText("64")
     click(kernels.run_button)
@@ -250,12 +250,18 @@ def test_every_control_has_a_name_and_is_reached_by_tab(window, sample, wait, pr
 
 def test_at_1280_by_720_no_panel_has_to_scroll(window, sample, qtbot, wait):
     window.resize(1280, 720)
-    window.open([str(SAVED_SWEEP), str(SAVED_STEP), str(sample / "adapter-broken")])
-    wait(lambda: window.adapter.tensor_view.result)
+    items = [sample / name for name in ("model", "adapter-broken", "run-died")]
+    window.open(list(map(str, (SAVED_SWEEP, SAVED_STEP, *items))))
+    wait(lambda: window.model.state.report and window.adapter.tensor_view.result and window.monitor.state.run)
+    window.diff.b.setText(str(sample / "model"))
+    window.diff.start()
+    wait(lambda: window.diff.state.result)
     for panel in reversed(window.tabs.panels.values()):
         window.tabs.setCurrentWidget(panel)
         qtbot.wait(100)
-        assert window.tabs.size() == window.tabs.parentWidget().size() and window.memory.plot.isVisible()
+        qtbot.waitUntil(lambda: window.tabs.size() == window.tabs.parentWidget().size())
+        assert window.size().toTuple() == (1280, 720)
+    assert window.memory.plot.isVisible()
     window.tabs.setCurrentWidget(window.fit)
     window.menus.show_log.trigger()
     wait(lambda: not window.memory.plot.isVisible() and window.tabs.size() == window.tabs.parentWidget().size())

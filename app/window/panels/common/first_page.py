@@ -27,7 +27,7 @@ class QuestionCard(Card):
         self.question, self.button = question, button(action, on_click)
         self.button.setAccessibleDescription(question)
         heading = label(question, "heading", wrap=True)
-        self.set_content(column(heading, label(explanation, "muted", wrap=True), None, row(self.button, None)))
+        self.set_content(column(heading, None, label(explanation, "muted", wrap=True), row(self.button, None)))
         self.setCursor(Qt.CursorShape.PointingHandCursor)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:

@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.engine.api import requests
+from weighbridge.engine.api.events import Cancelled
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
 
 
@@ -47,7 +48,7 @@ def test_enter_in_any_field_of_a_form_starts_its_job_once(name, kind, window, he
         held_jobs.clear()
         qtbot.keyClick(field, Qt.Key.Key_Return)
         [job] = [job for request, job in held_jobs if isinstance(request, kind)]
-        job.ended.emit()
+        job.deliver(Cancelled())
     assert fields
 
 
