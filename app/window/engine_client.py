@@ -14,6 +14,8 @@ from weighbridge.engine.api import events
 from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, StepsDone
 from weighbridge.engine.api.requests import Explain, Request
 
+from .charts import preloading
+
 _BATCH_SECONDS, _DELIVERY_SECONDS = 1 / 30, 0.005
 _MAX_RECENT_COMMANDS, _MAX_LOGGED_FINDINGS = 12, 20
 
@@ -205,14 +207,18 @@ class EngineClient(QObject):
     def _receive(self, batch: list[tuple[int, Event]]) -> None:
         self._undelivered += batch
         if not self._delivery_timer.isActive():
-            self._deliver_some()
+            self._delivery_timer.start()
 
     def _deliver_some(self) -> None:
-        """Deliver events for a few milliseconds, and let the window handle input and paint before the rest."""
+        """Deliver events for a few milliseconds, and let the window handle input and paint before the rest.
+
+        Charts that are being built come first. An event that needs them would otherwise build them all at once.
+        """
         deadline = time.monotonic() + _DELIVERY_SECONDS
         while self._undelivered and not self._is_holding:
-            self._deliver(*self._undelivered.popleft())
-            if time.monotonic() >= deadline:
+            if not (is_building := preloading.is_building()):
+                self._deliver(*self._undelivered.popleft())
+            if is_building or time.monotonic() >= deadline:
                 self._delivery_timer.start()
                 return
 

@@ -152,7 +152,7 @@ def stall_steps(window, folder):
     return {
         "first paint, and loading the chart library": (
             lambda: None,
-            lambda: window.memory.history.samples and preloading.is_loaded(),
+            lambda: window.memory.history.samples and preloading.is_loaded() and not preloading.is_building(),
         ),
         **{
             f"show the {name} panel": (partial(window.tabs.setCurrentWidget, panel), lambda: True)

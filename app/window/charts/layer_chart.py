@@ -17,6 +17,8 @@ from . import plotting
 from .series_styles import module_styles
 
 _MAX_LINES = 12
+_TICK_STEPS = {0.7: (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8), 2.5: (1, 2, 5), math.inf: (1,)}
+"""The ticks in each power of ten, for an axis that spans fewer than this many powers."""
 
 
 class LayerChart(QWidget):
@@ -84,7 +86,7 @@ class LayerChart(QWidget):
     def _set_axes(self, last_layer: int) -> None:
         logs = self._positions(self.points)[1] or [0.0]
         low, high = min(logs) - 0.15, max(logs) + 0.15
-        steps = (1, 2, 5) if high - low < 2.5 else (1,)
+        steps = next(each for decades, each in _TICK_STEPS.items() if high - low < decades)
         powers = range(math.floor(low), min(math.ceil(high), 308), math.ceil((high - low) / 6))
         self._plot.getAxis("left").setTicks(
             [[(p + math.log10(s), self._format_value(s * 10.0**p)) for p in powers for s in steps]]

@@ -40,15 +40,13 @@ def preload(owner: QObject, first: Iterator[object], *afterwards: Callable[[], o
     def finish() -> None:
         if importer.is_alive():
             QTimer.singleShot(_POLL_MS, owner, finish)
-        elif is_loaded() and not was_loaded:
-            build_in_turn(owner, *afterwards)  # The charts that are waiting come first.
         else:
             for function in afterwards:
                 function()
 
     work = chain(first, _qt_classes())
     importer = threading.Thread(target=import_module, args=[_PLOT_MODULE], name="chart library")
-    if was_loaded := is_loaded():
+    if is_loaded():
         list(first)
         finish()
     else:
@@ -70,17 +68,21 @@ def build_in_turn(owner: QObject, *steps: Callable[[], object]) -> None:
     _queue.extend((owner, step) for step in steps)
 
 
+def is_building() -> bool:
+    """Return whether queued steps are being run."""
+    return bool(_queue) and is_loaded()
+
+
 def _take_step() -> None:
     if not is_loaded():
         QTimer.singleShot(_POLL_MS, _take_step)
         return
-    if not _queue:  # A step that queues another may have started a second timer.
-        return
-    owner, step = _queue.popleft()
+    owner, step = _queue[0]
     try:
         if isValid(owner):
             step()
     finally:
+        _queue.popleft()
         if _queue:
             QTimer.singleShot(_TURN_MS, _take_step)
 

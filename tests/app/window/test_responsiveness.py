@@ -23,21 +23,31 @@ def send_phases(window):
 
 
 def test_a_batch_that_is_slow_to_show_is_delivered_in_order_over_several_turns(window, wait, monkeypatch):
+    wait(lambda: not preloading.is_building())
     monkeypatch.setattr(engine_client, "_DELIVERY_SECONDS", 0)
     delivered = send_phases(window)
+    window.engine._delivery_timer.timeout.emit()
     assert len(delivered) < len(PHASES)
     wait(lambda: len(delivered) == len(PHASES))
     assert delivered == PHASES
 
 
-def test_held_events_are_delivered_when_they_are_released(window, qapp, wait):
+def test_held_events_are_delivered_when_they_are_released(window, wait):
+    wait(lambda: not preloading.is_building())
     window.engine.hold_events()
     delivered = send_phases(window)
-    qapp.processEvents()
+    window.engine._delivery_timer.timeout.emit()
     assert not delivered
     window.engine.release_events()
     wait(lambda: len(delivered) == len(PHASES))
     assert delivered == PHASES
+
+
+def test_events_wait_for_the_charts_that_are_being_built(window, wait):
+    preloading.build_in_turn(window, lambda: delivered.append("chart"), lambda: delivered.append("chart"))
+    delivered = send_phases(window)
+    wait(lambda: PHASES[-1] in delivered)
+    assert delivered == ["chart", "chart", *PHASES]
 
 
 def test_steps_are_built_in_order_and_none_at_once(qapp, wait):

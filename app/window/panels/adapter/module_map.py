@@ -80,9 +80,9 @@ class ModuleMap(Exportable, QWidget):
         low, high = min(values.values(), default=0), max(values.values(), default=0)
         self._shades = {cell: value / (high or 1) for cell, value in values.items()}
         span = f"‖ΔW‖ / ‖W‖, {100 * low:.3g}% to {100 * high:.3g}%" if is_relative else f"‖ΔW‖, {low:.3g} to {high:.3g}"
-        bad = theme.chart_colour("bad")
+        red = theme.chart_colour("bad")
         scale = [(theme.chart_colour("measured"), "■", span)] if values else []
-        faults = [(bad, "N", "NaN"), (bad, "∞", "Inf")] if self._table.non_finite else []
+        faults = [(red, "N", "NaN"), (red, "∞", "Inf")] if self._table.non_finite else []
         self.legend.show_entries(*scale, *faults)
         for table_row, bad in self._table.non_finite.items():
             cell = self._cell_of(table_row)

@@ -32,6 +32,7 @@ class TensorView(Card):
         self._engine = engine
         self.result: TensorStatistics | None = None
         self.title, self.progress, self.problem = ElidedLabel("heading"), ProgressView(), FindingsView()
+        self._chart_count = 0
         self._pages = QStackedWidget()
         self._pages.addWidget(as_widget(column(self.progress, None)))
         self._pages.addWidget(self.problem)
@@ -41,28 +42,31 @@ class TensorView(Card):
         self.setFixedHeight(9 * self.fontMetrics().height() + 44)
         self.hide()
 
-    def _make_charts(self) -> None:
-        """Create the charts. This waits until they are needed, because charts dominate the window's start-up time."""
-        if self._pages.count() > 2:
+    def _make_histogram(self) -> None:
+        """Create the page of results with its first chart, unless it exists. Charts are slow to make."""
+        if self._chart_count:
             return
-        self._figures = QFormLayout(verticalSpacing=2, horizontalSpacing=12)
-        self._histogram, self._heat_map = plotting.Plot("Histogram"), plotting.Plot("Heat map")
+        self._chart_count, self._figures = 1, QFormLayout(verticalSpacing=2, horizontalSpacing=12)
+        self._histogram = plotting.Plot("Histogram")
         self._histogram.table, self._histogram.tooltip_at = self._histogram_table, self._histogram_tooltip
-        self._heat_map.table, self._heat_map.tooltip_at = self._heat_map_table, self._heat_map_tooltip
         self._histogram.hideAxis("left")
         self._bars = self._histogram.plot(stepMode="center", fillLevel=0, pen=None)
+        caption = ElidedLabel("muted")
+        caption.setText(_HISTOGRAM_CAPTION)
+        self._results_row = row(self._figures, (column(caption, self._histogram, spacing=2), 1), spacing=14)
+        self._pages.addWidget(as_widget(self._results_row))
+
+    def _make_heat_map(self) -> None:
+        """Add the second chart beside the first, unless it is there."""
+        if self._chart_count == 2:
+            return
+        self._chart_count, self._heat_map, self._heat_caption = 2, plotting.Plot("Heat map"), ElidedLabel("muted")
+        self._heat_map.table, self._heat_map.tooltip_at = self._heat_map_table, self._heat_map_tooltip
         self.image = pg.ImageItem(axisOrder="row-major")
         self._heat_map.addItem(self.image)
         self._heat_map.invertY()
         self._heat_map.getAxis("left").setGrid(False)
-        self._heat_caption = ElidedLabel("muted")
-        histogram_caption = ElidedLabel("muted")
-        histogram_caption.setText(_HISTOGRAM_CAPTION)
-        pair = (
-            column(histogram_caption, self._histogram, spacing=2),
-            column(self._heat_caption, self._heat_map, spacing=2),
-        )
-        self._pages.addWidget(as_widget(row(self._figures, *((each, 1) for each in pair), spacing=14)))
+        self._results_row.addLayout(column(self._heat_caption, self._heat_map, spacing=2), 1)
 
     def dismiss(self) -> None:
         """Hide the view, and cancel its job."""
@@ -80,7 +84,7 @@ class TensorView(Card):
         job.failed.connect(self._show_problem)
         self._pages.setCurrentIndex(0)
         self.show()
-        preloading.build_in_turn(self, self._make_charts)
+        preloading.build_in_turn(self, self._make_histogram, self._make_heat_map)
 
     def _show_problem(self, finding: Finding) -> None:
         self.problem.show_findings([finding])
@@ -88,7 +92,8 @@ class TensorView(Card):
 
     def _show_statistics(self, result: TensorStatistics) -> None:
         self.result = result
-        self._make_charts()
+        self._make_histogram()
+        self._make_heat_map()
         while self._figures.rowCount():
             self._figures.removeRow(0)
         for name, value in text.statistics_rows(result):

@@ -55,7 +55,9 @@ class LengthChart(MemoryChart):
                 for tokens in lengths
             ]
             self.plot.add_line(lengths, heights, plotting.pen(style.colour))
-            self.plot.add_points(lengths, heights, tips, symbol=style.symbol, size=7, brush=style.colour)
+            top = 0.98 * self.plot.viewRange()[1][1]  # The edge would cut a higher marker in half.
+            sizes = [7 if height < top else 0 for height in heights]
+            self.plot.add_points(lengths, heights, tips, symbol=style.symbol, size=sizes, brush=style.colour)
         longest = max(max(curve) for curve in curves.values())
         self.plot.getAxis("bottom").setTicks([[(longest * n // 4, f"{longest * n // 4:,}") for n in range(5)]])
         self.plot.setXRange(-0.02 * longest, 1.08 * longest, padding=0)
