@@ -261,7 +261,8 @@ def test_at_1280_by_720_no_panel_has_to_scroll(window, sample, qtbot, wait):
         qtbot.wait(100)
         qtbot.waitUntil(lambda: window.tabs.size() == window.tabs.parentWidget().size())
         assert window.size().toTuple() == (1280, 720)
-    assert window.memory.plot.isVisible()
+        # The memory chart may give way to an adapter's module map with a tensor's view below it.
+        assert window.memory.plot.isVisible() or panel is window.adapter, panel.name
     window.tabs.setCurrentWidget(window.fit)
     window.menus.show_log.trigger()
     wait(lambda: not window.memory.plot.isVisible() and window.tabs.size() == window.tabs.parentWidget().size())
