@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from PySide6.QtCore import QObject, QThread, QTimer, Signal
@@ -13,8 +14,6 @@ from weighbridge.app.storage.log import LOGGER
 from weighbridge.engine.api import events
 from weighbridge.engine.api.events import BytesDone, Ending, Event, Status, StepsDone
 from weighbridge.engine.api.requests import Explain, Request
-
-from .charts import preloading
 
 _BATCH_SECONDS, _DELIVERY_SECONDS = 1 / 30, 0.005
 _MAX_RECENT_COMMANDS, _MAX_LOGGED_FINDINGS = 12, 20
@@ -113,7 +112,7 @@ def _supersedes(new: tuple[int, Event], old: tuple[int, Event]) -> bool:
 class EngineClient(QObject):
     """The object through which the window submits jobs. It lives in the GUI thread.
 
-    `last_folder` is where the file picker for a remote host opens next.
+    `last_folder` is where the file picker for a remote host opens next. Events are kept back while `must_wait()`.
     """
 
     memory_sampled = Signal(object)
@@ -137,6 +136,7 @@ class EngineClient(QObject):
         self._thread.batch.connect(self._receive)
         self._undelivered: deque[tuple[int, Event]] = deque()
         self._is_holding = False
+        self.must_wait: Callable[[], bool] = lambda: False
         self._delivery_timer = QTimer(self, singleShot=True, interval=1)
         self._delivery_timer.timeout.connect(self._deliver_some)
 
@@ -210,15 +210,12 @@ class EngineClient(QObject):
             self._delivery_timer.start()
 
     def _deliver_some(self) -> None:
-        """Deliver events for a few milliseconds, and let the window handle input and paint before the rest.
-
-        Charts that are being built come first. An event that needs them would otherwise build them all at once.
-        """
+        """Deliver events for a few milliseconds, and let the window handle input and paint before the rest."""
         deadline = time.monotonic() + _DELIVERY_SECONDS
         while self._undelivered and not self._is_holding:
-            if not (is_building := preloading.is_building()):
+            if not (must_wait := self.must_wait()):
                 self._deliver(*self._undelivered.popleft())
-            if is_building or time.monotonic() >= deadline:
+            if must_wait or time.monotonic() >= deadline:
                 self._delivery_timer.start()
                 return
 

@@ -70,6 +70,7 @@ def show_window(app: "QApplication") -> "MainWindow":
     window.engine.start()
     window.status_bar.identify_engine()
     window.engine.hold_events()  # To chart an early result, the window would have to wait for the chart library.
+    window.engine.must_wait = preloading.is_building  # An event that needs those charts would build them all at once.
     resume_collecting = partial(garbage_collection.resume, window)
     preloading.preload(window, window.tabs.place_panels(), resume_collecting, window.engine.release_events)
     # While another thread decodes events, each call from Qt into Python waits this long for the GIL.
