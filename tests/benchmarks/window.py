@@ -147,8 +147,14 @@ def stall_steps(window, folder):
     smollm2, many, recording = (str(folder / name) for name in ("smollm2", "many.safetensors", "recording"))
     followed, short = folder / "followed", str(folder / "short")
     model, kernels = window.tabs.panels["Model"], window.tabs.panels["Kernels"]
-    browser, monitor = model.browser, window.tabs.panels["Monitor"]
+    browser, monitor, fit = model.browser, window.tabs.panels["Monitor"], window.tabs.panels["Fit"]
     zoom_timer, grow_timer = zooming_timer(monitor), growing_timer(followed)
+
+    def sweep():
+        window.tabs.setCurrentWidget(kernels)
+        kernels.form.show_values({"dtype": "float32"})  # bfloat16 takes minutes without instructions for it.
+        kernels.start()
+
     return {
         "first paint, and loading the chart library": (
             lambda: None,
@@ -160,10 +166,8 @@ def stall_steps(window, folder):
         },
         "open and scan SmolLM2": (lambda: window.open([smollm2]), lambda: model.state.report),
         "load": (model.load_button.click, lambda: model.weights.resident.device),
-        "sweep, 4,096 tokens": (
-            lambda: (window.tabs.setCurrentWidget(kernels), kernels.start()),
-            lambda: not kernels.progress.job,
-        ),
+        "sweep, 4,096 tokens": (sweep, lambda: not kernels.progress.job),
+        "plan a fine-tune": (model.fit_button.click, lambda: fit.state.is_complete and not fit.progress.job),
         "open and scan 100,000 tensors": (
             lambda: window.open([many]),
             lambda: model.state.report and model.state.report.tensor_count == 100_000,

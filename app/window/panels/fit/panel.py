@@ -51,6 +51,7 @@ class FitPanel(Panel):
         self._applied: tuple[object, str] = (None, "")
         self._jobs = PlanJobs(self.engine, self.state, self.form, self.progress)
         self._jobs.started.connect(self._show_results)
+        self._jobs.started.connect(self.tabs.prepare_charts)
         self._jobs.rejected.connect(self._show_no_plan)
         self._jobs.changed.connect(self._show_verdict)
         self._jobs.received.connect(self._on_event)

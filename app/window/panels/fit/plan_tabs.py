@@ -1,10 +1,13 @@
 """The tabs under the verdict, which show each part of a plan as it arrives."""
 
+from functools import cached_property
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGraphicsOpacityEffect, QWidget
 
 from weighbridge.app.present import fit_advice
 from weighbridge.app.state.plan import PlanState
+from weighbridge.app.window.charts import preloading
 from weighbridge.app.window.widgets.containers import Tabs
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, row
@@ -41,12 +44,30 @@ class PlanTabs(Tabs):
         for page in (self.config, self.dataset):
             self.setTabVisible(self.index_of_page(page), False)
 
+    @cached_property
+    def _length_chart(self) -> LengthChart:
+        self._add_hidden(chart := LengthChart(), stretch=3)
+        return chart
+
+    @cached_property
+    def _breakdown_chart(self) -> BreakdownChart:
+        self._add_hidden(chart := BreakdownChart(), stretch=2)
+        return chart
+
+    def _add_hidden(self, chart: QWidget, stretch: int) -> None:
+        chart.hide()
+        self._chart_row.addWidget(chart, stretch)
+
+    def prepare_charts(self) -> None:
+        """Build the charts while the first plan is being made, so that showing it does not stall the window."""
+        preloading.build_in_turn(self, lambda: self._length_chart, lambda: self._breakdown_chart)
+
     def show_plan(self, plan: Plan) -> None:
         if self.charts is None:
             self._no_charts.hide()
-            self.charts = LengthChart(), BreakdownChart()
-            for chart, stretch in zip(self.charts, (3, 2), strict=True):
-                self._chart_row.addWidget(chart, stretch)
+            self.charts = self._length_chart, self._breakdown_chart
+            for chart in self.charts:
+                chart.show()
         self.show_curves()
         self.charts[1].show_plan(plan)
         self.figures.show_plan(plan)
