@@ -20,7 +20,7 @@ class VerdictBar(Card):
         self.verdict.setAccessibleName("Verdict")
         self._buttons = [each for each in controls if isinstance(each, QPushButton)]
         self._shown: tuple[str, str] | None = None
-        self.set_content(row((column(self.verdict, self.detail, spacing=0), 1), *controls))
+        self.set_content(row((column(None, self.verdict, self.detail, None, spacing=0), 1), *controls))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     def text(self) -> str:
