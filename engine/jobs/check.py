@@ -1,8 +1,5 @@
 """Checks a checkpoint: its structure, every value, and its names and shapes against its config."""
 
-from dataclasses import replace
-from pathlib import Path
-
 from weighbridge.engine.adapters.checks.report import add_adapter_diagnosis
 from weighbridge.engine.api.events import Job
 from weighbridge.engine.api.requests import Check
@@ -10,7 +7,7 @@ from weighbridge.engine.api.results.checkpoints import CheckReport
 from weighbridge.engine.checkpoints.adapter_detection import with_detected_kind
 from weighbridge.engine.checkpoints.checks.all_checks import check_checkpoint
 from weighbridge.engine.checkpoints.checks.remedies import with_remedies
-from weighbridge.engine.sources.damaged_files import damaged_download, with_download_remedy
+from weighbridge.engine.sources.damaged_files import with_download_remedies
 from weighbridge.engine.sources.locate import open_source
 
 from .workspace import Workspace
@@ -26,7 +23,4 @@ def check(request: Check, _: Workspace) -> Job[CheckReport]:
         report = yield from add_adapter_diagnosis(report, checkpoint, request)
     else:
         report = with_remedies(report, checkpoint)
-    findings, path = report.findings, Path(report.path)
-    return replace(
-        report, findings=tuple(with_download_remedy(findings, path)), damaged_download=damaged_download(findings, path)
-    )
+    return with_download_remedies(report, checkpoint)

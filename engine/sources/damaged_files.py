@@ -1,16 +1,21 @@
 """Finds where on the Hub a checkpoint's damaged files came from, so that they can be downloaded again."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from operator import itemgetter
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from weighbridge.engine.api.codes import Trait
+from weighbridge.engine.api.codes import Code, Trait
 from weighbridge.engine.api.findings import Finding
-from weighbridge.engine.api.results.checkpoints import DamagedDownload
+from weighbridge.engine.api.results.checkpoints import CheckReport, DamagedDownload
+from weighbridge.engine.checkpoints.checkpoint import Checkpoint
 from weighbridge.engine.util import hub_cache
+
+_CLOCK_SLACK_SECONDS = 60
 
 
 class Origin(NamedTuple):
@@ -26,7 +31,7 @@ class Origin(NamedTuple):
 
 
 def origin_of(checkpoint: Path, file: str) -> Origin | None:
-    """Return the source of a file that one of the checkpoint's findings names, or None if it was not downloaded."""
+    """Return the source of a file, given by its path in the checkpoint's folder, or None if it was not downloaded."""
     if Path(file).is_absolute() or ".." in Path(file).parts or file.startswith("-"):
         return None
     path = (checkpoint if checkpoint.is_dir() else checkpoint.parent) / file
@@ -51,31 +56,47 @@ def _recorded_commit(root: Path, file: Path) -> str | None:
     return None
 
 
-def _origins(findings: Sequence[Finding], checkpoint: Path) -> dict[str, Origin]:
-    files = sorted({each.file for each in findings if each.has(Trait.DAMAGED_DOWNLOAD) and each.file})
-    return {file: origin for file in files if (origin := origin_of(checkpoint, file))}
+def _was_saved_over(origin: Origin) -> bool:
+    """Return whether a file of a `--local-dir` folder was written to after its download, as by saving a fine-tune."""
+    file = origin.root / origin.name
+    with suppress(OSError):
+        downloaded_at = hub_cache.download_record(file, origin.root).stat().st_mtime
+        return file.stat().st_mtime > downloaded_at + _CLOCK_SLACK_SECONDS
+    return False
 
 
-def damaged_download(findings: Sequence[Finding], checkpoint: Path) -> DamagedDownload | None:
-    """Return the files that the findings report as damaged and that can be downloaded again, if there are any."""
-    if not (origins := _origins(findings, checkpoint)):
-        return None
-    snapshot = next(iter(origins.values())).snapshot
-    return DamagedDownload(tuple(origins), snapshot.repo_id if snapshot else None)
+def _origins(findings: Sequence[Finding], checkpoint: Checkpoint) -> dict[Finding, tuple[str, Origin]]:
+    """Map each finding that a download would cure to its file's path in the checkpoint's folder, and its source."""
+    # The findings about a run's folder name the files of its latest adapter, which is in a subfolder.
+    subfolder = next((each.file for each in checkpoint.findings if each.code is Code.TRAINING_RUN), None) or ""
+    named_on_opening = {each.file for each in checkpoint.findings}
+    origins = {}
+    for finding in findings:
+        if not (finding.file and finding.has(Trait.DAMAGED_DOWNLOAD)):
+            continue
+        file = PurePosixPath(subfolder, finding.file).as_posix()
+        is_own = finding.file in named_on_opening or os.path.lexists(checkpoint.folder / file)
+        if checkpoint.kind == "adapter" and not is_own:  # It is a file of the base model.
+            continue
+        origin = origin_of(checkpoint.folder, file)
+        if origin and not (finding.code is Code.CHECKSUM_MISMATCH and _was_saved_over(origin)):
+            origins[finding] = file, origin
+    return origins
 
 
-def with_download_remedy(findings: Sequence[Finding], checkpoint: Path) -> list[Finding]:
-    """Return the findings, with a command that downloads the file again as the remedy for a damaged cached file.
+def with_download_remedies(report: CheckReport, checkpoint: Checkpoint) -> CheckReport:
+    """Add the damaged files that can be downloaded again to a report, if there are any.
 
-    Simply asking for the model again would not help, because the cache treats a damaged file as complete.
+    For files in the cache, the remedy becomes a command. Simply asking for the model again would not help, because the
+    cache treats a damaged file as complete.
     """
-    origins = _origins(findings, checkpoint)
-    if not (snapshot := next((origin.snapshot for origin in origins.values()), None)):
-        return list(findings)
-    names = [origin.name for origin in origins.values()]
+    if not (origins := _origins(report.findings, checkpoint)):
+        return report
+    origin_by_file = dict(sorted(origins.values(), key=itemgetter(0)))
+    if not (snapshot := next(iter(origin_by_file.values())).snapshot):
+        return replace(report, damaged_download=DamagedDownload(tuple(origin_by_file), None))
+    names = [origin.name for origin in origin_by_file.values()]
     options = ("--revision", snapshot.commit, "--cache-dir", str(snapshot.cache), "--force-download")
     remedy = f"Download it again: {shlex.join(('hf', 'download', snapshot.repo_id, *names, *options))}"
-    return [
-        replace(each, remedy=remedy) if each.has(Trait.DAMAGED_DOWNLOAD) and each.file in origins else each
-        for each in findings
-    ]
+    findings = tuple(replace(each, remedy=remedy) if each in origins else each for each in report.findings)
+    return replace(report, findings=findings, damaged_download=DamagedDownload(tuple(origin_by_file), snapshot.repo_id))

@@ -18,7 +18,8 @@ _PICKLE_START = b"\x80"
 _SNAPSHOT_KEY = re.compile(rb"device_traces|segment_type|allocator_settings")
 _LOG_NAME = re.compile(r".*\.(log|out|err|stdout|stderr)(\.[0-9]+)?|(.*[-_.])?(logs?|stdout|stderr)([-_.].*)?\.txt")
 _LOG_TEXT = re.compile(rb"out of memory|OutOfMemoryError|allocate memory|Traceback \(most recent", re.IGNORECASE)
-_NEVER_LOGS = (*WEIGHT_SUFFIXES, ".json", ".md", ".py")  # A model's card or its code may well mention memory.
+# A model's card, its code or a config's comments may well mention memory.
+_NEVER_LOGS = (*WEIGHT_SUFFIXES, ".json", ".md", ".py", ".yaml", ".yml")
 _RECORDING_PATTERNS = (f"*{SUFFIX}", f"*/*{SUFFIX}", f"*/*/*{SUFFIX}")
 _CHECKPOINT_FOLDER = re.compile(r"(checkpoint-|global_step_?|step-)[0-9]+")
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")

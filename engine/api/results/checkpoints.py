@@ -103,7 +103,7 @@ class NonFinite:
 
 @dataclass(frozen=True, slots=True)
 class DamagedDownload:
-    """The damaged or missing `files` of a checkpoint that came from the Hub, named as its findings name them.
+    """The damaged or missing `files` of a checkpoint that came from the Hub, by their paths in its folder.
 
     `repo_id` is None for a folder that `hf download --local-dir` made, because that does not record the repository.
     """

@@ -1,4 +1,3 @@
-import gc
 import json
 import math
 import shutil
@@ -9,7 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
 
-from support.adapters import AdapterFactory, load_model, run_helpers_in_this_process
+from support.adapters import load_model, run_helpers_in_this_process
 from support.jobs import failure_of, result_of
 from support.models import with_tokenizer
 from weighbridge.engine.api.requests import Repair, Score
@@ -23,22 +22,9 @@ TEMPLATE = (
 
 
 @pytest.fixture(scope="module")
-def factory(tmp_path_factory):
-    return AdapterFactory(tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
 def base(factory):
     """Gemma 2 caps its logits, which the fused loss has to follow."""
     return with_tokenizer(factory.base("gemma2", vocab_size=260), chat_template=TEMPLATE)
-
-
-@pytest.fixture(autouse=True)
-def _freeze_existing_objects():
-    """Keep the libraries' objects out of the full garbage collection that ends each scoring job, which is slow."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

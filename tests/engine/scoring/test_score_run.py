@@ -9,7 +9,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer, PreTrainedModel
 
-from support.adapters import WEIGHTS, AdapterFactory, load_model
+from support.adapters import WEIGHTS, load_model
 from support.jobs import events_of, failure_of, result_of
 from support.models import with_tokenizer
 from weighbridge.engine import jobs
@@ -25,21 +25,8 @@ TEXT = "A weighbridge weighs a loaded lorry.\n"
 
 
 @pytest.fixture(scope="module")
-def factory(tmp_path_factory):
-    return AdapterFactory(tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
 def base(factory):
     return with_tokenizer(factory.base("qwen2", vocab_size=260, tie_word_embeddings=True))
-
-
-@pytest.fixture(autouse=True)
-def _freeze_existing_objects():
-    """Keep the libraries' objects out of the garbage collection after each checkpoint, which is slow."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture
@@ -47,7 +34,9 @@ def run(factory, base, tmp_path):
     """Return a function that saves checkpoint-1, checkpoint-2 and so on with these LoRA settings."""
 
     def save(*settings):
-        adapters = (factory.adapter(base=base, **{"target_modules": ["v_proj", "down_proj"]} | each) for each in settings)
+        adapters = (
+            factory.adapter(base=base, **{"target_modules": ["v_proj", "down_proj"]} | each) for each in settings
+        )
         return [each.copy(tmp_path / "run" / f"checkpoint-{step}") for step, each in enumerate(adapters, 1)]
 
     return save

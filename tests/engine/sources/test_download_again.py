@@ -1,5 +1,7 @@
 """Replacing damaged files with the Hub's, in the cache and in a `--local-dir` folder."""
 
+import os
+import shutil
 from pathlib import Path
 
 import huggingface_hub as hf
@@ -71,3 +73,35 @@ def test_a_file_that_was_never_downloaded_is_not_replaced(model, hub):
     cut(model / shard(2), 100)
     assert check(model).damaged_download is None
     assert "no record" in failure_of(DownloadAgain(str(model), DAMAGED, "org/tiny")).message
+
+
+@local_dir_only
+def test_weights_that_were_saved_over_a_download_are_not_offered_for_replacing(copy):
+    file = copy / shard(2)
+    downloaded_at = file.stat().st_mtime
+    file.write_bytes(file.read_bytes()[:-4] + b"0000")
+    os.utime(file, (downloaded_at, downloaded_at))  # A failing disk leaves the time as it was.
+    assert check(copy, checksums=True).damaged_download == DamagedDownload(DAMAGED, None)
+    os.utime(file, (downloaded_at, downloaded_at + 3600))
+    report = check(copy, checksums=True)
+    assert "checksum-mismatch" in [each.code for each in report.findings] and report.damaged_download is None
+
+
+@pytest.fixture
+def adapter_snapshot(tmp_path):
+    return tmp_path / "cache/models--org--adapter/snapshots" / ("b" * 40)
+
+
+def test_a_damaged_base_is_not_looked_for_in_the_adapters_repository(sample, model, adapter_snapshot):
+    shutil.copytree(sample / "adapter-sound", adapter_snapshot)
+    cut(model / shard(2), 100)
+    report = check(adapter_snapshot, base=str(model))
+    (finding,) = (each for each in report.findings if each.code == "file-truncated")
+    assert "org/adapter" not in finding.remedy and report.damaged_download is None
+
+
+def test_the_damaged_file_of_a_run_is_the_one_in_its_latest_checkpoint(sample, adapter_snapshot):
+    weights = "checkpoint-5/adapter_model.safetensors"
+    shutil.copytree(sample / "adapter-sound", adapter_snapshot / "checkpoint-5")
+    cut(adapter_snapshot / weights, 100)
+    assert check(adapter_snapshot).damaged_download == DamagedDownload((weights,), "org/adapter")

@@ -30,6 +30,7 @@ def jobs_for(path):
         ("TRAIN.CSV", b"text\na\n", "dataset"),
         ("novel.txt", b"It was a dark night.", "dataset"),
         ("sft.json", b'{\n "model_name_or_path": "org/model"\n}', "config"),
+        ("qlora.yml", b"micro_batch_size: 2  # Lower it if you run out of memory.", "config"),
         ("model.safetensors.part", b"\0\0", "inspect"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
