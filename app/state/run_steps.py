@@ -1,5 +1,6 @@
 """What the Monitor panel leads with: one verdict on a run and its checkpoints, and what to do next."""
 
+import re
 from typing import NamedTuple
 
 from weighbridge.engine.api import cards
@@ -32,6 +33,15 @@ def checkpoint_to_open(state: MonitorState, watched: WatchedFolder | None) -> Ch
     if run and (run.has_diverged or run.last_checkpoint):
         return CheckpointToOpen(run.last_checkpoint, run.has_diverged) if run.last_checkpoint else None
     return CheckpointToOpen(healthy.path, is_fallback=False) if healthy else None
+
+
+def run_folder_to_open(state: MonitorState, checkpoint: CheckpointToOpen) -> str | None:
+    """Return the output folder of a Trainer run that has ended well. Opening that lets its checkpoints be compared."""
+    run = state.run
+    if not (run and run.output_folder) or run.status == "running" or checkpoint.is_fallback:
+        return None
+    is_trainers = re.fullmatch(rf"{re.escape(run.output_folder)}[/\\]checkpoint-[0-9]+", checkpoint.path)
+    return run.output_folder if is_trainers else None
 
 
 def settings_for_fit(state: MonitorState) -> Settings | None:

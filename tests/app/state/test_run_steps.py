@@ -45,6 +45,15 @@ def test_no_checkpoint_is_offered_if_none_is_from_before_the_fault():
     assert run_steps.checkpoint_to_open(state_of(has_diverged=True), folder_of(False)) is None
 
 
+@pytest.mark.parametrize(
+    ("checkpoint", "folder"),
+    [(("out/checkpoint-8", False), "out"), (("out/checkpoint-8", True), None), (("out/epoch_3.pt", False), None)],
+)
+def test_a_trainer_run_that_ended_well_is_opened_whole(checkpoint, folder):
+    state = state_of(output_folder="out")
+    assert run_steps.run_folder_to_open(state, run_steps.CheckpointToOpen(*checkpoint)) == folder
+
+
 @pytest.mark.skipif(os.name == "nt", reason="It needs a POSIX shell.")
 def test_a_shell_expands_the_home_folder_of_the_record_command_and_nothing_else():
     config = TrainingConfig("/a b/$(echo x).yaml", "TRL", {"trainer": "dpo"}, (), ())

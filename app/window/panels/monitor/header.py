@@ -63,11 +63,11 @@ class MonitorBar(VerdictBar):
         checkpoint = run_steps.checkpoint_to_open(state, watched)
         self.checkpoint_button.setVisible(bool(checkpoint))
         if checkpoint:
-            self._checkpoint_path = checkpoint.path
-            self.checkpoint_button.setText(
-                f"Open the {'last healthy' if checkpoint.is_fallback else 'latest'} checkpoint"
-            )
-            self.checkpoint_button.setToolTip(tooltip(checkpoint.path))
+            run_folder = run_steps.run_folder_to_open(state, checkpoint)
+            self._checkpoint_path = run_folder or checkpoint.path
+            which = "last healthy" if checkpoint.is_fallback else "latest"
+            self.checkpoint_button.setText("Open its checkpoints" if run_folder else f"Open the {which} checkpoint")
+            self.checkpoint_button.setToolTip(tooltip(self._checkpoint_path))
         if state.ran_out_of_memory and not (checkpoint and checkpoint.is_fallback):
             self.recommend(self.fit_button)
         else:
