@@ -31,6 +31,7 @@ class Redownloader(QObject):
             return
         lines = (
             f"This replaces {abbreviated_list(damaged.files)} with the Hub's, from the same commit.",
+            "Cancel if you saved your own weights into this folder: they would be lost.",
             "The folder does not record its repository. Enter its Hub id, as org/model:",
         )
         dialog = QInputDialog(self._panel)
