@@ -59,7 +59,7 @@ def _severity(footprint: Footprint) -> str:
 def _place(plan: Plan) -> str:
     """Say which device the plan is for, such as "on the T4 (14.6 GiB)"."""
     if not plan.card:
-        return f"in {format_size(plan.budget_bytes)} on the CPU" if plan.budget_bytes else "on the CPU"
+        return f"on the CPU ({format_size(plan.budget_bytes)})" if plan.budget_bytes else "on the CPU"
     device = f"the {plan.card.name}"
     return f"on {device} ({format_size(plan.budget_bytes)})" if plan.budget_bytes else f"on {device}"
 

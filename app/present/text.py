@@ -192,7 +192,8 @@ def group_findings(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 def group_location(group: list[Finding]) -> str:
     """Return the file of a group of findings, or the number of files if there are several."""
-    return plural(len(group), "file") if len(group) > 1 else printable(group[0].file or "")
+    files = {each.file for each in group if each.file}
+    return plural(len(files), "file") if len(files) > 1 else printable("".join(files))
 
 
 def version() -> str:

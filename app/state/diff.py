@@ -7,6 +7,8 @@ from weighbridge.engine.api.events import Cancelled, Done, Event, Failed, Tensor
 from weighbridge.engine.api.results.analysis import Difference, TensorChange
 
 _EARLIER_RESULT = "The last comparison that finished is shown below."
+_INVITATION = ("note", "Enter two checkpoints, and press Compare.")
+_READY = ("note", "Press Compare to see what changed from A to B.")
 
 
 class DiffState:
@@ -21,8 +23,13 @@ class DiffState:
         self.result: Difference | None = None
         self.changes: list[TensorChange] = []
         self._incoming: list[TensorChange] = []
-        self.verdict: check_verdict.Verdict = ("note", "Enter two checkpoints, and press Compare.")
+        self.verdict: check_verdict.Verdict = _INVITATION
         self.detail = ""
+
+    def change_paths(self, *, has_both: bool) -> None:
+        """Withdraw the verdict, which was about other checkpoints."""
+        self.verdict = _READY if has_both else _INVITATION
+        self.detail = _EARLIER_RESULT if self.result else ""
 
     def begin(self) -> None:
         self._incoming = []

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, Self
 
+from weighbridge.app.present import check_verdict
 from weighbridge.app.present.blocks import Paragraph, Section
 from weighbridge.engine.api.codes import Trait
 from weighbridge.engine.api.events import Cancelled, Done, Ending, Event, Failed, StepsRead
@@ -90,7 +91,7 @@ class MonitorState:
             is_well = worst == "note" and self.run is not None and self.run.status in ("running", "finished")
             return "ok" if is_well else worst, self.explanation.verdict
         if self.problem:
-            return "error", "This could not be read."
+            return "error", check_verdict.cause(self.problem)
         if self.is_unread:
             return "note", "This was open last time, and has not been read yet. Press Resume to read it."
         return "note", "Cancelled. Press Read again to start over." if self.was_cancelled else "Reading…"

@@ -31,7 +31,7 @@ def for_model(state: CheckpointState, *, has_base: bool = False) -> Offer:
     report, errors = state.report, errors_in(state.findings)
     is_healthy = state.is_readable and not errors
     if report:
-        has_no_other_error = all(each.has(Trait.FIXED_BY_CONSOLIDATE) for each in errors)
+        has_no_other_error = all(map(_is_fixed_by_consolidating, errors))
         can_consolidate = "consolidate" in report.accepted_by and has_no_other_error
     else:  # Converting a large checkpoint need not wait for its scan.
         can_consolidate = is_healthy and model.format != "safetensors"
@@ -101,6 +101,11 @@ def _offer(state: CheckpointState, own: dict[Step, bool], optional: dict[Step, b
     if len(steps) < _MAX_STEPS:
         steps.append("check")
     return Offer(tuple(steps), best if report else "check")
+
+
+def _is_fixed_by_consolidating(finding: Finding) -> bool:
+    """Consolidating writes a new index, but cannot replace a config that does not parse."""
+    return finding.has(Trait.FIXED_BY_CONSOLIDATE) and (finding.code, finding.file) != (Code.BAD_JSON, "config.json")
 
 
 def _is_fixable(finding: Finding) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from weighbridge.app.present import fit_advice, fit_verdict
+from weighbridge.app.present import check_verdict, fit_advice, fit_verdict
 from weighbridge.app.present.fit_advice import Suggestion
 from weighbridge.engine.api.events import Cancelled, Event, Failed, LengthTraced, PlanReady, VerdictReached
 from weighbridge.engine.api.findings import Finding
@@ -14,6 +14,8 @@ from .checkpoint import Verdict
 
 Curves = dict[bool, dict[int, int]]
 """The bytes needed at each sequence length, for the stock model (False) and the tiled model (True)."""
+
+_NOT_PLANNED = "This run could not be planned. Change the form, or press Plan to try again."
 
 
 class PlanState:
@@ -63,7 +65,7 @@ class PlanState:
         if self.plan and self.is_current:
             return fit_verdict.headline(self.plan, is_tiled=self.is_tiled)
         if self.failures:
-            return ("error", "This run could not be planned."), "Change the form, or press Plan to try again."
+            return ("error", check_verdict.cause(self.failures[0])), _NOT_PLANNED
         return (self.verdict, "") if self.verdict else None
 
     def is_a_change(self, suggestion: Suggestion) -> bool:

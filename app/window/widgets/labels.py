@@ -29,7 +29,10 @@ def code_view(accessible_name: str) -> QPlainTextEdit:
 
 
 class ElidedLabel(QLabel):
-    """A one-line label that shortens its text in the middle to fit, so that a long path never widens the window."""
+    """A one-line label that shortens its text to fit, so that a long path never widens the window.
+
+    Sentences lose their end. Anything else, such as a path, loses its middle.
+    """
 
     def __init__(self, role: str = "") -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
@@ -40,7 +43,10 @@ class ElidedLabel(QLabel):
         super().setText(printable(text))
         self.setToolTip(tooltip(text) if text else "")
 
+    def shown_text(self) -> str:
+        mode = Qt.TextElideMode.ElideRight if self.text().endswith(".") else Qt.TextElideMode.ElideMiddle
+        return self.fontMetrics().elidedText(self.text(), mode, self.width())
+
     def paintEvent(self, _: QPaintEvent) -> None:
-        shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideMiddle, self.width())
         with QPainter(self) as painter:
-            painter.drawText(self.rect(), self.alignment(), shown)
+            painter.drawText(self.rect(), self.alignment(), self.shown_text())

@@ -135,3 +135,7 @@ def test_a_measured_evaluation_is_shown_even_if_an_older_version_predicted_none(
     assert ("Evaluation", "1.00 GiB") in fit_text.measured_table(
         "", {"Stock": replace(step, evaluation_bytes=GIB)}
     ).rows
+
+
+def test_a_budget_on_the_cpu_does_not_read_as_what_the_run_needs():
+    assert "fits on the CPU (16.0 GiB)" in fit_verdict.verdict(plan(footprint(13, "fits"), card=None)).text

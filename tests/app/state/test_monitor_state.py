@@ -2,7 +2,7 @@ from weighbridge.app.state.device_history import MAX_BINS, DeviceHistory
 from weighbridge.app.state.monitor import MonitorState
 from weighbridge.app.state.watched_folder import WatchedFolder
 from weighbridge.engine.api.codes import Code
-from weighbridge.engine.api.events import DeviceMemory, Done, MemorySample, ProcessMemory, StepsRead
+from weighbridge.engine.api.events import DeviceMemory, Done, Failed, MemorySample, ProcessMemory, StepsRead
 from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Explain, Fit
 from weighbridge.engine.api.results.monitoring import Explanation, RecordedRun, StepColumns
@@ -71,3 +71,9 @@ def test_a_gpus_history_is_bounded_and_keeps_a_brief_peak_with_its_process():
     assert len(track.peaks()) <= MAX_BINS and 0 <= 20 * 3600 - start < 300
     assert peaks.used_bytes == peaks.processes[20 * 3600, "python"] == 900
     assert (20 * 3600, "python") in track.main_processes(2)
+
+
+def test_the_verdict_on_what_cannot_be_read_is_the_cause():
+    state = MonitorState(Explain("run"))
+    state.add_event(Failed(Finding("error", Code.BAD_JSON, None, "run is cut short. It ends early.", "Copy it.")))
+    assert state.verdict == ("error", "run is cut short.")

@@ -63,3 +63,8 @@ def test_a_comparison_leads_to_its_best_checkpoint_and_only_then_to_a_merge(best
     best = best_step and CheckpointScores("best", best_step, str(tmp_path / f"checkpoint-{best_step}"))
     compared = RunScores("model", "run", "a.txt", 9, ModelScores(2, 2, 7.4, ""), 2, best=best)
     assert for_adapter(check(open_in(AdapterState(), tmp_path)), compared=compared).best == step
+
+
+def test_consolidating_is_not_offered_for_a_broken_config(model):
+    (model / "config.json").write_text('{"a":')
+    assert for_model(check(open_in(CheckpointState(), model))) == (("check",), None)

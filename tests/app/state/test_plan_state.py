@@ -44,6 +44,7 @@ def test_a_failure_before_the_verdict_discards_the_plan_and_lets_the_same_reques
     planned.begin(Fit("tiny", 128))
     planned.add_event(Failed(failure := Finding("error", Code.WORKER_DIED, None, "The worker died.", "Try again.")))
     assert (planned.plan, planned.request, planned.failures) == (None, None, (failure,))
+    assert planned.headline()[0] == ("error", "The worker died.")
 
 
 def test_invalid_settings_discard_the_plan_and_say_why(planned):

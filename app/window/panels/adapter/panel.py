@@ -123,9 +123,13 @@ class AdapterPanel(CheckpointPanel):
         return next_steps.for_adapter(self.state, scores_well=self.score.scores_well, compared=compared)
 
     def headline(self) -> tuple[Verdict, str]:
-        """Lead with a run's comparison while the Score tab shows it, and put the open checkpoint's verdict below."""
-        scores = self.score.comparison.scores
-        if not scores or self.side_tabs.currentIndex() != self.side_tabs.index_of_page(self.score):
+        """Lead with a comparison or a score while the Score tab shows it, and put the check's verdict below."""
+        scores, own = self.score.comparison.scores, self.score.result
+        if self.side_tabs.currentIndex() != self.side_tabs.index_of_page(self.score):
+            return super().headline()
+        if not scores:
+            if own and self.state.report and not self.state.has_errors:
+                return (score_text.severity(own), own.verdict), self.state.verdict[1]
             return super().headline()
         detail = f"{self.state.selected_adapter().name} is open: {self.state.verdict[1]}"
         return (score_text.run_severity(scores), scores.verdict), detail

@@ -42,12 +42,13 @@ class DiffPanel(Panel):
         self._paths, self.table = ElidedLabel("muted"), ChangesTable()
         self._chart_column = column(label("Relative change, ‖B − A‖ / ‖A‖", "heading"))
         table_card = Card(column(self._paths, self.table, spacing=2))
+        self._chart_card = Card(self._chart_column)
         self._pages = QStackedWidget()
         self._pages.addWidget(EmptyPage("What changed?", _EXPLANATION))
-        self._pages.addWidget(as_widget(row((table_card, 1), (Card(self._chart_column), 1), spacing=10)))
+        self._pages.addWidget(as_widget(row((table_card, 1), (self._chart_card, 1), spacing=10)))
 
         for field in (self.a, self.b):
-            field.textChanged.connect(self._show_verdict)
+            field.textChanged.connect(self._on_path_changed)
             field.returnPressed.connect(self.run_button.click)
         form = row(label("A", "heading"), self.a.with_buttons(), label("  B", "heading"), self.b.with_buttons())
         self.setLayout(column(self.verdict_bar, form, self.progress, (self._pages, 1), spacing=10))
@@ -90,6 +91,11 @@ class DiffPanel(Panel):
     def _has_both_paths(self) -> bool:
         return bool(self.a.text().strip() and self.b.text().strip())
 
+    def _on_path_changed(self) -> None:
+        if not self.progress.job:
+            self.state.change_paths(has_both=self._has_both_paths())
+        self._show_verdict()
+
     def _show_verdict(self) -> None:
         self.verdict_bar.show_verdict(self.state.verdict, self.state.detail)
         self.check_button.setVisible(bool(self.state.result and self.b.text().strip()) and not self.progress.job)
@@ -118,4 +124,5 @@ class DiffPanel(Panel):
         self._paths.setText(f"{result.a} → {result.b}")
         self.table.show_changes(self.state.changes)
         self.chart.show_points(result.by_layer, "Relative change", percent=True)
+        self._chart_card.setVisible(bool(self.chart.points))
         self._pages.setCurrentIndex(1)

@@ -60,3 +60,15 @@ def test_a_repair_is_previewed_and_zeroes_values_only_when_asked(window, sample,
     click(dialog.open_button)
     wait(lambda: panel.state.report and panel.state.report.name == "broken-repaired")
     assert panel.state.report.findings == ()
+
+
+def test_a_score_leads_the_panel_while_its_tab_is_shown(window, sample, wait, click):
+    panel = window.adapter
+    window.open([str(sample / "adapter-sound")])
+    wait(lambda: panel.state.report)
+    panel.use_text(str(sample / "model/sample.txt"))
+    click(panel.score.run_button)
+    wait(lambda: panel.score.result)
+    assert panel.score.result.verdict in panel.verdict_bar.text()
+    panel.side_tabs.show_page(panel.findings)
+    assert "56 of 56 modules" in panel.verdict_bar.text()

@@ -101,6 +101,9 @@ def test_a_failed_comparison_leaves_the_finished_one(window, sample, wait, click
         click(diff.run_button)
         wait(diff.run_button.isEnabled)
     assert "absent" in diff.verdict_bar.text() and diff.table.isVisible() and diff.sections()
+    assert not diff.chart.isVisible()  # Nothing changed, so there is nothing to plot.
+    diff.b.setText(str(sample / "model"))
+    assert "Press Compare" in diff.verdict_bar.text()
 
 
 @either_ending

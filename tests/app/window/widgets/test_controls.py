@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from weighbridge.app.window.engine_client import JobHandle
+from weighbridge.app.window.widgets.labels import ElidedLabel
 from weighbridge.engine.api import requests
 from weighbridge.engine.api.events import Cancelled
 from weighbridge.engine.api.paths import WEIGHT_SUFFIXES
@@ -98,3 +99,11 @@ def test_the_open_dialog_shows_every_kind_of_file_that_can_be_opened(window, cli
     patterns = dialog.findChild(QFileSystemModel).nameFilters()
     assert [name for name in (*names, "photo.png") if QDir.match(patterns, name)] == names
     dialog.reject()
+
+
+def test_a_sentence_is_shortened_at_its_end_and_a_path_in_its_middle(qtbot):
+    qtbot.addWidget(widget := ElidedLabel())
+    widget.resize(200, 20)
+    for text, end in (("Use the last healthy checkpoint. " * 3 + "Retrain.", "…"), ("/folder" * 20 + "/run", "/run")):
+        widget.setText(text)
+        assert "…" in widget.shown_text() and widget.shown_text().endswith(end)
