@@ -72,7 +72,7 @@ _OWN_CONTROLS = {
     rf"leave out {_FLAG}": "leave that setting out",
     rf"and {_FLAG} applies only": "and that setting applies only",
     r"with --resize-base to write a matching base model": "and have it write a matching base model too",
-    r"--zero-non-finite sets": "Repair… can set",
+    r"--zero-non-finite sets these values to zero": "tick “Set NaN and Inf to zero” above",
     r"(with|and) --runtime(?: (?!to\b)\w+)?": r"\1 the server chosen in “Rewrite for”",
     r"give it with --alpha": f"enter it in {_ALPHA}",
     r"with --alpha": f"with that value in {_ALPHA}",

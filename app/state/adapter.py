@@ -60,13 +60,14 @@ class AdapterState(CheckpointState):
     """The state of the adapter that is open in the Adapter panel.
 
     `base` is the base model that the user entered. `open_model` is the path of the model that is open in the Model
-    panel.
+    panel. `base_from_config` is the base that the adapter's config names, if a check has found it on the engine.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.run = TrainingRun()
         self.base = self.open_model = ""
+        self.base_from_config: str | None = None
         self._checked_base = ""
 
     @property
@@ -77,11 +78,6 @@ class AdapterState(CheckpointState):
     def last_healthy(self) -> str | None:
         is_faulty = self.has_errors or any(step.fault for step in self.run.steps if step.path == self.run.selected)
         return self.run.last_healthy if is_faulty and self.run.last_healthy != self.run.selected else None
-
-    @property
-    def base_from_config(self) -> str | None:
-        """The base model that the adapter's config names, if the engine has that model."""
-        return self.diagnosis.offered_base if self.diagnosis else None
 
     @property
     def suggested_base(self) -> str:
@@ -118,7 +114,7 @@ class AdapterState(CheckpointState):
         """Replace the open adapter. Keep the user's base model only if both adapters name the same base."""
         before = self.inspection.adapter if self.inspection else None
         if not (before and inspection.adapter and before.base_model == inspection.adapter.base_model):
-            self.base = ""
+            self.base, self.base_from_config = "", None
         self.run.select_opened(inspection)
         super().open(inspection, table)
 
@@ -139,3 +135,5 @@ class AdapterState(CheckpointState):
         super().add_event(event)
         if isinstance(event, Done) and self.report:
             self.run.add_report(self.report)
+            if self.diagnosis and not self._checked_base:
+                self.base_from_config = self.diagnosis.offered_base

@@ -63,13 +63,16 @@ def for_adapter(state: AdapterState, *, scores_well: bool = False, compared: Run
     has_fault = any(each.code is Code.TRAINING_CHECKPOINT or _is_fixable(each) for each in report.findings)
     suits_all_runtimes = not any(each.outcome in ("changed", "refused") for each in diagnosis.runtimes)
     best = compared.best.path if compared and compared.best else None
+    has_other_base = (
+        bool(state.base) and not all(map(_is_fixable, errors)) and state.base_from_config not in (None, state.base)
+    )
     has_better = best not in (None, state.run.selected)
     return _offer(
         state,
         {
             "best": has_better,
             "repair": is_writable and all(map(_is_fixable, errors)) and (has_fault or not suits_all_runtimes),
-            "base": has_modules and bool(state.suggested_base) and not (state.base or compared),
+            "base": has_other_base or (has_modules and bool(state.suggested_base) and not (state.base or compared)),
             "score": has_modules and not (errors or compared),
             "merge": has_modules and all(each.has(Trait.FIXED_BY_MERGE) for each in errors),
         },

@@ -11,6 +11,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QStandardItem, QStandardItemModel
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit
 
+from weighbridge.app.present.window_wording import for_window
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.widgets.labels import tooltip
 from weighbridge.engine.api.options import InvalidOption, Option
@@ -19,6 +20,10 @@ from .device_box import DeviceBox
 from .path_edit import PathEdit
 
 Slot = Callable[[], object]
+
+
+def _help_tooltip(text: str) -> str:
+    return tooltip(for_window(text) if "--" in text else text, wrap=True)  # Rewording them all would slow start-up.
 
 
 class TextField(QLineEdit):
@@ -32,7 +37,7 @@ class TextField(QLineEdit):
         super().__init__(option.format(value))
         self._option, self._required, self._live = option, required, live
         self.setAccessibleName(option.label)
-        self.setToolTip(tooltip(option.help, wrap=True))
+        self.setToolTip(_help_tooltip(option.help))
         self.textChanged.connect(self._validate)
 
     def value(self) -> Any:
@@ -55,7 +60,7 @@ class TextField(QLineEdit):
                 self.value()
         except InvalidOption as error:
             problem = error.reason
-        self.setToolTip(tooltip(problem or self._option.help, wrap=True))
+        self.setToolTip(_help_tooltip(problem or self._option.help))
         self.setProperty("invalid", bool(problem))
         self.style().polish(self)
 
@@ -68,7 +73,7 @@ class ChoiceField(QComboBox):
         self._option, self._choices = option, choices
         self.addItems(list(choices))
         self.setAccessibleName(option.label)
-        self.setToolTip(tooltip(option.help, wrap=True))
+        self.setToolTip(_help_tooltip(option.help))
 
     def select(self, value: object) -> None:
         """Select the first entry that has this value, if there is one."""
@@ -98,7 +103,7 @@ class CombinedField(QComboBox):
         self._options, self._choices = options, choices
         self.names = tuple(dict.fromkeys(name for values in choices.values() for name in values))
         self.addItems(list(choices))
-        self.setToolTip("".join(tooltip(f"{options[n].label}: {options[n].help}", wrap=True) for n in self.names))
+        self.setToolTip("".join(_help_tooltip(f"{options[n].label}: {options[n].help}") for n in self.names))
 
     def values(self) -> dict[str, Any]:
         return self._choices[self.currentText()]
@@ -129,7 +134,7 @@ class SwitchField(QCheckBox):
         super().__init__(text)
         self._option = option
         self.setChecked(checked)
-        self.setToolTip(tooltip(option.help, wrap=True))
+        self.setToolTip(_help_tooltip(option.help))
 
     def values(self) -> dict[str, Any]:
         return {self._option.name: self.isChecked()}
@@ -148,7 +153,7 @@ class PathField(PathEdit):
         super().__init__(engine, accessible_name)
         self._option = option
         self.setPlaceholderText(placeholder or self.placeholderText())
-        self.setToolTip(tooltip(option.help, wrap=True))
+        self.setToolTip(_help_tooltip(option.help))
 
     def values(self) -> dict[str, Any]:
         return {self._option.name: self._option.parse(self.text())}

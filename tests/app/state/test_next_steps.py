@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support.files import cut, shard
+from support.models import tiny_lm
 from support.panel_states import check, open_in
 from weighbridge.app.state.adapter import AdapterState
 from weighbridge.app.state.checkpoint import CheckpointState
@@ -46,6 +47,13 @@ def test_a_healthy_adapter_leads_to_its_base_then_a_score_then_a_merge(sample):
     assert for_adapter(state).best == "base"
     state.base = str(sample / "model")
     assert (for_adapter(state).best, for_adapter(state, scores_well=True).best) == ("score", "merge")
+
+
+def test_a_wrong_base_leads_back_to_the_adapters_own(sample, tmp_path):
+    state = check(open_in(AdapterState(), sample / "adapter-sound"))
+    tiny_lm().save_pretrained(tmp_path)
+    state.base = str(tmp_path)
+    assert (for_adapter(check(state)).best, state.suggested_base) == ("base", str(sample / "model"))
 
 
 @pytest.mark.parametrize(("earlier", "best"), [("adapter-sound", "last-healthy"), ("adapter-broken", "repair")])

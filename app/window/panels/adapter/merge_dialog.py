@@ -1,5 +1,6 @@
 """The dialog that merges the open adapter into its base model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -8,6 +9,8 @@ from PySide6.QtWidgets import QWidget
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.panels.common.write_dialog import WriteDialog
 from weighbridge.app.window.widgets.buttons import button
+from weighbridge.engine.api.codes import Code
+from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Merge, Request
 from weighbridge.engine.api.results.checkpoints import Inspection, WrittenCheckpoint
 
@@ -19,9 +22,13 @@ class MergeDialog(WriteDialog):
     """Carries the base and the merged model, once that is written."""
     diff_requested = Signal(str, str)
 
-    def __init__(self, parent: QWidget, engine: EngineClient, adapter: Inspection, base: str) -> None:
+    def __init__(
+        self, parent: QWidget, engine: EngineClient, adapter: Inspection, base: str, findings: Sequence[Finding]
+    ) -> None:
         super().__init__(parent, engine, adapter, base)
         self.form.add("dtype", "Data type", titles={None: "The base model's"})
+        if any(finding.code is Code.MERGE_ROUNDED_AWAY for finding in findings):
+            self.form.show_values({"dtype": "float32"})
         self.form.changed.connect(self.show_run_button)
         self.form["base"].textChanged.connect(self.show_run_button)
         self._merged_base = ""

@@ -242,7 +242,9 @@ class AdapterPanel(CheckpointPanel):
         self.context.open_requested.emit(self.score.comparison.best.path)
 
     def _merge(self) -> None:
-        dialog = MergeDialog(self, self.engine, self.state.selected_adapter(), self.state.base_for_merging)
+        dialog = MergeDialog(
+            self, self.engine, self.state.selected_adapter(), self.state.base_for_merging, self.state.findings
+        )
         dialog.merged.connect(self.context.model_merged)
         dialog.diff_requested.connect(self.context.diff_requested)
         self.open_dialog(dialog)

@@ -33,6 +33,7 @@ _EXPLANATION = (
     "No weights are downloaded, and no GPU is used."
 )
 _NO_MODEL = "No run is planned yet.", "Enter a model in the form, or drop a training config on the window."
+_NO_MODEL_FOR_RUN = "Only the GPU's memory is known of this run.", "Enter its model and settings, or drop its config."
 _RESTORED = "Your last settings are back, and have not been planned yet.", "Press Plan, or change a setting."
 
 
@@ -48,6 +49,7 @@ class FitPanel(Panel):
         self.verdict_bar, self.notes = FitBar(self.state), PlanNotes()
         self.measure = MeasureView(context, self._measure_request)
         self.tabs = PlanTabs(self.state, self.measure)
+        self._no_model = _NO_MODEL
         self._applied: tuple[object, str] = (None, "")
         self._jobs = PlanJobs(self.engine, self.state, self.form, self.progress)
         self._jobs.started.connect(self._show_results)
@@ -101,7 +103,9 @@ class FitPanel(Panel):
         return True
 
     def offer_fit_settings(self, settings: Settings) -> bool:
+        self._no_model = _NO_MODEL_FOR_RUN
         self.form.apply_run(settings)
+        self._show_verdict()
         self._jobs.plan_soon(is_asked=True)
         return True
 
@@ -171,7 +175,7 @@ class FitPanel(Panel):
         is_busy, has_model = bool(self.progress.job), self.form.has_model()
         waiting = (self._jobs.activity, "No weights are downloaded, and no GPU is used.")
         if not is_busy and (not has_model or self._jobs.is_as_restored):
-            waiting = _RESTORED if has_model else _NO_MODEL
+            waiting = _RESTORED if has_model else self._no_model
         self.verdict_bar.show_state(waiting, can_plan=has_model and not is_busy)
         form_after_advice, advice = self._applied
         self.notes.show_state(self.state, advice if form_after_advice == self.form.saved_state() else "")

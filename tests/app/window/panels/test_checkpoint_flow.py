@@ -9,8 +9,10 @@ from PySide6.QtWidgets import QInputDialog
 from support.files import cut, shard
 from support.jobs import events_of
 from support.panel_states import headers_of
+from weighbridge.engine.api.codes import Code
 from weighbridge.engine.api.errors import DownloadFailed
 from weighbridge.engine.api.events import Done, Failed
+from weighbridge.engine.api.findings import Finding
 from weighbridge.engine.api.requests import Check, DescribeModel, DownloadAgain, Inspect, ScoreRun
 from weighbridge.engine.api.results.checkpoints import DownloadedFiles
 from weighbridge.engine.api.results.scoring import CheckpointScores, ModelScores, RunScores
@@ -112,6 +114,16 @@ def test_a_comparison_leads_the_panel_and_stays_while_its_best_checkpoint_is_ope
 
     show(panel, sample / "adapter-sound")
     assert "modules are healthy" in panel.verdict_bar.text() and len(panel.sections()) == 1
+
+
+def test_a_merge_starts_in_float32_if_the_bases_dtype_would_round_the_update_away(window, sample, show, click):
+    panel = window.adapter
+    show(panel, sample / "adapter-sound")
+    for findings, dtype in (((), None), ((Finding("warning", Code.MERGE_ROUNDED_AWAY, None, "", ""),), "float32")):
+        panel.state.findings = findings
+        click(panel.merge_button)
+        assert panel.dialog.request().dtype == dtype
+        panel.dialog.reject()
 
 
 def test_a_restart_reads_only_the_headers_and_keeps_the_forms(window, sample, held_jobs, finish):

@@ -121,6 +121,11 @@ def test_a_dead_run_fills_the_form_with_its_fix_and_a_log_or_a_model_changes_onl
     assert window.tabs.current is window.fit and window.fit.state.is_tiled
 
 
+def test_a_log_that_names_no_model_says_what_the_plan_still_needs(window):
+    window.monitor.context.fit_requested.emit({"device": "cuda", "card": None, "budget_bytes": 16 * GIB})
+    assert "Only the GPU's memory is known" in window.fit.verdict_bar.text()
+
+
 def test_a_restored_fit_form_keeps_its_edits_and_its_config_and_plans_only_when_asked(window, held_jobs, click, qtbot):
     fit = window.fit
     fit.form.apply_config(CONFIG)

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import (
     QPushButton,
     QTabBar,
     QToolButton,
+    QWidget,
 )
 
 from weighbridge.app.window.engine_client import JobHandle
@@ -99,6 +100,10 @@ def test_the_open_dialog_shows_every_kind_of_file_that_can_be_opened(window, cli
     patterns = dialog.findChild(QFileSystemModel).nameFilters()
     assert [name for name in (*names, "photo.png") if QDir.match(patterns, name)] == names
     dialog.reject()
+
+
+def test_no_tooltip_names_a_flag(window):
+    assert [each.toolTip() for each in window.findChildren(QWidget) if "--" in each.toolTip()] == []
 
 
 def test_a_sentence_is_shortened_at_its_end_and_a_path_in_its_middle(qtbot):
