@@ -101,7 +101,7 @@ class Tour:
         (folder := Path.home() / "Llama-3.1-8B").mkdir()
         (folder / "config.json").write_text(json.dumps(config))
         run = {"tokens": 16384, "batch": 1, "lora_rank": 16, "four_bit": True, "checkpointing": True, "dtype": None}
-        self._fit.context.fit_requested.emit({"path": str(folder), "trainer": "transformers", **run})
+        self._fit.context.fit_requested.emit({"path": str(folder), "trainer": "transformers", "card": "RTX 4090", **run})
         wait(lambda: self._fit.state.is_current and self._fit.state.is_complete and not self._fit.progress.job)
         self._take("fit")
 
