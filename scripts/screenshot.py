@@ -100,8 +100,9 @@ class Tour:
         config = {"model_type": "llama", "dtype": "bfloat16", "max_position_embeddings": 131072, **sizes}
         (folder := Path.home() / "Llama-3.1-8B").mkdir()
         (folder / "config.json").write_text(json.dumps(config))
-        run = {"tokens": 16384, "batch": 1, "lora_rank": 16, "four_bit": True, "checkpointing": True, "dtype": None}
-        self._fit.context.fit_requested.emit({"path": str(folder), "trainer": "transformers", "card": "RTX 4090", **run})
+        run: dict[str, object] = {"tokens": 16384, "batch": 1, "lora_rank": 16, "four_bit": True, "checkpointing": True}
+        run |= {"path": str(folder), "trainer": "transformers", "card": "RTX 4090"}
+        self._fit.context.fit_requested.emit(run)
         wait(lambda: self._fit.state.is_current and self._fit.state.is_complete and not self._fit.progress.job)
         self._take("fit")
 

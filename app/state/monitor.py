@@ -164,8 +164,8 @@ class MonitorState:
 
     def add_event(self, event: Event) -> None:
         match event:
-            case StepsRead(steps):
-                self.series.add(steps)
+            case StepsRead(steps, total_rows):
+                self.series.add(steps, total_rows)
             case Done(explanation):
                 before, after = self.run, explanation.run
                 # Another rank may have failed and become the default, or the recording may have been replaced.

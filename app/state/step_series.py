@@ -18,11 +18,11 @@ class _GrowingArray:
         self._buffer: Floats = np.empty(0)
         self.values = self._buffer
 
-    def write(self, first_row: int, values: Floats) -> None:
-        """Replace everything from `first_row` on."""
+    def write(self, first_row: int, values: Floats, expected_rows: int = 0) -> None:
+        """Replace everything from `first_row` on. Making room for `expected_rows` at once saves copying later."""
         end = first_row + len(values)
         if end > len(self._buffer):
-            self._buffer = np.empty(2 * end)  # The spare half costs nothing until it is written to.
+            self._buffer = np.empty(2 * max(end, expected_rows))  # The spare half costs nothing until it is written to.
             self._buffer[: len(self.values)] = self.values
         self._buffer[len(self.values) : first_row] = np.nan
         self._buffer[first_row:end] = values
@@ -35,8 +35,8 @@ class _Quantity:
     def __init__(self) -> None:
         self.rows, self._lows, self._highs = _GrowingArray(), _GrowingArray(), _GrowingArray()
 
-    def write(self, first_row: int, values: Floats) -> None:
-        self.rows.write(first_row, values)
+    def write(self, first_row: int, values: Floats, expected_rows: int) -> None:
+        self.rows.write(first_row, values, expected_rows)
         block = first_row // _BLOCK_ROWS
         changed = self.rows.values[block * _BLOCK_ROWS :]
         lows, highs = _extremes(changed, changed, _BLOCK_ROWS)
@@ -79,11 +79,12 @@ class StepSeries:
     def steps(self) -> Floats:
         return self._steps.values
 
-    def add(self, columns: StepColumns) -> None:
+    def add(self, columns: StepColumns, expected_rows: int = 0) -> None:
         """Add steps. They replace any rows from their `first_row` on, as when a job starts again in a new worker."""
         first_row = min(columns.first_row, len(self))
         earlier_step = self.steps[first_row - 1] if first_row else 0
-        self._steps.write(first_row, np.maximum.accumulate(np.array((earlier_step, *columns.step), float))[1:])
+        steps = np.maximum.accumulate(np.array((earlier_step, *columns.step), float))[1:]
+        self._steps.write(first_row, steps, expected_rows)
         self._row_count = len(self.steps)
         given = {"loss": columns.loss, "gradient_norm": columns.gradient_norm, "seconds": columns.seconds}
         arrays = {name: np.array(column, float) for name, column in (given | columns.peaks).items()}
@@ -93,7 +94,7 @@ class StepSeries:
             if name not in self and not np.isnan(values).all():
                 self._quantities[name] = _Quantity()
         for name, quantity in self._quantities.items():
-            quantity.write(first_row, arrays.get(name, np.full(len(columns.step), np.nan)))
+            quantity.write(first_row, arrays.get(name, np.full(len(columns.step), np.nan)), expected_rows)
 
     def outline(self, name: str, first_step: float, last_step: float, most_bins: int) -> tuple[Floats, Floats]:
         """Return the steps and values of a line through a range, and just beyond it. Unknown values are left out.

@@ -187,9 +187,10 @@ class Peak:
 
 @dataclass(frozen=True, slots=True)
 class StepsRead:
-    """More steps of a recording have been read."""
+    """More steps of a recording have been read. With those that are still to be sent, it has `total_rows`."""
 
     steps: StepColumns
+    total_rows: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,10 +84,11 @@ class ProgressView(QWidget):
             self.setVisible(running)
 
     def _refresh(self) -> None:
-        # The list of shards must match the state before the bar's value is set, because that repaints immediately.
         self.shard_bars.show_progress(self.state)
         self.heading.setText(self.state.heading)
         self.detail.setText(self.state.detail)
         is_indeterminate = self.job is not None and self.state.fraction is None
+        self.bar.setUpdatesEnabled(False)  # A new value would otherwise repaint at once, with all else that is due.
         self.bar.setRange(0, 0 if is_indeterminate else _BAR_STEPS)
         self.bar.setValue(round(min(self.state.fraction or 0, 1) * _BAR_STEPS))
+        self.bar.setUpdatesEnabled(True)

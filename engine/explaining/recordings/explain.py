@@ -20,7 +20,8 @@ from .recording import Recording
 from .stream import Stream
 from .wording import Diagnosis, Search
 
-_ROWS_PER_EVENT = 8192
+_ROWS_PER_EVENT = 2048
+"""Decoding this many holds the window's GIL for about 4 ms."""
 _CURED_BY_SETTINGS = (
     Code.OOM_LONG_BATCH,
     Code.OOM_IN_EVALUATION,
@@ -103,7 +104,7 @@ def _send_steps(recording: Recording, stream: Stream, first_row: int) -> Job[Non
         first_row = min(first_row, stream.steps.first_unsent_row)
     recording.shown = stream
     for start in range(max(first_row, 0), len(stream.steps), _ROWS_PER_EVENT):
-        yield StepsRead(stream.steps.columns(start, start + _ROWS_PER_EVENT))
+        yield StepsRead(stream.steps.columns(start, start + _ROWS_PER_EVENT), len(stream.steps))
 
 
 def _is_divergence(finding: Finding) -> bool:

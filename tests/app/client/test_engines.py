@@ -97,7 +97,11 @@ def test_a_python_that_is_too_old_is_reported_as_such(tmp_path):
 
 def test_a_host_that_prints_a_banner_checks_and_sweeps(sshd, other_python, sample, tmp_path):
     assert_checks_and_sweeps(f"ssh://gpu-box{other_python}", sample, tmp_path)
-    assert_gone(sshd.children(recursive=True))
+    # Once its ssh session has closed, a remote process is no longer sshd's child, and may still be cleaning up.
+    orphans = [
+        each for each in psutil.process_iter(["cmdline"]) if str(other_python) in "".join(each.info["cmdline"] or ())
+    ]
+    assert_gone(sshd.children(recursive=True) + orphans)
     assert list((sshd.folder / "tmp").glob("weighbridge*")) == []
 
 

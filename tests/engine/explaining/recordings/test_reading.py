@@ -132,7 +132,7 @@ def test_a_cancelled_read_goes_on_where_it_stopped(tmp_path):
     assert next(event for event in job if isinstance(event, BytesDone)).overall_bytes == MIB
     job.close()
     result, batches = explained(tmp_path, workspace)
-    assert (steps_in(batches), len(batches), result.findings) == (list(range(1, 9001)), 2, ())
+    assert (steps_in(batches), len(batches), result.findings) == (list(range(1, 9001)), 5, ())
 
 
 def test_reading_needs_only_the_standard_library(tmp_path):
