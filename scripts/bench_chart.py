@@ -19,7 +19,7 @@ def first_table(page: str) -> tuple[str, list[list[str]]]:
 
 def draw(axes: Any, title: str, names: list[str], ratios: list[str]) -> None:
     values = [float(ratio.rstrip("×")) for ratio in ratios]
-    labels = axes.bar_label(axes.barh(names, values, color=OURS, height=0.62), ratios, padding=-42, color="white")
+    labels = axes.bar_label(axes.barh(names, values, color=OURS, height=0.62), ratios, padding=-37, color="white")
     pyplot.setp(labels, fontweight="bold")
     axes.axvline(1, color=MUTED, linestyle="--", linewidth=1, zorder=0)
     axes.set(title=title, xlim=(0, 1.05 * max(1, *values)))
