@@ -46,7 +46,8 @@ class TensorBrowser(Card):
         self.search.textChanged.connect(lambda: self._typing_timer.start())
         self.only_non_finite.clicked.connect(self._filter)
         for key in ("Down", "Return"):
-            QShortcut(QKeySequence(key), self.search, self._go_to_matches, context=Qt.ShortcutContext.WidgetShortcut)
+            shortcut = QShortcut(QKeySequence(key), self.search, self._go_to_matches)
+            shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)  # PySide ignores this as a keyword argument.
         self._update_values_column()
 
     def _go_to_matches(self) -> None:

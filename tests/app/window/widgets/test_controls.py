@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from support.panel_states import headers_of
 from weighbridge.app.window.engine_client import JobHandle
 from weighbridge.app.window.widgets.labels import ElidedLabel
 from weighbridge.engine.api import requests
@@ -100,6 +101,20 @@ def test_the_open_dialog_shows_every_kind_of_file_that_can_be_opened(window, cli
     patterns = dialog.findChild(QFileSystemModel).nameFilters()
     assert [name for name in (*names, "photo.png") if QDir.match(patterns, name)] == names
     dialog.reject()
+
+
+def test_enter_moves_to_the_tensors_only_from_their_search_field(window, sample, held_jobs, qtbot):
+    window.model.offer_checkpoint(*headers_of(sample / "model"))
+    address, browser = window.open_bar.address, window.model.browser
+    window.activateWindow()
+    address.setFocus()
+    qtbot.waitUntil(address.hasFocus)
+    address.setText("org/other")
+    qtbot.keyClick(address, Qt.Key.Key_Return)
+    assert held_jobs[-1][0] == requests.RecognisePath("org/other") and address.hasFocus()
+    browser.search.setFocus()
+    qtbot.keyClick(browser.search, Qt.Key.Key_Return)
+    assert browser.tree.hasFocus()
 
 
 def test_no_tooltip_names_a_flag(window):
