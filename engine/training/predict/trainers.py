@@ -64,8 +64,8 @@ def _dpo(fake: FakeModel, batch: Batch, run: Run, begin_forward: BeginForward) -
 def _as_the_reference(fake: FakeModel, run: Run) -> Iterator[None]:
     """Inside the block, make the model allocate what DPO's reference model would.
 
-    With LoRA the reference is the same model with a copy of the adapter. Otherwise TRL loads the model again, so the
-    reference is in evaluation mode and has not been through `patch`.
+    With LoRA the reference is the same model with the adapter off. It is traced with the adapter on, which takes a
+    little more. Otherwise TRL loads the model again, so it is in evaluation mode and has not been through `patch`.
     """
     with ExitStack() as stack:
         if not run.lora_rank:

@@ -19,10 +19,10 @@ def is_embedding(weight: Weight) -> bool:
 
 
 def _reference_weights(run: Run, weights: tuple[Weight, ...]) -> tuple[Weight, ...]:
-    """Return the frozen copies that DPO compares with: those of the adapters, or else of the whole model."""
-    if run.trainer != "dpo":
+    """Return the frozen copy of the model that DPO compares with. With LoRA, it switches the adapter off instead."""
+    if run.trainer != "dpo" or run.lora_rank:
         return ()
-    return tuple(each._replace(is_trained=False) for each in weights if each.kind == "adapter" or not run.lora_rank)
+    return tuple(each._replace(is_trained=False) for each in weights)
 
 
 class OneDevice:
@@ -38,9 +38,8 @@ class OneDevice:
 
     def load(self) -> None:
         loading.load_model(self._timeline, self._run, self._weights)
-        for weight in self._reference:  # PEFT creates every adapter in float32.
-            is_adapter = weight.kind == "adapter"
-            self._timeline.allocate(size_bytes(weight._replace(item_bytes=4) if is_adapter else weight), "weights")
+        for weight in self._reference:
+            self._timeline.allocate(size_bytes(weight), "weights")
 
     def trained_tensors(self) -> list[tuple[tuple[int, ...], int]]:
         """Return the shape and the element size of each tensor that this device's optimizer updates."""

@@ -13,7 +13,10 @@ from .parallelism import OneDevice, is_embedding
 from .timeline import Timeline
 
 _Unit = int | Literal["root", "embedding", "head", "reference"]
-"""Weights that are gathered together. A number is a decoder layer, and "reference" is DPO's copy of the whole model."""
+"""Weights that are gathered together. A number is a decoder layer.
+
+DPO's copy of the model gathers its layers one by one too, and "reference" is the part of it that stays gathered.
+"""
 
 _GATHER_STREAM, _REDUCE_STREAM = 1, 2
 
@@ -65,7 +68,6 @@ class FullySharded(OneDevice):
         elif phase == "loss":
             self._gather("head")
             if self._has_backward:  # The loss peaks in backward, by when the last layer is on its way.
-                self._finish("reference")
                 self._prefetch(self._last_layer)
         else:
             self._finish("head", has_gradients=previous == ("loss", None))
@@ -101,11 +103,9 @@ class FullySharded(OneDevice):
         return self._run.trainer != "plain"
 
     def _begin_forward(self, layer: int | None, *, is_second_pass: bool) -> None:
-        if is_second_pass and "reference" in self._units:
+        if is_second_pass:
             self._gather("reference")
-        elif "reference" in self._gathered:
-            pass
-        elif layer is None:
+        if layer is None:
             self._gather("root")
             self._gather("embedding")
         else:
@@ -169,11 +169,11 @@ class FullySharded(OneDevice):
 def _units(run: Run, weights: tuple[Weight, ...], reference: tuple[Weight, ...]) -> dict[_Unit, list[Weight]]:
     own_units = {} if run.trainer == "plain" else _untied_embedding_and_head(weights)
     units: dict[_Unit, list[Weight]] = defaultdict(list)
-    for weight in (*weights, *(reference if run.lora_rank else ())):
+    for weight in weights:
         if weight.kind != "buffer":
             units[own_units.get(weight, "root") if weight.layer is None else weight.layer].append(weight)
-    if reference and not run.lora_rank:  # TRL shards the reference model as a single unit.
-        units["reference"] = [weight for weight in reference if weight.kind != "buffer"]
+    if reference:  # Only a backward pass would release its root and its head, and it never has one.
+        units["reference"] = [each._replace(is_trained=False) for each in (*units["root"], *units.get("head", ()))]
     return dict(units)
 
 

@@ -29,6 +29,7 @@ CASES = [
     (TIED, {**MIXED, "accumulation": 2}),
     (UNTIED, {**MIXED, "trainer": "sft", "lora_rank": 16, "checkpointing": True}),
     (UNTIED, {"trainer": "dpo", "tokens": 8}),
+    (TIED, {"trainer": "dpo", "tokens": 8}),
 ]
 
 
