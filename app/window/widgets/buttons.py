@@ -15,6 +15,14 @@ def button(text: str, on_click: Callable[[], object], role: str = "") -> QPushBu
     return widget
 
 
+def highlight(widget: QPushButton, is_primary: bool) -> None:
+    """Give a button the `primary` role, or no role, and restyle it if that is a change."""
+    if widget.property("role") != (role := "primary" if is_primary else ""):
+        widget.setProperty("role", role)
+        widget.style().unpolish(widget)
+        widget.style().polish(widget)
+
+
 def on_enter(form: QWidget, submit: Callable[[], object]) -> None:
     """Call `submit` when Enter is pressed in any of the form's controls that does not handle that key itself."""
     key_filter = _EnterKeyFilter(form)

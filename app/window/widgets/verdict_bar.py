@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QPushButton, QSizePolicy, QWidget
 
 from weighbridge.app.present.window_wording import for_window
 
+from .buttons import highlight
 from .containers import Card
 from .findings_view import FindingsView
 from .labels import ElidedLabel
@@ -37,7 +38,4 @@ class VerdictBar(Card):
     def recommend(self, best: QPushButton | None) -> None:
         """Highlight the button that the user most likely wants next, and no other."""
         for each in self._buttons:
-            if each.property("role") != (role := "primary" if each is best else ""):
-                each.setProperty("role", role)
-                each.style().unpolish(each)
-                each.style().polish(each)
+            highlight(each, each is best)

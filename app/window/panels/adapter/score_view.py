@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
+from PySide6.QtWidgets import QComboBox, QWidget
 
 from weighbridge.app.present import score_text, sections
 from weighbridge.app.present.blocks import Section
@@ -14,7 +14,7 @@ from weighbridge.app.state.checkpoint import Verdict
 from weighbridge.app.state.run_scores import RunComparison, open_run_folder
 from weighbridge.app.window.engine_client import EngineClient
 from weighbridge.app.window.forms.fields import ChoiceField, PathField
-from weighbridge.app.window.widgets.buttons import button, on_enter
+from weighbridge.app.window.widgets.buttons import button, highlight, on_enter
 from weighbridge.app.window.widgets.findings_view import FindingsView
 from weighbridge.app.window.widgets.labels import label
 from weighbridge.app.window.widgets.layouts import as_widget, column, row
@@ -107,8 +107,8 @@ class ScoreView(QWidget):
         run, scores = self._adapter.run, self.comparison.scores
         self.compare_button.setVisible(bool(run.steps))
         self.run_button.setText("Score this one" if run.steps else "Score")
-        _highlight(self.run_button, not run.steps)
-        _highlight(self.compare_button, not scores)
+        highlight(self.run_button, not run.steps)
+        highlight(self.compare_button, not scores)
         self.comparison_view.show_scores(scores, run.selected)
         if self._is_inviting:
             self.outcome.show_text(_RUN_INVITATION if run.steps else _INVITATION)
@@ -190,10 +190,3 @@ class ScoreView(QWidget):
             self.outcome.show_findings(score_html.findings(scores), verdict=verdict, html=score_html.details(scores))
         elif compared:
             self.outcome.show_findings(score_html.findings(compared), footer=score_html.run_details(compared))
-
-
-def _highlight(widget: QPushButton, is_primary: bool) -> None:
-    if widget.property("role") != (role := "primary" if is_primary else ""):
-        widget.setProperty("role", role)
-        widget.style().unpolish(widget)
-        widget.style().polish(widget)
