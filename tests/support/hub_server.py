@@ -8,6 +8,11 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlparse
 
+import huggingface_hub as hf
+from huggingface_hub.hf_api import api
+
+from weighbridge.engine.sources import hub_requests
+
 COMMIT = "a" * 40
 
 
@@ -52,6 +57,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def point_client_at(server, cache_folder, monkeypatch):
+    """Point the Hub's client at a local server. The client reads its settings only once, so they are patched."""
+    monkeypatch.setattr(hf.constants, "ENDPOINT", server.url)
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(hf.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(hf.constants, "HF_HUB_CACHE", str(cache_folder))
+    monkeypatch.setattr(api, "endpoint", server.url)
+    monkeypatch.setattr(hub_requests, "RETRY_WAITS_SECONDS", (0, 0))
 
 
 @contextmanager

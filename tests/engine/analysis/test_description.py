@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 
 import gguf
 import pytest
@@ -9,7 +8,7 @@ from support.files import cut
 from support.hub_server import serve
 from support.jobs import command, failure_of, result_of
 from support.llamas import meta_weights, write_gguf
-from support.text_models import SPECIAL, TEMPLATE, edit_json, save_text_model, summary, word_tokenizer
+from support.text_models import SPECIAL, TEMPLATE, edit_json, summary, word_tokenizer
 from weighbridge.engine.api.requests import DescribeModel
 
 CHAT = [
@@ -17,16 +16,6 @@ CHAT = [
     {"role": "assistant", "content": "About one kilogram"},
     {"role": "user", "content": "And a litre of oil"},
 ]
-
-
-@pytest.fixture(scope="module")
-def saved_model(tmp_path_factory):
-    return save_text_model(tmp_path_factory.mktemp("text-model"))
-
-
-@pytest.fixture
-def folder(saved_model, tmp_path):
-    return shutil.copytree(saved_model, tmp_path / "model")
 
 
 def described(path):

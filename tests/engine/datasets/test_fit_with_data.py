@@ -2,15 +2,12 @@ import shutil
 import threading
 from dataclasses import replace
 
-import huggingface_hub as hf
 import pytest
-from huggingface_hub.hf_api import api
 
-from support.hub_server import serve
+from support.hub_server import point_client_at, serve
 from support.jobs import failure_of, result_of
 from weighbridge.engine.api.requests import MAX_SEQUENCE_TOKENS, Fit
 from weighbridge.engine.datasets import scanning
-from weighbridge.engine.sources import hub_requests
 
 
 @pytest.fixture
@@ -63,12 +60,7 @@ def test_a_model_without_a_tokenizer_and_a_missing_file_are_refused(fit, chat_mo
 def test_a_hub_model_sends_its_tokenizer_and_not_its_weights(fit, chat_model, tmp_path, monkeypatch):
     (shutil.copytree(chat_model, tmp_path / "served") / "model.safetensors").write_bytes(b"weights")
     with serve(tmp_path / "served") as hub:
-        monkeypatch.setattr(hf.constants, "ENDPOINT", hub.url)
-        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(hf.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(hf.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(api, "endpoint", hub.url)
-        monkeypatch.setattr(hub_requests, "RETRY_WAITS_SECONDS", (0, 0))
+        point_client_at(hub, tmp_path / "cache", monkeypatch)
         request = replace(fit([400, 1000], batch=2), path="org/tiny")
         assert result_of(request).tokens == 1000
         assert sorted(hub.fetched) == sorted(path.name for path in chat_model.iterdir())

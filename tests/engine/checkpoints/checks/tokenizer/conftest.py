@@ -1,15 +1,1 @@
-import shutil
-
-import pytest
-
-from support.text_models import save_text_model
-
-
-@pytest.fixture(scope="session")
-def saved_text_model(tmp_path_factory):
-    return save_text_model(tmp_path_factory.mktemp("text-model"))
-
-
-@pytest.fixture
-def folder(saved_text_model, tmp_path):
-    return shutil.copytree(saved_text_model, tmp_path / "model")
+from support.text_model_fixtures import folder, saved_text_model  # noqa: F401
